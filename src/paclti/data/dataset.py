@@ -1,0 +1,60 @@
+"""The user's data once checked: named channels, in segments without missing values."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from paclti.errors import Notice
+
+CHUNK_ROWS = 2**15
+
+
+class Rows(Protocol):
+    """A (time, channel) table that gives slices of rows: an array, or a file on disk."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, rows: slice, /) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Each segment holds z = (inputs, outputs) in the user's units."""
+
+    segments: tuple[Rows, ...]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    sample_time: float | None = None
+    notices: tuple[Notice, ...] = ()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.inputs + self.outputs
+
+    @property
+    def rows(self) -> int:
+        return sum(map(len, self.segments))
+
+    def chunks(self, limit: int | None = None) -> Iterator[np.ndarray]:
+        """The first `limit` rows, or all of them, a piece at a time."""
+        left = self.rows if limit is None else limit
+        for segment in self.segments:
+            stop = min(len(segment), left)
+            for start in range(0, stop, CHUNK_ROWS):
+                yield segment[start : min(start + CHUNK_ROWS, stop)]
+            left -= stop
+
+    def moments(self, limit: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and covariance of the first `limit` rows, or of all."""
+        # Summing about the first row keeps a large offset from eating the digits.
+        origin = self.segments[0][0:1][0]
+        count, total, products = 0, np.zeros(len(origin)), np.zeros((len(origin),) * 2)
+        for chunk in self.chunks(limit):
+            shifted = chunk - origin
+            count += len(chunk)
+            total += shifted.sum(axis=0)
+            products += shifted.T @ shifted
+        shift = total / count
+        return origin + shift, products / count - np.outer(shift, shift)

@@ -1,0 +1,102 @@
+"""A dataset centred, scaled, and split into prior rows and scored rows."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from paclti.data.dataset import CHUNK_ROWS, Dataset
+
+LONGEST_AUTO_WASHOUT = 50
+
+
+class Span(NamedTuple):
+    """Rows start … stop − 1 of a segment. The predictor runs from that segment's first row."""
+
+    segment: int
+    start: int
+    stop: int
+
+    @property
+    def rows(self) -> int:
+        return self.stop - self.start
+
+
+class Split(NamedTuple):
+    """Which rows teach the prior and which are scored. It depends on lengths alone."""
+
+    prior_rows: int  # washout included
+    prior: tuple[Span, ...]
+    scored: tuple[Span, ...]
+
+
+def count_rows(spans: Sequence[Span]) -> int:
+    return sum(span.rows for span in spans)
+
+
+def washout_rows(length: int, washout: int | str) -> int:
+    return min(length // 10, LONGEST_AUTO_WASHOUT) if isinstance(washout, str) else washout
+
+
+def split_rows(lengths: Sequence[int], prior_fraction: float, washout: int | str) -> Split:
+    prior_rows = math.floor(round(prior_fraction * sum(lengths), 9))
+    left, prior, scored = prior_rows, [], []
+    for segment, length in enumerate(lengths):
+        first, boundary = washout_rows(length, washout), min(left, length)
+        left -= boundary
+        if first < boundary:
+            prior.append(Span(segment, first, boundary))
+        if max(first, boundary) < length:
+            scored.append(Span(segment, max(first, boundary), length))
+    return Split(prior_rows, tuple(prior), tuple(scored))
+
+
+@dataclass(frozen=True)
+class Record:
+    """What the predictor sees: (z − offsets) / scales, each channel `delays` rows late."""
+
+    dataset: Dataset
+    split: Split
+    offsets: np.ndarray
+    scales: np.ndarray
+    delays: np.ndarray
+
+    @property
+    def n_inputs(self) -> int:
+        return len(self.dataset.inputs)
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.dataset.outputs)
+
+    @property
+    def n_channels(self) -> int:
+        return len(self.scales)
+
+    @property
+    def whole(self) -> tuple[Span, ...]:
+        return tuple(Span(index, 0, len(rows)) for index, rows in enumerate(self.dataset.segments))
+
+    @property
+    def learning_spans(self) -> tuple[Span, ...]:
+        """Where settings are learned: the prior rows, or all rows if there are none."""
+        return self.split.prior or self.split.scored
+
+    def window(self, segment: int, start: int, stop: int) -> np.ndarray:
+        """Rows start … stop − 1; those before the segment's beginning are zero."""
+        reach = int(self.delays.max())
+        raw = self.dataset.segments[segment][max(start - reach, 0) : max(stop, 0)]
+        padded = np.zeros((stop - start + reach, self.n_channels))
+        padded[len(padded) - len(raw) :] = (raw - self.offsets) / self.scales
+        if not reach:
+            return padded
+        columns = [padded[reach - lag : len(padded) - lag, i] for i, lag in enumerate(self.delays)]
+        return np.stack(columns, axis=1)
+
+    def chunks(self, spans: Sequence[Span], history: int, size: int = CHUNK_ROWS) -> Iterator[np.ndarray]:
+        """The spans a piece at a time, each piece preceded by `history` earlier rows."""
+        for span in spans:
+            for start in range(span.start, span.stop, size):
+                yield self.window(span.segment, start - history, min(start + size, span.stop))

@@ -1,0 +1,70 @@
+"""Least squares on lagged rows, in a square-root form that survives nearly noise-free data."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from paclti.data.record import Record, Span, count_rows
+
+_WELL_CONDITIONED = 1e-6
+_RANK_TOLERANCE = 1e-11
+_CHUNK_ROWS = 4096
+
+
+class LaggedRows(NamedTuple):
+    """`root`ᵀ`root` is the mean of r rᵀ, for r = (z(t), z(t−1), …, z(t−lags))."""
+
+    root: np.ndarray
+    rows: int
+    channels: int
+
+    @property
+    def lags(self) -> int:
+        return self.root.shape[1] // self.channels - 1
+
+    def columns(self, lags: Sequence[int], channels: Sequence[int]) -> list[int]:
+        return [lag * self.channels + channel for lag in lags for channel in channels]
+
+    def fit(self, regressors: list[int], targets: list[int]) -> tuple[np.ndarray, np.ndarray]:
+        """Coefficients (target, regressor), and a root of the residuals' mean square."""
+        design, wanted = self.root[:, regressors], self.root[:, targets]
+        size = np.linalg.norm(design, axis=0)
+        size[size == 0] = 1
+        solution = np.linalg.lstsq(design / size, wanted, rcond=_RANK_TOLERANCE)[0] / size[:, None]
+        return solution.T, wanted - design @ solution
+
+
+def stacked_chunks(record: Record, spans: Sequence[Span], lags: int) -> Iterator[np.ndarray]:
+    for chunk in record.chunks(spans, lags, _CHUNK_ROWS):
+        windows = sliding_window_view(chunk, lags + 1, axis=0)[:, :, ::-1]
+        yield windows.transpose(0, 2, 1).reshape(len(windows), -1)
+
+
+def lagged_rows(record: Record, spans: Sequence[Span], lags: int) -> LaggedRows:
+    width, rows = (lags + 1) * record.n_channels, count_rows(spans)
+    gram = np.zeros((width, width))
+    for chunk in stacked_chunks(record, spans, lags):
+        gram += chunk.T @ chunk
+    size = np.sqrt(np.diag(gram))
+    if size.all() and np.linalg.eigvalsh(gram / np.outer(size, size))[0] > _WELL_CONDITIONED:
+        root = np.linalg.cholesky(gram).T
+    else:
+        root = np.zeros((width, width))
+        for chunk in stacked_chunks(record, spans, lags):
+            root = np.linalg.qr(np.vstack([root, chunk]), mode="r")
+    return LaggedRows(root / np.sqrt(max(rows, 1)), rows, record.n_channels)
+
+
+def with_history(spans: Sequence[Span], lags: int) -> list[Span]:
+    """The rows of `spans` that have `lags` real rows before them."""
+    return [span._replace(start=max(span.start, lags)) for span in spans if span.stop > lags]
+
+
+def long_regression(record: Record, spans: Sequence[Span], most: int, rows_per_term: int = 4) -> LaggedRows:
+    """The longest regression, of at most `most` lags, that the rows can support."""
+    lags = most
+    while lags > 1 and count_rows(with_history(spans, lags)) < rows_per_term * lags * record.n_channels:
+        lags -= 1
+    return lagged_rows(record, with_history(spans, lags), lags)

@@ -1,0 +1,1 @@
+"""From traces at several temperatures to the divergences from the prior."""

@@ -1,0 +1,81 @@
+"""MBAR (Shirts and Chodera, 2008): one estimate of ln Z(λ) from the draws of all rungs."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from paclti.divergence.chains import error_of_mean
+from paclti.divergence.tilt import Tilt
+
+
+class Mbar:
+    """The pooled draws of a ladder {λ: tilt}. ln Z is measured from its lowest rung."""
+
+    def __init__(self, rungs: Mapping[float, Tilt]) -> None:
+        self.temperatures = sorted(rungs)
+        self._tilts = [rungs[temperature] for temperature in self.temperatures]
+        self.counts = np.array([tilt.level.size for tilt in self._tilts])
+        self.log_weights = np.stack([self._log_weight(temperature) for temperature in self.temperatures])
+        self._log_z = self._solve()
+        joint = self._joint(self._log_z)
+        self._log_mixture = logsumexp(joint, axis=0)
+        self.shares = np.exp(joint - self._log_mixture)  # (rung, draw): which rung a draw came from
+
+    def log_z(self, inverse_temperature: float) -> float:
+        return float(logsumexp(self._log_weight(inverse_temperature) - self._log_mixture))
+
+    def weights(self, inverse_temperature: float) -> np.ndarray:
+        """The pooled draws' weights at λ. They sum to 1."""
+        return softmax(self._log_weight(inverse_temperature) - self._log_mixture)
+
+    def mean_losses(self, inverse_temperature: float) -> np.ndarray:
+        return np.concatenate([tilt.mean_loss(inverse_temperature).ravel() for tilt in self._tilts])
+
+    def by_rung(self, pooled: np.ndarray) -> list[np.ndarray]:
+        """Values of the pooled draws, as one (chain, draw) array a rung."""
+        pieces = np.split(pooled, np.cumsum(self.counts)[:-1])
+        return [piece.reshape(tilt.level.shape) for piece, tilt in zip(pieces, self._tilts, strict=True)]
+
+    def error(self, influence: np.ndarray) -> float:
+        """The standard error of an estimate, from each draw's direct influence on it.
+
+        The draws also act through the rungs' normalisers, which adds the second term. Each rung's
+        sum is then a mean over Markov chains, whose error allows for autocorrelation.
+        """
+        response = np.linalg.lstsq(_hessian(self.shares), self.shares @ influence, rcond=1e-12)[0]
+        total = influence + response @ self.shares
+        return math.hypot(*(series.size * error_of_mean(series) for series in self.by_rung(total)))
+
+    def _log_weight(self, inverse_temperature: float) -> np.ndarray:
+        return np.concatenate([tilt.log_weight(inverse_temperature).ravel() for tilt in self._tilts])
+
+    def _joint(self, log_z: np.ndarray) -> np.ndarray:
+        return self.log_weights + (np.log(self.counts) - log_z)[:, None]
+
+    def _solve(self) -> np.ndarray:
+        """Damped Newton steps on MBAR's convex objective, from stepping-stone estimates."""
+        steps = [
+            logsumexp(self.by_rung(difference)[rung]) - math.log(self.counts[rung])
+            for rung, difference in enumerate(np.diff(self.log_weights, axis=0))
+        ]
+        log_z = np.concatenate([[0.0], np.cumsum(steps)])
+        for _ in range(200):
+            log_shares = self._joint(log_z)
+            log_shares -= logsumexp(log_shares, axis=0)
+            shares = np.exp(log_shares)
+            excess = shares.sum(axis=1) - self.counts
+            if np.abs(excess).max() < 1e-6:
+                break
+            step = np.linalg.solve(_hessian(shares) + 1e-9 * np.eye(len(excess)), excess)
+            for _ in range(60):
+                if logsumexp(log_shares - step[:, None], axis=0).sum() + self.counts @ step < 1e-10:
+                    break
+                step /= 2
+            log_z += step - step[0]
+        return log_z
+
+
+def _hessian(shares: np.ndarray) -> np.ndarray:
+    return np.diag(shares.sum(axis=1)) - shares @ shares.T

@@ -1,0 +1,27 @@
+"""What paclti raises and what it warns of."""
+
+import difflib
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class PacltiError(Exception):
+    """A computation that could not be finished. The message says why and what to try."""
+
+
+class InputError(PacltiError, ValueError):
+    """Bad data or settings. The message gives the cause, what was expected and the remedy."""
+
+
+class Notice(NamedTuple):
+    """A warning on a certificate: a stable `code` for programs and a `message` for people."""
+
+    code: str
+    message: str
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or nothing."""
+    by_folded = {name.casefold(): name for name in known}
+    nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1, cutoff=0.5)
+    return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""

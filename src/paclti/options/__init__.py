@@ -1,0 +1,1 @@
+"""Settings and stated limits, checked with NumPy alone."""

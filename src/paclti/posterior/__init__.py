@@ -1,0 +1,1 @@
+"""The prior, the Gibbs posterior and the ways to draw from it."""

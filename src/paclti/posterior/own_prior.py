@@ -1,0 +1,21 @@
+"""A predictor family under a prior of the user's own, where the gains cannot be integrated out."""
+
+import functools
+
+import numpy as np
+
+from paclti.posterior.compiled import on_device
+from paclti.posterior.gains import Draws
+from paclti.posterior.joint import Prior, joint_model, loss_data
+from paclti.posterior.problem import Problem
+from paclti.posterior.user_model import ModelTarget
+
+
+class OwnPriorTarget(ModelTarget):
+    def __init__(self, problem: Problem, prior: Prior) -> None:
+        model = functools.partial(joint_model, problem.structure, problem.settings.max_pole, prior)
+        super().__init__(model, on_device(loss_data(problem)), problem.settings.seed)
+
+    def complete(self, positions: np.ndarray, inverse_temperature: float, rng: np.random.Generator) -> Draws:
+        draws = super().complete(positions, inverse_temperature, rng)
+        return draws._replace(values={name: draws.values[f"paclti_{name}"] for name in ("u", "gains", "A", "C")})

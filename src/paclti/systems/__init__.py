@@ -1,0 +1,1 @@
+"""Linear systems: their algebra, the predictor families and the generators."""

@@ -1,0 +1,157 @@
+"""Discrete-time linear systems in NumPy: impulse responses with bounded tails, and filtering."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+TAIL_TOLERANCE = 1e-11
+LONGEST_RESPONSE = 2**20
+_DIRECT_PRODUCTS = 2e8
+
+
+class StateSpace(NamedTuple):
+    """s(t+1) = A s(t) + B in(t), out(t) = C s(t) + D in(t). Leading axes are a batch."""
+
+    A: np.ndarray
+    B: np.ndarray
+    C: np.ndarray
+    D: np.ndarray
+
+    def take(self, index: int | slice | np.ndarray | None) -> "StateSpace":
+        return StateSpace(*(matrix[index] for matrix in self))
+
+
+class Response(NamedTuple):
+    """The first terms of an impulse response, and entrywise upper bounds on all the others."""
+
+    head: np.ndarray  # (..., lag, out, in)
+    tail: np.ndarray  # (..., out, in): at least Σ |h_k| beyond the head
+    tail_moment: np.ndarray  # the same for Σ k |h_k|
+
+    @classmethod
+    def exact(cls, head: np.ndarray) -> "Response":
+        """A response that ends with its head."""
+        return cls(head, np.zeros(head.shape[1:]), np.zeros(head.shape[1:]))
+
+    def mass(self) -> tuple[np.ndarray, np.ndarray]:
+        """Entrywise upper bounds on Σ |h_k| and Σ k |h_k| over all lags."""
+        size = np.abs(self.head)
+        moment = np.einsum("k,...kij->...ij", np.arange(size.shape[-3], dtype=float), size)
+        return np.einsum("...kij->...ij", size) + self.tail, moment + self.tail_moment
+
+
+def spectral_radius(A: np.ndarray) -> np.ndarray:
+    return np.abs(np.linalg.eigvals(A)).max(axis=-1, initial=0.0)
+
+
+def _observed(system: StateSpace, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """C A^k stacked for k below `count` rounded up to a power of two, and A to that power."""
+    rows, power = system.C, system.A
+    while rows.shape[-2] < count * system.C.shape[-2]:
+        rows, power = np.concatenate([rows, rows @ power], axis=-2), power @ power
+    return rows, power
+
+
+def _markov(system: StateSpace, rows: np.ndarray) -> np.ndarray:
+    later = (rows @ system.B).reshape(*system.D.shape[:-2], -1, *system.D.shape[-2:])
+    return np.concatenate([system.D[..., None, :, :], later], axis=-3)
+
+
+def impulse_response(system: StateSpace, lags: int) -> np.ndarray:
+    """h_0 = D and h_k = C A^(k−1) B for k < `lags`, as (..., lag, out, in)."""
+    return _markov(system, _observed(system, lags - 1)[0])[..., :lags, :, :]
+
+
+def full_response(system: StateSpace, tolerance: float = TAIL_TOLERANCE) -> Response:
+    """The response up to where the rest is negligible, with a proven bound on that rest.
+
+    With K terms taken and q = ‖A^K‖ < 1, the rest is at most Σ_{i<K}‖C A^i‖ · ‖A^K B‖ / (1 − q).
+    """
+    outputs = system.C.shape[-2]
+    rows, power = _observed(system, 8)
+    while True:
+        count = rows.shape[-2] // outputs
+        decay = np.linalg.norm(power, axis=(-2, -1))[..., None, None]
+        if decay.max() < tolerance or count >= LONGEST_RESPONSE:
+            break
+        rows, power = np.concatenate([rows, rows @ power], axis=-2), power @ power
+    row_norms = np.sqrt(np.einsum("...ij,...ij->...i", rows, rows))
+    seen = row_norms.reshape(*row_norms.shape[:-1], count, outputs).sum(axis=-2)
+    left = seen[..., :, None] * np.linalg.norm(power @ system.B, axis=-2)[..., None, :]
+    repeats = np.divide(1.0, 1 - decay, out=np.full_like(decay, np.inf), where=decay < 1)
+    response = Response(_markov(system, rows), left * repeats, left * count * (2 - decay) * repeats**2)
+    return _trimmed(response, tolerance)
+
+
+def _trimmed(response: Response, tolerance: float) -> Response:
+    """Move the negligible end of the head into the tail."""
+    size = np.abs(response.head)
+    largest = size.reshape(-1, *size.shape[-3:]).max(axis=0)
+    beyond = np.cumsum(largest[::-1], axis=0)[::-1]
+    keep = max(1, int((beyond > tolerance * beyond[0]).any(axis=(1, 2)).sum()))
+    cut = Response(response.head[..., keep:, :, :], response.tail, np.zeros_like(response.tail))
+    mass, moment = cut.mass()
+    moved = moment + keep * (mass - response.tail)
+    return Response(response.head[..., :keep, :, :], mass, response.tail_moment + moved)
+
+
+def mean_response(batch: StateSpace, tolerance: float = 1e-14) -> np.ndarray:
+    """The mean impulse response of a batch, (lag, out, in), up to where every member has died out."""
+    stride = 32
+    rows, jump = _observed(batch, stride)
+    side_by_side = np.moveaxis(rows, 0, 1).reshape(rows.shape[1], -1) / len(rows)
+    pieces, driven, power = [batch.D.mean(axis=0)[None]], batch.B, jump
+    while len(pieces) * stride < LONGEST_RESPONSE:
+        piece = side_by_side @ driven.reshape(-1, driven.shape[-1])
+        pieces.append(piece.reshape(stride, *batch.D.shape[1:]))
+        if np.abs(power).max() < tolerance:
+            break
+        driven, power = jump @ driven, jump @ power
+    return np.concatenate(pieces)
+
+
+def realisation(head: np.ndarray) -> StateSpace:
+    """A shift register with the response `head`, less the lags at its end that are lost in rounding."""
+    head = _trimmed(Response.exact(head), 1e-13).head
+    head = np.pad(head, ((0, int(len(head) == 1)), (0, 0), (0, 0)))
+    outputs, states = head.shape[1], (len(head) - 1) * head.shape[1]
+    return StateSpace(np.eye(states, k=outputs), head[1:].reshape(states, -1), np.eye(outputs, states), head[0])
+
+
+def delayed(head: np.ndarray, delays: np.ndarray) -> np.ndarray:
+    """The response (..., lag, out, in) to inputs that each arrive `delays` rows late."""
+    lags = head.shape[-3]
+    shifted = np.zeros((*head.shape[:-3], lags + max(delays), *head.shape[-2:]))
+    for channel, delay in enumerate(delays):
+        shifted[..., delay : delay + lags, :, channel] = head[..., channel]
+    return shifted
+
+
+def apply_response(head: np.ndarray, signal: np.ndarray) -> np.ndarray:
+    """Filter `signal` (time, in) from rest with the response (lag, out, in)."""
+    head = head[: len(signal)]
+    convolve = np.convolve
+    if len(head) * len(signal) > _DIRECT_PRODUCTS:
+        from scipy.signal import oaconvolve
+
+        convolve = oaconvolve
+    result = np.zeros((len(signal), head.shape[1]))
+    for output, channel in np.ndindex(head.shape[1:]):
+        result[:, output] += convolve(signal[:, channel], head[:, output, channel])[: len(signal)]
+    return result
+
+
+def run(batch: StateSpace, signal: np.ndarray, observed: int | None = None) -> np.ndarray:
+    """The outputs (member, time, out) of a batch of systems, each started at rest.
+
+    From row `observed` on, each system's own outputs replace the signal's last columns.
+    """
+    state = np.zeros(batch.A.shape[:-1])
+    outputs = np.einsum("bpc,tc->btp", batch.D, signal)
+    fed_back = batch.B[..., -outputs.shape[-1] :]
+    for time, row in enumerate(signal):
+        outputs[:, time] += np.einsum("bpn,bn->bp", batch.C, state)
+        state = np.einsum("bmn,bn->bm", batch.A, state) + batch.B @ row
+        if observed is not None and time >= observed:
+            state += np.einsum("bnp,bp->bn", fed_back, outputs[:, time] - row[-outputs.shape[-1] :])
+    return outputs

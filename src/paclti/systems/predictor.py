@@ -1,0 +1,94 @@
+"""One predictor, as users hold it: plain matrices in their own units."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from paclti.errors import InputError
+from paclti.options import values
+from paclti.systems.lti import Response, StateSpace, delayed, full_response, spectral_radius
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """ŝ(t+1) = A ŝ(t) + B x(t − delay) + K y(t) and ŷ(t) = C ŝ(t) + D x(t − delay).
+
+    x and y are the inputs and outputs less their offsets. `delay` has one entry an input.
+    """
+
+    A: np.ndarray
+    B: np.ndarray
+    K: np.ndarray
+    C: np.ndarray
+    D: np.ndarray
+    delay: tuple[int, ...]
+
+    @classmethod
+    def from_system(cls, system: StateSpace, delay: tuple[int, ...]) -> "Predictor":
+        A, gains, C, D = (np.array(matrix) for matrix in system)
+        return cls(A, gains[:, : len(delay)], gains[:, len(delay) :], C, D[:, : len(delay)], delay)
+
+    @property
+    def system(self) -> StateSpace:
+        """From the delayed inputs and the outputs, side by side, to the predictions."""
+        direct = np.hstack([self.D, np.zeros((len(self.C), len(self.C)))])
+        return StateSpace(self.A, np.hstack([self.B, self.K]), self.C, direct)
+
+    @property
+    def delays(self) -> np.ndarray:
+        return channel_delays(self.delay, len(self.C))
+
+
+def channel_delays(delay: Any, n_outputs: int) -> np.ndarray:
+    """The delay of every channel: those of the inputs, then zero for the outputs."""
+    return np.array([*delay, *[0] * n_outputs], dtype=int)
+
+
+def as_predictor(given: Any, n_inputs: int, n_outputs: int) -> Predictor:
+    """Check a mapping or an object with A, C and any of B, K, D and delay."""
+
+    def part(name: str, rows: int | None, columns: int | None) -> np.ndarray:
+        value = given.get(name) if hasattr(given, "get") else getattr(given, name, None)
+        if value is None and name in "BKD":
+            return np.zeros((rows or 0, columns or 0))
+        return values.matrix(f"The predictor's {name}", value, rows, columns)
+
+    states = len(part("A", None, None))
+    A = part("A", states, states)
+    if (radius := spectral_radius(A)) >= 1:
+        raise InputError(
+            f"The predictor's A has a pole of radius {radius:.4g}, so its error grows without "
+            "limit. Give a predictor whose poles are inside the unit circle."
+        )
+    delay = given.get("delay", 0) if hasattr(given, "get") else getattr(given, "delay", 0)
+    return Predictor(
+        A,
+        part("B", states, n_inputs),
+        part("K", states, n_outputs),
+        part("C", n_outputs, states),
+        part("D", n_outputs, n_inputs),
+        tuple(np.broadcast_to(delay, n_inputs).astype(int).tolist()),
+    )
+
+
+def predictor_response(predictors: StateSpace, delays: np.ndarray) -> Response:
+    """The response from z itself, not yet delayed, to the predictions."""
+    head, tail, tail_moment = full_response(predictors)
+    return Response(delayed(head, delays), tail, tail_moment + delays * tail)
+
+
+def error_filter(predicted: Response, weights: np.ndarray) -> Response:
+    """The response from z to the weighted error W (y − ŷ)."""
+    head = -predicted.head
+    outputs = head.shape[-2]
+    head[..., 0, :, -outputs:] += np.eye(outputs)
+    size = np.abs(weights)
+    return Response(weights @ head, size @ predicted.tail, size @ predicted.tail_moment)
+
+
+def mean_square(head: np.ndarray, source: np.ndarray) -> float:
+    """The stationary mean square of filter `head` applied to white noise coloured by `source`."""
+    size = len(head) + len(source)
+    spectrum = np.fft.rfft(head, size, axis=0) @ np.fft.rfft(source, size, axis=0)
+    return float(np.sum(np.fft.irfft(spectrum, size, axis=0) ** 2))

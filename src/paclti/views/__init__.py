@@ -1,0 +1,1 @@
+"""Text, plots and HTML, from the summary and the trace of a certificate."""

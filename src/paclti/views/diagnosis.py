@@ -1,0 +1,95 @@
+"""The health of a ladder, rung by rung."""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from paclti.bounds.ingredients import Ingredients
+from paclti.divergence.chains import effective_size, r_hat
+from paclti.divergence.estimate import link
+from paclti.divergence.traces import ladder_tilts
+from paclti.views import text, wording
+
+_SAMPLING_CODES = ("not_converged", "divergence_unreliable", "constants_unreliable", "local_optimum")
+
+
+@dataclass(frozen=True, repr=False)
+class Diagnosis:
+    """Print it for a table.
+
+    Attributes:
+        rungs: a dict for each rung, with inverse_temperature, r_hat, ess_bulk, ess_tail (the worst
+            of the loss and the sampler's log density), divergences, bfmi (None where the draws
+            are exact) and overlap (with the rung below; None for the first).
+        pareto_k: the tail index of what G₁ and G₂ average ("constants"), and of a guide's weights ("guide").
+        advice: for each failure, what to change. Empty if all is well.
+    """
+
+    rungs: list[dict[str, Any]]
+    pareto_k: dict[str, float]
+    advice: list[str]
+
+    @property
+    def ok(self) -> bool:
+        return not self.advice
+
+    def _table(self) -> list[list[str]]:
+        rows = [["inverse temperature", "R-hat", "bulk ESS", "tail ESS", "divergences", "BFMI", "overlap", ""]]
+        for rung in self.rungs:
+            sizes = [f"{rung[key]:.0f}" for key in ("ess_bulk", "ess_tail", "divergences")]
+            optional = ["-" if rung[key] is None else f"{rung[key]:.2f}" for key in ("bfmi", "overlap")]
+            rows.append([wording.number(rung["inverse_temperature"], 4), f"{rung['r_hat']:.3f}", *sizes, *optional, ""])
+        return rows
+
+    def _notes(self) -> list[str]:
+        tails = ", ".join(f"{wording.number(value, 2)} for the {name}" for name, value in self.pareto_k.items())
+        return [f"Pareto k: {tails}.", *(self.advice or ["Nothing needs changing."])]
+
+    def __repr__(self) -> str:
+        return "\n\n".join([text.table(self._table()), "\n".join(text.wrapped(note, "- ") for note in self._notes())])
+
+    def _repr_html_(self) -> str:
+        from paclti.views import html
+
+        return html.framed(html.table(self._table()) + html.bullets(self._notes()))
+
+
+def diagnose(summary: dict[str, Any], groups: dict[str, Any], metadata: dict[str, Any]) -> Diagnosis:
+    ladder = groups["ladder"]
+    tilts = ladder_tilts(ladder)
+    links = [link(tilts, low, high) for low, high in pairwise(tilts)]
+    rungs, advice = [], []
+    for index, temperature in enumerate(tilts):
+        series = [ladder[name].values[index] for name in ("loss", "lp")]
+        energy = ladder["energy"].values[index]
+        bfmi = float(np.min(np.mean(np.diff(energy) ** 2, axis=1) / energy.var(axis=1).clip(1e-300)))
+        rung = {
+            "inverse_temperature": temperature,
+            "r_hat": max(map(r_hat, series)),
+            "ess_bulk": min(map(effective_size, series)),
+            "ess_tail": min(effective_size(each, "tail") for each in series),
+            "divergences": int(ladder["diverging"].values[index].sum()),
+            "bfmi": None if math.isnan(bfmi) else bfmi,
+            "overlap": links[index - 1].overlap if index else None,
+        }
+        rungs.append(rung)
+        advice += [f"At λ = {temperature:.4g}, {failure}" for failure in _failures(rung)]
+    advice += [each.problem for each in links if each.problem]
+    advice += [warning["message"] for warning in summary["warnings"] if warning["code"] in _SAMPLING_CODES]
+    tails = {"constants": Ingredients.from_json(metadata["ingredients"]).prior_pareto_k}
+    if (k := summary.get("guide", {}).get("pareto_k")) is not None:
+        tails["guide"] = k
+    return Diagnosis(rungs, tails, list(dict.fromkeys(advice)))
+
+
+def _failures(rung: dict[str, Any]) -> list[str]:
+    checks = {
+        "the chains disagree. Raise draws and warmup; if that does not help, the order is too high.": rung["r_hat"] > 1.02,
+        "there are under 100 effective draws. Raise draws.": min(rung["ess_bulk"], rung["ess_tail"]) < 100,
+        "some transitions diverged, often at a spare pole near the cap. Lower the order or max_pole.": rung["divergences"],
+        "the energy mixes slowly (BFMI under 0.3). Raise warmup, or lower the order.": (rung["bfmi"] or 1) < 0.3,
+    }
+    return [message for message, failed in checks.items() if failed]

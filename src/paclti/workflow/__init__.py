@@ -1,0 +1,1 @@
+"""What users call: certify, compare, coverage, and the certificate itself."""
