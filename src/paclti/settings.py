@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -55,6 +56,7 @@ class Settings:
     warmup: int = 200
     seed: int = 0
     progress: bool | None = None
+    executor: Executor | None = None
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> "Settings":
@@ -136,6 +138,9 @@ class Settings:
             ),
             "prior must be a NumPyro function that returns the lattice parameters and the gains. "
             "For the width of the usual prior, use prior_scale.": self.prior is not None and not callable(self.prior),
+            "executor must be a concurrent.futures.Executor. For Dask, give client.get_executor().": (
+                self.executor is not None and not isinstance(self.executor, Executor)
+            ),
             "A prior of your own needs a fixed order and method='nuts'. Give both.": (
                 self.prior is not None and (self.order == "auto" or self.method != "nuts")
             ),

@@ -10,7 +10,6 @@ from paclti.data.dataset import CHUNK_ROWS, Dataset, Rows
 from paclti.errors import InputError, Notice
 
 MOST_CHANNELS = 16
-MOST_ROWS = 10**9
 _SKIP = 1.5  # a step of this many sample times has skipped a row
 _USABLE_SIZES = (1e-30, 1e30)  # the bounds hold eighth powers of the data
 
@@ -97,13 +96,14 @@ def common_step(experiments: Sequence[Experiment]) -> float | None:
     return steps[0] if steps else None
 
 
+def check_channel_count(count: int) -> None:
+    if count > MOST_CHANNELS:
+        raise InputError(f"There are {count} inputs and outputs, and at most {MOST_CHANNELS} are supported. Use fewer.")
+
+
 def build_dataset(experiments: Sequence[Experiment], inputs: Sequence[str], outputs: Sequence[str]) -> Dataset:
     names = [*inputs, *outputs]
-    if len(names) > MOST_CHANNELS or sum(len(each.rows) for each in experiments) > MOST_ROWS:
-        raise InputError(
-            f"At most {MOST_CHANNELS} inputs and outputs together, and {MOST_ROWS:,} rows, are supported, but there "
-            f"are {len(names)} channels. Use fewer."
-        )
+    check_channel_count(len(names))
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"{repeated[0]!r} is given twice among the inputs and outputs. Name each channel once.")
     step = common_step(experiments)

@@ -2,12 +2,19 @@
 
 import math
 from collections.abc import Mapping
+from typing import Literal
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 from paclti.divergence.chains import error_of_mean
 from paclti.divergence.tilt import Tilt
+
+
+def logsumexp(values: np.ndarray, axis: Literal[0] | None = None) -> np.ndarray:
+    """SciPy's spends most of its time on checks, and the search in λ calls this thousands of times."""
+    largest = values.max(axis=axis)
+    return largest + np.log(np.exp(values - largest).sum(axis=axis))
 
 
 class Mbar:

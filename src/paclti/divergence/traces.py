@@ -17,9 +17,8 @@ DRAW = ("chain", "draw")
 
 def dataset(variables: Mapping[str, tuple[tuple[str, ...], Any]], labels: Mapping[str, Any] | None = None) -> xr.Dataset:
     """From {name: (dimensions, values)}. A dimension without labels is numbered."""
-    built = xr.Dataset(dict(variables))
-    labels = labels or {}
-    return built.assign_coords({name: labels.get(str(name), np.arange(size)) for name, size in built.sizes.items()})
+    sizes = {axis: size for axes, each in variables.values() for axis, size in zip(axes, np.shape(each), strict=True)}
+    return xr.Dataset(dict(variables), {axis: (labels or {}).get(axis, np.arange(size)) for axis, size in sizes.items()})
 
 
 def draws_dataset(values: Mapping[str, np.ndarray]) -> xr.Dataset:

@@ -118,6 +118,13 @@ def realisation(head: np.ndarray) -> StateSpace:
     return StateSpace(np.eye(states, k=outputs), head[1:].reshape(states, -1), np.eye(outputs, states), head[0])
 
 
+def response_difference(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    difference = np.zeros((max(len(first), len(second)), *first.shape[1:]))
+    difference[: len(first)] = first
+    difference[: len(second)] -= second
+    return difference
+
+
 def delayed(head: np.ndarray, delays: np.ndarray) -> np.ndarray:
     """The response (..., lag, out, in) to inputs that each arrive `delays` rows late."""
     lags = head.shape[-3]
@@ -146,12 +153,15 @@ def run(batch: StateSpace, signal: np.ndarray, observed: int | None = None) -> n
 
     From row `observed` on, each system's own outputs replace the signal's last columns.
     """
-    state = np.zeros(batch.A.shape[:-1])
-    outputs = np.einsum("bpc,tc->btp", batch.D, signal)
-    fed_back = batch.B[..., -outputs.shape[-1] :]
+    members, states = batch.A.shape[:-1]
+    outputs = batch.C.shape[-2]
+    step = np.block([[batch.A, batch.B], [batch.C, batch.D]])
+    both = np.zeros((members, step.shape[-1], 1))  # the state, then the signal
+    result = np.empty((members, len(signal), outputs))
     for time, row in enumerate(signal):
-        outputs[:, time] += np.einsum("bpn,bn->bp", batch.C, state)
-        state = np.einsum("bmn,bn->bm", batch.A, state) + batch.B @ row
+        both[:, states:, 0] = row
         if observed is not None and time >= observed:
-            state += np.einsum("bnp,bp->bn", fed_back, outputs[:, time] - row[-outputs.shape[-1] :])
-    return outputs
+            both[:, -outputs:] = step[:, states:] @ both
+        moved = step @ both
+        both[:, :states], result[:, time] = moved[:, :states], moved[:, states:, 0]
+    return result

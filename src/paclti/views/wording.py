@@ -194,6 +194,18 @@ def comparison_warnings(summaries: dict[str, dict[str, Any]]) -> list[dict[str, 
     return [{"code": f"{code} ({', '.join(names)})", "message": message} for code, (message, names) in merged.items()]
 
 
+def batch_table(results: dict[str, dict[str, Any]]) -> list[list[str]]:
+    rows = [["file", "measured error", "bound", "variance", "warnings"]]
+    for name, result in results.items():
+        if "error" in result:
+            rows.append([name, "-", "-", "-", f"FAILED: {result['error']}"])
+            continue
+        notes = ["DO NOT RELY ON IT"] * (not result["reliable"]) + [warning["code"] for warning in result["warnings"]]
+        bound = upward(result["bounds"][result["bound"]]["value"])
+        rows.append([name, number(result["empirical_loss"]), bound, number(result["output_variance"]), ", ".join(notes)])
+    return rows
+
+
 BOUNDS_NOTE = (
     "Each bound is the measured error + r_N, and holds on its own. The least of the three, picked afterwards, "
     "holds with a lower confidence. Only the one-step error is certified."

@@ -12,7 +12,7 @@ from paclti.systems.generator import process_of
 from paclti.systems.lti import Response
 from paclti.workflow.gibbs import GibbsFit, Posterior
 
-LARGEST_R_HAT = 1.02
+LARGEST_R_HAT = 1.05
 LEAST_ESS = 100
 MOST_DIVERGENT = 0.005
 _MOST_SERIES = 400
@@ -44,9 +44,12 @@ def data_notices(fit: GibbsFit, posterior: Posterior, averaged: np.ndarray, scor
     return notices
 
 
-def sampler_health(fit: GibbsFit, loss: np.ndarray, impulse_response: np.ndarray) -> dict[str, Any]:
-    """Judged on what does not depend on the state basis: the loss and the impulse response."""
-    entries = impulse_response.reshape(*loss.shape, -1)[..., :_MOST_SERIES]
+def sampler_health(fit: GibbsFit, loss: np.ndarray, impulse_response: np.ndarray, chained: bool) -> dict[str, Any]:
+    """Judged on what does not depend on the state basis: the loss and the impulse response.
+
+    Draws that are not `chained` are independent, so the loss stands for them all.
+    """
+    entries = impulse_response.reshape(*loss.shape, -1)[..., : _MOST_SERIES * chained]
     series = [loss, *np.moveaxis(entries, -1, 0)]
     return {
         "r_hat": max(map(r_hat, series)),

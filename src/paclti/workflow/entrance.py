@@ -69,6 +69,7 @@ def certify(y: Any, x: Any = None, **settings: Any) -> "Certificate":
         chains, draws, warmup: for each rung; `draws` and `warmup` are for each chain.
         seed: the same seed gives the same certificate.
         progress: whether to show progress on stderr; by default only on a terminal or in a notebook.
+        executor: a `concurrent.futures.Executor` on which order="auto" fits its candidates.
 
     Raises:
         InputError: for bad data or settings, before anything is compiled.

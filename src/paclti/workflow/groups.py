@@ -10,8 +10,7 @@ from paclti.workflow.gibbs import GibbsFit
 
 IMPULSE_LAGS = 20
 _PREDICTIVE_ROWS = 300
-_PREDICTIVE_HISTORY = 1000
-_PREDICTIVE_DRAWS = 50  # a chain
+_PREDICTIVE_DRAWS = 25  # a chain
 
 
 def _labels(fit: GibbsFit) -> dict[str, list[str]]:
@@ -62,12 +61,12 @@ def ladder_group(fit: GibbsFit) -> xr.Dataset:
     )
 
 
-def predictive_groups(fit: GibbsFit, posterior: Draws, error_covariance: np.ndarray) -> dict[str, xr.Dataset]:
+def predictive_groups(fit: GibbsFit, posterior: Draws, error_covariance: np.ndarray, memory: int) -> dict[str, xr.Dataset]:
     """The last scored rows, and some draws' one-step predictions of them plus Gaussian noise."""
     record, rng = fit.problem.record, fit.rng(8)
     segment, start, stop = max(reversed(record.split.scored), key=lambda span: min(span.rows, _PREDICTIVE_ROWS))
     start, inputs = max(start, stop - _PREDICTIVE_ROWS), record.n_inputs
-    seen = record.window(segment, max(0, start - _PREDICTIVE_HISTORY), stop) * record.scales
+    seen = record.window(segment, max(0, start - memory), stop) * record.scales
     raw = record.dataset.segments[segment][start:stop]
     step = max(1, posterior.loss.shape[1] // _PREDICTIVE_DRAWS)
     labels = {**_labels(fit), "time": np.arange(start, stop), "draw": np.arange(0, posterior.loss.shape[1], step)}

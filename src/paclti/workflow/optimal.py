@@ -41,7 +41,8 @@ def optimal_posterior(fit: GibbsFit, gibbs: Posterior) -> Posterior:
     weights, squared = prior_weights * ratio, prior_weights * ratio**2
 
     def resampled(chances: np.ndarray) -> tuple[Draws, np.ndarray]:
-        chosen = rng.permutation(systematic(chances, math.prod(shape), rng)).reshape(shape)
+        ranked = np.argsort(loss)  # stratified by the loss, so that resampling hardly moves its mean
+        chosen = rng.permutation(ranked[systematic(chances[ranked], math.prod(shape), rng)]).reshape(shape)
         pooled = {name: np.concatenate([np.concatenate(each.values[name]) for each in samples]) for name in samples[0].values}
         return Draws(Tilt.of_loss(loss[chosen]), loss[chosen], {name: each[chosen] for name, each in pooled.items()}), chosen
 
@@ -60,9 +61,11 @@ def optimal_posterior(fit: GibbsFit, gibbs: Posterior) -> Posterior:
             problems=ladder.problems,
         )
     draws, chosen = resampled(weights)
-    gibbs_loss, gibbs_margin = float(gibbs.draws.loss.mean()), price * ladder.d2
-    beside = {"empirical_loss": gibbs_loss, "log_d2": ladder.log_d2}
-    details = {"optimal": {"tau": tau, "gibbs": beside | {"r_n": gibbs_margin, "value": gibbs_loss + gibbs_margin}}}
+    # The Gibbs posterior is judged on the same draws, so that Monte Carlo error cannot decide the comparison.
+    tilted = softmax(np.log(prior_weights.clip(1e-300)) - fit.inverse_temperature * loss)
+    gibbs_loss, gibbs_d2 = float(tilted @ loss), math.sqrt(np.sum(tilted**2 / prior_weights.clip(1e-300)))
+    beside = {"empirical_loss": gibbs_loss, "log_d2": math.log(gibbs_d2), "r_n": price * gibbs_d2}
+    details = {"optimal": {"tau": tau, "gibbs": beside | {"value": gibbs_loss + price * gibbs_d2}}}
     squared_v = Estimate.of_mean(fit.constants(resampled(squared)[0]).v)
     log_ratio = np.log(ratio[chosen]) if math.isfinite(divergence.kl) else gibbs.log_ratio
     return Posterior("optimal", draws, {}, divergence, log_ratio, squared_v, details)

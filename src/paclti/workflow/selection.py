@@ -4,7 +4,9 @@ With prior rows only they are looked at, which costs no confidence. Without, all
 every model that could have been chosen takes an equal share of α.
 """
 
+import functools
 import math
+from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -94,12 +96,13 @@ class _Search:
         loss = max(mean_loss - target.n_gains / (2 * tempering), mean_loss / 2)
         return Candidate("state-space", order, self.given_delay or delay, loss, target.n_gains + target.dimension)
 
-    def state_spaces(self, delay: tuple[int, ...]) -> list[Candidate]:
+    def state_spaces(self, delay: tuple[int, ...], executor: Executor | None) -> list[Candidate]:
         """Up to the order that BIC prefers: higher ones predict no better, and are slow to sample."""
         found: list[Candidate] = []
-        for order in self.orders("state-space"):
-            found.append(self.state_space(order, delay))
-            if order - min(found, key=self.bic).order >= 2:
+        fit = functools.partial(self.state_space, delay=delay)
+        for candidate in (executor.map if executor else map)(fit, self.orders("state-space")):
+            found.append(candidate)
+            if candidate.order - min(found, key=self.bic).order >= 2:
                 break
         return found[: min(found, key=self.bic).order]
 
@@ -108,9 +111,9 @@ def select(problem: Problem, progress: Progress) -> tuple[Problem, list[dict[str
     """The problem for the best candidate, and the table that it was chosen from."""
     family, free = problem.settings.family, bool(problem.record.split.prior)
     with progress.stage("Choosing the order"):
-        search = _Search(problem)
+        search = _Search(replace(problem, settings=replace(problem.settings, executor=None)))
         delay = search.best_delay(one_by_one=free)
-        candidates = [] if family == "arx" else search.state_spaces(delay)
+        candidates = [] if family == "arx" else search.state_spaces(delay, problem.settings.executor)
         if family != "state-space":
             candidates += [search.arx(order, delay) for order in search.orders("arx")]
     best = min(candidates, key=search.score)

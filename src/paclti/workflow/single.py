@@ -14,7 +14,7 @@ from paclti.errors import InputError
 from paclti.posterior.density import evaluate, joint_mode
 from paclti.posterior.target import MarginalTarget
 from paclti.systems.generator import process_of
-from paclti.systems.lti import StateSpace
+from paclti.systems.lti import StateSpace, response_difference
 from paclti.systems.predictor import predictor_response
 from paclti.workflow.gibbs import GibbsFit, Posterior
 
@@ -32,9 +32,7 @@ def pick_models(fit: GibbsFit, posterior: Posterior, averaged: np.ndarray) -> tu
     problem, figures = fit.problem, {}
     for index, kind in enumerate(STORED_KINDS):
         response = predictor_response(models.take(index), problem.record.delays)
-        difference = np.zeros((max(len(response.head), len(averaged)), *averaged.shape[1:]))
-        difference[: len(response.head)] = response.head
-        difference[: len(averaged)] -= averaged
+        difference = response_difference(response.head, averaged)
         figures[kind] = {"distance": math.sqrt(fit.evidence.mean_square(difference))}
         if "loss" in picks[index]:
             figures[kind]["empirical_loss"] = float(picks[index]["loss"])

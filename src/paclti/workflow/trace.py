@@ -33,7 +33,8 @@ def build_trace(fit: GibbsFit, posterior: Posterior, selection: list[dict[str, A
         drawn = groups.predictor_group(fit, posterior.draws)
         # Resampled draws look independent, so the chains that they came from are judged instead.
         judged = groups.predictor_group(fit, fit.rung.draws) if posterior.method == "optimal" else drawn
-        health = assess.sampler_health(fit, judged["loss"].values, judged["impulse_response"].values)
+        chained = bool(fit.target.dimension) and posterior.method not in GUIDES
+        health = assess.sampler_health(fit, judged["loss"].values, judged["impulse_response"].values, chained)
         notices = assess.data_notices(fit, posterior, averaged, scores, residuals)
         notices += assess.sampling_notices(fit, posterior, health, parts.prior_pareto_k)
 
@@ -66,7 +67,7 @@ def build_trace(fit: GibbsFit, posterior: Posterior, selection: list[dict[str, A
                 "unconstrained_posterior": draws_dataset({name: each for name, each in flat.items() if each.size}),
                 "ladder": groups.ladder_group(fit),
                 "models": groups.matrices(fit, models, ("model",), (len(STORED_KINDS),)).assign_coords(model=list(STORED_KINDS)),
-                **groups.predictive_groups(fit, posterior.draws, scores.covariance),
+                **groups.predictive_groups(fit, posterior.draws, scores.covariance, len(averaged)),
             }
         )
 

@@ -1,0 +1,1 @@
+"""The command line: arguments in, public functions called, results out."""

@@ -1,0 +1,110 @@
+"""The flags that commands share. Each keyword of `certify` is one, and the library checks its value."""
+
+import csv
+import json
+from collections.abc import Callable, Collection
+from dataclasses import MISSING, fields
+from typing import Any
+
+import click
+
+from paclti.settings import Settings
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+_HELP = {
+    "order": ("N|auto", "The number of states, or of lags for ARX."),
+    "family": ("state-space|arx", "Unnamed, it is state-space, and --order auto may pick either."),
+    "past_outputs": (None, "Let the predictor read past outputs."),
+    "feedthrough": (None, "Let the present input act on the present prediction."),
+    "delay": ("N[,N...]", "By how many rows the inputs act late."),
+    "weights": ("noise|W[,W...]", "Output weights: 'noise', a diagonal, or a matrix as [[1,0],[0,2]]."),
+    "confidence": ("P", "The probability with which each bound holds."),
+    "bound": ("kl|weighted|renyi", "The bound that the temperature minimises and the verdict quotes."),
+    "inverse_temperature": ("X|auto|bayes", "How sharply the posterior favours a low error."),
+    "prior_fraction": ("P", "The share of rows that teach the prior; 0 for a fixed prior."),
+    "prior_inverse_temperature": ("X|bayes", "How sharply the prior learns from those rows."),
+    "prior_scale": ("X|auto", "The spread of the standardised gains in the base prior."),
+    "max_pole": ("R", "The cap on the radius of the predictor's poles."),
+    "washout": ("N|auto", "Rows run but not scored at each segment's start."),
+    "standardize": (None, "Centre and scale each channel internally."),
+    "generator": ("FILE", "The TOML file of the true generator, for known evidence."),
+    "limits": ("FILE", "A TOML file of limits on the process, for assumed evidence."),
+    "gaussian": (None, "Your word that all the noise is Gaussian, the input's included."),
+    "method": ("NAME", "nuts, optimal, or a guide: diagonal, full, laplace or flow."),
+    "objective": ("elbo|bound", "What a guide is trained on."),
+    "exact_gains": (None, "Let a guide leave the gains exact."),
+    "sample_time": ("X", "The time between rows, if no --time column gives it."),
+    "chains": ("N", "Chains on each rung."),
+    "draws": ("N", "Draws in each chain."),
+    "warmup": ("N", "Warm-up steps of each chain."),
+    "seed": ("N", "The same seed gives the same result."),
+}
+_PATHS = ("generator", "limits")
+
+
+def _value(text: str) -> Any:
+    """A number, a list or a matrix if it reads as one, and otherwise the word itself."""
+    try:
+        if text.lstrip().startswith("["):
+            return json.loads(text)
+        numbers = [int(part) if part.strip().lstrip("-").isdecimal() else float(part) for part in text.split(",")]
+    except ValueError:
+        return text
+    return numbers if len(numbers) > 1 else numbers[0]
+
+
+def stack(*decorators: Decorator) -> Decorator:
+    def apply(command: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def settings(without: Collection[str] = (), defaults: dict[str, Any] | None = None) -> Decorator:
+    """`defaults` only changes what the help shows: a flag that is not given is not passed on."""
+    options = []
+    for field in fields(Settings):
+        if field.name in _HELP and field.name not in without:
+            (metavar, description), flag = _HELP[field.name], field.name.replace("_", "-")
+            default = (defaults or {}).get(field.name, field.default)
+            if default not in (None, MISSING):
+                description += f"  [default: {({'True': 'yes', 'False': 'no'}).get(str(default), default)}]"
+            name = f"--{flag}" if metavar else f"--{flag}/--no-{flag}"
+            extra: dict[str, Any] = {"required": True} if default is MISSING else {"default": None}
+            options.append(click.option(name, metavar=metavar, help=description, **extra))
+    return stack(*options, click.option("--progress/--no-progress", default=True, help="Show progress on stderr."))
+
+
+def given(flags: dict[str, Any]) -> dict[str, Any]:
+    named = {name: value for name, value in flags.items() if value is not None}
+    return {name: _value(value) if isinstance(value, str) and name not in _PATHS else value for name, value in named.items()}
+
+
+def names(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> list[str]:
+    """Comma-separated names. One that holds a comma goes in double quotes."""
+    return [name for row in csv.reader(values, skipinitialspace=True) for name in row if name.strip()]
+
+
+def reading(outputs_required: bool = True) -> Decorator:
+    columns: dict[str, Any] = {"multiple": True, "callback": names, "metavar": "COLUMNS"}
+    return stack(
+        click.option("--outputs", required=outputs_required, help="Names or numbers (from 1), separated by commas.", **columns),
+        click.option("--inputs", help="Likewise. Leave it out for a series with no input.", **columns),
+        click.option("--time", metavar="COLUMN", help="Times or dates: gives the sample time, and finds skipped rows."),
+        click.option("--sheet", metavar="NAME", help="The worksheet, if several hold data."),
+        click.option("--decimal", metavar=".|,", help="The decimal mark, if the numbers leave it unclear."),
+    )
+
+
+def take_reading(flags: dict[str, Any]) -> dict[str, Any]:
+    return {name: flags.pop(name) for name in ("outputs", "inputs", "time", "sheet", "decimal")}
+
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of the report.")
+parallel = stack(
+    click.option("--jobs", type=click.IntRange(min=1), default=1, metavar="N", help="Run independent fits in N processes."),
+    click.option("--scheduler", metavar="ADDRESS", help="Run them on this Dask scheduler instead."),
+)

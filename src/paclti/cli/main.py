@@ -1,0 +1,220 @@
+"""The commands."""
+
+import hashlib
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+import paclti
+from paclti.cli import flags, runtime
+from paclti.data.arrays import default_names
+from paclti.data.files import read_experiment
+from paclti.output import write_text
+from paclti.settings import GUIDES, Settings
+from paclti.views import text, wording
+
+_DATA_SUFFIXES = {".csv", ".tsv", ".dat", ".txt", ".gz", ".xlsx", ".xls", ".ods", ".parquet", ".mat", ".npz", ".npy"}
+_save = click.option("--out", metavar="FILE", help="Save the certificate and its trace here, as NetCDF.")
+
+
+class _Commands(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except paclti.PacltiError as error:
+            failure = click.ClickException(str(error))
+            failure.exit_code = 2 if isinstance(error, paclti.InputError) else 1
+            raise failure from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(paclti.__version__, prog_name="paclti")
+def commands() -> None:
+    """Learn a linear predictor from a time series, with a guarantee on its long-run error.
+
+    Start with `paclti demo`.
+    """
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):  # a narrow console must not lose a finished result
+            stream.reconfigure(errors="backslashreplace")
+    runtime.cache_compilations()
+    commands(prog_name="paclti")
+
+
+def _show(result: Any, as_json: bool, out: str | None = None) -> None:
+    click.echo(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else repr(result))
+    if out is not None:
+        result.save(out)
+        click.echo(f"Saved {out}", err=True)
+
+
+def _data_and_settings(files: tuple[str, ...], given: dict[str, Any], out: str | None) -> tuple[Any, dict[str, Any]]:
+    """What is quick to check is checked before a file that may be long is read."""
+    reading, settings = flags.take_reading(given), flags.given(given)
+    Settings.from_keywords(settings | {"method": settings.get("method", "full")})
+    runtime.check_target(out, [*files, settings.get("generator"), settings.get("limits")])
+    return paclti.read_data(files, **reading), settings
+
+
+@commands.command()
+@click.argument("files", nargs=-1, required=True, metavar="FILE...")
+@flags.stack(flags.reading(), _save, flags.as_json, flags.settings(), flags.parallel)
+def certify(files: tuple[str, ...], out: str | None, as_json: bool, jobs: int, scheduler: str | None, **given: Any) -> None:
+    """Learn a predictor from a record, and bound its error.
+
+    Several files are independent experiments on one plant, and - is standard input.
+    """
+    data, settings = _data_and_settings(files, given, out)
+    with runtime.workers(jobs, scheduler) as executor:
+        _show(paclti.certify(data, executor=executor, **settings), as_json, out)
+
+
+@commands.command()
+@click.option("--rows", type=int, default=2000, show_default=True, help="The length of the simulated record.")
+@flags.stack(_save, flags.as_json, flags.settings(("generator", "limits"), {"order": 2}))
+def demo(rows: int, out: str | None, as_json: bool, **given: Any) -> None:
+    """Certify a simulated record of a built-in plant, whose true error is known."""
+    plant = paclti.running_example()
+    settings = {"order": 2, "generator": plant} | flags.given(given)
+    runtime.check_target(out, [])
+    _show(paclti.certify(*plant.simulate(rows, Settings.from_keywords(settings).seed), **settings), as_json, out)
+
+
+@commands.command()
+@click.argument("files", nargs=-1, required=True, metavar="FILE...")
+@click.option("--guides", multiple=True, callback=flags.names, metavar="NAMES", help=f"[default: {','.join(GUIDES)}]")
+@click.option("--out", metavar="FILE", help="Save each certificate, with its method added to this name.")
+@flags.stack(flags.reading(), flags.as_json, flags.settings(("method",)))
+def compare(files: tuple[str, ...], guides: list[str], out: str | None, as_json: bool, **given: Any) -> None:
+    """Set variational posteriors beside the sampled one."""
+    data, settings = _data_and_settings(files, given, out)
+    comparison = paclti.compare(data, guides=guides or GUIDES, **settings)
+    _show(comparison, as_json)
+    for name, certificate in comparison.items() if out else ():
+        certificate.save(target := Path(str(out)).with_stem(f"{Path(str(out)).stem}-{name}"))
+        click.echo(f"Saved {target}", err=True)
+
+
+@commands.command()
+@click.argument("generator", metavar="FILE")
+@click.option("--rows", type=int, required=True, help="The length of the record.")
+@click.option("--seed", type=int, default=0, show_default=True)
+@click.option("--out", metavar="FILE", help="The CSV to write; by default, standard output.")
+def simulate(generator: str, rows: int, seed: int, out: str | None) -> None:
+    """Write a record from a generator's TOML file, with columns u1… and y1…."""
+    runtime.check_target(out, [generator])
+    y, x = paclti.Generator.from_toml(generator).simulate(rows, seed)
+    runtime.write_csv(out, default_names("u", x.shape[1]) + default_names("y", y.shape[1]), np.hstack([x, y]))
+
+
+@commands.command()
+@click.argument("certificate", metavar="RUN.nc")
+@click.argument("file")
+@flags.reading(outputs_required=False)
+@click.option("--steps", type=click.IntRange(min=1), default=1, help="Predict from the outputs up to this many rows earlier.")
+@click.option("--future", metavar="FILE", help="Forecast beyond FILE, for the inputs in this file.")
+@click.option("--horizon", type=click.IntRange(min=1), help="Forecast this many rows beyond FILE, where there are no inputs.")
+@click.option("--simulate", "free", is_flag=True, help="Simulate from the inputs alone.")
+@click.option("--level", type=float, default=0.9, show_default=True, help="The probability of the interval.")
+@click.option("--out", metavar="FILE", help="The CSV to write; by default, standard output.")
+def predict(
+    certificate: str, file: str, steps: int, future: str | None, horizon: int | None, free: bool, level: float, out: str | None, **reading: Any
+) -> None:
+    """Predict FILE's outputs with a saved certificate. Columns are found by the names it was made with."""
+    if (steps > 1) + bool(future or horizon) + free > 1:
+        raise click.UsageError("--steps, a forecast and --simulate exclude each other. Give one.")
+    runtime.check_target(out, [certificate, file, future])
+    loaded = paclti.load(certificate)
+    import pandas as pd
+
+    inputs, outputs = (loaded.to_dict()[role] for role in ("inputs", "outputs"))
+
+    def frame(path: str, roles: dict[str, list[str]]) -> Any:
+        columns = tuple(column for role, own in roles.items() for column in reading[role] or own)
+        names = [name for own in roles.values() for name in own]
+        if len(columns) != len(names) or not names:
+            raise paclti.InputError(f"The certificate has {len(inputs)} input(s) and {len(outputs)} output(s). Name as many columns.")
+        read = read_experiment(path, columns, reading["time"], reading["sheet"], reading["decimal"])[0]
+        return pd.DataFrame(read.rows[:], None if read.times is None else read.times[:][:, 0], names)
+
+    if free:
+        result = loaded.simulate(frame(file, {"inputs": inputs}), level=level)
+    else:
+        data = frame(file, {"inputs": inputs, "outputs": outputs})
+        y, x = data[outputs], data[inputs]
+        if future or horizon:
+            result = loaded.forecast(y, x, frame(future, {"inputs": inputs}) if future else None, steps=horizon, level=level)
+        else:
+            result = loaded.predict_interval(y, x, steps=steps, level=level)
+            if steps == 1 and len(y.dropna()) > 20:
+                click.echo(repr(loaded.validate(y, x)), err=True)
+    columns = {name + suffix: part[name] for name in outputs for suffix, part in zip(("", "_lower", "_upper"), result, strict=True)}
+    table = pd.DataFrame(columns).reset_index(names="time", drop=reading["time"] is None, allow_duplicates=True)
+    runtime.write_csv(out, list(table.columns), table.to_numpy(float))
+    click.echo("Only the one-step error is certified: not the intervals, nor predictions further ahead.", err=True)
+
+
+@commands.command()
+@click.argument("generator", metavar="FILE")
+@click.option("--rows", type=int, required=True, help="The length of each record.")
+@click.option("--repeats", type=int, default=100, show_default=True)
+@click.option("--evidence", default="known", show_default=True, metavar="known|assumed|estimated")
+@click.option("--checkpoint", metavar="FILE", help="Keep the repeats here. Without it, they stay in the cache until all are done.")
+@flags.stack(flags.as_json, flags.settings(("generator", "limits"), {"order": "the generator's", "chains": 2, "draws": 200}), flags.parallel)
+def coverage(
+    generator: str, rows: int, repeats: int, evidence: str, checkpoint: str | None, as_json: bool, jobs: int, scheduler: str | None, **given: Any
+) -> None:
+    """Measure how often the bounds fail on records from a generator. If interrupted, run it again."""
+    source, settings, temporary = paclti.Generator.from_toml(generator), flags.given(given), None
+    if checkpoint is None and (folder := runtime.cache_folder("coverage")):
+        identity = repr((paclti.__version__, source, rows, evidence, sorted((settings | {"progress": None}).items())))
+        temporary = folder / f"{hashlib.sha256(identity.encode()).hexdigest()[:24]}.jsonl"
+    with runtime.workers(jobs, scheduler) as executor:
+        result = paclti.coverage(
+            source, rows=rows, repeats=repeats, evidence=evidence, checkpoint=checkpoint or temporary, executor=executor, **settings
+        )
+    _show(result, as_json)
+    if temporary:
+        temporary.unlink(missing_ok=True)
+
+
+@commands.command()
+@click.argument("paths", nargs=-1, required=True, metavar="FILE_OR_FOLDER...")
+@click.option("--out-dir", metavar="FOLDER", help="Save each certificate here as soon as it is finished.")
+@flags.stack(flags.reading(), flags.as_json, flags.settings(), flags.parallel)
+def batch(paths: tuple[str, ...], out_dir: str | None, as_json: bool, jobs: int, scheduler: str | None, **given: Any) -> None:
+    """Certify each file on its own. A bad one does not stop the others, but makes the exit status 2."""
+    files = []
+    for path in map(Path, paths):
+        inside = sorted(path.iterdir()) if path.is_dir() else None
+        files += [path] if inside is None else [each for each in inside if each.suffix.lower() in _DATA_SUFFIXES and each.name[0] not in ".~"]
+    if not files:
+        raise paclti.InputError(f"There is no data file in {', '.join(paths)}. Give files, or a folder that holds some.")
+    reading = flags.take_reading(given)
+    with runtime.workers(jobs, scheduler) as executor:
+        results = paclti.certify_files(files, out_dir=out_dir, executor=executor, **reading, **flags.given(given))
+    click.echo(json.dumps({"files": results}, indent=2, allow_nan=False) if as_json else text.table(wording.batch_table(results)))
+    if any("error" in result for result in results.values()):
+        sys.exit(2)
+
+
+@commands.command()
+@click.argument("certificate", metavar="RUN.nc")
+@click.option("--out", metavar="FILE", help="Write one self-contained HTML page here, instead of printing the report.")
+@flags.as_json
+def report(certificate: str, out: str | None, as_json: bool) -> None:
+    """Show a saved certificate, or write it as a page with plots."""
+    runtime.check_target(out, [certificate])
+    loaded = paclti.load(certificate)
+    if out is None or as_json:
+        _show(loaded, as_json)
+    if out is not None:
+        write_text(out, loaded.to_html())
+        click.echo(f"Saved {out}", err=True)
