@@ -52,8 +52,8 @@ class Settings:
     exact_gains: bool = False
     sample_time: float | None = None
     chains: int = 4
-    draws: int = 750
-    warmup: int = 200
+    draws: int = 500
+    warmup: int = 150
     seed: int = 0
     progress: bool | None = None
     executor: Executor | None = None

@@ -3,6 +3,7 @@
 Every value is an upper bound. `xp` is NumPy, or jax.numpy where a gradient is wanted.
 """
 
+from itertools import combinations_with_replacement
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,13 +38,21 @@ def _gram_norms(matrices: Any, xp: Any) -> tuple[Any, Any, Any]:
     The last is the Wolkowicz–Styan bound, which is exact for one or two rows.
     """
     rows = matrices.shape[-3]
-    trace = xp.sum((matrices * matrices.conj()).real, axis=(-3, -2))
+    gram = {
+        (a, b): xp.sum(matrices[..., a, :, :] * matrices[..., b, :, :].conj(), axis=-2)
+        for a, b in combinations_with_replacement(range(rows), 2)
+    }
+    trace = sum(gram[a, a].real for a in range(rows))
     if rows == 1:
         return trace, trace**2, trace
-    gram = xp.einsum("...amf,...bmf->...abf", matrices, matrices.conj())
-    squared = xp.sum((gram * gram.conj()).real, axis=(-3, -2))
+    squared = sum((1 + (a != b)) * (entry * entry.conj()).real for (a, b), entry in gram.items())
     spread = xp.sqrt(xp.maximum(squared / rows - (trace / rows) ** 2, 0) + _TINY)
     return trace, squared, trace / rows + spread * (rows - 1) ** 0.5
+
+
+def _spectrum(head: Any, points: int, xp: Any) -> Any:
+    """With frequency last, in memory too: the other axes are too short to loop over."""
+    return xp.fft.rfft(xp.moveaxis(head, -3, -1).copy(), points)
 
 
 def in_series(head: Any, process: Process, cut: Any = 0.0, cut_moment: Any = 0.0, xp: Any = np) -> Constants:
@@ -53,11 +62,8 @@ def in_series(head: Any, process: Process, cut: Any = 0.0, cut_moment: Any = 0.0
     """
     source = process.response.head
     points = 2 * next_fast_len((head.shape[-3] + len(source)) // 2 + 1, real=True)
-    spectrum = xp.einsum(
-        "...pcf,cmf->...pmf",
-        xp.fft.rfft(xp.moveaxis(head, -3, -1), points),
-        np.fft.rfft(np.moveaxis(source, 0, -1), points),
-    )
+    filtered, coloured = _spectrum(head, points, xp), _spectrum(source, points, np)
+    spectrum = sum(filtered[..., channel, None, :] * coloured[channel] for channel in range(len(coloured)))
     H = xp.fft.irfft(spectrum, points)
     lags = np.arange(points, dtype=float)
     energy, _, largest = _gram_norms(H, xp)
@@ -74,7 +80,7 @@ def in_series(head: Any, process: Process, cut: Any = 0.0, cut_moment: Any = 0.0
     supremum = xp.minimum(g, xp.sqrt(peak.max(axis=-1)) + g1 * np.pi / points) + cut
 
     gamma = process.gamma
-    Gamma = xp.einsum("...pmf,...pnf->...mn", H, H).reshape(*H.shape[:-3], -1)
+    Gamma = (H @ H.mT).sum(axis=-3).reshape(*H.shape[:-3], -1)
     by_gamma = (gamma - 2) * (xp.sqrt(xp.sum(Gamma**2, axis=-1) + _TINY) + spill) ** 2
     direct = xp.sqrt(xp.sum(Gamma @ process.fourth * Gamma, axis=-1) + _TINY)
     by_moments = (direct + process.fourth_moment**0.5 * spill) ** 2

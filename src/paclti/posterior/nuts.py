@@ -43,7 +43,7 @@ class Sampler:
     """For a function `potential(position, data)`. Whatever varies between runs goes in `data`."""
 
     def __init__(self, potential: Callable[[jax.Array, Any], jax.Array]) -> None:
-        self.potential = potential
+        self.potential = jax.jit(potential)  # so that it is traced and differentiated only once
         self.gradient = Compiled(self._gradient)
         self.advance = Compiled(self._advance)
 

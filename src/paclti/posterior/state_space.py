@@ -111,10 +111,11 @@ class LatticeTarget(MarginalTarget):
         """Optima of the prior rows alone, and with them the prior scale if it is to be learned."""
         problem = self._problem
         starts = [*reduced_starts(problem.pilot, problem.structure, problem.settings.max_pole), np.zeros(self.dimension)]
-        self._learn_scale(starts)
+        energy = self.sampler.energy(self.data(0))
+        self._learn_scale(sorted(starts, key=lambda start: np.nan_to_num(energy(start)[0], nan=np.inf))[:3])
         modes = find_modes(self.sampler.energy(self.data(0)), self._explore(0, starts, self._budget))
         for _ in range(3):
-            if not self._learn_scale([mode.position for mode in modes]):
+            if not self._learn_scale([mode.position for mode in modes[:2]]):
                 break
             modes = find_modes(self.sampler.energy(self.data(0)), [mode.position for mode in modes])
         return modes

@@ -45,7 +45,7 @@ def doubts(summary: dict[str, Any]) -> list[str]:
     """Why the chosen bound should not be relied on; empty if nothing speaks against it."""
     codes = [warning["code"] for warning in summary["warnings"]]
     found = [reason for code, reason in REJECTED.items() if code in codes]
-    if "guide" not in summary and ("not_converged" in codes or "divergence_unreliable" in codes):
+    if not summary["sampler"]["converged"]:
         found.append("the sampler has not converged")
     return found
 

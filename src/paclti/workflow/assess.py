@@ -14,7 +14,7 @@ from paclti.workflow.gibbs import GibbsFit, Posterior
 
 LARGEST_R_HAT = 1.05
 LEAST_ESS = 100
-MOST_DIVERGENT = 0.005
+MOST_DIVERGENT = 0.01
 _MOST_SERIES = 400
 
 
@@ -44,33 +44,35 @@ def data_notices(fit: GibbsFit, posterior: Posterior, averaged: np.ndarray, scor
     return notices
 
 
-def sampler_health(fit: GibbsFit, loss: np.ndarray, impulse_response: np.ndarray, chained: bool) -> dict[str, Any]:
+def sampler_health(fit: GibbsFit, loss: np.ndarray, impulse_response: np.ndarray, chained: bool) -> tuple[dict[str, Any], list[Notice]]:
     """Judged on what does not depend on the state basis: the loss and the impulse response.
 
     Draws that are not `chained` are independent, so the loss stands for them all.
     """
     entries = impulse_response.reshape(*loss.shape, -1)[..., : _MOST_SERIES * chained]
     series = [loss, *np.moveaxis(entries, -1, 0)]
-    return {
+    health = {
         "r_hat": max(map(r_hat, series)),
         "ess": min(map(effective_size, series)),
         "divergences": int(fit.rung.statistics["diverging"].sum()),
         "ladder_divergences": sum(int(rung.statistics["diverging"].sum()) for rung in fit.ladder.rungs.values()),
         "rungs": len(fit.ladder.rungs),
     }
-
-
-def sampling_notices(fit: GibbsFit, posterior: Posterior, health: dict[str, Any], prior_pareto_k: float) -> list[Notice]:
-    seen, notices = [], []
-    if not health["r_hat"] <= LARGEST_R_HAT:
+    seen = []
+    if chained and not health["r_hat"] <= LARGEST_R_HAT:
         seen.append(f"R-hat is {health['r_hat']:.3f}, above {LARGEST_R_HAT}")
-    if health["ess"] < LEAST_ESS:
+    if chained and health["ess"] < LEAST_ESS:
         seen.append(f"there are only {health['ess']:.0f} effective draws")
-    if health["ladder_divergences"] > MOST_DIVERGENT * posterior.draws.loss.size * health["rungs"]:
+    if health["ladder_divergences"] > MOST_DIVERGENT * loss.size * health["rungs"]:
         seen.append(f"{health['ladder_divergences']} transitions diverged")
-    if seen:
-        message = f"The sampler has not converged: {'; '.join(seen)}. Raise draws and warmup, or lower the order."
-        notices.append(Notice("not_converged", message))
+    if fit.divergence.problems:
+        seen.append("the rungs of its ladder cannot be relied on (see `diagnose`)")
+    message = f"The sampler has not converged: {'; '.join(seen)}. Raise draws and warmup, or lower the order."
+    return health | {"converged": not seen}, [Notice("not_converged", message)] * bool(seen)
+
+
+def fitting_notices(fit: GibbsFit, posterior: Posterior, prior_pareto_k: float) -> list[Notice]:
+    notices = []
     if not posterior.details.get("guide", {}).get("converged", True):
         message = (
             "The guide's fit did not converge. Its bounds hold for the guide as it stands, but it is not the best "

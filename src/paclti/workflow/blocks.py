@@ -66,7 +66,7 @@ def sample_ladder(
     *arguments: Any,
     inverse_temperature: float,
     chains: int = 4,
-    draws: int = 750,
+    draws: int = 500,
     warmup: int = 400,
     seed: int = 0,
     progress: bool | None = None,

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,10 +60,12 @@ class GibbsFit:
         self.inverse_temperature = self._choose_temperature(curve)
         self.ladder.span(self.inverse_temperature)
         self.rung = self.ladder.rungs[self.inverse_temperature]
+        self.divergence = gibbs_divergence(self.ladder.tilts, self.inverse_temperature)
         curve.terms = self.evidence.terms._replace(inflation=self._inflation(self.rung.draws))
         self.evidence = replace(self.evidence, terms=curve.terms)
         self._curve = curve
 
+    @cached_property
     def curve(self) -> dict[str, list[float]]:
         top = self.ladder.reach(16 * max(self.ladder.rungs)) / 2
         return {name: values.tolist() for name, values in self._curve.evaluate(top).items()}
@@ -89,7 +92,7 @@ class GibbsFit:
 
     def posterior(self) -> Posterior:
         temperature, draws = self.inverse_temperature, self.rung.draws
-        divergence = gibbs_divergence(self.ladder.tilts, temperature)
+        divergence = self.divergence
         log_ratio = -temperature * draws.loss - self.ladder.pooled().mbar.log_z(temperature)
         if math.isinf(divergence.kl):
             log_ratio = np.full_like(log_ratio, np.inf)

@@ -17,11 +17,8 @@ def write(path: FilePath, trace: Any, summary: dict[str, Any]) -> None:
 
     tree = xr.DataTree.from_dict(groups_of(trace))
     tree.attrs = {"paclti_format": FORMAT, "paclti_certificate": json.dumps(summary, allow_nan=False)}
-    encoding = {
-        node.path: {name: {"zlib": True, "complevel": 1} for name in node.data_vars} for node in tree.children.values()
-    }
     with replacing(path) as draft:
-        tree.to_netcdf(draft, engine="h5netcdf", encoding=encoding)
+        tree.to_netcdf(draft, engine="h5netcdf")
 
 
 def read(path: FilePath) -> tuple[Any, dict[str, Any]]:

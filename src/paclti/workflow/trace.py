@@ -34,9 +34,9 @@ def build_trace(fit: GibbsFit, posterior: Posterior, selection: list[dict[str, A
         # Resampled draws look independent, so the chains that they came from are judged instead.
         judged = groups.predictor_group(fit, fit.rung.draws) if posterior.method == "optimal" else drawn
         chained = bool(fit.target.dimension) and posterior.method not in GUIDES
-        health = assess.sampler_health(fit, judged["loss"].values, judged["impulse_response"].values, chained)
+        health, unsettled = assess.sampler_health(fit, judged["loss"].values, judged["impulse_response"].values, chained)
         notices = assess.data_notices(fit, posterior, averaged, scores, residuals)
-        notices += assess.sampling_notices(fit, posterior, health, parts.prior_pareto_k)
+        notices += unsettled + assess.fitting_notices(fit, posterior, parts.prior_pareto_k)
 
         summary = _description(fit, posterior, scores) | {"sampler": health} | posterior.details
         if problem.settings.generator:
@@ -54,7 +54,7 @@ def build_trace(fit: GibbsFit, posterior: Posterior, selection: list[dict[str, A
                 "models": figures | {"average": {"empirical_loss": averaged_loss}},
                 "error_covariance": scores.covariance.tolist(),
                 "correlations": _correlations(residuals, problem.record.n_inputs),
-                "curve": fit.curve(),
+                "curve": fit.curve,
             }
         )
         flat = {name: posterior.draws.values[name] for name in ("u", "gains")}

@@ -1,0 +1,107 @@
+"""The reports as HTML: fragments for notebooks, and one self-contained page. All text is escaped here."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable, Iterable
+from html import escape
+from typing import Any
+
+import numpy as np
+
+from paclti.views import wording
+
+_STYLE = """<style>
+.paclti{font-family:system-ui,sans-serif;line-height:1.45;max-width:58rem;overflow-wrap:anywhere}
+.paclti .verdict{padding:.7rem 1rem;border-left:.35rem solid #009e73;background:#009e7318;font-size:1.05em}
+.paclti .verdict.doubtful{border-color:#d55e00;background:#d55e0018}
+.paclti .scroll{overflow-x:auto}
+.paclti table{border-collapse:collapse;margin:.8rem 0;font-variant-numeric:tabular-nums}
+.paclti th,.paclti td{padding:.2rem .7rem;text-align:right;border-bottom:1px solid #8884;vertical-align:top;white-space:nowrap}
+.paclti tr>:first-child,.paclti tr>:last-child{text-align:left}
+.paclti .facts td{white-space:normal}
+.paclti .note{opacity:.75;font-size:.9em}
+.paclti img{max-width:100%;height:auto}
+</style>"""
+
+
+def framed(body: str) -> str:
+    # The classes keep Jupyter from reading a dollar sign in a name as mathematics.
+    return f'{_STYLE}<div class="paclti tex2jax_ignore mathjax_ignore">{body}</div>'
+
+
+def _tag(name: str, text: str, style: str = "") -> str:
+    return f"<{name}{f' class={style!r}' if style else ''}>{escape(text)}</{name}>"
+
+
+def table(rows: list[list[str]]) -> str:
+    lines = ("".join(_tag("td" if index else "th", cell.replace("<-", "←")) for cell in row) for index, row in enumerate(rows))
+    return f'<div class="scroll"><table><tr>{"</tr><tr>".join(lines)}</tr></table></div>'
+
+
+def bullets(items: Iterable[str]) -> str:
+    return f"<ul>{''.join(_tag('li', item) for item in items)}</ul>"
+
+
+def _warnings(found: list[dict[str, str]]) -> str:
+    return _tag("h4", "Warnings") + bullets(f"{each['code']}: {each['message']}" for each in found) if found else _tag("p", "No warnings.")
+
+
+def _body(summary: dict[str, Any], heading: str) -> str:
+    sound = summary["reliable"] and not summary["bounds"][summary["bound"]]["vacuous"]
+    facts = "".join(f"<tr>{_tag('th', label)}{_tag('td', text)}</tr>" for label, text in wording.facts(summary))
+    selection = _tag("h4", "The model was chosen from these") + table(wording.selection_table(summary)) if "selection" in summary else ""
+    return "".join(
+        [
+            _tag(heading, wording.title(summary)),
+            _tag("p", wording.verdict(summary), "verdict" if sound else "verdict doubtful"),
+            table(wording.error_table(summary)),
+            _tag("p", wording.BOUNDS_NOTE, "note"),
+            _warnings(summary["warnings"]),
+            f'<table class="facts">{facts}</table>',
+            selection,
+        ]
+    )
+
+
+def certificate(summary: dict[str, Any]) -> str:
+    return framed(_body(summary, "h3"))
+
+
+def comparison(summaries: dict[str, dict[str, Any]]) -> str:
+    notes = _tag("p", " ".join(wording.comparison_notes(summaries)), "note")
+    return framed(table(wording.comparison_table(summaries)) + notes + _warnings(wording.comparison_warnings(summaries)))
+
+
+def _picture(draw: Callable[[], Any], description: str) -> str:
+    import matplotlib.pyplot as plt
+
+    with plt.ioff(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure, image = np.ravel(draw())[0].figure, io.BytesIO()
+        figure.savefig(image, format="png", dpi=150)
+        plt.close(figure)
+    source = f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"
+    return f'<img alt="{escape(description)}" width="{100 * figure.get_figwidth():.0f}" src="{source}">'
+
+
+def page(summary: dict[str, Any], plots: Any, diagnosis: Any) -> str:
+    pictures = {
+        "One-step predictions of the last scored rows": plots.predictions,
+        "The bounds against the inverse temperature": plots.bounds,
+        "What each r_N is made of": plots.margins,
+        "Correlations left in the errors": plots.residuals,
+        "Poles": plots.poles,
+        "Impulse response of the implied plant (not certified)": plots.impulse,
+        "Step response of the implied plant (not certified)": plots.step,
+        "Frequency response of the implied plant (not certified)": plots.bode,
+        "The ladder of temperatures": plots.ladder,
+    }
+    figures = "".join(_tag("h2", title) + _picture(draw, title) for title, draw in pictures.items())
+    return (
+        '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">'
+        '<meta name="viewport" content="width=device-width,initial-scale=1">'
+        "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\">"
+        f'{_tag("title", wording.title(summary))}</head><body style="margin:1.5rem auto;padding:0 1rem;max-width:58rem">'
+        f"{framed(_body(summary, 'h1') + figures + _tag('h2', 'The sampler, rung by rung'))}{diagnosis._repr_html_()}</body></html>\n"
+    )

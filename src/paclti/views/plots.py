@@ -1,0 +1,159 @@
+"""`cert.plot`: thin views that take and return Matplotlib axes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from paclti.bounds.formulas import Terms
+from paclti.bounds.ingredients import Ingredients
+from paclti.options import values
+from paclti.systems.forecast import plant_of
+from paclti.systems.generator import Generator
+from paclti.systems.lti import StateSpace, delayed, impulse_response, spectral_radius
+from paclti.views import bound_plots
+from paclti.views.canvas import COLOURS, MOST_PANELS, band, grid, handed_back, label
+from paclti.views.draws import delays_in, predictors_in
+
+_DRAWS = 300
+
+
+class Plots:
+    """Each method draws on `axes`, or on new ones, and returns them.
+
+    `system` is the "predictor", which is what is certified, or the "plant" that it implies
+    (A + K C). `group` is "posterior" or "prior". At most four channels a side are drawn.
+    """
+
+    def __init__(self, summary: dict[str, Any], groups: dict[str, Any], metadata: dict[str, Any]) -> None:
+        self._summary, self._groups, self._metadata = summary, groups, metadata
+        self._inputs, self._outputs = ([label(name) for name in summary[role]] for role in ("inputs", "outputs"))
+        self._step = summary["settings"]["sample_time"] or 1.0
+        self._time = "time" if summary["settings"]["sample_time"] else "rows"
+
+    def bounds(self, axes: Any = None) -> Any:
+        """The measured error and the three bounds of the Gibbs posterior against λ."""
+        return bound_plots.against_temperature(self._summary, self._metadata["curve"], axes)
+
+    def margins(self, axes: Any = None) -> Any:
+        """What each r_N is made of."""
+        terms = Terms(*self._metadata["terms"])._replace(alpha=2 * self._summary["constants"]["delta"])
+        return bound_plots.margins(self._summary, Ingredients.from_json(self._metadata["ingredients"]), terms, axes)
+
+    def ladder(self, axes: Any = None) -> Any:
+        """Each rung's losses, and how the rungs overlap. Two axes."""
+        return bound_plots.overlap(self._groups["ladder"], axes)
+
+    def poles(self, axes: Any = None, *, group: str = "posterior") -> Any:
+        """The poles of the predictor and of the plant that it implies."""
+        panel, circle = grid(axes, size=(5.6, 3.8)).item(), np.exp(2j * np.pi * np.linspace(0, 1, 200))
+        panel.plot(circle.real, circle.imag, color=COLOURS["faint"], linewidth=1)
+        for system, colour in (("predictor", COLOURS["kl"]), ("plant", COLOURS["renyi"])):
+            poles = np.linalg.eigvals(self._systems(system, group).A).ravel()
+            panel.plot(poles.real, poles.imag, ".", color=colour, alpha=0.25, markersize=3, label=system)
+        if (truth := self._truth("plant")) is not None:
+            poles = np.linalg.eigvals(truth.A[0])
+            panel.plot(poles.real, poles.imag, "x", color=COLOURS["loss"], markersize=5, label="true plant")
+        panel.set(aspect="equal", xlabel="real part", ylabel="imaginary part", xlim=(-1.2, 1.2), ylim=(-1.2, 1.2))
+        for handle in panel.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5), markerscale=2).legend_handles:
+            handle.set_alpha(1)
+        return panel
+
+    def impulse(self, axes: Any = None, *, system: str = "plant", lags: int | None = None, level: float = 0.9, group: str = "posterior") -> Any:
+        """Impulse responses with credible bands: one axis for each output (row) and input (column)."""
+        return self._in_time(axes, system, lags, level, group, lambda response: response)
+
+    def step(self, axes: Any = None, *, system: str = "plant", lags: int | None = None, level: float = 0.9, group: str = "posterior") -> Any:
+        """Step responses, laid out as `impulse`."""
+        return self._in_time(axes, system, lags, level, group, lambda response: response.cumsum(axis=1))
+
+    def bode(self, axes: Any = None, *, system: str = "plant", level: float = 0.9, group: str = "posterior") -> Any:
+        """Gain and phase with credible bands: two rows of axes for each output, and a column for each input."""
+        sources, frequencies = self._sources(system), np.geomspace(np.pi / 300, np.pi, 120)
+        panels = grid(axes, 2 * len(self._outputs[:MOST_PANELS]), len(sources), (5.2 if len(sources) == 1 else 4.2, 1.9))
+        drawn = _frequency_response(self._systems(system, group), frequencies)
+        drawn *= np.exp(-1j * frequencies[:, None, None] * delays_in(self._summary))
+        truth = None if (known := self._truth(system)) is None else _frequency_response(known, frequencies)
+        for (row, source), panel in np.ndenumerate(panels):
+            output, is_phase = divmod(row, 2)
+            every = (drawn if truth is None else np.concatenate([drawn, truth]))[:, :, output, source]
+            if is_phase:  # measured from a central draw's phase, so that all are on one branch
+                centre = np.median(every.real, axis=0) + 1j * np.median(every.imag, axis=0)
+                shown = np.degrees(np.unwrap(np.angle(centre)) + np.angle(every * centre.conj()))
+                panel.set(ylabel="phase (°)", xlabel=f"frequency (rad / {'time unit' if self._time == 'time' else 'row'})")
+            else:
+                shown = 20 * np.log10(np.abs(every).clip(1e-12))
+                panel.set(ylabel="gain (dB)", title=f"{sources[source]} → {self._outputs[output]}")
+            band(panel, frequencies / self._step, shown[: len(drawn)], level, None if truth is None else shown[-1])
+            panel.set_xscale("log")
+        panels[0, 0].legend(frameon=False, fontsize="small")
+        return panels
+
+    def predictions(self, axes: Any = None, *, rows: int = 120, level: float = 0.9, group: str = "posterior") -> Any:
+        """The last scored rows, and their one-step predictive interval: one axis an output."""
+        predicted = self._groups[f"{values.choice('group', group, ('posterior', 'prior'))}_predictive"]["y"][..., -rows:, :]
+        panels, time = grid(axes, len(self._outputs[:MOST_PANELS]), size=(8.4, 2.6)), predicted["time"].values * self._step
+        for output, panel in enumerate(panels.flat):
+            band(panel, time, predicted.values[..., output].reshape(-1, len(time)), level)
+            panel.plot(time, self._groups["observed_data"]["y"].values[-rows:, output], ".", color=COLOURS["loss"], markersize=3, label="measured")
+            panel.set(xlabel=self._time, ylabel=self._outputs[output])
+        panels[0, 0].legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+        return handed_back(panels)
+
+    def residuals(self, axes: Any = None) -> Any:
+        """Each error's correlation with its own past and with each input's, inside the 99% band of chance."""
+        table = np.array(self._metadata["correlations"]["values"])[:MOST_PANELS, :MOST_PANELS]
+        panels, chance = grid(axes, *table.shape[:2], size=(4.2, 2.5)), 2.576 / np.sqrt(self._metadata["correlations"]["rows"])
+        for (output, source), panel in np.ndenumerate(panels):
+            panel.axhspan(-chance, chance, color=COLOURS["faint"], alpha=0.25, linewidth=0)
+            panel.bar(1 + np.arange(table.shape[2]), table[output, source], color=COLOURS["kl"], width=0.5)
+            other = f"earlier {self._inputs[source - 1]}" if source else "its own past"
+            panel.set_title(f"error in {self._outputs[output]} with {other}", fontsize="medium", wrap=True)
+            panel.set(xlabel="lag (rows)", ylabel="correlation")
+        return handed_back(panels)
+
+    def _sources(self, system: str) -> list[str]:
+        if values.choice("system", system, ("plant", "predictor")) == "plant":
+            return (self._inputs or [f"noise in {name}" for name in self._outputs])[:MOST_PANELS]
+        past = [f"past {name}" for name in self._outputs] * self._summary["settings"]["past_outputs"]
+        return (self._inputs + past)[:MOST_PANELS]
+
+    def _systems(self, system: str, group: str) -> StateSpace:
+        draws = predictors_in(self._groups[values.choice("group", group, ("posterior", "prior"))], self._summary)
+        count = _DRAWS if draws.A.shape[-1] <= 30 else _DRAWS // 5
+        draws = draws.take(slice(None, None, max(1, len(draws.A) // count)))
+        return plant_of(draws) if system == "plant" else draws
+
+    def _truth(self, system: str) -> StateSpace | None:
+        """As a batch of one."""
+        settings = self._summary["settings"]
+        if not settings["generator"]:
+            return None
+        true = Generator.from_dict(settings["generator"])
+        direct = np.hstack([true.D, np.zeros((true.n_outputs,) * 2)])
+        predictor = StateSpace(true.A - true.K @ true.C, np.hstack([true.B - true.K @ true.D, true.K]), true.C, direct).take(None)
+        if system == "plant":
+            return plant_of(predictor)
+        return predictor if settings["past_outputs"] and spectral_radius(predictor.A) < 1 else None
+
+    def _in_time(self, axes: Any, system: str, lags: int | None, level: float, group: str, shape: Callable[[np.ndarray], np.ndarray]) -> Any:
+        sources, draws, delays = self._sources(system), self._systems(system, group), delays_in(self._summary)
+        if lags is None:
+            radius = float(np.clip(np.median(spectral_radius(draws.A)), 0.1, 0.999))
+            lags = int(np.clip(np.log(0.005) / np.log(radius), 20, 200)) + int(delays.max())
+        panels = grid(axes, len(self._outputs[:MOST_PANELS]), len(sources), (5.2 if len(sources) == 1 else 4.2, 2.8))
+        with np.errstate(over="ignore", invalid="ignore"):  # an implied plant may be unstable
+            drawn = np.nan_to_num(shape(delayed(impulse_response(draws, lags), delays)[:, :lags])).clip(-1e100, 1e100)
+        truth = None if (known := self._truth(system)) is None else shape(impulse_response(known, lags))[0]
+        for (output, source), panel in np.ndenumerate(panels):
+            band(panel, self._step * np.arange(lags), drawn[:, :, output, source], level, None if truth is None else truth[:, output, source])
+            panel.set(xlabel=self._time, ylabel=self._outputs[output], title=f"{sources[source]} → {self._outputs[output]}")
+        panels[0, 0].legend(frameon=False, fontsize="small")
+        return handed_back(panels)
+
+
+def _frequency_response(systems: StateSpace, frequencies: np.ndarray) -> np.ndarray:
+    """As (member, frequency, out, in)."""
+    eye = np.eye(systems.A.shape[-1])
+    responses = [systems.C @ np.linalg.solve(np.exp(1j * each) * eye - systems.A, systems.B) + systems.D for each in frequencies]
+    return np.stack(responses, axis=1)
