@@ -19,7 +19,7 @@ def excitation(record: Record, order: int) -> Iterator[Notice]:
     spans = with_history(record.whole, 2 * order - 1)
     if not names or not spans:
         return
-    covariance = record.dataset.moments()[1]
+    covariance = record.dataset.moments[1]
     for first, second in combinations(range(len(names)), 2):
         if covariance[first, second] ** 2 > (1 - 1e-6) * covariance[first, first] * covariance[second, second]:
             yield Notice(

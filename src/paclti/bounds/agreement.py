@@ -29,7 +29,7 @@ def generator_agreement(
     record: Record, process: Process, residuals: Residuals, averaged: Constants, parameters: int
 ) -> Iterator[Notice]:
     dataset, seen = record.dataset, []
-    mean, covariance = dataset.moments()
+    mean, covariance = dataset.moments
     for channel, (name, offset) in enumerate(zip(dataset.names, mean - record.offsets, strict=True)):
         alone = in_series(np.eye(len(mean))[None, [channel]], process)
         if abs(offset) > _ERRORS * alone.g / math.sqrt(dataset.rows):

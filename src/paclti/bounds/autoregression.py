@@ -55,7 +55,7 @@ def fit_autoregression(record: Record) -> Autoregression:
 
 
 def _spread(record: Record) -> np.ndarray:
-    mean, covariance = record.dataset.moments()
+    mean, covariance = record.dataset.moments
     return np.sqrt(np.diag(covariance) + (mean - record.offsets) ** 2)
 
 

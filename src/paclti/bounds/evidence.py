@@ -75,7 +75,7 @@ def gather_evidence(record: Record, settings: Settings, weights: np.ndarray, alp
             covariance = source.covariance
         else:
             fitted = fit_autoregression(record)
-            source, noise, covariance = fitted.process, fitted.output_noise, record.dataset.moments()[1]
+            source, noise, covariance = fitted.process, fitted.output_noise, record.dataset.moments[1]
             description = {"var_lags": fitted.lags, "var_pole": fitted.radius}
         scale = float(np.trace(weights @ noise @ weights.T)) / record.n_outputs or 1.0
         variance = np.trace(weights @ covariance[outputs, outputs] @ weights.T)

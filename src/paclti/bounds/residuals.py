@@ -74,7 +74,7 @@ def score(record: Record, head: np.ndarray, weights: np.ndarray) -> Scores:
 
 def settled_residuals(record: Record, head: np.ndarray, weights: np.ndarray, loss: float) -> Residuals:
     """A start-up error is no fault of the data, so rows where it passes a tenth of the noise are left out."""
-    reach = np.sum((weights @ head * np.sqrt(np.diag(record.dataset.moments()[1]))) ** 2, axis=(1, 2))
+    reach = np.sum((weights @ head * np.sqrt(np.diag(record.dataset.moments[1]))) ** 2, axis=(1, 2))
     settling = int(np.sum(np.cumsum(reach[::-1]) > 0.01 * loss))
     spans = with_history(record.whole, min(settling, max(span.rows for span in record.whole) // 2))
     rows = count_rows(spans)

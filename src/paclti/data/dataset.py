@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -37,21 +38,18 @@ class Dataset:
     def rows(self) -> int:
         return sum(map(len, self.segments))
 
-    def chunks(self, limit: int | None = None) -> Iterator[np.ndarray]:
-        """The first `limit` rows, or all of them, a piece at a time."""
-        left = self.rows if limit is None else limit
+    def chunks(self) -> Iterator[np.ndarray]:
         for segment in self.segments:
-            stop = min(len(segment), left)
-            for start in range(0, stop, CHUNK_ROWS):
-                yield segment[start : min(start + CHUNK_ROWS, stop)]
-            left -= stop
+            for start in range(0, len(segment), CHUNK_ROWS):
+                yield segment[start : start + CHUNK_ROWS]
 
-    def moments(self, limit: int | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and covariance of the first `limit` rows, or of all."""
+    @cached_property
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the covariance."""
         # Summing about the first row keeps a large offset from eating the digits.
         origin = self.segments[0][0:1][0]
         count, total, products = 0, np.zeros(len(origin)), np.zeros((len(origin),) * 2)
-        for chunk in self.chunks(limit):
+        for chunk in self.chunks():
             shifted = chunk - origin
             count += len(chunk)
             total += shifted.sum(axis=0)

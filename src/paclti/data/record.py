@@ -27,9 +27,12 @@ class Span(NamedTuple):
 class Split(NamedTuple):
     """Which rows teach the prior and which are scored. It depends on lengths alone."""
 
-    prior_rows: int  # washout included
     prior: tuple[Span, ...]
     scored: tuple[Span, ...]
+
+    @property
+    def prior_rows(self) -> int:
+        return count_rows(self.prior)
 
 
 def count_rows(spans: Sequence[Span]) -> int:
@@ -41,16 +44,17 @@ def washout_rows(length: int, washout: int | str) -> int:
 
 
 def split_rows(lengths: Sequence[int], prior_fraction: float, washout: int | str) -> Split:
-    prior_rows = math.floor(round(prior_fraction * sum(lengths), 9))
-    left, prior, scored = prior_rows, [], []
-    for segment, length in enumerate(lengths):
-        first, boundary = washout_rows(length, washout), min(left, length)
-        left -= boundary
+    """The prior rows are the first share of the usable ones: those that no washout takes."""
+    firsts = [min(washout_rows(length, washout), length) for length in lengths]
+    left, prior, scored = math.floor(round(prior_fraction * (sum(lengths) - sum(firsts)), 9)), [], []
+    for segment, (first, length) in enumerate(zip(firsts, lengths, strict=True)):
+        boundary = min(first + left, length)
+        left -= boundary - first
         if first < boundary:
             prior.append(Span(segment, first, boundary))
-        if max(first, boundary) < length:
-            scored.append(Span(segment, max(first, boundary), length))
-    return Split(prior_rows, tuple(prior), tuple(scored))
+        if boundary < length:
+            scored.append(Span(segment, boundary, length))
+    return Split(tuple(prior), tuple(scored))
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ class Problem:
     @property
     def prior_temperature(self) -> float:
         """λ₀, which is 0 for a fixed prior."""
-        rows, asked = count_rows(self.record.split.prior), self.settings.prior_inverse_temperature
+        rows, asked = self.record.split.prior_rows, self.settings.prior_inverse_temperature
         return rows / (2 * self.noise_variance) if isinstance(asked, str) or not rows else asked
 
     @property

@@ -93,7 +93,7 @@ def facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
     traits = {"inputs only": not settings["past_outputs"], "feedthrough": settings["feedthrough"]}
     traits |= {f"delay {settings['delay']}": settings["delay"], f"sample time {number(settings['sample_time'])}": settings["sample_time"]}
     kind = "your own" if summary["custom_prior"] else f"scale {number(settings['prior_scale'])}"
-    learned = f"learned from the first {summary['prior_rows']:,} rows" if settings["prior_inverse_temperature"] else "fixed"
+    learned = f"learned from {summary['prior_rows']:,} earlier rows" if settings["prior_inverse_temperature"] else "fixed"
     log_d2 = divergence["log_d2"]
     d2 = upward(None if log_d2 is None or log_d2 > 700 else math.exp(log_d2))
     rows = [

@@ -8,6 +8,7 @@ import numpy as np
 from paclti.data.dataset import Dataset
 from paclti.data.record import Record, Split, count_rows, split_rows
 from paclti.data.regression import long_regression
+from paclti.data.segments import Stretch
 from paclti.errors import InputError
 from paclti.options import values
 from paclti.posterior.problem import Problem, regressors, targets
@@ -120,16 +121,17 @@ def _standardisation(dataset: Dataset, settings: Settings, split: Split) -> tupl
         offsets = np.append(input_mean, values.vector("output_mean", settings.limits.output_mean, channels - inputs))
         variances = np.ones(channels)
     else:
-        offsets, covariance = dataset.moments()
+        offsets, covariance = dataset.moments
         variances = np.diag(covariance)
         if not settings.standardize:
             offsets = np.zeros(channels)
     if split.prior_rows:
-        early = np.diag(dataset.moments(split.prior_rows)[1])
+        prior = tuple(Stretch(dataset.segments[segment], start, stop) for segment, start, stop in split.prior)
+        early = np.diag(replace(dataset, segments=prior).moments[1])
         for name, variance in zip(dataset.outputs, early[inputs:], strict=True):
             if variance <= 0:
                 raise InputError(
-                    f"The output {name!r} is constant in the first {split.prior_rows} rows, from which the prior "
+                    f"The output {name!r} is constant in the {split.prior_rows} early rows from which the prior "
                     "is learned. Cut the idle start off the record, or use prior_fraction=0."
                 )
         variances = np.where(early > 0, early, variances)

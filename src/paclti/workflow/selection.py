@@ -86,7 +86,7 @@ class _Search:
         problem = with_model(self._problem, "state-space", order, self.given_delay or delay)
         problem = replace(
             problem,
-            record=replace(problem.record, split=Split(self._rows, self._spans, self._spans)),
+            record=replace(problem.record, split=Split(self._spans, self._spans)),
             settings=replace(problem.settings, prior_inverse_temperature="bayes", prior_scale="auto"),
         )
         target, tempering = LatticeTarget(problem, search_only=True), problem.prior_temperature

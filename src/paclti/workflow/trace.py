@@ -75,7 +75,7 @@ def build_trace(fit: GibbsFit, posterior: Posterior, selection: list[dict[str, A
 def _description(fit: GibbsFit, posterior: Posterior, scores: Scores) -> dict[str, Any]:
     problem, loss = fit.problem, Estimate.of_mean(posterior.draws.loss)
     record, inputs = problem.record, problem.record.n_inputs
-    covariance = record.dataset.moments()[1][inputs:, inputs:]
+    covariance = record.dataset.moments[1][inputs:, inputs:]
     return {
         "format": 1,
         "method": posterior.method,

@@ -1,0 +1,73 @@
+"""Test error and bounds on real records: fit on the first 70% of the rows, test on the last 30%.
+
+python benchmarks/real_records.py [fixed] [auto] [renyi] [guides]
+"""
+
+import sys
+import time
+
+from common import header, machine, record, row
+
+import paclti
+from paclti.views.wording import number, upward
+
+# The order and test error of a prediction-error fit, the test error of ARX by BIC, and the best seen.
+OTHERS = {
+    "hair_dryer": (4, 0.001493, 0.001516, 0.001372),
+    "gas_furnace": (4, 0.2036, 0.2271, 0.1899),
+    "robot_arm": (6, 5.83e-8, 3.16e-9, 3.16e-9),
+    "cd_player_arm": (6, 0.002655, 0.001478, 0.001478),
+    "cascaded_tanks": (2, 0.002242, 0.002229, 0.002229),
+    "tclab": (2, 0.0646, 0.03284, 0.02556),
+    "sunspots": (2, 433.9, 435.3, 343.2),
+}
+
+
+def fitted(name, **settings):
+    y, x = record(name)
+    cut, started = int(0.7 * len(y)), time.perf_counter()
+    cert = paclti.certify(y[:cut], x[:cut], **settings)
+    seconds = time.perf_counter() - started
+    return cert, ((y - cert.predict(y, x))[cut:] ** 2).sum(axis=1).mean(), seconds
+
+
+def codes(cert):
+    return ", ".join(notice.code for notice in cert.warnings) or "none"
+
+
+def fixed():
+    header("record (order)", "test error", "÷ PEM", "renyi", "weighted", "kl", "variance", "R-hat", "div.", "s", "warnings")
+    for name, (order, pem, _, _) in OTHERS.items():
+        cert, error, seconds = fitted(name, order=order)
+        summary = cert.to_dict()
+        bounds = [upward(bound.value) + " (vacuous)" * bound.vacuous for bound in cert.bounds.values()]
+        health = upward(summary["sampler"]["r_hat"], 4), summary["sampler"]["divergences"], f"{seconds:.0f}"
+        row(f"{name} ({order})", number(error, 4), f"{error / pem:.2f}", *bounds, number(summary["output_variance"]), *health, codes(cert))
+
+
+def auto():
+    header("record", "chosen", "delay", "test error", "÷ best seen", "÷ ARX by BIC", "kl", "warnings")
+    for name, (_, _, arx, best) in OTHERS.items():
+        cert, error, _ = fitted(name, order="auto")
+        summary = cert.to_dict()
+        model = f"{summary['family']} {summary['order']}", summary["settings"]["delay"]
+        row(name, *model, number(error, 4), f"{error / best:.2f}", f"{error / arx:.2f}", upward(cert.bounds["kl"].value), codes(cert))
+
+
+def renyi():
+    bound = paclti.certify(*record("hair_dryer"), order=4, bound="renyi").bounds["renyi"]
+    print(f"\nhair_dryer, all rows, bound='renyi': r_N = {upward(bound.r_n)}, MC error {bound.mcse / bound.r_n:.1%}")
+
+
+def guides():
+    plant = paclti.running_example()
+    print("\nrunning example", paclti.compare(*plant.simulate(1000), order=2, generator=plant), sep="\n", flush=True)
+    for name in ("hair_dryer", "cd_player_arm"):
+        print(f"\n{name}", paclti.compare(*record(name), order=OTHERS[name][0]), sep="\n", flush=True)
+
+
+if __name__ == "__main__":
+    machine()
+    parts = {part.__name__: part for part in (fixed, auto, renyi, guides)}
+    for wanted in sys.argv[1:] or parts:
+        parts[wanted]()
