@@ -11,6 +11,7 @@ from paclti.errors import Notice
 from paclti.systems.lti import spectral_radius
 
 _SWAMPING = 0.95
+_FAINT = 1e-4
 
 
 def excitation(record: Record, order: int) -> Iterator[Notice]:
@@ -31,12 +32,15 @@ def excitation(record: Record, order: int) -> Iterator[Notice]:
     table = lagged_rows(record, spans, 2 * order - 1)
     columns = table.root[:, table.columns(range(2 * order), range(len(names)))]
     weakest = np.linalg.svd(columns / np.linalg.norm(columns, axis=0).clip(1e-300), compute_uv=False)[-1] ** 2
-    if weakest < min(0.02, max(3 / table.rows, 1e-5)):
+    # A few steps give full rank in a finite record, but not in the long run.
+    moves = np.sum([np.count_nonzero(np.diff(chunk, axis=0), axis=0) for chunk in record.dataset.chunks()], axis=0)
+    laziest = int(np.argmin(moves[: len(names)]))
+    seen = f"its weakest direction has {weakest:.1g} of its variance" if weakest < _FAINT else ""
+    if seen := f"{names[laziest]!r} changes only {moves[laziest]} time(s)" if moves[laziest] < 2 * order else seen:
         yield Notice(
             "poor_excitation",
-            f"The input is not persistently exciting of order {2 * order}: its weakest direction has {weakest:.1g} of "
-            "its variance. The bound applies to inputs like this one, but the model is not pinned down for "
-            "others. Use a richer input or a lower order.",
+            f"The input is not persistently exciting of order {2 * order}: {seen}. The bound applies to inputs like "
+            "this one, but the model is not pinned down for others. Use a richer input or a lower order.",
         )
 
 

@@ -27,7 +27,7 @@ _UNVISITED_NATS = 5.0
 
 
 @functools.lru_cache(maxsize=32)
-def _programs(structure: Structure) -> tuple[Sampler, Compiled]:
+def programs(structure: Structure) -> tuple[Sampler, Compiled]:
     def potential(u: jax.Array, data: Tempered) -> Any:
         return potential_energy(marginal_model, (structure, data), {}, {"u": u})
 
@@ -66,7 +66,7 @@ class LatticeTarget(MarginalTarget):
         """With `search_only`, nothing is compiled but the gradient, and the search is shorter."""
         self._problem, structure = problem, problem.structure
         self.dimension, self.n_gains = structure.n_lattice, structure.n_gains
-        self.sampler, self._losses = _programs(structure)
+        self.sampler, self._losses = programs(structure)
         self.tables = LossTables(problem)
         self.prior_scale = problem.given_scale or 1.0
         self._prior_loss, self._scored_loss = self.tables.tempered(1, 0, 1.0), self.tables.tempered(0, 1, 1.0)

@@ -33,8 +33,8 @@ def row_table(record: Record, parts: Sequence[Sequence[Span]], weights: Sequence
     for spans, weight in zip(parts, weights, strict=True):
         rows = sum(span.rows for span in spans)
         for segment, start, stop in spans:
-            table.root_weights[starts[segment] + start : starts[segment] + stop] = np.sqrt(weight / rows)
-    return table
+            table.root_weights[starts[segment] + start : starts[segment] + stop] += weight / rows
+    return table._replace(root_weights=np.sqrt(table.root_weights))
 
 
 def design(structure: Structure, A: jax.Array, C: jax.Array, weights: jax.Array, table: RowTable) -> jax.Array:

@@ -1,0 +1,50 @@
+"""Fitted certificates that many tests share."""
+
+import matplotlib
+import pytest
+from oracles import MODELS, QUICK
+
+import paclti
+
+matplotlib.use("Agg")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PACLTI_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def plant():
+    return paclti.running_example()
+
+
+@pytest.fixture(scope="session")
+def example(plant):
+    return plant.simulate(1000, seed=0)
+
+
+@pytest.fixture(scope="session")
+def cert(plant, example):
+    """State-space, order 2, known evidence."""
+    return paclti.certify(*example, order=2, generator=plant, **QUICK)
+
+
+@pytest.fixture(scope="session")
+def mimo():
+    return paclti.Generator.from_toml(MODELS / "mimo.toml")
+
+
+@pytest.fixture(scope="session")
+def mimo_data(mimo):
+    y, x = mimo.simulate(800, seed=0)
+    return y * [1, 30] + [5, -200], x * [0.1, 2] + 3
+
+
+@pytest.fixture(scope="session")
+def mimo_cert(mimo_data):
+    """State-space with every option that changes the algebra, on estimated evidence."""
+    options = {"feedthrough": True, "delay": [0, 1], "weights": [[1, 0.01], [0, 0.05]], "sample_time": 0.5}
+    return paclti.certify(*mimo_data, order=2, **options, **QUICK)
