@@ -21,7 +21,13 @@ def cell(name, rows, evidence, family, **settings):
     RESULTS.mkdir(exist_ok=True)
     journal = RESULTS / f"coverage-{name}-{rows}-{evidence}-{family}.jsonl"
     found = paclti.coverage(
-        MODELS / f"{name}.toml", rows=rows, repeats=REPEATS, evidence=evidence, family=family, checkpoint=journal, **settings
+        MODELS / f"{name}.toml",
+        rows=rows,
+        repeats=REPEATS,
+        evidence=evidence,
+        family=family,
+        checkpoint=journal,
+        **settings,
     )
     bounds = [f"{each['failures']} ({each['slack']:.2f})" for each in found.bounds.values()]
     warned = ", ".join(f"{code} {count}" for code, count in found.warnings.items() if code in ASSUMPTIONS)

@@ -36,13 +36,23 @@ def codes(cert):
 
 
 def fixed():
-    header("record (order)", "test error", "÷ PEM", "renyi", "weighted", "kl", "variance", "R-hat", "div.", "s", "warnings")
+    header(
+        "record (order)", "test error", "÷ PEM", "renyi", "weighted", "kl", "variance", "R-hat", "div.", "s", "warnings"
+    )
     for name, (order, pem, _, _) in OTHERS.items():
         cert, error, seconds = fitted(name, order=order)
         summary = cert.to_dict()
         bounds = [upward(bound.value) + " (vacuous)" * bound.vacuous for bound in cert.bounds.values()]
         health = upward(summary["sampler"]["r_hat"], 4), summary["sampler"]["divergences"], f"{seconds:.0f}"
-        row(f"{name} ({order})", number(error, 4), f"{error / pem:.2f}", *bounds, number(summary["output_variance"]), *health, codes(cert))
+        row(
+            f"{name} ({order})",
+            number(error, 4),
+            f"{error / pem:.2f}",
+            *bounds,
+            number(summary["output_variance"]),
+            *health,
+            codes(cert),
+        )
 
 
 def auto():
@@ -51,7 +61,15 @@ def auto():
         cert, error, _ = fitted(name, order="auto")
         summary = cert.to_dict()
         model = f"{summary['family']} {summary['order']}", summary["settings"]["delay"]
-        row(name, *model, number(error, 4), f"{error / best:.2f}", f"{error / arx:.2f}", upward(cert.bounds["kl"].value), codes(cert))
+        row(
+            name,
+            *model,
+            number(error, 4),
+            f"{error / best:.2f}",
+            f"{error / arx:.2f}",
+            upward(cert.bounds["kl"].value),
+            codes(cert),
+        )
 
 
 def renyi():

@@ -84,7 +84,10 @@ def gaussian_log_z(design, y, first_scored, prior_temperature, temperature, scal
 def exact_divergences(designs, log_weights, y, first_scored, prior_temperature, temperature, scale):
     """ln D̄₂, KL and E L̂, summed over a quadrature grid of designs."""
     found = np.array(
-        [[gaussian_log_z(each, y, first_scored, prior_temperature, k * temperature, scale) for each in designs] for k in range(3)]
+        [
+            [gaussian_log_z(each, y, first_scored, prior_temperature, k * temperature, scale) for each in designs]
+            for k in range(3)
+        ]
     )
     joint = found[..., 0] + log_weights
     at_zero, once, twice = logsumexp(joint, axis=1)

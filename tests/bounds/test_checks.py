@@ -44,7 +44,9 @@ def test_noise_that_triples_late_and_a_step_in_level_are_nonstationary():
         assert_rejected(paclti.certify(y, x, order=2, **TINY), "nonstationary")
 
 
-@pytest.mark.parametrize(("name", "code"), [("gas_furnace", "nonstationary"), ("tclab", "nonstationary"), ("cascaded_tanks", "heavy_tails")])
+@pytest.mark.parametrize(
+    ("name", "code"), [("gas_furnace", "nonstationary"), ("tclab", "nonstationary"), ("cascaded_tanks", "heavy_tails")]
+)
 def test_real_records_outside_the_theory(name, code):
     assert_rejected(paclti.certify(*real_record(name), order=4, **TINY), code)
 
@@ -52,8 +54,14 @@ def test_real_records_outside_the_theory(name, code):
 def test_heavy_tails_clustered_volatility_and_a_false_claim_of_gaussian_noise():
     rng, (e, x) = np.random.default_rng(1), noises()
     volatility = np.exp(0.15 * lfilter([1], [1, -0.9], rng.normal(size=2000)))
-    for noise, gaussian in ((rng.standard_t(3, 2000), False), (e * volatility, False), (rng.uniform(-1, 1, 2000), True)):
-        assert_rejected(paclti.certify(first_order(0.5, noise, x), x, order=2, gaussian=gaussian, **TINY), "heavy_tails")
+    for noise, gaussian in (
+        (rng.standard_t(3, 2000), False),
+        (e * volatility, False),
+        (rng.uniform(-1, 1, 2000), True),
+    ):
+        assert_rejected(
+            paclti.certify(first_order(0.5, noise, x), x, order=2, gaussian=gaussian, **TINY), "heavy_tails"
+        )
 
 
 def test_advice_leaves_the_bound_standing(example):
@@ -72,7 +80,9 @@ def test_advice_leaves_the_bound_standing(example):
 
 def test_an_inputs_only_predictor_is_not_blamed_for_coloured_errors():
     e, x = noises()
-    cert = paclti.certify(lfilter([0, 1, 0.5], [1], x) + lfilter([1], [1, -0.8], e), x, order=2, past_outputs=False, **TINY)
+    cert = paclti.certify(
+        lfilter([0, 1, 0.5], [1], x) + lfilter([1], [1, -0.8], e), x, order=2, past_outputs=False, **TINY
+    )
     assert cert.warnings == []
 
 
@@ -97,15 +107,22 @@ def test_a_wrong_generator_is_noticed(plant, example, change):
 
 
 def test_limits_are_checked_and_cost_more_than_the_generator(plant, example):
-    assumed, known = (paclti.certify(*example, order=4, **given, **TINY) for given in ({"limits": plant.limits()}, {"generator": plant}))
+    assumed, known = (
+        paclti.certify(*example, order=4, **given, **TINY)
+        for given in ({"limits": plant.limits()}, {"generator": plant})
+    )
     assert assumed.evidence == "assumed"
     assert "limits_exceeded" not in codes(assumed)
     assert all(assumed.bounds[name].r_n > known.bounds[name].r_n for name in known.bounds)
     for change in ({"l1": 1.0}, {"l1_moment": 0.0}):
-        assert_rejected(paclti.certify(*example, order=4, limits=replace(plant.limits(), **change), **TINY), "limits_exceeded")
+        assert_rejected(
+            paclti.certify(*example, order=4, limits=replace(plant.limits(), **change), **TINY), "limits_exceeded"
+        )
 
 
 def test_replayed_inputs(plant):
     e, x = noises(600)
-    cert = paclti.certify([first_order(0.5, each, x[:300]) for each in e.reshape(2, -1)], [x[:300]] * 2, order=1, **TINY)
+    cert = paclti.certify(
+        [first_order(0.5, each, x[:300]) for each in e.reshape(2, -1)], [x[:300]] * 2, order=1, **TINY
+    )
     assert_rejected(cert, "replayed_input")

@@ -51,7 +51,14 @@ def brute_force(H):
     covariances = np.array([np.sum(np.einsum("kpm,kqm->pq", H[lag:], H[: LAGS - lag]) ** 2) for lag in lags])
     b = lags @ np.sum(H**2, axis=(1, 2))
     peak = np.linalg.norm(np.fft.rfft(H, 2**14, axis=0), 2, axis=(1, 2)).max()
-    return {"true_loss": np.sum(H**2), "s2": 2 * covariances.sum() - covariances[0], "b": b, "beta": b + peak**2, "g": norms.sum(), "g1": lags @ norms}
+    return {
+        "true_loss": np.sum(H**2),
+        "s2": 2 * covariances.sum() - covariances[0],
+        "b": b,
+        "beta": b + peak**2,
+        "g": norms.sum(),
+        "g1": lags @ norms,
+    }
 
 
 @pytest.mark.parametrize(("outputs", "noise"), [(1, "gaussian"), (2, "laplace"), (3, "uniform")])

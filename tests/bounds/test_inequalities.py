@@ -62,7 +62,9 @@ def test_gaussian_psi_against_the_closed_form(H, segments):
     assert np.all(exact[:2] > 0.85 * psi[:2])
 
 
-@pytest.mark.parametrize(("H", "law", "segments"), [([1.0], "laplace", 1), ([1.0, 0.6], "uniform", 1), ([1.0, 0.6], "laplace", 3)])
+@pytest.mark.parametrize(
+    ("H", "law", "segments"), [([1.0], "laplace", 1), ([1.0, 0.6], "uniform", 1), ([1.0, 0.6], "laplace", 3)]
+)
 def test_any_noise_psi_by_simulation(H, law, segments):
     constants, terms, matrix, draws = setting(H, law, 10, segments)
     gap = constants.true_loss - projected(draws @ matrix.T, matrix).sum(axis=1) / terms.rows

@@ -35,7 +35,9 @@ def folder(tmp_path_factory):
 def test_json_is_alone_on_stdout_and_equals_the_librarys(folder, plant):
     flags = ["--no-standardize", "--delay", 1, "--weights", 2, "--generator", GENERATOR, "--json"]
     result = run("certify", "-", *COLUMNS, *ARX, *flags, input=(folder / "data.csv").read_bytes())
-    expected = paclti.certify(*plant.simulate(400, 2), order=3, standardize=False, delay=1, weights=[2], generator=GENERATOR, **TINY)
+    expected = paclti.certify(
+        *plant.simulate(400, 2), order=3, standardize=False, delay=1, weights=[2], generator=GENERATOR, **TINY
+    )
     assert json.loads(result.stdout) == expected.to_dict()
     assert "Computing the bounds" in result.stderr
 

@@ -47,7 +47,9 @@ VARIANTS = {
     "windows-1252": CLEAN.encode("cp1252"),
     "carriage returns": CLEAN.replace("\n", "\r"),
     "every other line empty": CLEAN.replace("\n", "\r\r\n"),
-    "title, settings and comments": joined("Rig 3", "Ts,0.08", "", '# 5" pipe', HEADER, *LINES[:9], "# checked", *LINES[9:]),
+    "title, settings and comments": joined(
+        "Rig 3", "Ts,0.08", "", '# 5" pipe', HEADER, *LINES[:9], "# checked", *LINES[9:]
+    ),
     "units": joined(HEADER, "[m3/h],degC", *LINES),
     "commented header": joined("# " + HEADER, *LINES),
     "empty rows and a footer": joined("", ",", HEADER, "", *LINES, ",", "", "End of export"),
@@ -94,7 +96,10 @@ def test_a_gap_is_never_joined(tmp_path, gap):
 def test_a_time_column_tolerates_jitter_and_finds_skipped_rows(tmp_path, style):
     seconds = 2 * np.r_[0:20, 23:43] + np.random.default_rng(0).uniform(-0.2, 0.2, 40)
     dates = pd.Timestamp("2024-02-01 12:00") + pd.to_timedelta(seconds, "s")
-    lines = [f"{time},{line}" for time, line in zip(seconds if style == "number" else dates.strftime(style), LINES, strict=True)]
+    lines = [
+        f"{time},{line}"
+        for time, line in zip(seconds if style == "number" else dates.strftime(style), LINES, strict=True)
+    ]
     data = read(tmp_path, joined("t," + HEADER, *lines[:5], "", *lines[5:]), time="t")
     assert data.sample_time == pytest.approx(2, abs=0.03)
     assert [len(each) for each in data.segments] == [20, 20]
@@ -111,17 +116,22 @@ def test_a_time_column_tolerates_jitter_and_finds_skipped_rows(tmp_path, style):
         (joined(HEADER, *LINES[:5], HEADER, *LINES[5:]), {}, "line 7: the text"),
         (joined(HEADER, *LINES[:5], "0,3,1,5", *LINES[5:]), {}, "line 7: there are 4 cells"),
         (joined(HEADER, *LINES).replace(".", ","), {}, "line 2: there are 4 cells"),
-        (joined("a b", *["1.5 2.5"] * 5, "3.5", "1.5 2.5"), {"inputs": "a", "outputs": "b"}, "line 7: there are 1 cells"),
+        (
+            joined("a b", *["1.5 2.5"] * 5, "3.5", "1.5 2.5"),
+            {"inputs": "a", "outputs": "b"},
+            "line 7: there are 1 cells",
+        ),
         (joined("a;b", *(f"{n};{n},250" for n in range(1, 30))), {"inputs": "a", "outputs": "b"}, "--decimal"),
         (joined(*(f"{n},5" for n in range(30))), {"inputs": (), "outputs": 1}, "--decimal"),
         (joined("a,a", *LINES), {"inputs": (), "outputs": "a"}, "columns 1 and 2"),
         (joined(*LINES), {}, "by number"),
         (CLEAN, {"inputs": (), "time": 1}, "time"),
+        (joined(HEADER, *["0.5,"] * 20), {}, "'T °C' is empty"),
         ("", {}, "no rows of numbers"),
         (b"PK\x03\x04 cut short", {}, "Cannot read"),
         (saved(lambda file: np.savez(file, y=np.array([{}], dtype=object))), {}, "Cannot read"),
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_an_unclear_file_gets_a_message_that_names_the_cause(tmp_path, content, options, message):
     with pytest.raises(paclti.InputError, match=message):

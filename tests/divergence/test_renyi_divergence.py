@@ -66,7 +66,9 @@ def test_mislabelled_temperatures_give_no_number():
 def test_our_own_trace_agrees_with_its_rungs_taken_as_anyones(cert):
     ours, ladder = paclti.renyi_divergence(cert.trace), cert.trace["ladder"]
     assert ours.log_d2 == cert.to_dict()["divergence"]["log_d2"]
-    rungs = {float(t): {"loss": loss} for t, loss in zip(ladder["inverse_temperature"], ladder["loss"].values, strict=True)}
+    rungs = {
+        float(t): {"loss": loss} for t, loss in zip(ladder["inverse_temperature"], ladder["loss"].values, strict=True)
+    }
     plain = paclti.renyi_divergence(rungs, inverse_temperature=cert.inverse_temperature)
     assert plain.log_d2 == pytest.approx(ours.log_d2, abs=4 * math.hypot(ours.log_d2_mcse, plain.log_d2_mcse))
 

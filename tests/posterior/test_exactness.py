@@ -27,7 +27,9 @@ def short(plant):
 def test_arx_matches_the_closed_form(short, fraction):
     y, x = short
     cert = paclti.certify(y, x, order=3, family="arx", prior_fraction=fraction, inverse_temperature=90.0, **PLAIN)
-    log_d2, kl, loss = exact_divergences([arx_design(np.hstack([x, y]), 3)], 0, y[:, 0], int(200 * fraction), 60, 90, 1.5)
+    log_d2, kl, loss = exact_divergences(
+        [arx_design(np.hstack([x, y]), 3)], 0, y[:, 0], int(200 * fraction), 60, 90, 1.5
+    )
     found = paclti.renyi_divergence(cert.trace)
     assert (found.log_d2, found.kl) == pytest.approx((log_d2, kl), rel=1e-8)
     assert cert.empirical_loss == pytest.approx(loss, abs=4 * cert.to_dict()["empirical_loss_mcse"])
@@ -39,7 +41,9 @@ def test_the_ladder_matches_quadrature(short, order, fraction):
     cert = paclti.certify(y, x, order=order, prior_fraction=fraction, inverse_temperature=90.0, **PLAIN)
     grid = np.array(list(itertools.product(np.linspace(-3.6, 3.6, 361 if order == 1 else 73), repeat=order)))
     designs = [lattice_design(u, np.hstack([x, y])) for u in grid]
-    log_d2, kl, loss = exact_divergences(designs, -np.sum(grid**2, axis=1) / 2, y[:, 0], int(200 * fraction), 60, 90, 1.5)
+    log_d2, kl, loss = exact_divergences(
+        designs, -np.sum(grid**2, axis=1) / 2, y[:, 0], int(200 * fraction), 60, 90, 1.5
+    )
     found = paclti.renyi_divergence(cert.trace)
     assert abs(found.log_d2 - log_d2) < min(0.1, 4 * found.log_d2_mcse + 1e-3)
     assert abs(found.kl - kl) < 4 * found.kl_mcse + 1e-3
@@ -49,7 +53,9 @@ def test_the_ladder_matches_quadrature(short, order, fraction):
 def test_reported_error_matches_the_spread_over_seeds_and_nothing_recompiles(short):
     found, compilations = [], set()
     for seed in range(20):
-        trace = paclti.sample(*short, order=1, inverse_temperature=200.0, seed=seed, **PLAIN, chains=2, draws=100, warmup=60)
+        trace = paclti.sample(
+            *short, order=1, inverse_temperature=200.0, seed=seed, **PLAIN, chains=2, draws=100, warmup=60
+        )
         found.append(paclti.renyi_divergence(trace))
         compilations.add(programs(Structure("state-space", 1, 1, 1))[0].advance.compilations)
     ratio = np.mean([each.log_d2_mcse for each in found]) / np.std([each.log_d2 for each in found], ddof=1)
@@ -68,19 +74,30 @@ def test_a_separate_joint_nuts_run_agrees(short):
     y, x = short
     cert = paclti.certify(y, x, order=2, inverse_temperature=90.0, **PLAIN)
     with jax.enable_x64(True):
-        mcmc = MCMC(NUTS(paclti.gibbs_model(y, x, order=2, **PLAIN), dense_mass=True), num_warmup=400, num_samples=1200, progress_bar=False)
+        mcmc = MCMC(
+            NUTS(paclti.gibbs_model(y, x, order=2, **PLAIN), dense_mass=True),
+            num_warmup=400,
+            num_samples=1200,
+            progress_bar=False,
+        )
         mcmc.run(jax.random.key(0), 90.0)
         joint = jax.tree.map(np.asarray, mcmc.get_samples())
     assert set(joint) == {"u", "B", "K", "loss"}
     first_lag = np.array([(dense_lattice(u, 0.99)[1] @ B).item() for u, B in zip(joint["u"], joint["B"], strict=True)])
     ours = cert.trace["posterior"]
-    for mine, theirs in ((ours["loss"].values, joint["loss"]), (ours["impulse_response"].values[:, :, 0, 0, 0], first_lag)):
-        for moment in (lambda each: each, lambda each, centre=mine.mean(): (each - centre) ** 2):
-            errors = np.hypot(error_of_mean(moment(mine)), error_of_mean(moment(theirs)[None]))
-            assert moment(mine).mean() == pytest.approx(moment(theirs).mean(), abs=4 * errors)
+    for mine, theirs in (
+        (ours["loss"].values, joint["loss"]),
+        (ours["impulse_response"].values[:, :, 0, 0, 0], first_lag),
+    ):
+        for power in (1, 2):
+            first, second = (mine - mine.mean()) ** power, (theirs[None] - mine.mean()) ** power
+            assert abs(first.mean() - second.mean()) < 4 * np.hypot(error_of_mean(first), error_of_mean(second))
 
 
-@pytest.mark.parametrize("settings", [TINY | {"order": 3, "weights": "noise"}, QUICK | {"order": 2}, QUICK | {"order": 2, "prior_fraction": 0}])
+@pytest.mark.parametrize(
+    "settings",
+    [TINY | {"order": 3, "weights": "noise"}, QUICK | {"order": 2}, QUICK | {"order": 2, "prior_fraction": 0}],
+)
 def test_the_scored_rows_never_touch_the_prior(plant, settings):
     y, x = plant.simulate(300)
     settings = settings | {"generator": plant, "inverse_temperature": 20.0}

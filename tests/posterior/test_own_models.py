@@ -13,7 +13,9 @@ def test_the_ladder_runs_on_any_model_with_constrained_sites():
         rates = numpyro.sample("rates", dist.Gamma(2.0, 1.0).expand([2]))
         numpyro.deterministic("loss", factor * rates.sum())
 
-    found = paclti.renyi_divergence(paclti.sample_ladder(model, 2.0, inverse_temperature=10.0), inverse_temperature=10.0)
+    found = paclti.renyi_divergence(
+        paclti.sample_ladder(model, 2.0, inverse_temperature=10.0), inverse_temperature=10.0
+    )
     log_z = {k: -4 * np.log(1 + 20 * k) for k in (1, 2)}
     assert found.log_d2 == pytest.approx(log_z[2] / 2 - log_z[1], abs=4 * found.log_d2_mcse)
     assert found.log_d2_mcse < 0.1
@@ -26,7 +28,9 @@ def test_a_model_without_a_loss_is_refused():
 
 def test_an_own_prior_sampled_jointly_matches_the_closed_form(plant):
     def prior(shapes):
-        return {name: 0.7 * numpyro.sample(name, dist.Normal().expand(shape).to_event(2)) for name, shape in shapes.items()}
+        return {
+            name: 0.7 * numpyro.sample(name, dist.Normal().expand(shape).to_event(2)) for name, shape in shapes.items()
+        }
 
     y, x = plant.simulate(200)
     settings = {"family": "arx", "standardize": False, "washout": 0, "prior_inverse_temperature": 50.0}

@@ -15,7 +15,10 @@ SHAPES = [(1, 1), (4, 1), (3, 2), (2, 3)]
 
 
 @settings(derandomize=True, deadline=None, max_examples=150, database=None)
-@given(st.sampled_from(SHAPES).flatmap(lambda shape: arrays(float, shape, elements=st.floats(-1e6, 1e6))), st.floats(0.1, 0.999))
+@given(
+    st.sampled_from(SHAPES).flatmap(lambda shape: arrays(float, shape, elements=st.floats(-1e6, 1e6))),
+    st.floats(0.1, 0.999),
+)
 def test_every_u_is_stable_within_the_cap(u, cap):
     A, C = lattice(u, cap)
     assert np.linalg.norm(A, 2) <= cap * (1 + 1e-12)

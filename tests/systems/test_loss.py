@@ -84,6 +84,8 @@ def test_the_loss_keeps_its_digits_on_a_nearly_noise_free_record():
     draws = target.complete(np.tile(target.modes(0)[0].position, (1, 3, 1)), problem.bayes_temperature, rng)
     for index in range(3):
         A, C, gains = (draws.values[name][0, index] for name in ("A", "C", "gains"))
-        expected = loop_loss(problem.structure, A, C, gains, problem.record, problem.record.split.scored, problem.scaled_weights)
+        expected = loop_loss(
+            problem.structure, A, C, gains, problem.record, problem.record.split.scored, problem.scaled_weights
+        )
         assert expected < 1e-6
         assert draws.loss[0, index] == pytest.approx(expected, rel=1e-4, abs=0)

@@ -80,6 +80,8 @@ def test_names_stay_text_in_the_page(example):
 
 def test_diagnosis_covers_every_rung(cert):
     found = cert.diagnose()
-    assert [rung["inverse_temperature"] for rung in found.rungs] == cert.trace["ladder"]["inverse_temperature"].values.tolist()
+    assert [rung["inverse_temperature"] for rung in found.rungs] == cert.trace["ladder"][
+        "inverse_temperature"
+    ].values.tolist()
     assert all(rung["r_hat"] < 1.1 and rung["ess_tail"] > 30 and rung["bfmi"] > 0.3 for rung in found.rungs)
     assert "BFMI" in str(found) and "BFMI" in found._repr_html_()

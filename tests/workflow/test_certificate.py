@@ -150,7 +150,9 @@ def test_exported_predictor_and_plant_behave_as_the_model(mimo_cert, mimo_data):
     z = np.hstack(mimo_data[::-1])[:80] - model.offsets
     predictor, plant = model.to_scipy("predictor"), model.to_control("plant")
     assert predictor.dt == plant.dt == 0.5
-    np.testing.assert_allclose(signal.dlsim(predictor, z)[1] + model.offsets[2:], model.predict(*(each[:80] for each in mimo_data)))
+    np.testing.assert_allclose(
+        signal.dlsim(predictor, z)[1] + model.offsets[2:], model.predict(*(each[:80] for each in mimo_data))
+    )
     simulated = signal.dlsim((plant.A, plant.B, plant.C, plant.D, 1), z[:, :2])[1] + model.offsets[2:]
     np.testing.assert_allclose(model.predict(simulated, mimo_data[1][:80]), simulated)
     assert plant.input_labels == ["u1", "u2"]

@@ -13,8 +13,9 @@ from paclti.divergence.chains import arviz
 
 def test_the_summary_keeps_the_contract(cert):
     summary = json.loads(json.dumps(cert.to_dict(), allow_nan=False))
-    keys = "format method family order inputs outputs prior_rows rows_scored segments inverse_temperature confidence evidence"
-    keys += " bound empirical_loss output_variance true_loss offsets settings divergence constants bounds sampler warnings"
+    keys = """format method family order inputs outputs prior_rows rows_scored segments inverse_temperature confidence
+    evidence bound empirical_loss output_variance true_loss offsets settings divergence constants bounds sampler
+    warnings"""
     assert set(keys.split()) <= set(summary)
     assert list(summary["bounds"]) == ["renyi", "weighted", "kl"]
     assert (summary["prior_rows"], summary["rows_scored"], summary["settings"]["washout"]) == (475, 475, 50)
@@ -44,7 +45,9 @@ def test_reference_values_by_quadrature(plant, rows, expected):
 
 def test_trace_matrices_reproduce_the_loss_in_the_users_units(mimo_cert, mimo_data):
     (y, x), summary, posterior = mimo_data, mimo_cert.to_dict(), mimo_cert.trace["posterior"]
-    errors = (y - draw_predictions(mimo_cert, y, x, 1, 7))[-summary["rows_scored"] :] @ np.transpose(summary["settings"]["weights"])
+    errors = (y - draw_predictions(mimo_cert, y, x, 1, 7))[-summary["rows_scored"] :] @ np.transpose(
+        summary["settings"]["weights"]
+    )
     assert posterior["loss"].values[1, 7] == pytest.approx(np.mean(np.sum(errors**2, axis=1)), rel=1e-9)
     A, B, K, C = (posterior[name].values[1, 7] for name in "ABKC")
     np.testing.assert_allclose(posterior["impulse_response"].sel(lag=3).values[1, 7], C @ A @ A @ np.hstack([B, K]))
@@ -53,7 +56,11 @@ def test_trace_matrices_reproduce_the_loss_in_the_users_units(mimo_cert, mimo_da
 def test_an_impulse_pins_the_timing():
     x = np.random.default_rng(0).normal(size=600)
     y = 2 * np.roll(x, 3) + 0.01 * np.random.default_rng(1).normal(size=600)
-    for settings in ({"order": 1, "delay": 2, **QUICK}, {"order": 3, **TINY}, {"order": 1, "delay": 3, "feedthrough": True, **TINY}):
+    for settings in (
+        {"order": 1, "delay": 2, **QUICK},
+        {"order": 3, **TINY},
+        {"order": 1, "delay": 3, "feedthrough": True, **TINY},
+    ):
         cert = paclti.certify(y, x, past_outputs=False, standardize=False, **settings)
         np.testing.assert_allclose(cert.predict(np.zeros(8), np.eye(8)[1]), 2 * np.eye(8)[4], atol=0.01)
 
@@ -115,7 +122,9 @@ def test_prior_rows_are_counted_through_the_segments(plant):
     assert (summary["prior_rows"], summary["rows_scored"], summary["segments"]) == (279, 280, 3)
     assert "1 row(s)" in dict(cert.warnings)["gaps"]
     pieces = [(y[1], x[1], 199), (y[2][:150], x[2][:150], 10), (y[2][151:], x[2][151:], 10)]
-    errors = np.concatenate([(part - draw_predictions(cert, part, inputs, 0, 3))[first:] for part, inputs, first in pieces])
+    errors = np.concatenate(
+        [(part - draw_predictions(cert, part, inputs, 0, 3))[first:] for part, inputs, first in pieces]
+    )
     assert cert.trace["posterior"]["loss"].values[0, 3] == pytest.approx(np.mean(errors**2))
 
 
@@ -134,14 +143,24 @@ def test_too_few_draws_are_flagged_with_a_cure(example):
 
 def test_optimal_beats_the_best_gibbs_posterior(plant):
     source = paclti.Generator(**plant.to_dict() | {"noise_cov": [[4.0]]})
-    settings = {"order": 1, "family": "arx", "prior_fraction": 0, "prior_scale": 0.5, "generator": source, "bound": "renyi"}
+    settings = {
+        "order": 1,
+        "family": "arx",
+        "prior_fraction": 0,
+        "prior_scale": 0.5,
+        "generator": source,
+        "bound": "renyi",
+    }
     cert = paclti.certify(*source.simulate(200000), method="optimal", **settings)
     found, bound = cert.to_dict()["optimal"], cert.bounds["renyi"]
     assert bound.value == pytest.approx(found["tau"], rel=1e-3)
     assert bound.value < found["gibbs"]["value"]
     assert float(cert.trace["posterior"]["loss"].max()) < found["tau"]
     prior_loss = cert.trace["prior"]["loss"].values.ravel()
-    price, squares = bound.r_n / math.exp(cert.to_dict()["divergence"]["log_d2"]), np.maximum(found["tau"] - prior_loss, 0) ** 2
+    price, squares = (
+        bound.r_n / math.exp(cert.to_dict()["divergence"]["log_d2"]),
+        np.maximum(found["tau"] - prior_loss, 0) ** 2,
+    )
     assert squares.mean() == pytest.approx(price**2, abs=4 * squares.std() / math.sqrt(len(squares)))
     assert "Best Gibbs" in str(cert)
 

@@ -20,7 +20,10 @@ def test_bounds_and_single_models_cover_and_the_distance_shrinks(plant):
     assert len(found.models) == 8
     for name, each in (found.bounds | found.models).items():
         assert each["interval"][0] <= 0.05 and each["slack"] > 1, name
-    distances = [paclti.certify(*plant.simulate(rows), order=8, generator=plant, **TINY).model().distance_bound for rows in (10**3, 10**5)]
+    distances = [
+        paclti.certify(*plant.simulate(rows), order=8, generator=plant, **TINY).model().distance_bound
+        for rows in (10**3, 10**5)
+    ]
     assert distances[1] < distances[0] / 2
 
 
@@ -64,15 +67,23 @@ def test_coverage_resumes_after_an_interruption(plant, tmp_path, monkeypatch):
 def test_a_checkpoint_of_format_1_still_opens(tmp_path, monkeypatch):
     (tmp_path / "journal").write_bytes((MODELS.parent / "tests" / "files" / "checkpoint1.jsonl").read_bytes())
     monkeypatch.setattr(repeats, "_repeat", None)
-    assert paclti.coverage(MODELS / "running_example.toml", repeats=2, checkpoint=tmp_path / "journal", **SMALL).repeats == 2
+    assert (
+        paclti.coverage(MODELS / "running_example.toml", repeats=2, checkpoint=tmp_path / "journal", **SMALL).repeats
+        == 2
+    )
 
 
 def test_a_dask_cluster_gives_the_serial_results_and_a_bad_file_stops_nothing(plant, tmp_path):
     for seed in range(2):
-        np.savetxt(tmp_path / f"{seed}.csv", np.hstack(plant.simulate(300, seed)), delimiter=",", header="y,u", comments="")
+        np.savetxt(
+            tmp_path / f"{seed}.csv", np.hstack(plant.simulate(300, seed)), delimiter=",", header="y,u", comments=""
+        )
     (tmp_path / "bad.csv").write_text("y,u\n1,2\n3,oops\n")
     files, settings = sorted(tmp_path.glob("*.csv"), reverse=True), {"outputs": "y", "inputs": "u", "order": 2, **TINY}
-    with LocalCluster(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster, Client(cluster) as client:
+    with (
+        LocalCluster(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster,
+        Client(cluster) as client,
+    ):
         results = paclti.certify_files(files, out_dir=tmp_path / "out", executor=client.get_executor(), **settings)
         covered = paclti.coverage(plant, repeats=2, executor=client.get_executor(), **SMALL)
     assert results == paclti.certify_files(files, **settings)
@@ -84,7 +95,10 @@ def test_a_dask_cluster_gives_the_serial_results_and_a_bad_file_stops_nothing(pl
 def test_candidate_orders_on_an_executor(plant):
     data = plant.simulate(120)
     with ThreadPoolExecutor(2) as pool:
-        assert paclti.certify(*data, order="auto", executor=pool, **QUICK).to_dict() == paclti.certify(*data, order="auto", **QUICK).to_dict()
+        assert (
+            paclti.certify(*data, order="auto", executor=pool, **QUICK).to_dict()
+            == paclti.certify(*data, order="auto", **QUICK).to_dict()
+        )
 
 
 def test_a_worker_that_dies_loses_no_finished_result():

@@ -25,8 +25,8 @@ def excitation(record: Record, order: int) -> Iterator[Notice]:
         if covariance[first, second] ** 2 > (1 - 1e-6) * covariance[first, first] * covariance[second, second]:
             yield Notice(
                 "poor_excitation",
-                f"The input {names[second]!r} is a multiple of {names[first]!r}, so their effects cannot be told apart, "
-                "and the bound applies only while they keep moving together. Leave one of them out.",
+                f"The input {names[second]!r} is a multiple of {names[first]!r}, so their effects cannot be told "
+                "apart, and the bound applies only while they keep moving together. Leave one of them out.",
             )
             return
     table = lagged_rows(record, spans, 2 * order - 1)

@@ -68,7 +68,9 @@ def stationarity(residuals: Residuals, dataset: Dataset, known: bool) -> Iterato
         if name in dataset.outputs and _has_unit_root(levels):
             seen.append(f"{name!r} wanders like a random walk (a unit root cannot be ruled out)")
         elif shift := _shift(_coarse(levels)):
-            seen.append(f"the level of {name!r} moves by {shift[3] - shift[2]:+.3g} about {shift[1]:.0%} into the record")
+            seen.append(
+                f"the level of {name!r} moves by {shift[3] - shift[2]:+.3g} about {shift[1]:.0%} into the record"
+            )
     if shift := _shift(np.log(_coarse(residuals.powers) + 1e-300)):
         factor = math.exp(shift[3] - shift[2])
         seen.append(f"the squared error changes by a factor of {factor:.2g} about {shift[1]:.0%} into the record")
@@ -113,8 +115,8 @@ def whiteness(regression: Regression, dataset: Dataset, settings: Settings) -> I
         worst = int(np.argmax(regression.gain * missed))
         yield Notice(
             "residuals_correlated",
-            f"The errors are correlated with the past: it explains another {regression.gain[worst]:.0%} of the error in "
-            f"{dataset.outputs[worst]!r}. The bound holds, but a better predictor exists. Raise the order, "
+            f"The errors are correlated with the past: it explains another {regression.gain[worst]:.0%} of the "
+            f"error in {dataset.outputs[worst]!r}. The bound holds, but a better predictor exists. Raise the order, "
             "check the delay, or use order='auto'.",
         )
     if not settings.feedthrough and (gain := regression.feedthrough_gain.max()) > 0.2:

@@ -101,7 +101,10 @@ def process_constants(predicted: Response, weights: np.ndarray, process: Process
     (mass, moment), (source_mass, source_moment) = errors.mass(), source.mass()
     cut = mass @ source.tail + errors.tail @ source_mass
     cut_moment = (
-        moment @ source.tail + mass @ source.tail_moment + errors.tail_moment @ source_mass + errors.tail @ source_moment
+        moment @ source.tail
+        + mass @ source.tail_moment
+        + errors.tail_moment @ source_mass
+        + errors.tail @ source_moment
     )
     return in_series(errors.head, process, cut.sum(axis=(-2, -1)), cut_moment.sum(axis=(-2, -1)))
 

@@ -80,7 +80,9 @@ def settings(without: Collection[str] = (), defaults: dict[str, Any] | None = No
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:
     named = {name: value for name, value in flags.items() if value is not None}
-    return {name: _value(value) if isinstance(value, str) and name not in _PATHS else value for name, value in named.items()}
+    return {
+        name: _value(value) if isinstance(value, str) and name not in _PATHS else value for name, value in named.items()
+    }
 
 
 def names(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> list[str]:
@@ -91,7 +93,9 @@ def names(context: click.Context, parameter: click.Parameter, values: tuple[str,
 def reading(outputs_required: bool = True) -> Decorator:
     columns: dict[str, Any] = {"multiple": True, "callback": names, "metavar": "COLUMNS"}
     return stack(
-        click.option("--outputs", required=outputs_required, help="Names or numbers (from 1), separated by commas.", **columns),
+        click.option(
+            "--outputs", required=outputs_required, help="Names or numbers (from 1), separated by commas.", **columns
+        ),
         click.option("--inputs", help="Likewise. Leave it out for a series with no input.", **columns),
         click.option("--time", metavar="COLUMN", help="Times or dates: gives the sample time, and finds skipped rows."),
         click.option("--sheet", metavar="NAME", help="The worksheet, if several hold data."),
@@ -105,6 +109,8 @@ def take_reading(flags: dict[str, Any]) -> dict[str, Any]:
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of the report.")
 parallel = stack(
-    click.option("--jobs", type=click.IntRange(min=1), default=1, metavar="N", help="Run independent fits in N processes."),
+    click.option(
+        "--jobs", type=click.IntRange(min=1), default=1, metavar="N", help="Run independent fits in N processes."
+    ),
     click.option("--scheduler", metavar="ADDRESS", help="Run them on this Dask scheduler instead."),
 )

@@ -26,9 +26,8 @@ class _Commands(click.Group):
         try:
             return super().invoke(context)
         except paclti.PacltiError as error:
-            failure = click.ClickException(str(error))
-            failure.exit_code = 2 if isinstance(error, paclti.InputError) else 1
-            raise failure from None
+            click.echo(f"Error: {error}", err=True)
+            context.exit(2 if isinstance(error, paclti.InputError) else 1)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -66,7 +65,9 @@ def _data_and_settings(files: tuple[str, ...], given: dict[str, Any], out: str |
 @commands.command()
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
 @flags.stack(flags.reading(), _save, flags.as_json, flags.settings(), flags.parallel)
-def certify(files: tuple[str, ...], out: str | None, as_json: bool, jobs: int, scheduler: str | None, **given: Any) -> None:
+def certify(
+    files: tuple[str, ...], out: str | None, as_json: bool, jobs: int, scheduler: str | None, **given: Any
+) -> None:
     """Learn a predictor from a record, and bound its error.
 
     Several files are independent experiments on one plant, and - is standard input.
@@ -118,14 +119,26 @@ def simulate(generator: str, rows: int, seed: int, out: str | None) -> None:
 @click.argument("certificate", metavar="RUN.nc")
 @click.argument("file")
 @flags.reading(outputs_required=False)
-@click.option("--steps", type=click.IntRange(min=1), default=1, help="Predict from the outputs up to this many rows earlier.")
+@click.option(
+    "--steps", type=click.IntRange(min=1), default=1, help="Predict from the outputs up to this many rows earlier."
+)
 @click.option("--future", metavar="FILE", help="Forecast beyond FILE, for the inputs in this file.")
-@click.option("--horizon", type=click.IntRange(min=1), help="Forecast this many rows beyond FILE, where there are no inputs.")
+@click.option(
+    "--horizon", type=click.IntRange(min=1), help="Forecast this many rows beyond FILE, where there are no inputs."
+)
 @click.option("--simulate", "free", is_flag=True, help="Simulate from the inputs alone.")
 @click.option("--level", type=float, default=0.9, show_default=True, help="The probability of the interval.")
 @click.option("--out", metavar="FILE", help="The CSV to write; by default, standard output.")
 def predict(
-    certificate: str, file: str, steps: int, future: str | None, horizon: int | None, free: bool, level: float, out: str | None, **reading: Any
+    certificate: str,
+    file: str,
+    steps: int,
+    future: str | None,
+    horizon: int | None,
+    free: bool,
+    level: float,
+    out: str | None,
+    **reading: Any,
 ) -> None:
     """Predict FILE's outputs with a saved certificate. Columns are found by the names it was made with."""
     if (steps > 1) + bool(future or horizon) + free > 1:
@@ -140,7 +153,9 @@ def predict(
         columns = tuple(column for role, own in roles.items() for column in reading[role] or own)
         names = [name for own in roles.values() for name in own]
         if len(columns) != len(names) or not names:
-            raise paclti.InputError(f"The certificate has {len(inputs)} input(s) and {len(outputs)} output(s). Name as many columns.")
+            raise paclti.InputError(
+                f"The certificate has {len(inputs)} input(s) and {len(outputs)} output(s). Name as many columns."
+            )
         read = read_experiment(path, columns, reading["time"], reading["sheet"], reading["decimal"])[0]
         return pd.DataFrame(read.rows[:], None if read.times is None else read.times[:][:, 0], names)
 
@@ -150,12 +165,18 @@ def predict(
         data = frame(file, {"inputs": inputs, "outputs": outputs})
         y, x = data[outputs], data[inputs]
         if future or horizon:
-            result = loaded.forecast(y, x, frame(future, {"inputs": inputs}) if future else None, steps=horizon, level=level)
+            result = loaded.forecast(
+                y, x, frame(future, {"inputs": inputs}) if future else None, steps=horizon, level=level
+            )
         else:
             result = loaded.predict_interval(y, x, steps=steps, level=level)
             if steps == 1 and len(y.dropna()) > 20:
                 click.echo(repr(loaded.validate(y, x)), err=True)
-    columns = {name + suffix: part[name] for name in outputs for suffix, part in zip(("", "_lower", "_upper"), result, strict=True)}
+    columns = {
+        name + suffix: part[name]
+        for name in outputs
+        for suffix, part in zip(("", "_lower", "_upper"), result, strict=True)
+    }
     table = pd.DataFrame(columns).reset_index(names="time", drop=reading["time"] is None, allow_duplicates=True)
     runtime.write_csv(out, list(table.columns), table.to_numpy(float))
     click.echo("Only the one-step error is certified: not the intervals, nor predictions further ahead.", err=True)
@@ -166,10 +187,24 @@ def predict(
 @click.option("--rows", type=int, required=True, help="The length of each record.")
 @click.option("--repeats", type=int, default=100, show_default=True)
 @click.option("--evidence", default="known", show_default=True, metavar="known|assumed|estimated")
-@click.option("--checkpoint", metavar="FILE", help="Keep the repeats here. Without it, they stay in the cache until all are done.")
-@flags.stack(flags.as_json, flags.settings(("generator", "limits"), {"order": "the generator's", "chains": 2, "draws": 200}), flags.parallel)
+@click.option(
+    "--checkpoint", metavar="FILE", help="Keep the repeats here. Without it, they stay in the cache until all are done."
+)
+@flags.stack(
+    flags.as_json,
+    flags.settings(("generator", "limits"), {"order": "the generator's", "chains": 2, "draws": 200}),
+    flags.parallel,
+)
 def coverage(
-    generator: str, rows: int, repeats: int, evidence: str, checkpoint: str | None, as_json: bool, jobs: int, scheduler: str | None, **given: Any
+    generator: str,
+    rows: int,
+    repeats: int,
+    evidence: str,
+    checkpoint: str | None,
+    as_json: bool,
+    jobs: int,
+    scheduler: str | None,
+    **given: Any,
 ) -> None:
     """Measure how often the bounds fail on records from a generator. If interrupted, run it again."""
     source, settings, temporary = paclti.Generator.from_toml(generator), flags.given(given), None
@@ -178,7 +213,13 @@ def coverage(
         temporary = folder / f"{hashlib.sha256(identity.encode()).hexdigest()[:24]}.jsonl"
     with runtime.workers(jobs, scheduler) as executor:
         result = paclti.coverage(
-            source, rows=rows, repeats=repeats, evidence=evidence, checkpoint=checkpoint or temporary, executor=executor, **settings
+            source,
+            rows=rows,
+            repeats=repeats,
+            evidence=evidence,
+            checkpoint=checkpoint or temporary,
+            executor=executor,
+            **settings,
         )
     _show(result, as_json)
     if temporary:
@@ -189,18 +230,30 @@ def coverage(
 @click.argument("paths", nargs=-1, required=True, metavar="FILE_OR_FOLDER...")
 @click.option("--out-dir", metavar="FOLDER", help="Save each certificate here as soon as it is finished.")
 @flags.stack(flags.reading(), flags.as_json, flags.settings(), flags.parallel)
-def batch(paths: tuple[str, ...], out_dir: str | None, as_json: bool, jobs: int, scheduler: str | None, **given: Any) -> None:
+def batch(
+    paths: tuple[str, ...], out_dir: str | None, as_json: bool, jobs: int, scheduler: str | None, **given: Any
+) -> None:
     """Certify each file on its own. A bad one does not stop the others, but makes the exit status 2."""
     files = []
     for path in map(Path, paths):
         inside = sorted(path.iterdir()) if path.is_dir() else None
-        files += [path] if inside is None else [each for each in inside if each.suffix.lower() in _DATA_SUFFIXES and each.name[0] not in ".~"]
+        files += (
+            [path]
+            if inside is None
+            else [each for each in inside if each.suffix.lower() in _DATA_SUFFIXES and each.name[0] not in ".~"]
+        )
     if not files:
-        raise paclti.InputError(f"There is no data file in {', '.join(paths)}. Give files, or a folder that holds some.")
+        raise paclti.InputError(
+            f"There is no data file in {', '.join(paths)}. Give files, or a folder that holds some."
+        )
     reading = flags.take_reading(given)
     with runtime.workers(jobs, scheduler) as executor:
         results = paclti.certify_files(files, out_dir=out_dir, executor=executor, **reading, **flags.given(given))
-    click.echo(json.dumps({"files": results}, indent=2, allow_nan=False) if as_json else text.table(wording.batch_table(results)))
+    click.echo(
+        json.dumps({"files": results}, indent=2, allow_nan=False)
+        if as_json
+        else text.table(wording.batch_table(results))
+    )
     if any("error" in result for result in results.values()):
         sys.exit(2)
 

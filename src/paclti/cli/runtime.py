@@ -21,7 +21,10 @@ _CACHED_PROGRAMS = 300
 def cache_folder(name: str) -> Path | None:
     """None if it cannot be made: a cache is never worth an error."""
     try:
-        base = os.environ.get("PACLTI_CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "paclti"
+        base = (
+            os.environ.get("PACLTI_CACHE")
+            or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "paclti"
+        )
         (folder := Path(base) / name).mkdir(mode=0o700, parents=True, exist_ok=True)
     except (OSError, RuntimeError):
         return None
@@ -61,7 +64,9 @@ def workers(jobs: int, scheduler: str | None) -> Iterator[Executor | None]:
 def check_target(out: str | None, sources: Iterable[str | None]) -> None:
     if out is not None:
         check_writable(out)
-        if Path(out).exists() and any(source and Path(source).exists() and Path(out).samefile(source) for source in sources):
+        if Path(out).exists() and any(
+            source and Path(source).exists() and Path(out).samefile(source) for source in sources
+        ):
             raise InputError(f"--out {out} is also an input, and would be overwritten. Give another name.")
 
 

@@ -39,9 +39,11 @@ def as_channels(given: Any, label: str) -> Channels:
         if any(not isinstance(name, int) for name in frame.columns):
             names = tuple(map(str, frame.columns))
         index = frame.index
-        raw = frame.to_numpy(dtype=float if all(kind.kind in "biuf" for kind in frame.dtypes) else object, na_value=np.nan)
+        raw = frame.to_numpy(
+            dtype=float if all(kind.kind in "biuf" for kind in frame.dtypes) else object, na_value=np.nan
+        )
     elif np.ma.isMaskedArray(given):
-        raw = given.astype(float).filled(np.nan)
+        raw = np.ma.filled(given.astype(float), np.nan)
     else:
         try:
             raw = np.asarray(given)

@@ -44,7 +44,10 @@ def read_workbook(stream: IO[bytes], request: Request, label: str) -> Table:
     best = max(map(promise, sheets.values()))
     chosen = [name for name, lines in sheets.items() if promise(lines) == best]
     if len(chosen) > 1 and best[0]:
-        raise InputError(f"{label} has data in the sheets {', '.join(map(repr, chosen))}. Choose one with --sheet (sheet= in Python).")
+        raise InputError(
+            f"{label} has data in the sheets {', '.join(map(repr, chosen))}. Choose one with --sheet (sheet= in "
+            "Python)."
+        )
     lines = sheets[chosen[0]]
     grid = Grid(lines[:_HEAD_ROWS], request, label)
     return Table(grid.names, iter([grid.convert(grid.data + lines[_HEAD_ROWS:])]))

@@ -14,7 +14,9 @@ _GROUPING = re.compile(r"(?<=\d)['’\u00a0\u202f\u2009 ](?=\d{3}(?!\d))")
 _FORTRAN = re.compile(r"(?<=[\d.])[dD](?=[-+]?\d+$)")
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
 _SPELLINGS = {
-    mark: re.compile(rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:\{group}\d{{3}})+)(?:\{mark}\d*)?|\{mark}\d+){_EXPONENT}", re.ASCII)
+    mark: re.compile(
+        rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:\{group}\d{{3}})+)(?:\{mark}\d*)?|\{mark}\d+){_EXPONENT}", re.ASCII
+    )
     for mark, group in ((".", ","), (",", "."))
 }
 _CLOCK = re.compile(r"\d+:\d\d(:\d\d([.,]\d+)?)?")
@@ -111,12 +113,14 @@ class Clock:
             # Day and month swapped make time jump about, so the steadier reading is the right one.
             readings.append((np.sum(~(np.abs(steps - np.median(steps)) <= 0.5 * np.median(steps))), np.median(steps)))
         if len(styles) > 1 and readings[0][0] == readings[1][0] and readings[0][1] > 0 and readings[0] != readings[1]:
-            raise InputError(f"{where} holds dates like {given[0]!r}, which could be day or month first. Write them as 2024-12-31.")
+            raise InputError(
+                f"{where} holds dates like {given[0]!r}, which could be day or month first. Write them as 2024-12-31."
+            )
         self._style, self._origin = styles[int(np.argmin([misfits for misfits, _ in readings]))], None
 
     def seconds(self, cells: Sequence[Any], lines: Sequence[int]) -> np.ndarray:
         result = self._parsed([str(cell).strip() for cell in cells])
-        for index in np.flatnonzero(np.isnan(result)):
+        for index in np.flatnonzero(np.isnan(result)).tolist():
             if not is_missing(cells[index]):
                 raise InputError(
                     f"{self._where}, line {lines[index]}: {cells[index]!r} is not a time. Use numbers, or dates such "
@@ -133,4 +137,8 @@ class Clock:
         times = pd.to_datetime(pd.Series(cells), errors="coerce", utc=True, **self._style)
         if self._origin is None and times.notna().any():
             self._origin = times.dropna().iloc[0]
-        return np.full(len(cells), np.nan) if self._origin is None else (times - self._origin).dt.total_seconds().to_numpy()
+        return (
+            np.full(len(cells), np.nan)
+            if self._origin is None
+            else (times - self._origin).dt.total_seconds().to_numpy()
+        )

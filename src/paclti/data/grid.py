@@ -23,7 +23,9 @@ class Line(NamedTuple):
     @property
     def width(self) -> int:
         """Without trailing separators."""
-        return next((index + 1 for index in reversed(range(len(self.cells))) if not cells.is_blank(self.cells[index])), 0)
+        return next(
+            (index + 1 for index in reversed(range(len(self.cells))) if not cells.is_blank(self.cells[index])), 0
+        )
 
     @property
     def comment(self) -> bool:
@@ -66,7 +68,9 @@ def _find_header(head: list[Line], wanted: Sequence[Column], label: str) -> tupl
     """The header, and the lines from the first row of data on."""
     filled = [line for line in head if line.values]
     if not filled:
-        raise InputError(f"{label} holds no rows of numbers. Give a table with one row a time step and one column a channel.")
+        raise InputError(
+            f"{label} holds no rows of numbers. Give a table with one row a time step and one column a channel."
+        )
     usual = Counter(line.values for line in filled[:200]).most_common(1)[0][0]
     first = next(index for index, line in enumerate(head) if line.values >= usual)
     steady = next(
@@ -74,25 +78,45 @@ def _find_header(head: list[Line], wanted: Sequence[Column], label: str) -> tupl
     )
     above = [index for index in range(steady) if head[index].width]
     width = min(line.width for line in head[steady : steady + 50] if line.values >= usual)
-    wordy = [index for index in above if not head[index].values and len(_names(head[index])) >= width - 1 and any(map(cells.is_text, head[index].cells))]
+    wordy = [
+        index
+        for index in above
+        if not head[index].values
+        and len(_names(head[index])) >= width - 1
+        and any(map(cells.is_text, head[index].cells))
+    ]
     scores = {index: named_columns(head[index], wanted) for index in above}
     if any(scores.values()):
         at = max(above, key=lambda index: (scores[index], not head[index].comment, index))
     elif wordy:
         # Of a header and a units row below it, the header comes first.
-        at = wordy[-2] if wordy[-2:] == [wordy[-1] - 1, wordy[-1]] and head[wordy[-2]].width >= width and not head[wordy[-2]].comment else wordy[-1]
-    elif width > 1 and _names(head[steady])[-width:] in (_counting(0, width), _counting(1, width)) and _fractional(head[steady + 1 :]):
+        at = (
+            wordy[-2]
+            if wordy[-2:] == [wordy[-1] - 1, wordy[-1]]
+            and head[wordy[-2]].width >= width
+            and not head[wordy[-2]].comment
+            else wordy[-1]
+        )
+    elif (
+        width > 1
+        and _names(head[steady])[-width:] in (_counting(0, width), _counting(1, width))
+        and _fractional(head[steady + 1 :])
+    ):
         at = steady  # columns named by number, as pandas writes them
     else:
         at = -1
-    start = next((index for index in range(at + 1, len(head)) if _is_data(head[index], at >= 0, index >= steady)), len(head))
+    start = next(
+        (index for index in range(at + 1, len(head)) if _is_data(head[index], at >= 0, index >= steady)), len(head)
+    )
     return head[at] if at >= 0 else None, head[start:]
 
 
 def _leads_data(lines: list[Line], usual: int) -> bool:
     """Whether the first line starts the table, and is not a setting above it such as 'Ts, 0.1'."""
     following = [line for line in lines[1:12] if line.width and not line.comment][:3]
-    return all(line.values for line in following) and not any(line.values > usual > 0 and lines[0].width < line.width for line in following)
+    return all(line.values for line in following) and not any(
+        line.values > usual > 0 and lines[0].width < line.width for line in following
+    )
 
 
 def _is_data(line: Line, below_header: bool, steady: bool) -> bool:
@@ -125,17 +149,22 @@ class Grid:
         names = names or [""] * self.width
         self.columns = [locate(column, names, label) for column in request.columns]
         if len(set(self.columns)) < len(self.columns):
-            raise InputError(f"One column of {label} is asked for twice among the inputs, outputs and time. Name each once.")
+            raise InputError(
+                f"One column of {label} is asked for twice among the inputs, outputs and time. Name each once."
+            )
         self.names = [names[column] for column in self.columns]
         self.timed = request.timed
 
         samples = [[line.cells[column] for line in rows if column < len(line.cells)] for column in self.columns]
         self.clock = None
-        if request.timed and 2 * sum(cells.is_number(cell) or cells.is_missing(cell) for cell in samples[-1]) < len(samples[-1]):
+        if request.timed and 2 * sum(cells.is_number(cell) or cells.is_missing(cell) for cell in samples[-1]) < len(
+            samples[-1]
+        ):
             self.clock = cells.Clock(samples[-1], self._where(-1))
         elsewhere = cells.marks_shown([cell for line in rows[:300] for cell in line.cells])[0]
         self.marks = [
-            request.decimal or cells.decimal_mark(sample, elsewhere, self._where(index)) for index, sample in enumerate(samples)
+            request.decimal or cells.decimal_mark(sample, elsewhere, self._where(index))
+            for index, sample in enumerate(samples)
         ]
         numbers = [line.number for line in rows]
         self._spacing = 2 if len(rows) > 2 and all(later - earlier > 1 for earlier, later in pairwise(numbers)) else 1
@@ -199,9 +228,9 @@ class Grid:
         extra = any(map(cells.is_value, line.cells[self.width :]))
         if extra or (self._positional and line.width < self.width):
             raise InputError(
-                f"{self._label}, line {line.number}: there are {line.width} cells where {self.width} are expected, so it "
-                "is unclear which belongs to which column. Look for a decimal comma or a lost separator; write NaN "
-                "for a missing value."
+                f"{self._label}, line {line.number}: there are {line.width} cells where {self.width} are "
+                "expected, so it is unclear which belongs to which column. Look for a decimal comma or a lost "
+                "separator; write NaN for a missing value."
             )
 
     def _number(self, cell: Any, index: int, line: Line) -> float:
@@ -209,8 +238,8 @@ class Grid:
             return cells.number(cell, self.marks[index])
         except ValueError:
             raise InputError(
-                f"{self._where(index)}, line {line.number}: {cell.strip()!r} is not a number (with {self.marks[index]!r} "
-                "as the decimal mark). Correct it, or leave the cell empty to mark it missing."
+                f"{self._where(index)}, line {line.number}: {cell.strip()!r} is not a number (with "
+                f"{self.marks[index]!r} as the decimal mark). Correct it, or leave the cell empty to mark it missing."
             ) from None
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from paclti.data.record import Record, Span, count_rows
+from paclti.data.regression import triangle
 
 NEGLIGIBLE = 1e-14
 
@@ -55,7 +56,7 @@ def _edge_rows(record: Record, places: list[tuple[int, int]], lags: int) -> np.n
     flat = np.stack([record.window(segment, row - reach, row)[::-1].ravel() for segment, row in places])
     if len(flat) > flat.shape[1]:
         # The loss depends on the edges only through flatᵀ flat, so very many of them compress.
-        flat = np.linalg.qr(flat, mode="r")
+        flat = triangle(flat)
     edges = np.zeros((lags, len(flat), record.n_channels))
     edges[:reach] = flat.reshape(len(flat), reach, -1).transpose(1, 0, 2)
     return edges

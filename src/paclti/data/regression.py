@@ -36,6 +36,11 @@ class LaggedRows(NamedTuple):
         return solution.T, wanted - design @ solution
 
 
+def triangle(rows: np.ndarray) -> np.ndarray:
+    """The R of a QR decomposition: fewer rows with the same RᵀR."""
+    return np.asarray(np.linalg.qr(rows, mode="r"))
+
+
 def stacked_chunks(record: Record, spans: Sequence[Span], lags: int) -> Iterator[np.ndarray]:
     for chunk in record.chunks(spans, lags, _CHUNK_ROWS):
         windows = sliding_window_view(chunk, lags + 1, axis=0)[:, :, ::-1]
@@ -53,7 +58,7 @@ def lagged_rows(record: Record, spans: Sequence[Span], lags: int) -> LaggedRows:
     else:
         root = np.zeros((width, width))
         for chunk in stacked_chunks(record, spans, lags):
-            root = np.linalg.qr(np.vstack([root, chunk]), mode="r")
+            root = triangle(np.vstack([root, chunk]))
     return LaggedRows(root / np.sqrt(max(rows, 1)), rows, record.n_channels)
 
 

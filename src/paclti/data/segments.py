@@ -113,6 +113,10 @@ def build_dataset(experiments: Sequence[Experiment], inputs: Sequence[str], outp
         runs, missing = stretches(experiment, step)
         segments += [Stretch(experiment.rows, start, stop) for start, stop in runs]
         lost += missing
+    if lost and not segments:
+        empty = np.isnan(experiments[0].rows[0:CHUNK_ROWS]).all(axis=0)
+        cause = f"the column {names[int(empty.argmax())]!r} is empty" if empty.any() else "each lacks some value"
+        raise InputError(f"No row is complete: {cause}. Check the columns, or leave that one out.")
     notices = _replays(experiments, len(inputs))
     if lost:
         message = (

@@ -46,17 +46,24 @@ def _encoding(start: bytes, label: str) -> str:
 def _split(lines: list[str], separator: str, first: int, label: str) -> list[Line]:
     lines = [line.replace("\ufeff", "").rstrip("\x1a\0") for line in lines]
     if separator == _BLANKS:
-        return [Line(first + index, ["".join(word) for word in _WORD.findall(line.strip())]) for index, line in enumerate(lines)]
+        return [
+            Line(first + index, ["".join(word) for word in _WORD.findall(line.strip())])
+            for index, line in enumerate(lines)
+        ]
     # A quote in a comment must not swallow the lines after it.
     lines = [line.replace('"', "") if COMMENT.match(line) else line for line in lines]
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
         parsed = [Line(first + reader.line_num - 1, row) for row in reader]
     except csv.Error as error:
-        raise InputError(f"{label}, line {first + reader.line_num - 1}: {error}. Look for a quote that is never closed.") from None
+        raise InputError(
+            f"{label}, line {first + reader.line_num - 1}: {error}. Look for a quote that is never closed."
+        ) from None
     for line in parsed:
         if (swallowed := sum(cell.count("\n") for cell in line.cells)) > 5:
-            raise InputError(f"{label}, line {line.number - swallowed + 1}: a quote is never closed. Close or remove it.")
+            raise InputError(
+                f"{label}, line {line.number - swallowed + 1}: a quote is never closed. Close or remove it."
+            )
     return parsed
 
 

@@ -52,6 +52,8 @@ def own_divergence(trace: Any, metadata: dict[str, Any], inverse_temperature: fl
     if inverse_temperature is None and stored:
         return Divergence(**stored | {name: tuple(stored[name]) for name in ("overlap", "problems")})
     if "ladder" not in (groups := groups_of(trace)):
-        raise InputError("The trace has lost its `ladder` group, which holds the rungs at 0 and 2λ. Give the whole trace.")
+        raise InputError(
+            "The trace has lost its `ladder` group, which holds the rungs at 0 and 2λ. Give the whole trace."
+        )
     own = metadata["summary"]["inverse_temperature"]
     return gibbs_divergence(ladder_tilts(groups["ladder"]), own if inverse_temperature is None else inverse_temperature)

@@ -15,16 +15,23 @@ METADATA = "paclti"
 DRAW = ("chain", "draw")
 
 
-def dataset(variables: Mapping[str, tuple[tuple[str, ...], Any]], labels: Mapping[str, Any] | None = None) -> xr.Dataset:
+def dataset(
+    variables: Mapping[str, tuple[tuple[str, ...], Any]], labels: Mapping[str, Any] | None = None
+) -> xr.Dataset:
     """From {name: (dimensions, values)}. A dimension without labels is numbered."""
     sizes = {axis: size for axes, each in variables.values() for axis, size in zip(axes, np.shape(each), strict=True)}
-    return xr.Dataset(dict(variables), {axis: (labels or {}).get(axis, np.arange(size)) for axis, size in sizes.items()})
+    return xr.Dataset(
+        dict(variables), {axis: (labels or {}).get(axis, np.arange(size)) for axis, size in sizes.items()}
+    )
 
 
 def draws_dataset(values: Mapping[str, np.ndarray]) -> xr.Dataset:
     """From arrays that start with (chain, draw)."""
     return dataset(
-        {name: ((*DRAW, *(f"{name}_dim_{axis}" for axis in range(each.ndim - 2))), each) for name, each in values.items()}
+        {
+            name: ((*DRAW, *(f"{name}_dim_{axis}" for axis in range(each.ndim - 2))), each)
+            for name, each in values.items()
+        }
     )
 
 
@@ -66,7 +73,9 @@ def ladder_tilts(ladder: xr.Dataset) -> dict[float, Tilt]:
 def loss_of(trace: Any, inverse_temperature: float) -> np.ndarray:
     """The `loss` of anyone's trace, as (chain, draw)."""
     groups, found = groups_of(trace), None
-    holders = [groups.get("posterior"), groups.get("prior") if inverse_temperature == 0 else None] if groups else [trace]
+    holders = (
+        [groups.get("posterior"), groups.get("prior") if inverse_temperature == 0 else None] if groups else [trace]
+    )
     for holder in holders:
         if found is None and isinstance(holder, Mapping | xr.DataTree) and "loss" in holder:
             found = holder["loss"]

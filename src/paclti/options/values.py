@@ -48,9 +48,7 @@ def share(name: str, value: Any, example: float, zero: bool = False) -> float:
 def choice(name: str, value: Any, allowed: Collection[str]) -> str:
     if not isinstance(value, str) or value not in allowed:
         listed = ", ".join(map(repr, allowed))
-        raise InputError(
-            f"{name} must be one of {listed}, but is {value!r}.{suggestion(str(value), allowed)}"
-        )
+        raise InputError(f"{name} must be one of {listed}, but is {value!r}.{suggestion(str(value), allowed)}")
     return value
 
 
@@ -98,8 +96,7 @@ def check_keys(given: Mapping[str, Any], known: Collection[str], required: Colle
     for key in given:
         if key not in known:
             raise InputError(
-                f"{key!r} is not known here.{suggestion(str(key), known)} "
-                f"The known names are {', '.join(known)}."
+                f"{key!r} is not known here.{suggestion(str(key), known)} The known names are {', '.join(known)}."
             )
     for key in required:
         if key not in given:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from paclti.data.regression import LaggedRows, lagged_rows
+from paclti.data.regression import LaggedRows, lagged_rows, triangle
 from paclti.posterior.gains import Conditional, LearnedGains, best_scale
 from paclti.posterior.problem import Problem, regressors, targets
 from paclti.posterior.target import MarginalTarget
@@ -16,7 +16,7 @@ def shift_register(structure: Structure) -> tuple[np.ndarray, np.ndarray]:
 
 def least_squares_form(table: LaggedRows, structure: Structure, weights: np.ndarray) -> np.ndarray:
     """The triangle R for which loss(gains) = ‖R (gains, −1)‖²."""
-    root = np.linalg.qr(table.root[:, regressors(table, structure, structure.order) + targets(structure)], mode="r")
+    root = triangle(table.root[:, regressors(table, structure, structure.order) + targets(structure)])
     lagged, direct, outputs = np.split(
         root, np.cumsum([structure.order * structure.n_driving, structure.n_direct]), axis=1
     )
@@ -26,7 +26,7 @@ def least_squares_form(table: LaggedRows, structure: Structure, weights: np.ndar
         np.kron(weights, direct),
         (weights @ outputs.T).reshape(rows, 1),
     ]
-    return np.linalg.qr(np.vstack([np.hstack(design), np.zeros((structure.n_gains + 1,) * 2)]), mode="r")
+    return triangle(np.vstack([np.hstack(design), np.zeros((structure.n_gains + 1,) * 2)]))
 
 
 def scored_and_prior_forms(problem: Problem) -> list[np.ndarray]:

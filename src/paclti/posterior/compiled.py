@@ -17,7 +17,11 @@ Result = TypeVar("Result")
 TRACING = threading.RLock()
 
 # Our matrices are tiny, and XLA's threads and vector kernels cost more than they save on them.
-_CPU_OPTIONS = {"xla_cpu_multi_thread_eigen": False, "xla_cpu_use_fusion_emitters": False, "xla_cpu_experimental_ynn_fusion_type": ""}
+_CPU_OPTIONS: dict[str, bool | str] = {
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_experimental_ynn_fusion_type": "",
+}
 
 
 @functools.cache

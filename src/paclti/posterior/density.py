@@ -7,6 +7,7 @@ import numpy as np
 from scipy import stats
 from scipy.optimize import minimize
 
+from paclti.data.regression import triangle
 from paclti.divergence.estimate import log_z_error
 from paclti.divergence.mbar import Mbar
 from paclti.divergence.tilt import Tilt
@@ -45,7 +46,7 @@ def log_prior_normaliser(target: MarginalTarget, prior: Rung, rng: np.random.Gen
     half = prior.positions.shape[1] // 2
     training, held_out = np.concatenate(prior.positions[:, :half]), prior.positions[:, half:]
     centre = training.mean(axis=0)
-    root = np.linalg.qr(training - centre, mode="r").T / math.sqrt(len(training))
+    root = triangle(training - centre).T / math.sqrt(len(training))
     student, log_volume = stats.multivariate_t(np.zeros(target.dimension), df=7), np.linalg.slogdet(root)[1]
 
     def excess(white: np.ndarray, log_marginal: np.ndarray) -> Tilt:
@@ -72,13 +73,15 @@ def joint_mode(target: MarginalTarget, rung: Rung, inverse_temperature: float) -
         draws = np.concatenate(rung.positions)
         tried = draws[:: max(1, len(draws) // 64)]
         start = tried[np.argmin(profile(tried)[1])]
-        root = np.linalg.qr(draws - draws.mean(axis=0), mode="r") / math.sqrt(len(draws))
+        root = triangle(draws - draws.mean(axis=0)) / math.sqrt(len(draws))
         steps = 1e-3 * np.vstack([np.zeros(target.dimension), np.eye(target.dimension), -np.eye(target.dimension)])
 
         def with_slope(white: np.ndarray) -> tuple[float, np.ndarray]:
             values = profile(start + (white + steps) @ root)[1]
             return values[0], np.subtract(*np.split(values[1:], 2)) / 2e-3
 
-        found = minimize(with_slope, np.zeros(len(start)), jac=True, method="BFGS", options={"gtol": 1e-3, "maxiter": 100})
+        found = minimize(
+            with_slope, np.zeros(len(start)), jac=True, method="BFGS", options={"gtol": 1e-3, "maxiter": 100}
+        )
         best = start + found.x @ root
     return best, profile(best[None])[0][0]

@@ -35,7 +35,9 @@ def parameter_shapes(structure: Structure) -> Shapes:
 def base_prior(prior_scale: float) -> Prior:
     def prior(shapes: Shapes) -> dict[str, Any]:
         spread = {name: 1.0 if name == "u" else prior_scale for name in shapes}
-        return {name: numpyro.sample(name, dist.Normal(0, spread[name]).expand(shapes[name]).to_event(2)) for name in shapes}
+        return {
+            name: numpyro.sample(name, dist.Normal(0, spread[name]).expand(shapes[name]).to_event(2)) for name in shapes
+        }
 
     return prior
 

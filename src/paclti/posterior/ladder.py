@@ -61,7 +61,9 @@ class Ladder:
             title = f"Sampling rung {len(self.rungs) + 1}, inverse temperature {inverse_temperature:.4g}"
             with self._progress.stage(title, chains * (warmup + draws)) as tick:
                 data, modes = target.data(inverse_temperature), target.modes(inverse_temperature)
-                positions, statistics = target.sampler.sample(data, modes, (chains, draws), warmup, for_chains, tick, patience)
+                positions, statistics = target.sampler.sample(
+                    data, modes, (chains, draws), warmup, for_chains, tick, patience
+                )
         completed = target.complete(positions, inverse_temperature, np.random.default_rng(for_gains))
         self.rungs[inverse_temperature] = Rung(positions, statistics, completed)
 

@@ -67,7 +67,9 @@ def explore(energy: Energy, starts: list[np.ndarray], rng: np.random.Generator, 
         if attempt >= 8 and sum(value < lowest + 0.05 for value in fresh) >= 3:
             break
         noise = rng.standard_normal(len(best))
-        found.append(descend(energy, best + 0.7 * noise * (rng.random(len(best)) < 0.5) if attempt % 2 else 0.7 * noise))
+        found.append(
+            descend(energy, best + 0.7 * noise * (rng.random(len(best)) < 0.5) if attempt % 2 else 0.7 * noise)
+        )
         if attempt % 2 == 0:
             fresh.append(found[-1][1])
     distinct = {round(value, 2): position for position, value in found}

@@ -108,7 +108,7 @@ class Sampler:
             more = run(frame, thinning * shape[1], adapt=False)
             kept, thinning = {name: np.concatenate([kept[name], more[name]], axis=1) for name in kept}, 2 * thinning
         statistics = {name: kept[name][:, ::thinning] for name in STATISTICS}
-        statistics["diverging"] = kept["diverging"].reshape(*shape, thinning).any(axis=-1)
+        statistics["diverging"] = kept["diverging"].reshape(*shape, thinning).max(axis=-1)
         return Chains(kept["position"][:, ::thinning], statistics)
 
     def _gradient(self, position: jax.Array, data: Any) -> jax.Array:
@@ -144,7 +144,7 @@ class Sampler:
 class _Walker:
     """One chain between calls into compiled code."""
 
-    def __init__(self, position: np.ndarray, potential: float, gradient: np.ndarray, rng: np.random.Generator):
+    def __init__(self, position: np.ndarray, potential: float, gradient: np.ndarray, rng: np.random.Generator) -> None:
         self._point, self._rng = (position, potential, gradient), rng
         self._restart(np.log(0.5))
 

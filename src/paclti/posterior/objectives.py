@@ -55,7 +55,10 @@ def _response(problem: Problem, position: jax.Array) -> jax.Array:
     A, C = dynamics(structure, u, problem.settings.max_pole)
     lags = structure.order if structure.family == "arx" else _PREDICTOR_LAGS
     B = jnp.pad(gains.reshape(structure.n_states, -1), ((0, 0), (0, structure.n_channels - structure.n_driving)))
-    D = jnp.pad(direct.reshape(structure.n_outputs, structure.n_direct), ((0, 0), (0, structure.n_channels - structure.n_direct)))
+    D = jnp.pad(
+        direct.reshape(structure.n_outputs, structure.n_direct),
+        ((0, 0), (0, structure.n_channels - structure.n_direct)),
+    )
     later = jax.lax.scan(lambda seen, _: (seen @ A, seen @ B), jnp.asarray(C), length=lags)[1]
     head = jnp.concatenate([D[None], later]) * scales[structure.n_inputs :, None] / scales
     shifted = [jnp.pad(head[..., i], ((lag, max(delays) - lag), (0, 0))) for i, lag in enumerate(delays)]

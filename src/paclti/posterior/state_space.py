@@ -110,7 +110,10 @@ class LatticeTarget(MarginalTarget):
     def _search_prior(self) -> list[Mode]:
         """Optima of the prior rows alone, and with them the prior scale if it is to be learned."""
         problem = self._problem
-        starts = [*reduced_starts(problem.pilot, problem.structure, problem.settings.max_pole), np.zeros(self.dimension)]
+        starts = [
+            *reduced_starts(problem.pilot, problem.structure, problem.settings.max_pole),
+            np.zeros(self.dimension),
+        ]
         energy = self.sampler.energy(self.data(0))
         self._learn_scale(sorted(starts, key=lambda start: np.nan_to_num(energy(start)[0], nan=np.inf))[:3])
         modes = find_modes(self.sampler.energy(self.data(0)), self._explore(0, starts, self._budget))

@@ -82,7 +82,9 @@ def _unconstrained_zeros(model: Callable[[Any], Any], arguments: Any) -> dict[st
         for name, site in sites.items():
             if site["type"] == "sample" and not site["is_observed"]:
                 if site["fn"].support.is_discrete:
-                    raise InputError(f"The site {name!r} is discrete, and NUTS cannot move it. Sum it out of the model.")
+                    raise InputError(
+                        f"The site {name!r} is discrete, and NUTS cannot move it. Sum it out of the model."
+                    )
                 shapes[name] = biject_to(site["fn"].support).inverse_shape(jnp.shape(site["value"]))
 
     jax.eval_shape(inspect, arguments)

@@ -26,4 +26,4 @@ def lattice(u: ArrayLike, max_pole: ArrayLike = 0.99) -> tuple[jax.Array, jax.Ar
     start = jnp.zeros((u.shape[1], states), u.dtype)
     last, finished = jax.lax.scan(rotate, start, (sines, cosines, jnp.eye(states, dtype=u.dtype)))
     stacked = jnp.concatenate([finished, last])
-    return max_pole * stacked[u.shape[1] :], stacked[: u.shape[1]]
+    return stacked[u.shape[1] :] * max_pole, stacked[: u.shape[1]]

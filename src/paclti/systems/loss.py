@@ -38,8 +38,8 @@ def lag_table(structure: Structure, parts: tuple[LagSums, ...], weights: tuple[f
     edges = np.pad(edges, ((0, 0), (0, spare), (0, 0)))
     series = np.concatenate([sums[1:, :, :driving], edges], axis=1).reshape(lags, -1)
     used = np.flatnonzero(series.any(axis=1)).max(initial=0) // BLOCK + 1
-    series = np.pad(series, ((0, -lags % BLOCK), (0, 0))).reshape(-1, BLOCK, series.shape[1])
-    return LagTable(series, np.array(used, np.int32), sums[0], np.pad(signs, (0, spare)))
+    blocks = np.pad(series, ((0, -lags % BLOCK), (0, 0))).reshape(-1, BLOCK, series.shape[1])
+    return LagTable(blocks, np.array(used, np.int32), sums[0], np.pad(signs, (0, spare)))
 
 
 def quadratic(structure: Structure, A: jax.Array, C: jax.Array, metric: jax.Array, table: LagTable) -> Quadratic:

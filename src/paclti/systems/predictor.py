@@ -90,5 +90,7 @@ def error_filter(predicted: Response, weights: np.ndarray) -> Response:
 def mean_square(head: np.ndarray, source: np.ndarray) -> float:
     """The stationary mean square of filter `head` on white noise coloured by `source`; for a batch, its mean."""
     size = 1 << (head.shape[-3] + len(source)).bit_length()
-    spectrum = np.einsum("...fpc,fcm->...fpm", np.fft.rfft(head, size, axis=-3), np.fft.rfft(source, size, axis=0), optimize=True)
+    spectrum = np.einsum(
+        "...fpc,fcm->...fpm", np.fft.rfft(head, size, axis=-3), np.fft.rfft(source, size, axis=0), optimize=True
+    )
     return float(np.mean(np.sum(np.fft.irfft(spectrum, size, axis=-3) ** 2, axis=(-3, -2, -1))))

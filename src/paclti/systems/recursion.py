@@ -49,7 +49,7 @@ def design(structure: Structure, A: jax.Array, C: jax.Array, weights: jax.Array,
 
     rows = jnp.asarray(table.rows)
     start = jnp.zeros((*seen.shape, structure.n_driving))
-    effects = jax.lax.scan(step, start, (rows[:, : structure.n_driving], table.continues))[1]
+    effects = jax.lax.scan(step, start, (rows[:, : structure.n_driving], jnp.asarray(table.continues)))[1]
     shape = (len(rows), len(weights))
     direct = weights[:, :, None] * rows[:, None, None, : structure.n_direct]
     wanted = rows[:, structure.n_inputs :] @ weights.T

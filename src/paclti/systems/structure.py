@@ -49,9 +49,7 @@ class Structure(NamedTuple):
         D = np.zeros((draws, self.n_outputs, self.n_channels))
         B[..., : self.n_driving] = gains[:, :split].reshape(draws, self.n_states, self.n_driving)
         D[..., : self.n_direct] = gains[:, split:].reshape(draws, self.n_outputs, self.n_direct)
-        return StateSpace(
-            np.broadcast_to(A, (draws, *A.shape[-2:])), B, np.broadcast_to(C, (draws, *C.shape[-2:])), D
-        )
+        return StateSpace(np.broadcast_to(A, (draws, *A.shape[-2:])), B, np.broadcast_to(C, (draws, *C.shape[-2:])), D)
 
     def in_user_units(self, predictors: StateSpace, scales: np.ndarray) -> StateSpace:
         output_scales = scales[self.n_inputs :, None]

@@ -23,7 +23,9 @@ def against_temperature(summary: dict[str, Any], curve: dict[str, list[float]], 
     panel.axhline(summary["output_variance"], color=COLOURS["faint"], linestyle=":", label="variance of the outputs")
     panel.axvline(summary["inverse_temperature"], color=COLOURS["faint"], linestyle="--", label="chosen λ")
     top = 3 * max(summary["output_variance"], *(min(curve[name]) for name in BOUNDS))
-    panel.set(xlabel="inverse temperature λ", ylabel="mean squared error", ylim=(0.7 * min(curve["empirical_loss"]), top))
+    panel.set(
+        xlabel="inverse temperature λ", ylabel="mean squared error", ylim=(0.7 * min(curve["empirical_loss"]), top)
+    )
     panel.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
     return panel
 
@@ -53,7 +55,12 @@ def margins(summary: dict[str, Any], parts: Ingredients, terms: Terms, axes: Any
     panel, found = grid(axes, size=(7.4, 2.6)).item(), margin_parts(summary, parts, terms)
     names = [f"{name}\nr_N = {wording.upward(summary['bounds'][name]['r_n'])}" for name in found]
     left = np.zeros(len(found))
-    for part, colour in {"noise": "#56B4E9", "start-up and memory": "#E69F00", "divergence": "#CC79A7", "confidence": "#999999"}.items():
+    for part, colour in {
+        "noise": "#56B4E9",
+        "start-up and memory": "#E69F00",
+        "divergence": "#CC79A7",
+        "confidence": "#999999",
+    }.items():
         shares = np.array([100 * each.get(part, 0) / sum(each.values()) for each in found.values()])
         if shares.any():
             panel.barh(names, shares, left=left, color=colour, label=part)
@@ -70,7 +77,9 @@ def overlap(ladder: Any, axes: Any) -> Any:
     names = [wording.number(temperature) for temperature in temperatures]
     losses = ladder["loss"].values.reshape(len(names), -1)
     panels[0].boxplot(losses.T, tick_labels=names, whis=(1, 99), showfliers=False, orientation="horizontal")
-    panels[0].set(xlabel="loss of a draw", ylabel="rung's λ", xscale="log" if losses.max() > 20 * losses.min() > 0 else "linear")
+    panels[0].set(
+        xlabel="loss of a draw", ylabel="rung's λ", xscale="log" if losses.max() > 20 * losses.min() > 0 else "linear"
+    )
     if panels[0].get_xscale() == "linear":
         panels[0].locator_params(axis="x", nbins=4)
     pooled = Mbar(ladder_tilts(ladder))
@@ -84,10 +93,23 @@ def overlap(ladder: Any, axes: Any) -> Any:
 def comparison(summaries: dict[str, dict[str, Any]], losses: dict[str, np.ndarray], axes: Any) -> Any:
     panels, rows = grid(axes, 1, 2, (4.8, 3.4)), np.arange(len(summaries))
     spread, values = panels[0]
-    spread.boxplot([each.ravel() for each in losses.values()], positions=rows, whis=(1, 99), showfliers=False, orientation="horizontal")
+    spread.boxplot(
+        [each.ravel() for each in losses.values()],
+        positions=rows,
+        whis=(1, 99),
+        showfliers=False,
+        orientation="horizontal",
+    )
     spread.set_xlabel("loss of a draw")
     spread.locator_params(axis="x", nbins=4)
-    values.plot([each["empirical_loss"] for each in summaries.values()], rows, "|", color=COLOURS["loss"], markersize=12, label="measured")
+    values.plot(
+        [each["empirical_loss"] for each in summaries.values()],
+        rows,
+        "|",
+        color=COLOURS["loss"],
+        markersize=12,
+        label="measured",
+    )
     for name, marker in zip(BOUNDS, "s^o", strict=True):
         bounds = [finite(each["bounds"][name]["value"]) for each in summaries.values()]
         values.plot(bounds, rows, marker, color=COLOURS[name], label=name)

@@ -8,7 +8,14 @@ import numpy as np
 from paclti.errors import InputError
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
-COLOURS = {"renyi": "#D55E00", "weighted": "#009E73", "kl": "#0072B2", "loss": "#000000", "truth": "#CC79A7", "faint": "#999999"}
+COLOURS = {
+    "renyi": "#D55E00",
+    "weighted": "#009E73",
+    "kl": "#0072B2",
+    "loss": "#000000",
+    "truth": "#CC79A7",
+    "faint": "#999999",
+}
 MOST_PANELS = 4  # in a row or a column
 
 

@@ -87,9 +87,12 @@ def diagnose(summary: dict[str, Any], groups: dict[str, Any], metadata: dict[str
 
 def _failures(rung: dict[str, Any]) -> list[str]:
     checks = {
-        "the chains disagree. Raise draws and warmup; if that does not help, the order is too high.": rung["r_hat"] > 1.02,
+        "the chains disagree. Raise draws and warmup; if that does not help, the order is too high.": rung["r_hat"]
+        > 1.02,
         "there are under 100 effective draws. Raise draws.": min(rung["ess_bulk"], rung["ess_tail"]) < 100,
-        "some transitions diverged, often at a spare pole near the cap. Lower the order or max_pole.": rung["divergences"],
+        "some transitions diverged, often at a spare pole near the cap. Lower the order or max_pole.": rung[
+            "divergences"
+        ],
         "the energy mixes slowly (BFMI under 0.3). Raise warmup, or lower the order.": (rung["bfmi"] or 1) < 0.3,
     }
     return [message for message, failed in checks.items() if failed]

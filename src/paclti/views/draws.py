@@ -23,4 +23,6 @@ def predictors_in(group: Any, summary: dict[str, Any]) -> StateSpace:
 
 
 def delays_in(summary: dict[str, Any]) -> np.ndarray:
-    return channel_delays(np.broadcast_to(summary["settings"]["delay"], len(summary["inputs"])), len(summary["outputs"]))
+    return channel_delays(
+        np.broadcast_to(summary["settings"]["delay"], len(summary["inputs"])), len(summary["outputs"])
+    )

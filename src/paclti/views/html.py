@@ -17,12 +17,21 @@ _STYLE = """<style>
 .paclti .verdict.doubtful{border-color:#d55e00;background:#d55e0018}
 .paclti .scroll{overflow-x:auto}
 .paclti table{border-collapse:collapse;margin:.8rem 0;font-variant-numeric:tabular-nums}
-.paclti th,.paclti td{padding:.2rem .7rem;text-align:right;border-bottom:1px solid #8884;vertical-align:top;white-space:nowrap}
+.paclti th,.paclti td{padding:.2rem .7rem;text-align:right;border-bottom:1px solid #8884;
+  vertical-align:top;white-space:nowrap}
 .paclti tr>:first-child,.paclti tr>:last-child{text-align:left}
 .paclti .facts td{white-space:normal}
 .paclti .note{opacity:.75;font-size:.9em}
 .paclti img{max-width:100%;height:auto}
 </style>"""
+
+
+_PAGE = """<!DOCTYPE html>
+<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width,initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<title>{title}</title></head>
+<body style="margin:1.5rem auto;padding:0 1rem;max-width:58rem">{body}</body></html>
+"""
 
 
 def framed(body: str) -> str:
@@ -35,7 +44,10 @@ def _tag(name: str, text: str, style: str = "") -> str:
 
 
 def table(rows: list[list[str]]) -> str:
-    lines = ("".join(_tag("td" if index else "th", cell.replace("<-", "←")) for cell in row) for index, row in enumerate(rows))
+    lines = (
+        "".join(_tag("td" if index else "th", cell.replace("<-", "←")) for cell in row)
+        for index, row in enumerate(rows)
+    )
     return f'<div class="scroll"><table><tr>{"</tr><tr>".join(lines)}</tr></table></div>'
 
 
@@ -44,13 +56,21 @@ def bullets(items: Iterable[str]) -> str:
 
 
 def _warnings(found: list[dict[str, str]]) -> str:
-    return _tag("h4", "Warnings") + bullets(f"{each['code']}: {each['message']}" for each in found) if found else _tag("p", "No warnings.")
+    return (
+        _tag("h4", "Warnings") + bullets(f"{each['code']}: {each['message']}" for each in found)
+        if found
+        else _tag("p", "No warnings.")
+    )
 
 
 def _body(summary: dict[str, Any], heading: str) -> str:
     sound = summary["reliable"] and not summary["bounds"][summary["bound"]]["vacuous"]
     facts = "".join(f"<tr>{_tag('th', label)}{_tag('td', text)}</tr>" for label, text in wording.facts(summary))
-    selection = _tag("h4", "The model was chosen from these") + table(wording.selection_table(summary)) if "selection" in summary else ""
+    selection = (
+        _tag("h4", "The model was chosen from these") + table(wording.selection_table(summary))
+        if "selection" in summary
+        else ""
+    )
     return "".join(
         [
             _tag(heading, wording.title(summary)),
@@ -70,7 +90,9 @@ def certificate(summary: dict[str, Any]) -> str:
 
 def comparison(summaries: dict[str, dict[str, Any]]) -> str:
     notes = _tag("p", " ".join(wording.comparison_notes(summaries)), "note")
-    return framed(table(wording.comparison_table(summaries)) + notes + _warnings(wording.comparison_warnings(summaries)))
+    return framed(
+        table(wording.comparison_table(summaries)) + notes + _warnings(wording.comparison_warnings(summaries))
+    )
 
 
 def _picture(draw: Callable[[], Any], description: str) -> str:
@@ -98,10 +120,5 @@ def page(summary: dict[str, Any], plots: Any, diagnosis: Any) -> str:
         "The ladder of temperatures": plots.ladder,
     }
     figures = "".join(_tag("h2", title) + _picture(draw, title) for title, draw in pictures.items())
-    return (
-        '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">'
-        '<meta name="viewport" content="width=device-width,initial-scale=1">'
-        "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\">"
-        f'{_tag("title", wording.title(summary))}</head><body style="margin:1.5rem auto;padding:0 1rem;max-width:58rem">'
-        f"{framed(_body(summary, 'h1') + figures + _tag('h2', 'The sampler, rung by rung'))}{diagnosis._repr_html_()}</body></html>\n"
-    )
+    body = framed(_body(summary, "h1") + figures + _tag("h2", "The sampler, rung by rung")) + diagnosis._repr_html_()
+    return _PAGE.format(title=escape(wording.title(summary)), body=body)

@@ -55,22 +55,42 @@ class Plots:
             poles = np.linalg.eigvals(truth.A[0])
             panel.plot(poles.real, poles.imag, "x", color=COLOURS["loss"], markersize=5, label="true plant")
         panel.set(aspect="equal", xlabel="real part", ylabel="imaginary part", xlim=(-1.2, 1.2), ylim=(-1.2, 1.2))
-        for handle in panel.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5), markerscale=2).legend_handles:
+        for handle in panel.legend(
+            frameon=False, loc="center left", bbox_to_anchor=(1, 0.5), markerscale=2
+        ).legend_handles:
             handle.set_alpha(1)
         return panel
 
-    def impulse(self, axes: Any = None, *, system: str = "plant", lags: int | None = None, level: float = 0.9, group: str = "posterior") -> Any:
+    def impulse(
+        self,
+        axes: Any = None,
+        *,
+        system: str = "plant",
+        lags: int | None = None,
+        level: float = 0.9,
+        group: str = "posterior",
+    ) -> Any:
         """Impulse responses with credible bands: one axis for each output (row) and input (column)."""
         return self._in_time(axes, system, lags, level, group, lambda response: response)
 
-    def step(self, axes: Any = None, *, system: str = "plant", lags: int | None = None, level: float = 0.9, group: str = "posterior") -> Any:
+    def step(
+        self,
+        axes: Any = None,
+        *,
+        system: str = "plant",
+        lags: int | None = None,
+        level: float = 0.9,
+        group: str = "posterior",
+    ) -> Any:
         """Step responses, laid out as `impulse`."""
         return self._in_time(axes, system, lags, level, group, lambda response: response.cumsum(axis=1))
 
     def bode(self, axes: Any = None, *, system: str = "plant", level: float = 0.9, group: str = "posterior") -> Any:
         """Gain and phase with credible bands: two rows of axes for each output, and a column for each input."""
         sources, frequencies = self._sources(system), np.geomspace(np.pi / 300, np.pi, 120)
-        panels = grid(axes, 2 * len(self._outputs[:MOST_PANELS]), len(sources), (5.2 if len(sources) == 1 else 4.2, 1.9))
+        panels = grid(
+            axes, 2 * len(self._outputs[:MOST_PANELS]), len(sources), (5.2 if len(sources) == 1 else 4.2, 1.9)
+        )
         drawn = _frequency_response(self._systems(system, group), frequencies)
         drawn *= np.exp(-1j * frequencies[:, None, None] * delays_in(self._summary))
         truth = None if (known := self._truth(system)) is None else _frequency_response(known, frequencies)
@@ -80,7 +100,9 @@ class Plots:
             if is_phase:  # measured from a central draw's phase, so that all are on one branch
                 centre = np.median(every.real, axis=0) + 1j * np.median(every.imag, axis=0)
                 shown = np.degrees(np.unwrap(np.angle(centre)) + np.angle(every * centre.conj()))
-                panel.set(ylabel="phase (°)", xlabel=f"frequency (rad / {'time unit' if self._time == 'time' else 'row'})")
+                panel.set(
+                    ylabel="phase (°)", xlabel=f"frequency (rad / {'time unit' if self._time == 'time' else 'row'})"
+                )
             else:
                 shown = 20 * np.log10(np.abs(every).clip(1e-12))
                 panel.set(ylabel="gain (dB)", title=f"{sources[source]} → {self._outputs[output]}")
@@ -91,11 +113,23 @@ class Plots:
 
     def predictions(self, axes: Any = None, *, rows: int = 120, level: float = 0.9, group: str = "posterior") -> Any:
         """The last scored rows, and their one-step predictive interval: one axis an output."""
-        predicted = self._groups[f"{values.choice('group', group, ('posterior', 'prior'))}_predictive"]["y"][..., -rows:, :]
-        panels, time = grid(axes, len(self._outputs[:MOST_PANELS]), size=(8.4, 2.6)), predicted["time"].values * self._step
+        predicted = self._groups[f"{values.choice('group', group, ('posterior', 'prior'))}_predictive"]["y"][
+            ..., -rows:, :
+        ]
+        panels, time = (
+            grid(axes, len(self._outputs[:MOST_PANELS]), size=(8.4, 2.6)),
+            predicted["time"].values * self._step,
+        )
         for output, panel in enumerate(panels.flat):
             band(panel, time, predicted.values[..., output].reshape(-1, len(time)), level)
-            panel.plot(time, self._groups["observed_data"]["y"].values[-rows:, output], ".", color=COLOURS["loss"], markersize=3, label="measured")
+            panel.plot(
+                time,
+                self._groups["observed_data"]["y"].values[-rows:, output],
+                ".",
+                color=COLOURS["loss"],
+                markersize=3,
+                label="measured",
+            )
             panel.set(xlabel=self._time, ylabel=self._outputs[output])
         panels[0, 0].legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
         return handed_back(panels)
@@ -103,7 +137,10 @@ class Plots:
     def residuals(self, axes: Any = None) -> Any:
         """Each error's correlation with its own past and with each input's, inside the 99% band of chance."""
         table = np.array(self._metadata["correlations"]["values"])[:MOST_PANELS, :MOST_PANELS]
-        panels, chance = grid(axes, *table.shape[:2], size=(4.2, 2.5)), 2.576 / np.sqrt(self._metadata["correlations"]["rows"])
+        panels, chance = (
+            grid(axes, len(table), table.shape[1], size=(4.2, 2.5)),
+            2.576 / np.sqrt(self._metadata["correlations"]["rows"]),
+        )
         for (output, source), panel in np.ndenumerate(panels):
             panel.axhspan(-chance, chance, color=COLOURS["faint"], alpha=0.25, linewidth=0)
             panel.bar(1 + np.arange(table.shape[2]), table[output, source], color=COLOURS["kl"], width=0.5)
@@ -131,12 +168,22 @@ class Plots:
             return None
         true = Generator.from_dict(settings["generator"])
         direct = np.hstack([true.D, np.zeros((true.n_outputs,) * 2)])
-        predictor = StateSpace(true.A - true.K @ true.C, np.hstack([true.B - true.K @ true.D, true.K]), true.C, direct).take(None)
+        predictor = StateSpace(
+            true.A - true.K @ true.C, np.hstack([true.B - true.K @ true.D, true.K]), true.C, direct
+        ).take(None)
         if system == "plant":
             return plant_of(predictor)
         return predictor if settings["past_outputs"] and spectral_radius(predictor.A) < 1 else None
 
-    def _in_time(self, axes: Any, system: str, lags: int | None, level: float, group: str, shape: Callable[[np.ndarray], np.ndarray]) -> Any:
+    def _in_time(
+        self,
+        axes: Any,
+        system: str,
+        lags: int | None,
+        level: float,
+        group: str,
+        shape: Callable[[np.ndarray], np.ndarray],
+    ) -> Any:
         sources, draws, delays = self._sources(system), self._systems(system, group), delays_in(self._summary)
         if lags is None:
             radius = float(np.clip(np.median(spectral_radius(draws.A)), 0.1, 0.999))
@@ -146,8 +193,16 @@ class Plots:
             drawn = np.nan_to_num(shape(delayed(impulse_response(draws, lags), delays)[:, :lags])).clip(-1e100, 1e100)
         truth = None if (known := self._truth(system)) is None else shape(impulse_response(known, lags))[0]
         for (output, source), panel in np.ndenumerate(panels):
-            band(panel, self._step * np.arange(lags), drawn[:, :, output, source], level, None if truth is None else truth[:, output, source])
-            panel.set(xlabel=self._time, ylabel=self._outputs[output], title=f"{sources[source]} → {self._outputs[output]}")
+            band(
+                panel,
+                self._step * np.arange(lags),
+                drawn[:, :, output, source],
+                level,
+                None if truth is None else truth[:, output, source],
+            )
+            panel.set(
+                xlabel=self._time, ylabel=self._outputs[output], title=f"{sources[source]} → {self._outputs[output]}"
+            )
         panels[0, 0].legend(frameon=False, fontsize="small")
         return handed_back(panels)
 
@@ -155,5 +210,7 @@ class Plots:
 def _frequency_response(systems: StateSpace, frequencies: np.ndarray) -> np.ndarray:
     """As (member, frequency, out, in)."""
     eye = np.eye(systems.A.shape[-1])
-    responses = [systems.C @ np.linalg.solve(np.exp(1j * each) * eye - systems.A, systems.B) + systems.D for each in frequencies]
+    responses = [
+        systems.C @ np.linalg.solve(np.exp(1j * each) * eye - systems.A, systems.B) + systems.D for each in frequencies
+    ]
     return np.stack(responses, axis=1)

@@ -10,7 +10,9 @@ WIDTH = 88
 
 def wrapped(text: str, first: str = "", indent: int | None = None) -> str:
     hanging = " " * (len(first) if indent is None else indent)
-    return textwrap.fill(text, WIDTH, initial_indent=first, subsequent_indent=hanging, break_on_hyphens=False, break_long_words=False)
+    return textwrap.fill(
+        text, WIDTH, initial_indent=first, subsequent_indent=hanging, break_on_hyphens=False, break_long_words=False
+    )
 
 
 def table(rows: list[list[str]]) -> str:
@@ -18,7 +20,11 @@ def table(rows: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = []
     for first, *figures, last in rows:
-        cells = [first.ljust(widths[0]), *(cell.rjust(width) for cell, width in zip(figures, widths[1:], strict=False)), last]
+        cells = [
+            first.ljust(widths[0]),
+            *(cell.rjust(width) for cell, width in zip(figures, widths[1:], strict=False)),
+            last,
+        ]
         lines.append(("  " + "  ".join(cells)).rstrip())
     return "\n".join(lines)
 
@@ -37,10 +43,14 @@ def report(summary: dict[str, Any]) -> str:
         "\n".join(wrapped(text, f"  {label:<13}") for label, text in wording.facts(summary)),
     ]
     if "selection" in summary:
-        parts.append("The model was chosen from these (a lower score is better)\n" + table(wording.selection_table(summary)))
+        parts.append(
+            "The model was chosen from these (a lower score is better)\n" + table(wording.selection_table(summary))
+        )
     return "\n\n".join([*parts, _warnings(summary["warnings"])])
 
 
 def comparison(summaries: dict[str, dict[str, Any]]) -> str:
     notes = "\n".join(map(wrapped, wording.comparison_notes(summaries)))
-    return "\n\n".join([table(wording.comparison_table(summaries)), notes, _warnings(wording.comparison_warnings(summaries))])
+    return "\n\n".join(
+        [table(wording.comparison_table(summaries)), notes, _warnings(wording.comparison_warnings(summaries))]
+    )

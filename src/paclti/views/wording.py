@@ -53,11 +53,14 @@ def doubts(summary: dict[str, Any]) -> list[str]:
 def verdict(summary: dict[str, Any]) -> str:
     chosen = summary["bounds"][summary["bound"]]
     if chosen["value"] is None:
-        return f"No {summary['bound']} bound can be given, because the divergence from the prior could not be estimated."
+        return (
+            f"No {summary['bound']} bound can be given, because the divergence from the prior could not be estimated."
+        )
     weighted = "weighted " if summary["settings"]["weights"] else ""
     sentence = (
-        f"With {percent(summary['confidence'])} confidence, the long-run {weighted}mean squared one-step error, averaged "
-        f"over the posterior's predictors, is at most {upward(chosen['value'])}, {_EVIDENCE[summary['evidence']]}"
+        f"With {percent(summary['confidence'])} confidence, the long-run {weighted}mean squared one-step error, "
+        f"averaged over the posterior's predictors, is at most {upward(chosen['value'])}, "
+        f"{_EVIDENCE[summary['evidence']]}"
     )
     if chosen["vacuous"]:
         sentence += ", which is vacuous: no better than the outputs' variance"
@@ -81,7 +84,9 @@ def error_table(summary: dict[str, Any]) -> list[list[str]]:
     if summary["true_loss"] is not None:
         rows.append(plain("true error (generator)", summary["true_loss"]))
     for name, bound in summary["bounds"].items():
-        notes = ["<- verdict"] * (name == summary["bound"]) + ["vacuous"] * (bound["vacuous"] and bound["value"] is not None)
+        notes = ["<- verdict"] * (name == summary["bound"]) + ["vacuous"] * (
+            bound["vacuous"] and bound["value"] is not None
+        )
         figures = [upward(bound["value"]), upward(root(bound["value"])), upward(bound["r_n"]), upward(bound["mcse"], 2)]
         rows.append([f"{name} bound", *figures, ", ".join(notes)])
     rows.append(plain("same as the last value", summary["persistence_loss"]))
@@ -91,14 +96,25 @@ def error_table(summary: dict[str, Any]) -> list[list[str]]:
 def facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
     settings, divergence, constants = summary["settings"], summary["divergence"], summary["constants"]
     traits = {"inputs only": not settings["past_outputs"], "feedthrough": settings["feedthrough"]}
-    traits |= {f"delay {settings['delay']}": settings["delay"], f"sample time {number(settings['sample_time'])}": settings["sample_time"]}
+    traits |= {
+        f"delay {settings['delay']}": settings["delay"],
+        f"sample time {number(settings['sample_time'])}": settings["sample_time"],
+    }
     kind = "your own" if summary["custom_prior"] else f"scale {number(settings['prior_scale'])}"
-    learned = f"learned from {summary['prior_rows']:,} earlier rows" if settings["prior_inverse_temperature"] else "fixed"
+    learned = (
+        f"learned from {summary['prior_rows']:,} earlier rows" if settings["prior_inverse_temperature"] else "fixed"
+    )
     log_d2 = divergence["log_d2"]
     d2 = upward(None if log_d2 is None or log_d2 > 700 else math.exp(log_d2))
     rows = [
-        ("Predictor", ", ".join([f"{summary['family']} of order {summary['order']}", *(each for each in traits if traits[each])])),
-        ("Data", f"{summary['rows_scored']:,} scored rows in {summary['segments']} segment(s); prior {learned}, {kind}"),
+        (
+            "Predictor",
+            ", ".join([f"{summary['family']} of order {summary['order']}", *(each for each in traits if traits[each])]),
+        ),
+        (
+            "Data",
+            f"{summary['rows_scored']:,} scored rows in {summary['segments']} segment(s); prior {learned}, {kind}",
+        ),
         ("Posterior", f"{_posterior(summary)}; KL {upward(divergence['kl'])} from the prior"),
         (
             "Renyi terms",
@@ -112,13 +128,26 @@ def facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
         rows.append(("By output", f"{listed} (averaged predictor, unweighted)"))
     if summary["inflation"] > 1:
         factor = upward(summary["inflation"])
-        rows.append(("Inflation", f"the squared error varies {factor} times as much as the fitted model says; r_N includes that"))
+        rows.append(
+            (
+                "Inflation",
+                f"the squared error varies {factor} times as much as the fitted model says; r_N includes that",
+            )
+        )
     if summary["candidates"] > 1:
-        rows.append(("Selection", f"the confidence is shared among {summary['candidates']} candidate models; r_N includes that"))
+        rows.append(
+            ("Selection", f"the confidence is shared among {summary['candidates']} candidate models; r_N includes that")
+        )
     if "optimal" in summary:
         gibbs = summary["optimal"]["gibbs"]
         beside = f"measured error {number(gibbs['empirical_loss'])}, ln D2 {upward(gibbs['log_d2'])}"
-        rows.append(("Best Gibbs", f"renyi bound {upward(gibbs['value'], 5)} against {upward(summary['bounds']['renyi']['value'], 5)} here; {beside}"))
+        rows.append(
+            (
+                "Best Gibbs",
+                f"renyi bound {upward(gibbs['value'], 5)} against "
+                f"{upward(summary['bounds']['renyi']['value'], 5)} here; {beside}",
+            )
+        )
     return rows
 
 
@@ -126,14 +155,19 @@ def _posterior(summary: dict[str, Any]) -> str:
     temperature = f"inverse temperature {number(summary['inverse_temperature'], 4)}"
     if guide := summary.get("guide"):
         return f"{summary['method']} guide for {guide['approximates']}, at {temperature}"
-    return "the minimiser of the renyi bound among all densities" if "optimal" in summary else f"Gibbs, at {temperature}"
+    return (
+        "the minimiser of the renyi bound among all densities" if "optimal" in summary else f"Gibbs, at {temperature}"
+    )
 
 
 def _sampler(summary: dict[str, Any]) -> str:
     health, settings = summary["sampler"], summary["settings"]
     size = f"{settings['chains']} x {settings['draws']} draws"
     if guide := summary.get("guide"):
-        return f"{size} from the guide; KL to the Gibbs posterior {number(guide['kl_to_gibbs'])}, Pareto k {number(guide['pareto_k'], 2)}"
+        return (
+            f"{size} from the guide; KL to the Gibbs posterior {number(guide['kl_to_gibbs'])}, Pareto k "
+            f"{number(guide['pareto_k'], 2)}"
+        )
     how = "exact" if summary["family"] == "arx" and not summary["custom_prior"] else "NUTS"
     return (
         f"{how}, {size} on {health['rungs']} rungs; R-hat {upward(health['r_hat'], 4)}, "
@@ -145,13 +179,35 @@ def selection_table(summary: dict[str, Any]) -> list[list[str]]:
     rows = [["family", "order", "delay", "loss", "score", ""]]
     for row in summary["selection"]:
         delay = ",".join(map(str, row["delay"])) or "-"
-        rows.append([row["family"], str(row["order"]), delay, number(row["loss"], 4), f"{row['score']:.1f}", "<- chosen" * row["chosen"]])
+        rows.append(
+            [
+                row["family"],
+                str(row["order"]),
+                delay,
+                number(row["loss"], 4),
+                f"{row['score']:.1f}",
+                "<- chosen" * row["chosen"],
+            ]
+        )
     return rows
 
 
 def comparison_table(summaries: dict[str, dict[str, Any]]) -> list[list[str]]:
     known = any(summary["true_loss"] is not None for summary in summaries.values())
-    header = ["", "loss", *["true loss"] * known, "ln D2", "KL", "renyi", "weighted", "kl", "KL to Gibbs", "Pareto k", "seconds", ""]
+    header = [
+        "",
+        "loss",
+        *["true loss"] * known,
+        "ln D2",
+        "KL",
+        "renyi",
+        "weighted",
+        "kl",
+        "KL to Gibbs",
+        "Pareto k",
+        "seconds",
+        "",
+    ]
     rows = [header]
     for name, summary in summaries.items():
         guide, divergence = summary.get("guide", {}), summary["divergence"]
@@ -175,10 +231,14 @@ def comparison_table(summaries: dict[str, dict[str, Any]]) -> list[list[str]]:
 def comparison_notes(summaries: dict[str, dict[str, Any]]) -> list[str]:
     first = next(iter(summaries.values()))
     notes = [
-        f"Each bound holds on its own with {percent(first['confidence'])} confidence, for all rows at once, "
-        f"{_EVIDENCE[first['evidence']]}. 'none' is a figure that is infinite or cannot be estimated. A guide's seconds "
-        "leave out the ladder, which every row needs for its prior and its temperature.",
-        *(f"{name} approximates {each['guide']['approximates']}." for name, each in summaries.items() if "guide" in each),
+        f"Each bound holds on its own with {percent(first['confidence'])} confidence, for all of these at once, "
+        f"{_EVIDENCE[first['evidence']]}. 'none' is a figure that is infinite or cannot be estimated. A guide's "
+        "seconds leave out the ladder, which every row needs for its prior and its temperature.",
+        *(
+            f"{name} approximates {each['guide']['approximates']}."
+            for name, each in summaries.items()
+            if "guide" in each
+        ),
     ]
     if reasons := doubts(first):
         notes.append(f"These bounds should not be relied on, because {' and '.join(reasons)}.")
@@ -202,7 +262,9 @@ def batch_table(results: dict[str, dict[str, Any]]) -> list[list[str]]:
             continue
         notes = ["DO NOT RELY ON IT"] * (not result["reliable"]) + [warning["code"] for warning in result["warnings"]]
         bound = upward(result["bounds"][result["bound"]]["value"])
-        rows.append([name, number(result["empirical_loss"]), bound, number(result["output_variance"]), ", ".join(notes)])
+        rows.append(
+            [name, number(result["empirical_loss"]), bound, number(result["output_variance"]), ", ".join(notes)]
+        )
     return rows
 
 

@@ -18,7 +18,9 @@ MOST_DIVERGENT = 0.01
 _MOST_SERIES = 400
 
 
-def data_notices(fit: GibbsFit, posterior: Posterior, averaged: np.ndarray, scores: Scores, residuals: Residuals) -> list[Notice]:
+def data_notices(
+    fit: GibbsFit, posterior: Posterior, averaged: np.ndarray, scores: Scores, residuals: Residuals
+) -> list[Notice]:
     problem = fit.problem
     record, settings, structure = problem.record, problem.settings, problem.structure
     notices = [*record.dataset.notices]
@@ -29,12 +31,16 @@ def data_notices(fit: GibbsFit, posterior: Posterior, averaged: np.ndarray, scor
         notices += checks.tails(regression.innovations, record.dataset, settings)
         if settings.generator:
             expected = fit.evidence.of_response(Response.exact(averaged))
-            notices += agreement.generator_agreement(record, process_of(settings.generator), residuals, expected, parameters)
+            notices += agreement.generator_agreement(
+                record, process_of(settings.generator), residuals, expected, parameters
+            )
         if settings.limits:
             notices += agreement.limits_agreement(record, settings.limits, regression.innovations)
         notices += checks.whiteness(regression, record.dataset, settings)
     else:
-        message = f"Only {residuals.rows} rows follow the start-up, too few to check any assumption. Give a longer record."
+        message = (
+            f"Only {residuals.rows} rows follow the start-up, too few to check any assumption. Give a longer record."
+        )
         notices.append(Notice("unchecked", message))
     notices += advice.excitation(record, structure.order)
     if structure.n_lattice:
@@ -44,7 +50,9 @@ def data_notices(fit: GibbsFit, posterior: Posterior, averaged: np.ndarray, scor
     return notices
 
 
-def sampler_health(fit: GibbsFit, loss: np.ndarray, impulse_response: np.ndarray, chained: bool) -> tuple[dict[str, Any], list[Notice]]:
+def sampler_health(
+    fit: GibbsFit, loss: np.ndarray, impulse_response: np.ndarray, chained: bool
+) -> tuple[dict[str, Any], list[Notice]]:
     """Judged on what does not depend on the state basis: the loss and the impulse response.
 
     Draws that are not `chained` are independent, so the loss stands for them all.

@@ -50,9 +50,13 @@ def certify_files(
     alone = settings | {"generator": checked.generator, "limits": checked.limits, "executor": None, "progress": False}
     results: dict[Path, dict[str, Any]] = {}
     with Progress(checked.progress).stage(f"Certifying {len(paths)} files", len(paths)) as tick:
-        for path, outcome in as_finished(functools.partial(_certify_file, reading, alone), list(paths), checked.executor):
+        for path, outcome in as_finished(
+            functools.partial(_certify_file, reading, alone), list(paths), checked.executor
+        ):
             if isinstance(outcome, Exception):
-                results[path] = {"error": str(outcome) if isinstance(outcome, PacltiError) else f"The fit failed: {outcome!r}"}
+                results[path] = {
+                    "error": str(outcome) if isinstance(outcome, PacltiError) else f"The fit failed: {outcome!r}"
+                }
             else:
                 if saved:
                     outcome.save(saved[path])

@@ -31,10 +31,16 @@ def stable_predictor(u: ArrayLike, max_pole: float = 0.99) -> tuple[jax.Array, j
 
 
 def one_step_predictions(A: ArrayLike, gains: ArrayLike, C: ArrayLike, signals: ArrayLike) -> jax.Array:
-    """ŷ(t) = C ŝ(t) for ŝ(t+1) = A ŝ(t) + gains · signals(t), from rest. `gains` is [B K], `signals` (time, channel)."""
+    """ŷ(t) = C ŝ(t) for ŝ(t+1) = A ŝ(t) + gains · signals(t), from rest.
+
+    `gains` is [B K], and `signals` is (time, channel): the inputs, then the outputs.
+    """
+
+    def step(state: jax.Array, push: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return jnp.matmul(A, state) + push, state
+
     driven = jnp.asarray(signals) @ jnp.asarray(gains).T
-    states = jax.lax.scan(lambda state, push: (jnp.matmul(A, state) + push, state), jnp.zeros_like(driven[0]), driven)[1]
-    return states @ jnp.asarray(C).T
+    return jax.lax.scan(step, jnp.zeros_like(driven[0]), driven)[1] @ jnp.asarray(C).T
 
 
 @takes_settings
@@ -52,7 +58,9 @@ def gibbs_model(y: Any, x: Any = None, **settings: Any) -> Callable[..., None]:
 
     def model(inverse_temperature: ArrayLike = 0.0) -> None:
         if jnp.result_type(float) != jnp.float64:
-            warnings.warn("The loss needs float64. Run this model under jax.enable_x64(True).", RuntimeWarning, stacklevel=2)
+            warnings.warn(
+                "The loss needs float64. Run this model under jax.enable_x64(True).", RuntimeWarning, stacklevel=2
+            )
         fresh = jax.tree.map(lambda leaf: jnp.asarray(leaf.copy()), data)
         with numpyro.handlers.block(hide_fn=lambda site: str(site.get("name")).startswith("paclti_")):
             loss = joint_model(problem.structure, problem.settings.max_pole, prior, fresh)

@@ -45,11 +45,19 @@ class Validation:
     def __repr__(self) -> str:
         judgement = "within"
         if not self.within_bound:
-            judgement = "clearly above" if self.loss - self.bound > 2 * self.standard_error else "above, perhaps by chance,"
+            judgement = (
+                "clearly above" if self.loss - self.bound > 2 * self.standard_error else "above, perhaps by chance,"
+            )
         return text.wrapped(
-            f"On {self.rows:,} new rows the one-step error is {wording.number(self.loss)} +- {wording.number(self.standard_error, 2)}, "
-            f"which is {judgement} the bound of {wording.upward(self.bound)} on its long-run value."
+            f"On {self.rows:,} new rows the one-step error is {wording.number(self.loss)} +- "
+            f"{wording.number(self.standard_error, 2)}, which is {judgement} the bound of "
+            f"{wording.upward(self.bound)} on its long-run value."
         )
+
+
+def _stored_bound(stored: dict[str, Any]) -> Bound:
+    r_n, value, mcse = (math.inf if stored[key] is None else stored[key] for key in ("r_n", "value", "mcse"))
+    return Bound(r_n, value, mcse, stored["vacuous"])
 
 
 class Certificate:
@@ -67,10 +75,7 @@ class Certificate:
 
     def __init__(self, trace: Any, summary: dict[str, Any]) -> None:
         self.trace, self._summary = trace, summary
-        self.bounds = {
-            name: Bound(**{key: math.inf if value is None else value for key, value in bound.items()})
-            for name, bound in summary["bounds"].items()
-        }
+        self.bounds = {name: _stored_bound(bound) for name, bound in summary["bounds"].items()}
         self.bound: str = summary["bound"]
         self.verdict: str = summary["verdict"]
         self.reliable: bool = summary["reliable"]
@@ -125,7 +130,9 @@ class Certificate:
         """`predict`, with a posterior predictive interval of probability `level`. The interval is not certified."""
         return self._averaged.interval(y, x, steps, level)
 
-    def forecast(self, y: Any, x: Any = None, x_future: Any = None, *, steps: int | None = None, level: float = 0.9) -> Prediction:
+    def forecast(
+        self, y: Any, x: Any = None, x_future: Any = None, *, steps: int | None = None, level: float = 0.9
+    ) -> Prediction:
         """Continue the record (y, x) for each row of `x_future` or, with no inputs, for `steps` rows. Not certified."""
         return self._averaged.forecast(y, x, x_future, steps, level)
 
@@ -140,7 +147,9 @@ class Certificate:
             raise InputError(f"Only {len(errors)} row(s) follow the washout. Give more rows, or a shorter washout.")
         weights = values.weight_matrix(self._summary["settings"]["weights"], errors.shape[1])
         squared = np.sum((errors @ weights.T) ** 2, axis=1)
-        return Validation(float(squared.mean()), error_of_mean(squared[None]), len(squared), self.bounds[self.bound].value)
+        return Validation(
+            float(squared.mean()), error_of_mean(squared[None]), len(squared), self.bounds[self.bound].value
+        )
 
     def model(self, kind: str = "map") -> Model:
         """One predictor, with its own bounds.

@@ -106,7 +106,10 @@ def load(path: FilePath) -> "Certificate":
 @takes_settings
 def compare(y: Any, x: Any = None, *, guides: Sequence[str] | str = GUIDES, **settings: Any) -> "Comparison":
     """Fit the same data, prior and λ by NUTS and by each of `guides`. The rest is as in `certify`."""
-    named = [values.choice("Each guide", name, ("nuts", *GUIDES)) for name in ([guides] if isinstance(guides, str) else guides)]
+    named = [
+        values.choice("Each guide", name, ("nuts", *GUIDES))
+        for name in ([guides] if isinstance(guides, str) else guides)
+    ]
     if "method" in settings or settings.get("prior") is not None:
         raise InputError("compare takes no method and no prior of your own. Name the guides with `guides`.")
     problem = problem_of(y, x, settings | {"method": "full"})

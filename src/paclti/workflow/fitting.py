@@ -52,5 +52,7 @@ def certificate_of(trace: Any, confidence: float | None = None, bound: str | Non
             "divergence of anyone's traces, use paclti.renyi_divergence."
         )
     own = metadata["summary"]
-    summary = summarise(metadata, own_divergence(trace, metadata), confidence or own["confidence"], bound or own["bound"])
+    summary = summarise(
+        metadata, own_divergence(trace, metadata), confidence or own["confidence"], bound or own["bound"]
+    )
     return Certificate(trace, summary)

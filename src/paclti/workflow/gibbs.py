@@ -53,10 +53,16 @@ class GibbsFit:
         settings = problem.settings
         with progress.stage("Compiling, and searching for the best optimum"):
             self.target = make_target(problem)
-            self.evidence = gather_evidence(problem.record, settings, problem.weights, (1 - settings.confidence) / problem.candidates)
-        self.ladder = Ladder(self.target, Sampling(settings.chains, settings.draws, settings.warmup, settings.seed), progress)
+            self.evidence = gather_evidence(
+                problem.record, settings, problem.weights, (1 - settings.confidence) / problem.candidates
+            )
+        self.ladder = Ladder(
+            self.target, Sampling(settings.chains, settings.draws, settings.warmup, settings.seed), progress
+        )
         self.prior_constants = self.constants(self.ladder.rungs[0.0].draws)
-        curve = BoundCurve(self.ladder, self.constants, self.prior_constants, self.evidence.terms, problem.bayes_temperature)
+        curve = BoundCurve(
+            self.ladder, self.constants, self.prior_constants, self.evidence.terms, problem.bayes_temperature
+        )
         self.inverse_temperature = self._choose_temperature(curve)
         self.ladder.span(self.inverse_temperature)
         self.rung = self.ladder.rungs[self.inverse_temperature]
@@ -106,7 +112,9 @@ class GibbsFit:
         if not isinstance(settings.inverse_temperature, str):
             return settings.inverse_temperature
         reach = curve.climb()
-        curve.terms = curve.terms._replace(inflation=self._inflation(curve.pool().resample(reach, (1, 200), self.rng(3))))
+        curve.terms = curve.terms._replace(
+            inflation=self._inflation(curve.pool().resample(reach, (1, 200), self.rng(3)))
+        )
         return curve.minimiser("renyi" if settings.method == "optimal" else settings.bound)
 
     def _inflation(self, draws: Draws) -> float:

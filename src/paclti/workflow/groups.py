@@ -30,7 +30,9 @@ def matrices(fit: GibbsFit, predictors: StateSpace, axes: tuple[str, ...], shape
         "C": (("output", "state"), predictors.C),
         "D": (("output", "input"), predictors.D[..., : structure.n_direct]),
     }
-    present = {name: ((*axes, *own), each.reshape(*shape, *each.shape[1:])) for name, (own, each) in parts.items() if each.size}
+    present = {
+        name: ((*axes, *own), each.reshape(*shape, *each.shape[1:])) for name, (own, each) in parts.items() if each.size
+    }
     return dataset(present, _labels(fit))
 
 
@@ -55,13 +57,18 @@ def ladder_group(fit: GibbsFit) -> xr.Dataset:
             "inverse_temperature": (("rung",), np.array(list(tilts))),
             "loss": (axes, np.stack([rung.draws.loss for rung in rungs])),
             "diverging": (axes, np.stack([rung.statistics["diverging"] for rung in rungs])),
-            **{name: (axes, np.stack([rung.statistics.get(name, unsampled) for rung in rungs])) for name in ("lp", "energy")},
+            **{
+                name: (axes, np.stack([rung.statistics.get(name, unsampled) for rung in rungs]))
+                for name in ("lp", "energy")
+            },
             **ladder_variables(tilts),
         }
     )
 
 
-def predictive_groups(fit: GibbsFit, posterior: Draws, error_covariance: np.ndarray, memory: int) -> dict[str, xr.Dataset]:
+def predictive_groups(
+    fit: GibbsFit, posterior: Draws, error_covariance: np.ndarray, memory: int
+) -> dict[str, xr.Dataset]:
     """The last scored rows, and some draws' one-step predictions of them plus Gaussian noise."""
     record, rng = fit.problem.record, fit.rng(8)
     segment, start, stop = max(reversed(record.split.scored), key=lambda span: min(span.rows, _PREDICTIVE_ROWS))
@@ -75,6 +82,10 @@ def predictive_groups(fit: GibbsFit, posterior: Draws, error_covariance: np.ndar
         groups["constant_data"] = dataset({"x": (("time", "input"), raw[:, :inputs])}, labels)
     for name, draws in (("posterior_predictive", posterior), ("prior_predictive", fit.ladder.rungs[0.0].draws)):
         predicted = run(fit.predictors(draws.values, step), seen)[:, start - stop :] + record.offsets[inputs:]
-        predicted += rng.multivariate_normal(np.zeros(record.n_outputs), error_covariance, predicted.shape[:2], check_valid="ignore")
-        groups[name] = dataset({"y": ((*DRAW, "time", "output"), predicted.reshape(len(draws.loss), -1, *predicted.shape[1:]))}, labels)
+        predicted += rng.multivariate_normal(
+            np.zeros(record.n_outputs), error_covariance, predicted.shape[:2], check_valid="ignore"
+        )
+        groups[name] = dataset(
+            {"y": ((*DRAW, "time", "output"), predicted.reshape(len(draws.loss), -1, *predicted.shape[1:]))}, labels
+        )
     return groups

@@ -80,7 +80,11 @@ class Model:
         sources = [name.replace(".", "_") for name in forecaster.inputs + forecaster.outputs]
         results = [name + "_predicted" * (system == "predictor") for name in sources[len(forecaster.inputs) :]]
         return control.ss(
-            *exported, forecaster.sample_time or True, inputs=sources[: exported.B.shape[1]], outputs=results, name=system
+            *exported,
+            forecaster.sample_time or True,
+            inputs=sources[: exported.B.shape[1]],
+            outputs=results,
+            name=system,
         )
 
     def _exported(self, system: str) -> StateSpace:
@@ -97,7 +101,9 @@ class Model:
         reasons = wording.doubts(self._summary)
         return text.wrapped(
             f"The {self.kind} model has measured error {wording.number(self.empirical_loss)}. With "
-            f"{wording.percent(self._summary['confidence'])} confidence, on {self._summary['evidence']} evidence, its long-run "
-            f"error is at most {wording.upward(self.loss_bound)}.{distance * bool(np.isfinite(self.distance_bound))}"
-            + f" This should not be relied on, because {' and '.join(reasons)}." * bool(reasons)
+            f"{wording.percent(self._summary['confidence'])} confidence, on {self._summary['evidence']} evidence, "
+            "its long-run error is at most "
+            f"{wording.upward(self.loss_bound)}.{distance * bool(np.isfinite(self.distance_bound))}"
+            + f" This should not be relied on, because {' and '.join(reasons)}."
+            * bool(reasons)
         )

@@ -43,8 +43,12 @@ def optimal_posterior(fit: GibbsFit, gibbs: Posterior) -> Posterior:
     def resampled(chances: np.ndarray) -> tuple[Draws, np.ndarray]:
         ranked = np.argsort(loss)  # stratified by the loss, so that resampling hardly moves its mean
         chosen = rng.permutation(ranked[systematic(chances[ranked], math.prod(shape), rng)]).reshape(shape)
-        pooled = {name: np.concatenate([np.concatenate(each.values[name]) for each in samples]) for name in samples[0].values}
-        return Draws(Tilt.of_loss(loss[chosen]), loss[chosen], {name: each[chosen] for name, each in pooled.items()}), chosen
+        pooled = {
+            name: np.concatenate([np.concatenate(each.values[name]) for each in samples]) for name in samples[0].values
+        }
+        return Draws(
+            Tilt.of_loss(loss[chosen]), loss[chosen], {name: each[chosen] for name, each in pooled.items()}
+        ), chosen
 
     kl = float(np.sum(xlogy(weights, ratio)))
     log_d2_error = np.linalg.norm(0.5 * (squared / squared.sum() + prior_weights) - weights)

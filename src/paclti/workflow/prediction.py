@@ -49,7 +49,9 @@ class Forecaster:
 
         def banded(z: np.ndarray) -> list[np.ndarray]:
             draws = self._affordable(len(z))
-            pairs = zip(run(draws, forecast.delay_inputs(z, self.delays)), forecast.noise_response(draws, steps), strict=True)
+            pairs = zip(
+                run(draws, forecast.delay_inputs(z, self.delays)), forecast.noise_response(draws, steps), strict=True
+            )
             spread = np.var([forecast.further_ahead(one, self._outputs(z), own) for one, own in pairs], axis=0)
             return _band(self._ahead(z, psi), noise + spread, width)
 
@@ -60,7 +62,9 @@ class Forecaster:
             raise InputError("A forecast continues one record, but y lists several. Give the one to continue.")
         ((rows, runs),) = self._experiments(y, x)
         if not runs or runs[-1][1] < len(rows):
-            raise InputError("The last row of y or x is missing, so there is no state to go on from. End at a complete row.")
+            raise InputError(
+                "The last row of y or x is missing, so there is no state to go on from. End at a complete row."
+            )
         ahead, labels = self._future(future, steps)
         if labels is None and arrays.is_pandas(y):
             labels = _continued(y.index, len(ahead))
@@ -120,7 +124,9 @@ class Forecaster:
             filled = np.full((count, len(rows), len(self.outputs)), np.nan)
             for start, stop in runs:
                 filled[:, start:stop] = compute(rows[start:stop])
-            results.append([self._like(given, each, given.index if arrays.is_pandas(given) else None) for each in filled])
+            results.append(
+                [self._like(given, each, given.index if arrays.is_pandas(given) else None) for each in filled]
+            )
         return [list(each) for each in zip(*results, strict=True)] if several else results[0]
 
     def _like(self, y: Any, result: np.ndarray, labels: Any) -> Any:

@@ -54,8 +54,15 @@ class Coverage:
         rows = [["bound", "failures", "rate", "95% interval", "silent", "bound / truth", ""]]
         for name, found in (self.bounds | self.models).items():
             low, high = found["interval"]
-            figures = [str(found["failures"]), f"{found['rate']:.1%}", f"{low:.1%} to {high:.1%}", str(found["silent_failures"])]
-            rows.append([name, *figures, wording.number(found["slack"]), "fails too often" * (low > 1 - self.confidence)])
+            figures = [
+                str(found["failures"]),
+                f"{found['rate']:.1%}",
+                f"{low:.1%} to {high:.1%}",
+                str(found["silent_failures"]),
+            ]
+            rows.append(
+                [name, *figures, wording.number(found["slack"]), "fails too often" * (low > 1 - self.confidence)]
+            )
         heading = (
             f"{self.repeats} repeats of {self.rows:,} rows, on {self.evidence} evidence. Each bound may fail in "
             f"{wording.percent(1 - self.confidence)} of them."
@@ -85,15 +92,24 @@ def coverage(
     """
     source = loaded("generator", generator, Generator)
     if source is None or "limits" in settings:
-        raise InputError("coverage needs a generator, and takes no limits: use evidence='assumed' for the generator's own.")
+        raise InputError(
+            "coverage needs a generator, and takes no limits: use evidence='assumed' for the generator's own."
+        )
     rows, repeats = values.whole("rows", rows, 1), values.whole("repeats", repeats, 1)
     values.choice("evidence", evidence, ("known", "assumed", "estimated"))
     settings = {"order": len(source.A), **_LIGHT_SAMPLING, **settings}
     checked = Settings.from_keywords(settings)
     settings = {name: getattr(checked, name) for name in sorted(settings) if name not in ("executor", "progress")}
-    identity = {"format": 1, "generator": source.to_dict(), "rows": rows, "evidence": evidence, "settings": dict(settings)}
+    identity = {
+        "format": 1,
+        "generator": source.to_dict(),
+        "rows": rows,
+        "evidence": evidence,
+        "settings": dict(settings),
+    }
     settings |= {"known": {"generator": source}, "assumed": {"limits": source.limits()}, "estimated": {}}[evidence]
-    problem_of(*source.simulate(rows), settings)
+    y, x = source.simulate(rows)
+    problem_of(y, x, settings)  # refuses bad settings once, before any repeat
 
     work, failures = functools.partial(_repeat, source, rows, settings, checked.seed), []
     with _journal(checkpoint, identity) as (done, keep), Progress(checked.progress).stage("Repeating", repeats) as tick:
@@ -106,7 +122,11 @@ def coverage(
                 keep(outcome)
             tick(1)
     if failures:
-        kept = f"The others are kept in {checkpoint}: run again to go on." if checkpoint else "A checkpoint would keep the others."
+        kept = (
+            f"The others are kept in {checkpoint}: run again to go on."
+            if checkpoint
+            else "A checkpoint would keep the others."
+        )
         raise PacltiError(f"{len(failures)} of {repeats} repeats did not finish ({failures[0]}). {kept}")
     return _tally([done[index] for index in range(repeats)], rows, evidence, checked.confidence)
 
@@ -115,20 +135,31 @@ def _repeat(generator: Generator, rows: int, settings: dict[str, Any], seed: int
     from paclti.workflow.truth import claims
 
     rng = np.random.default_rng([seed, index])
-    certificate = certify(*generator.simulate(rows, rng), **settings | {"seed": int(rng.integers(2**31)), "progress": False})
+    certificate = certify(
+        *generator.simulate(rows, rng), **settings | {"seed": int(rng.integers(2**31)), "progress": False}
+    )
     codes = sorted({notice.code for notice in certificate.warnings})
-    return {"index": index, "claims": claims(certificate, generator), "reliable": certificate.reliable, "warnings": codes}
+    return {
+        "index": index,
+        "claims": claims(certificate, generator),
+        "reliable": certificate.reliable,
+        "warnings": codes,
+    }
 
 
 @contextmanager
-def _journal(path: FilePath | None, identity: dict[str, Any]) -> Iterator[tuple[dict[int, Repeat], Callable[[Repeat], None]]]:
+def _journal(
+    path: FilePath | None, identity: dict[str, Any]
+) -> Iterator[tuple[dict[int, Repeat], Callable[[Repeat], None]]]:
     """The repeats done so far, and a function that records one more."""
     done: dict[int, Repeat] = {}
     if path is None:
         yield done, lambda repeat: done.update({repeat["index"]: repeat})
         return
     check_writable(path)
-    header = json.dumps(identity, default=lambda value: getattr(value, "__qualname__", None) or np.asarray(value).tolist())
+    header = json.dumps(
+        identity, default=lambda value: getattr(value, "__qualname__", None) or np.asarray(value).tolist()
+    )
     # A line counts only once its end is written, so one cut short by an interruption is dropped.
     saved = Path(path).read_text(encoding="utf-8", errors="replace") if Path(path).exists() else ""
     lines = (saved or header + "\n").split("\n")[:-1]
@@ -137,7 +168,9 @@ def _journal(path: FilePath | None, identity: dict[str, Any]) -> Iterator[tuple[
             raise ValueError
         done |= {repeat["index"]: repeat for repeat in map(json.loads, lines[1:])}
     except (ValueError, KeyError, TypeError):
-        raise InputError(f"{path} is not a checkpoint of this same experiment. Name another file, or delete it.") from None
+        raise InputError(
+            f"{path} is not a checkpoint of this same experiment. Name another file, or delete it."
+        ) from None
     write_text(path, "\n".join([*lines, ""]))
     with Path(path).open("a", encoding="utf-8") as journal:
 

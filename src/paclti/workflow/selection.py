@@ -40,7 +40,9 @@ class _Search:
         self._problem, record, structure = problem, problem.record, problem.structure
         self._spans = record.learning_spans
         self._rows = count_rows(self._spans)
-        self.given_delay = None if problem.settings.delay is None else tuple(record.delays[: structure.n_inputs].tolist())
+        self.given_delay = (
+            None if problem.settings.delay is None else tuple(record.delays[: structure.n_inputs].tolist())
+        )
         searching = structure.n_inputs and self.given_delay is None
         self.delays = range(min(LONGEST_DELAY, self._rows // 8) + 1 if searching else 1)
         self._table = lagged_rows(record, self._spans, self.orders("arx")[-1] + self.delays[-1])
@@ -118,7 +120,8 @@ def select(problem: Problem, progress: Progress) -> tuple[Problem, list[dict[str
             candidates += [search.arx(order, delay) for order in search.orders("arx")]
     best = min(candidates, key=search.score)
     table = [
-        each._asdict() | {"score": search.score(each) - search.score(best), "chosen": each is best} for each in candidates
+        each._asdict() | {"score": search.score(each) - search.score(best), "chosen": each is best}
+        for each in candidates
     ]
     families = [family] if family else ["state-space", "arx"]
     possible = len(search.delays) * sum(len(search.orders(each)) for each in families)

@@ -39,7 +39,9 @@ def summarise(metadata: dict[str, Any], divergence: Divergence, confidence: floa
     if bounds[bound]["vacuous"]:
         remedy = "" if bound == "kl" else " Try bound='kl'."
         remedy += "" if summary["prior_rows"] else " Learn the prior from the first rows (prior_fraction=0.5)."
-        message = f"The {bound} bound is no better than always predicting the mean.{remedy} More rows or a better order help."
+        message = (
+            f"The {bound} bound is no better than always predicting the mean.{remedy} More rows or a better order help."
+        )
         notices.append(Notice("vacuous", message))
     summary = strict(
         summary

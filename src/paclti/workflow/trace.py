@@ -9,9 +9,9 @@ import numpy as np
 from paclti.bounds.ingredients import Estimate, ingredients
 from paclti.bounds.residuals import Residuals, Scores, score, settled_residuals
 from paclti.data.record import washout_rows
-from paclti.settings import GUIDES
 from paclti.divergence.traces import METADATA, as_trace, draws_dataset
 from paclti.posterior.problem import Problem
+from paclti.settings import GUIDES
 from paclti.workflow import assess, groups
 from paclti.workflow.gibbs import GibbsFit, Posterior
 from paclti.workflow.single import STORED_KINDS, pick_models
@@ -34,7 +34,9 @@ def build_trace(fit: GibbsFit, posterior: Posterior, selection: list[dict[str, A
         # Resampled draws look independent, so the chains that they came from are judged instead.
         judged = groups.predictor_group(fit, fit.rung.draws) if posterior.method == "optimal" else drawn
         chained = bool(fit.target.dimension) and posterior.method not in GUIDES
-        health, unsettled = assess.sampler_health(fit, judged["loss"].values, judged["impulse_response"].values, chained)
+        health, unsettled = assess.sampler_health(
+            fit, judged["loss"].values, judged["impulse_response"].values, chained
+        )
         notices = assess.data_notices(fit, posterior, averaged, scores, residuals)
         notices += unsettled + assess.fitting_notices(fit, posterior, parts.prior_pareto_k)
 
@@ -66,7 +68,9 @@ def build_trace(fit: GibbsFit, posterior: Posterior, selection: list[dict[str, A
                 "sample_stats_prior": draws_dataset(prior.statistics),
                 "unconstrained_posterior": draws_dataset({name: each for name, each in flat.items() if each.size}),
                 "ladder": groups.ladder_group(fit),
-                "models": groups.matrices(fit, models, ("model",), (len(STORED_KINDS),)).assign_coords(model=list(STORED_KINDS)),
+                "models": groups.matrices(fit, models, ("model",), (len(STORED_KINDS),)).assign_coords(
+                    model=list(STORED_KINDS)
+                ),
                 **groups.predictive_groups(fit, posterior.draws, scores.covariance, len(averaged)),
             }
         )
@@ -130,4 +134,7 @@ def _correlations(residuals: Residuals, inputs: int) -> dict[str, Any]:
     unit = (both - both.mean(axis=0)) / both.std(axis=0).clip(1e-300)
     outputs, lags = residuals.errors.shape[1], range(1, min(_CORRELATION_LAGS, len(unit) - 1) + 1)
     table = np.stack([unit[lag:, :outputs].T @ unit[:-lag] / len(unit) for lag in lags], axis=-1)
-    return {"rows": len(unit), "values": [[row[index].tolist(), *row[outputs:].tolist()] for index, row in enumerate(table)]}
+    return {
+        "rows": len(unit),
+        "values": [[row[index].tolist(), *row[outputs:].tolist()] for index, row in enumerate(table)],
+    }

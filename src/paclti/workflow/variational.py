@@ -73,12 +73,18 @@ class Guides:
             log_density = log_density + at.log_prior - at.log_marginal - temperature * at.loss - at.log_tilt
         log_ratio = (log_density - at.log_prior + self._normaliser.value).reshape(shape)
         loss, values = at.loss.reshape(shape), {"u": u, "gains": gains, "A": at.A, "C": at.C}
-        draws = Draws(Tilt.of_loss(loss), loss, {name: each.reshape(*shape, *each.shape[1:]) for name, each in values.items()})
+        draws = Draws(
+            Tilt.of_loss(loss), loss, {name: each.reshape(*shape, *each.shape[1:]) for name, each in values.items()}
+        )
 
         divergence = self._divergence(log_ratio)
         gap = np.mean(log_ratio + temperature * loss) + fit.ladder.pooled().mbar.log_z(temperature)
         described |= {
-            "approximates": "u; the gains are exact" if settings.exact_gains else "u and the gains" if u.size else "the gains",
+            "approximates": "u; the gains are exact"
+            if settings.exact_gains
+            else "u and the gains"
+            if u.size
+            else "the gains",
             "kl_to_gibbs": max(float(gap), 0.0) if math.isfinite(self._gibbs.divergence.kl) else math.inf,
             "pareto_k": divergence.pareto_k,
         }
