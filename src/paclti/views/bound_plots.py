@@ -1,13 +1,14 @@
 """Plots of the bounds and of the ladder."""
 
 import math
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from paclti.bounds.formulas import ETA_EXPONENTS, Terms, kl_margins
 from paclti.bounds.ingredients import Ingredients
-from paclti.divergence.mbar import Mbar
+from paclti.divergence.estimate import LEAST_OVERLAP, link
 from paclti.divergence.traces import ladder_tilts
 from paclti.settings import BOUNDS
 from paclti.views import wording
@@ -82,11 +83,13 @@ def overlap(ladder: Any, axes: Any) -> Any:
     )
     if panels[0].get_xscale() == "linear":
         panels[0].locator_params(axis="x", nbins=4)
-    pooled = Mbar(ladder_tilts(ladder))
-    image = panels[1].imshow(pooled.shares @ pooled.shares.T / pooled.counts, vmin=0, cmap="Blues", origin="lower")
-    panels[1].set_xticks(range(len(names)), names, rotation=90)
-    panels[1].set_yticks(range(len(names)), names)
-    panels[1].figure.colorbar(image, ax=panels[1], label="overlap (share of draws)")
+    tilts = ladder_tilts(ladder)
+    overlaps = [link(tilts, low, high).overlap for low, high in pairwise(tilts)]
+    panels[1].barh(1.5 + np.arange(len(overlaps)), overlaps, height=0.5, color=COLOURS["kl"])
+    panels[1].axvline(LEAST_OVERLAP, color=COLOURS["renyi"], linestyle="--", label="least usable")
+    panels[1].set_yticks(1 + np.arange(len(names)), names)
+    panels[1].set(xlabel="overlap of neighbouring rungs", xlim=(0, 1), ylim=panels[0].get_ylim())
+    panels[1].legend(frameon=False, loc="upper right")
     return panels
 
 

@@ -1,0 +1,61 @@
+"""The manual's examples run, and it names everything that is public."""
+
+import re
+import runpy
+import shlex
+import shutil
+from dataclasses import fields
+
+import pytest
+from click.testing import CliRunner
+from oracles import MODELS, ROOT
+
+import paclti
+from paclti.cli.main import commands
+from paclti.settings import Settings
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLE = re.compile(r"```(python|sh)\n(.*?)```", re.DOTALL)
+
+
+def text(path):
+    return path.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLE.search(text(page))], ids=lambda page: page.stem)
+def test_examples_run(page, tmp_path, monkeypatch):
+    shutil.copytree(MODELS, tmp_path / "models")
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for language, code in EXAMPLE.findall(text(page)):
+        if language == "python":
+            exec(code, names)
+        for line in re.findall(r"^paclti (.*)", code, re.MULTILINE):
+            result = CliRunner().invoke(commands, shlex.split(line), catch_exceptions=False)
+            assert result.exit_code == 0, (line, result.stderr)
+
+
+@pytest.mark.parametrize(("script", "printed"), [("own_prior", "your own"), ("own_model", "ln D2 = ")])
+def test_numpyro_examples_run(script, printed, capsys):
+    runpy.run_path(str(MODELS / f"{script}.py"))
+    assert printed in " ".join(capsys.readouterr().out.split())
+
+
+def test_the_reference_lists_the_public_surface(cert):
+    reference = text(ROOT / "docs" / "reference.md")
+    for name in [*paclti.__all__, *(field.name for field in fields(Settings)), *cert.to_dict()]:
+        assert re.search(rf"`{name}\b", reference), name
+    assert all(f"paclti {command}" in reference for command in commands.commands)
+
+
+def test_every_warning_code_is_explained():
+    source = "".join(map(text, (ROOT / "src").rglob("*.py")))
+    codes = set(re.findall(r'Notice\(\s*"(\w+)"', source))
+    assert len(codes) > 10
+    assert [code for code in codes if f"`{code}`" not in text(ROOT / "docs" / "certificate.md")] == []
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\(([^)#:]+)[#)]", text(page)):
+            assert (page.parent / target).exists(), (page.name, target)
