@@ -49,9 +49,8 @@ def inside():
 
 def nuts():
     cells_header()
-    for rows in (200, 2000):
-        for evidence in ("known", "estimated"):
-            cell("running_example", rows, evidence, "state-space", chains=2, draws=200, warmup=100, progress=False)
+    for rows, evidence in ((200, "estimated"), (2000, "known")):
+        cell("running_example", rows, evidence, "state-space", chains=2, draws=200, warmup=100, progress=False)
 
 
 def varying_example(rng, rows, noise, gain):

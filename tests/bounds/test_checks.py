@@ -81,7 +81,7 @@ def test_advice_leaves_the_bound_standing(example):
 def test_an_inputs_only_predictor_is_not_blamed_for_coloured_errors():
     e, x = noises()
     cert = paclti.certify(
-        lfilter([0, 1, 0.5], [1], x) + lfilter([1], [1, -0.8], e), x, order=2, past_outputs=False, **TINY
+        lfilter([0, 4, 2], [1], x) + lfilter([1], [1, -0.8], e), x, order=2, past_outputs=False, **TINY
     )
     assert cert.warnings == []
 

@@ -63,7 +63,7 @@ def test_gaussian_psi_against_the_closed_form(H, segments):
 
 
 @pytest.mark.parametrize(
-    ("H", "law", "segments"), [([1.0], "laplace", 1), ([1.0, 0.6], "uniform", 1), ([1.0, 0.6], "laplace", 3)]
+    ("H", "law", "segments"), [([1.0], "laplace", 1), ([1.0, 0.6], "uniform", 1), ([1.0, 0.6], "two-point", 3)]
 )
 def test_any_noise_psi_by_simulation(H, law, segments):
     constants, terms, matrix, draws = setting(H, law, 10, segments)
@@ -71,7 +71,16 @@ def test_any_noise_psi_by_simulation(H, law, segments):
     etas = terms.rows * np.array([0.01, 0.05, 0.2, 0.5])
     measured, psi = logsumexp(np.outer(etas, gap), axis=1) - np.log(RUNS), formulas.psi(constants, etas, terms)
     assert np.all(measured <= psi + 4 * etas * stats.sem(gap))
-    assert np.all(measured[:2] > 0.7 * psi[:2])
+    assert measured[0] > 0.8 * psi[0]  # at small η the start-up term is all there is
+
+
+def test_any_noise_psi_is_nearly_tight_where_its_variance_term_rules():
+    rows, step, spike = 10**6, 1e-4, 50.0  # ξ² is `spike` once in that many rows, and otherwise 0
+    white = Process(Response.exact(np.ones((1, 1, 1))), independent_fourth_moments(np.array([spike])))
+    exact = rows * (step + np.log1p(np.expm1(-step * spike) / spike))
+    terms = formulas.Terms((rows,), 0.05, False, 1.0, spike, 1.0)
+    psi = formulas.psi(in_series(np.ones((1, 1, 1)), white), np.array([rows * step]), terms).item()
+    assert 0.75 * psi < exact <= psi
 
 
 def test_any_noise_psi_is_the_formula_at_its_best_block_length():

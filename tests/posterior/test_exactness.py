@@ -53,9 +53,7 @@ def test_the_ladder_matches_quadrature(short, order, fraction):
 def test_reported_error_matches_the_spread_over_seeds_and_nothing_recompiles(short):
     found, compilations = [], set()
     for seed in range(20):
-        trace = paclti.sample(
-            *short, order=1, inverse_temperature=200.0, seed=seed, **PLAIN, chains=2, draws=100, warmup=60
-        )
+        trace = paclti.sample(*short, order=1, inverse_temperature=200.0, seed=seed, **PLAIN, **QUICK)
         found.append(paclti.renyi_divergence(trace))
         compilations.add(programs(Structure("state-space", 1, 1, 1))[0].advance.compilations)
     ratio = np.mean([each.log_d2_mcse for each in found]) / np.std([each.log_d2 for each in found], ddof=1)

@@ -66,7 +66,7 @@ def test_coverage_resumes_after_an_interruption(plant, tmp_path, monkeypatch):
 
 def test_a_checkpoint_of_format_1_still_opens(tmp_path, monkeypatch):
     (tmp_path / "journal").write_bytes((MODELS.parent / "tests" / "files" / "checkpoint1.jsonl").read_bytes())
-    monkeypatch.setattr(repeats, "_repeat", None)
+    monkeypatch.setattr(repeats, "_repeat", lambda *_: pytest.fail("a finished repeat ran again"))
     assert (
         paclti.coverage(MODELS / "running_example.toml", repeats=2, checkpoint=tmp_path / "journal", **SMALL).repeats
         == 2
