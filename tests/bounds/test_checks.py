@@ -120,6 +120,10 @@ def test_limits_are_checked_and_cost_more_than_the_generator(plant, example):
         )
 
 
+def test_a_record_too_short_to_check(example):
+    assert_rejected(paclti.certify(*(each[:40] for each in example), order=1, **TINY), "unchecked")
+
+
 def test_replayed_inputs(plant):
     e, x = noises(600)
     cert = paclti.certify(

@@ -48,11 +48,7 @@ class Limits:
 
     @classmethod
     def from_toml(cls, path: str | os.PathLike[str]) -> "Limits":
-        keys = values.read_toml(path)
-        try:
-            return cls.from_dict(keys)
-        except InputError as error:
-            raise InputError(f"In the limits file {path}: {error}") from None
+        return values.from_toml(path, "limits", cls.from_dict)
 
     def to_dict(self) -> dict[str, Any]:
         given = {name: value for name, value in asdict(self).items() if value is not None}

@@ -4,13 +4,15 @@ import math
 import numbers
 import os
 import tomllib
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from paclti.errors import InputError, suggestion
+
+Built = TypeVar("Built")
 
 
 def is_number(value: object) -> bool:
@@ -103,7 +105,15 @@ def check_keys(given: Mapping[str, Any], known: Collection[str], required: Colle
             raise InputError(f"{key!r} is missing. Add it: {', '.join(required)} are required.")
 
 
-def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
+def from_toml(path: str | os.PathLike[str], kind: str, build: Callable[[dict[str, Any]], Built]) -> Built:
+    keys = _read_toml(path)
+    try:
+        return build(keys)
+    except InputError as error:
+        raise InputError(f"In the {kind} file {path}: {error}") from None
+
+
+def _read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
     try:
         raw = Path(path).read_bytes()
     except OSError as error:

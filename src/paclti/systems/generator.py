@@ -87,11 +87,7 @@ class Generator:
 
     @classmethod
     def from_toml(cls, path: str | os.PathLike[str]) -> "Generator":
-        keys = values.read_toml(path)
-        try:
-            return cls.from_dict(keys)
-        except InputError as error:
-            raise InputError(f"In the generator file {path}: {error}") from None
+        return values.from_toml(path, "generator", cls.from_dict)
 
     def to_dict(self) -> dict[str, Any]:
         return copy.deepcopy(self._keys)

@@ -45,6 +45,8 @@ def doubts(summary: dict[str, Any]) -> list[str]:
     """Why the chosen bound should not be relied on; empty if nothing speaks against it."""
     codes = [warning["code"] for warning in summary["warnings"]]
     found = [reason for code, reason in REJECTED.items() if code in codes]
+    if "unchecked" in codes and summary["evidence"] == "estimated":
+        found.append("the record is too short to estimate the constants or check the assumptions")
     if not summary["sampler"]["converged"]:
         found.append("the sampler has not converged")
     return found

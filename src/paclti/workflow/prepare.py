@@ -106,7 +106,7 @@ def _delays(dataset: Dataset, settings: Settings) -> np.ndarray:
     delay, inputs = settings.delay or 0, len(dataset.inputs)
     if isinstance(delay, tuple) and len(delay) not in (1, inputs):
         raise InputError(f"delay lists {len(delay)} numbers for {inputs} input(s). Give one in all, or one an input.")
-    if np.max(delay) >= (longest := max(map(len, dataset.segments))) // 2:
+    if np.max(delay) > (longest := max(map(len, dataset.segments))) // 2:
         raise InputError(f"A delay of {np.max(delay)} rows is too long for a record of {longest}. Lower it.")
     return channel_delays(np.broadcast_to(delay, inputs), len(dataset.outputs))
 
