@@ -50,6 +50,7 @@ VARIANTS = {
     "title, settings and comments": joined(
         "Rig 3", "Ts,0.08", "", '# 5" pipe', HEADER, *LINES[:9], "# checked", *LINES[9:]
     ),
+    "numeric settings": joined(*["range,0,10"] * 6, HEADER, *LINES),
     "units": joined(HEADER, "[m3/h],degC", *LINES),
     "commented header": joined("# " + HEADER, *LINES),
     "empty rows and a footer": joined("", ",", HEADER, "", *LINES, ",", "", "End of export"),

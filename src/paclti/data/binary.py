@@ -10,7 +10,8 @@ from paclti.data.arrays import as_channels
 from paclti.data.cells import Clock
 from paclti.data.columns import locate
 from paclti.data.dataset import CHUNK_ROWS
-from paclti.data.grid import Grid, Line, Request, Table, named_columns
+from paclti.data.grid import Grid, Request, Table
+from paclti.data.header import Line, named_columns
 from paclti.errors import InputError, suggestion
 
 _HEAD_ROWS = 2000

@@ -1,4 +1,4 @@
-"""A grid of cells, from text or a worksheet: where its header and data are, and its numbers."""
+"""A grid of cells, from text or a worksheet: its columns and their numbers."""
 
 import re
 from collections import Counter
@@ -9,31 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from paclti.data import cells
-from paclti.data.columns import Column, locate, matches
+from paclti.data.columns import Column, locate
+from paclti.data.header import Line, counts_up, find_header
 from paclti.errors import InputError
 
-COMMENT = re.compile(r"\s*(#(?!N/A|NV|[A-Z/0]+[!?])|%|//)+\s*")
 _SUMMARY = {"total", "totals", "grand total", "subtotal", "sum", "mean", "average", "min", "max"}
-
-
-class Line(NamedTuple):
-    number: int
-    cells: list[Any]
-
-    @property
-    def width(self) -> int:
-        """Without trailing separators."""
-        return next(
-            (index + 1 for index in reversed(range(len(self.cells))) if not cells.is_blank(self.cells[index])), 0
-        )
-
-    @property
-    def comment(self) -> bool:
-        return bool(self.cells) and isinstance(self.cells[0], str) and bool(COMMENT.match(self.cells[0]))
-
-    @property
-    def values(self) -> int:
-        return 0 if self.comment else sum(map(cells.is_value, self.cells))
 
 
 class Request(NamedTuple):
@@ -50,97 +30,16 @@ class Table(NamedTuple):
     blocks: Iterator[np.ndarray]
 
 
-def _names(line: Line) -> list[str]:
-    names = [f"{cell:g}" if isinstance(cell, float) else " ".join(cell.split()) for cell in line.cells[: line.width]]
-    if line.comment:
-        names[0] = COMMENT.sub("", names[0], count=1)
-        return names if names[0] else names[1:]
-    return names
-
-
-def named_columns(line: Line, wanted: Sequence[Column]) -> int:
-    """How many of the wanted names this line holds."""
-    names = _names(line)
-    return sum(bool(matches(name, names)) for name in wanted if isinstance(name, str) and not name.strip().isdecimal())
-
-
-def _find_header(head: list[Line], wanted: Sequence[Column], label: str) -> tuple[Line | None, list[Line]]:
-    """The header, and the lines from the first row of data on."""
-    filled = [line for line in head if line.values]
-    if not filled:
-        raise InputError(
-            f"{label} holds no rows of numbers. Give a table with one row a time step and one column a channel."
-        )
-    usual = Counter(line.values for line in filled[:200]).most_common(1)[0][0]
-    first = next(index for index, line in enumerate(head) if line.values >= usual)
-    steady = next(
-        (index for index in range(len(head)) if head[index].values >= usual and _leads_data(head[index:], usual)), first
-    )
-    above = [index for index in range(steady) if head[index].width]
-    width = min(line.width for line in head[steady : steady + 50] if line.values >= usual)
-    wordy = [
-        index
-        for index in above
-        if not head[index].values
-        and len(_names(head[index])) >= width - 1
-        and any(map(cells.is_text, head[index].cells))
-    ]
-    scores = {index: named_columns(head[index], wanted) for index in above}
-    if any(scores.values()):
-        at = max(above, key=lambda index: (scores[index], not head[index].comment, index))
-    elif wordy:
-        # Of a header and a units row below it, the header comes first.
-        at = (
-            wordy[-2]
-            if wordy[-2:] == [wordy[-1] - 1, wordy[-1]]
-            and head[wordy[-2]].width >= width
-            and not head[wordy[-2]].comment
-            else wordy[-1]
-        )
-    elif (
-        width > 1
-        and _names(head[steady])[-width:] in (_counting(0, width), _counting(1, width))
-        and _fractional(head[steady + 1 :])
-    ):
-        at = steady  # columns named by number, as pandas writes them
-    else:
-        at = -1
-    start = next(
-        (index for index in range(at + 1, len(head)) if _is_data(head[index], at >= 0, index >= steady)), len(head)
-    )
-    return head[at] if at >= 0 else None, head[start:]
-
-
-def _leads_data(lines: list[Line], usual: int) -> bool:
-    """Whether the first line starts the table, and is not a setting above it such as 'Ts, 0.1'."""
-    following = [line for line in lines[1:12] if line.width and not line.comment][:3]
-    return all(line.values for line in following) and not any(
-        line.values > usual > 0 and lines[0].width < line.width for line in following
-    )
-
-
-def _is_data(line: Line, below_header: bool, steady: bool) -> bool:
-    return steady or (bool(line.values) and (below_header or not any(map(cells.is_text, line.cells))))
-
-
-def _counting(first: int, count: int) -> list[str]:
-    return [str(first + index) for index in range(count)]
-
-
-def _fractional(lines: list[Line]) -> bool:
-    return any(not str(cell).strip().lstrip("-").isdecimal() for line in lines[:3] for cell in line.cells[: line.width])
-
-
 class Grid:
     """Learns the layout from the first lines, and then converts blocks of lines."""
 
     def __init__(self, head: list[Line], request: Request, label: str, positional: bool = False) -> None:
         """With `positional`, an empty cell leaves no trace, so every row must have all its cells."""
         self._label, self._positional = label, positional
-        header, self.data = _find_header(head, request.columns, label)
+        header, self.data = find_header(head, request.columns, label)
         rows = [line for line in self.data if line.values]
-        self.width = max(Counter(line.width for line in rows).most_common(1)[0][0] if rows else 0, 1)
-        names = _names(header) if header else []
+        self.width = Counter(line.width for line in rows).most_common(1)[0][0]
+        names = header.names if header else []
         if positional and len(names) != self.width:
             names = self._regrouped(names, rows)
         elif header and len(names) == self.width - 1 and _is_row_label(rows):
@@ -192,7 +91,7 @@ class Grid:
         kept: list[Line] = []
         for line in lines:
             if line.comment:
-                self._empty_lines += sum(map(cells.is_value, _names(line))) >= self.width  # a row commented out
+                self._empty_lines += sum(map(cells.is_value, line.names)) >= self.width  # a row commented out
             elif not line.width:
                 self._empty_lines += 1
             elif self._is_footer(line):
@@ -245,4 +144,4 @@ class Grid:
 
 def _is_row_label(rows: list[Line]) -> bool:
     """R writes a first column 1, 2, 3 … with no name above it."""
-    return len(rows) > 2 and [str(line.cells[0]).strip() for line in rows[:3]] in (_counting(0, 3), _counting(1, 3))
+    return len(rows) > 2 and counts_up([line.cells[0] for line in rows[:3]])

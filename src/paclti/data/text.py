@@ -13,7 +13,8 @@ from typing import IO
 import numpy as np
 
 from paclti.data import cells
-from paclti.data.grid import COMMENT, Grid, Line, Request, Table
+from paclti.data.grid import Grid, Request, Table
+from paclti.data.header import COMMENT, Line
 from paclti.errors import InputError
 
 _HEAD_LINES = 2000

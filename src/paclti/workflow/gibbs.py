@@ -11,6 +11,7 @@ from paclti.bounds.constants import Constants
 from paclti.bounds.evidence import gather_evidence
 from paclti.bounds.ingredients import Estimate
 from paclti.bounds.residuals import score
+from paclti.divergence.chains import arviz
 from paclti.divergence.estimate import Divergence, gibbs_divergence
 from paclti.posterior.arx import ArxTarget
 from paclti.posterior.gains import Draws
@@ -53,6 +54,7 @@ class GibbsFit:
         settings = problem.settings
         with progress.stage("Compiling, and searching for the best optimum"):
             self.target = make_target(problem)
+            arviz()  # imported now, while the sampler compiles in the background
             self.evidence = gather_evidence(
                 problem.record, settings, problem.weights, (1 - settings.confidence) / problem.candidates
             )
