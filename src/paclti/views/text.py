@@ -44,7 +44,8 @@ def report(summary: dict[str, Any]) -> str:
     ]
     if "selection" in summary:
         parts.append(
-            "The model was chosen from these (a lower score is better)\n" + table(wording.selection_table(summary))
+            "The model was chosen from these (the score is BIC above the best)\n"
+            + table(wording.selection_table(summary))
         )
     return "\n\n".join([*parts, _warnings(summary["warnings"])])
 

@@ -22,9 +22,6 @@ from paclti.workflow.prepare import rows_needed, with_model
 ARX_ORDERS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 25, 30)
 STATE_ORDERS = (1, 2, 3, 4, 5, 6, 7, 8)
 LONGEST_DELAY = 15
-# A posterior draw's error on new rows exceeds the fitted error by three times a parameter's share:
-# once for the fit's optimism, once for its estimation error and once for the draw's own spread.
-_DRAW_PENALTY = 3.0
 
 
 class Candidate(NamedTuple):
@@ -55,12 +52,9 @@ class _Search:
 
         return [order for order in (ARX_ORDERS if family == "arx" else STATE_ORDERS) if order == 1 or fits(order)]
 
-    def score(self, candidate: Candidate, penalty: float = _DRAW_PENALTY) -> float:
-        values = self._rows * self._problem.structure.n_outputs
-        return values * math.log(candidate.loss) + penalty * candidate.parameters
-
     def bic(self, candidate: Candidate) -> float:
-        return self.score(candidate, max(math.log(self._rows), _DRAW_PENALTY))
+        values = self._rows * self._problem.structure.n_outputs
+        return values * math.log(candidate.loss) + math.log(self._rows) * candidate.parameters
 
     def arx(self, order: int, delay: tuple[int, ...]) -> Candidate:
         """`delay` is on top of any that the user gave, which the record holds already."""
@@ -75,7 +69,9 @@ class _Search:
         inputs = self._problem.structure.n_inputs
 
         def merit(delay: tuple[int, ...]) -> float:
-            return min(self.bic(self.arx(order, delay)) for order in self.orders("arx"))
+            # A delay is a parameter too. With a smooth input all delays fit alike, and none is then best.
+            cost = math.log(self._rows) * len(set(delay) - {0})
+            return cost + min(self.bic(self.arx(order, delay)) for order in self.orders("arx"))
 
         best = min(((late,) * inputs for late in self.delays), key=merit)
         for channel in range(inputs if one_by_one and inputs > 1 else 0):
@@ -99,14 +95,14 @@ class _Search:
         return Candidate("state-space", order, self.given_delay or delay, loss, target.n_gains + target.dimension)
 
     def state_spaces(self, delay: tuple[int, ...], executor: Executor | None) -> list[Candidate]:
-        """Up to the order that BIC prefers: higher ones predict no better, and are slow to sample."""
+        """Each order costs a compilation, so the search stops two beyond the best."""
         found: list[Candidate] = []
         fit = functools.partial(self.state_space, delay=delay)
         for candidate in (executor.map if executor else map)(fit, self.orders("state-space")):
             found.append(candidate)
             if candidate.order - min(found, key=self.bic).order >= 2:
                 break
-        return found[: min(found, key=self.bic).order]
+        return found
 
 
 def select(problem: Problem, progress: Progress) -> tuple[Problem, list[dict[str, Any]]]:
@@ -118,10 +114,9 @@ def select(problem: Problem, progress: Progress) -> tuple[Problem, list[dict[str
         candidates = [] if family == "arx" else search.state_spaces(delay, problem.settings.executor)
         if family != "state-space":
             candidates += [search.arx(order, delay) for order in search.orders("arx")]
-    best = min(candidates, key=search.score)
+    best = min(candidates, key=search.bic)
     table = [
-        each._asdict() | {"score": search.score(each) - search.score(best), "chosen": each is best}
-        for each in candidates
+        each._asdict() | {"score": search.bic(each) - search.bic(best), "chosen": each is best} for each in candidates
     ]
     families = [family] if family else ["state-space", "arx"]
     possible = len(search.delays) * sum(len(search.orders(each)) for each in families)
