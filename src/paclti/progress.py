@@ -1,7 +1,9 @@
 """Progress on stderr: bars on a terminal or in a notebook, plain lines in a log."""
 
+import importlib
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -12,6 +14,10 @@ class Progress:
     def __init__(self, show: bool | None) -> None:
         self._bars = show is not False and (sys.stderr.isatty() or "ipykernel" in sys.modules)
         self._lines = bool(show) and not self._bars
+        if "ipykernel" in sys.modules:  # NumPyro imports this next, and it asks for widgets that we never show
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                importlib.import_module("tqdm.auto")
 
     @contextmanager
     def stage(self, title: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
