@@ -30,7 +30,7 @@ def plain(order, y, x, temperature):
 def kalman(order, y, x, temperature):
     from dynamax.linear_gaussian_ssm import inference
 
-    A, B, spread, C = matrices(order)
+    (A, B, spread, C), y, x = matrices(order), jnp.asarray(y), jnp.asarray(x)
     noise = numpyro.sample("noise", dist.LogNormal(-3, 2))
     parameters = inference.make_lgssm_params(
         jnp.zeros(order), jnp.eye(order), A, jnp.diag(spread**2), C[None], noise**2 * jnp.eye(1),
