@@ -3,6 +3,7 @@ import pytest
 from oracles import QUICK, arx_design, codes
 
 import paclti
+from paclti.posterior.guides import has_settled
 
 SETTINGS = {"order": 2, "family": "arx", "standardize": False, "washout": 0, "prior_scale": 1.0}
 
@@ -59,3 +60,10 @@ def test_training_on_the_bound_beats_the_elbo_at_a_bad_temperature(plant, exampl
     settings = SETTINGS | {"method": "full", "generator": plant, "inverse_temperature": 2e5, "bound": bound}
     elbo, trained = (paclti.certify(*example, objective=objective, **settings) for objective in ("elbo", "bound"))
     assert trained.bounds[bound].r_n < 0.8 * elbo.bounds[bound].r_n
+
+
+def test_training_that_is_still_improving_has_not_settled():
+    noise = np.random.default_rng(0).normal(size=1500)
+    assert has_settled(noise)
+    assert not has_settled(noise - np.linspace(0, 10, 1500))
+    assert not has_settled(np.full(1500, np.nan))
