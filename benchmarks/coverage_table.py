@@ -49,8 +49,7 @@ def inside():
 
 def nuts():
     cells_header()
-    for rows, evidence in ((200, "estimated"), (2000, "known")):
-        cell("running_example", rows, evidence, "state-space", chains=2, draws=200, warmup=100, progress=False)
+    cell("running_example", 200, "estimated", "state-space", chains=2, draws=200, warmup=100, progress=False)
 
 
 def varying_example(rng, rows, noise, gain):
