@@ -52,7 +52,7 @@ class Settings:
     exact_gains: bool = False
     sample_time: float | None = None
     chains: int = 4
-    draws: int = 500
+    draws: int = 1000
     warmup: int = 150
     seed: int = 0
     progress: bool | None = None

@@ -120,3 +120,22 @@ def test_jumps_give_separate_modes_their_true_weights():
     in_far = (chains.positions[..., 0] > 0).astype(float)
     assert error_of_mean(in_far) < 0.04
     assert in_far.mean() == pytest.approx(0.2, abs=4 * error_of_mean(in_far))
+
+
+def test_the_number_of_cores_changes_no_figure(short, monkeypatch):
+    found = []
+    for cores in (1, 5):
+        monkeypatch.setattr("paclti.threads.cores", lambda cores=cores: cores)
+        found.append(paclti.certify(*short, order=2, **QUICK).to_dict())
+    assert found[0] == found[1]
+
+
+@pytest.mark.parametrize("family", ["state-space", "arx"])
+@pytest.mark.parametrize(("draws", "helpers"), [(300, 300), (700, 500), (1301, 650)])
+def test_only_the_posterior_has_all_the_draws(short, family, draws, helpers):
+    cert = paclti.certify(*short, order=1, family=family, chains=2, draws=draws, inverse_temperature=90.0)
+    posterior, ladder = cert.trace["posterior"], cert.trace["ladder"]
+    assert [group.sizes["draw"] for group in (posterior, cert.trace["prior"], ladder)] == [draws, helpers, helpers]
+    stored = ladder["loss"].values[ladder["inverse_temperature"].values.tolist().index(90.0)]
+    np.testing.assert_array_equal(stored, posterior["loss"].values[:, :: draws // helpers][:, :helpers])
+    assert paclti.bound(cert.trace).to_dict() == cert.to_dict()

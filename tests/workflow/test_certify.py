@@ -8,7 +8,7 @@ import pytest
 from oracles import QUICK, TINY, codes, draw_predictions, real_record
 
 import paclti
-from paclti.divergence.chains import arviz
+from paclti.divergence.traces import arviz
 
 
 def test_the_summary_keeps_the_contract(cert):

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import stats
 
 from paclti.bounds.autoregression import fit_autoregression
 from paclti.bounds.constants import Constants, in_series
@@ -57,7 +56,7 @@ def limits_agreement(record: Record, limits: Limits, innovations: np.ndarray) ->
     lag_one = np.linalg.norm(np.einsum("kim,kjm->ij", head[1:], head[:-1]), 2)
     if lag_one > limits.l1 * limits.l1_moment + (margin - 1) * np.sum(head**2):
         seen.append(f"l1_moment must be at least about {lag_one / limits.l1:.3g}, not {limits.l1_moment:.3g}")
-    fourth = stats.zscore(innovations) ** 4
+    fourth = ((innovations - innovations.mean(axis=0)) / innovations.std(axis=0)) ** 4
     kurtosis = float(np.max(fourth.mean(axis=0) - _ERRORS * fourth.std(axis=0) / math.sqrt(len(fourth))))
     if kurtosis > (allowed := min(limits.gamma + 1, limits.fourth_moment)):
         seen.append(f"the noise has kurtosis above {kurtosis:.3g}, where gamma and fourth_moment allow {allowed:.3g}")

@@ -4,22 +4,22 @@ Every test runs at about the 0.1% level, so that together they seldom cry wolf.
 """
 
 import math
-import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import stats
+from scipy.special import fdtrc, stdtrit
 
 from paclti.bounds.residuals import Residuals
+from paclti.bounds.series_tests import UNIT_ROOT_CRITICAL, dickey_fuller, kurtosis, ljung_box
 from paclti.data.dataset import Dataset
+from paclti.divergence.chains import ranks
 from paclti.errors import Notice
 from paclti.settings import Settings
 
 LEAST_ROWS = 48
 _LEVEL = 1e-3
-_UNIT_ROOT_LEVEL = 0.01
 _DRIFT_BLOCKS = 32
 _HEAVY_KURTOSIS = 5.0
 _WORTH_MENTIONING = 0.05  # the share of an error's variance that a better predictor would remove
@@ -43,20 +43,12 @@ def _shift(series: np.ndarray) -> tuple[float, float, float, float] | None:
         spread = (early.var() * cut + late.var() * (count - cut)) / (count - 2) * (1 / cut + 1 / (count - cut))
         size = abs(late.mean() - early.mean()) / math.sqrt(spread + 1e-300)
         found.append((size, cut / count, early.mean(), late.mean()))
-    return max(found) if max(found)[0] > stats.t.isf(_LEVEL / len(found), count - 2) else None
+    return max(found) if max(found)[0] > -stdtrit(count - 2, _LEVEL / len(found)) else None
 
 
 def _coarse(blocks: np.ndarray) -> np.ndarray:
     pieces = np.array_split(blocks, min(_DRIFT_BLOCKS, len(blocks) // 4))
     return np.array([piece.mean() for piece in pieces])
-
-
-def _has_unit_root(series: np.ndarray) -> bool:
-    from statsmodels.tsa.stattools import adfuller
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return bool(adfuller(stats.zscore(series), maxlag=4, autolag="BIC")[1] > _UNIT_ROOT_LEVEL)
 
 
 def stationarity(residuals: Residuals, dataset: Dataset, known: bool) -> Iterator[Notice]:
@@ -65,7 +57,7 @@ def stationarity(residuals: Residuals, dataset: Dataset, known: bool) -> Iterato
     for name, levels in zip(dataset.names, residuals.levels.T, strict=True):
         if known or not np.ptp(levels):
             continue
-        if name in dataset.outputs and _has_unit_root(levels):
+        if name in dataset.outputs and dickey_fuller(levels) > UNIT_ROOT_CRITICAL:
             seen.append(f"{name!r} wanders like a random walk (a unit root cannot be ruled out)")
         elif shift := _shift(_coarse(levels)):
             seen.append(
@@ -105,7 +97,7 @@ def regress_errors(residuals: Residuals, inputs: int, settings: Settings, parame
     used, free = fits[0][1] - fits[1][1], max(fits[1][1], 1)
     # The predictor is not a least-squares fit to these rows, so its parameters count as freedom too.
     ratio = (before * fits[0][1] - after * free) / (used + parameters) / after
-    p_value = stats.f.sf(ratio, used + parameters, free)
+    p_value = fdtrc(used + parameters, free, ratio.clip(0))
     return Regression(fits[1][0], 1 - after / before, p_value, 1 - direct / after)
 
 
@@ -128,18 +120,15 @@ def whiteness(regression: Regression, dataset: Dataset, settings: Settings) -> I
 
 
 def tails(innovations: np.ndarray, dataset: Dataset, settings: Settings) -> Iterator[Notice]:
-    from statsmodels.stats.diagnostic import acorr_ljungbox
-
     seen = []
     for name, series in zip(dataset.outputs, innovations.T, strict=True):
-        kurtosis, chance = float(stats.kurtosis(series, fisher=False)), 6 * math.sqrt(24 / len(series))
-        if settings.gaussian and abs(kurtosis - 3) > chance:
-            seen.append(f"the noise in {name!r} has kurtosis {kurtosis:.3g}, not the 3 that gaussian=True claims")
-        elif settings.evidence == "estimated" and kurtosis > max(_HEAVY_KURTOSIS, 3 + chance):
-            seen.append(f"the noise in {name!r} has kurtosis {kurtosis:.3g} (Gaussian noise has 3)")
+        fourth, chance = kurtosis(series), 6 * math.sqrt(24 / len(series))
+        if settings.gaussian and abs(fourth - 3) > chance:
+            seen.append(f"the noise in {name!r} has kurtosis {fourth:.3g}, not the 3 that gaussian=True claims")
+        elif settings.evidence == "estimated" and fourth > max(_HEAVY_KURTOSIS, 3 + chance):
+            seen.append(f"the noise in {name!r} has kurtosis {fourth:.3g} (Gaussian noise has 3)")
         # Ranks keep one outlier from deciding. Two-point noise has no volatility, only misfit.
-        clustering = acorr_ljungbox(stats.rankdata(np.abs(series)), lags=[5])["lb_pvalue"].iloc[0]
-        if clustering < _LEVEL and kurtosis > 1.5:
+        if ljung_box(ranks(np.abs(series)), 5) < _LEVEL and fourth > 1.5:
             seen.append(f"large errors in {name!r} come in clusters")
     if seen:
         yield Notice(

@@ -15,6 +15,7 @@ from paclti.systems.generator import process_of
 from paclti.systems.lti import Response, StateSpace
 from paclti.systems.predictor import mean_square, predictor_response
 from paclti.systems.process import Process
+from paclti.threads import in_threads
 
 _BATCH_VALUES = 2**19
 _WORK_BUDGET = 6e6
@@ -57,8 +58,11 @@ class Evidence:
         order = np.argsort(memory, kind="stable")
         size = int(np.clip(_BATCH_VALUES // self._values_per_draw, 1, 64))
         result = np.empty((len(Constants._fields), len(order)))
-        for batch in np.array_split(order, math.ceil(len(order) / size)):
+
+        def fill(batch: np.ndarray) -> None:
             result[:, batch] = self.of_response(predictor_response(predictors.take(batch), delays))
+
+        in_threads(fill, np.array_split(order, math.ceil(len(order) / size)))
         return Constants(*result)
 
 

@@ -11,6 +11,7 @@ from paclti.bounds.constants import Constants
 from paclti.bounds.formulas import Terms
 from paclti.divergence.chains import error_of_mean, pareto_k
 from paclti.divergence.estimate import Divergence
+from paclti.threads import in_threads
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,8 @@ class Ingredients(NamedTuple):
 def ingredients(prior: Constants, posterior: Constants, squared_v: Estimate, terms: Terms) -> Ingredients:
     """The constants are shaped (chain, draw)."""
     first, second = formulas.renyi_integrands(prior, terms)
-    psi = np.stack([formulas.psi(Constants(*chain), terms.etas, terms) for chain in zip(*posterior, strict=True)])
+    chains = [Constants(*chain) for chain in zip(*posterior, strict=True)]
+    psi = np.stack(in_threads(lambda chain: formulas.psi(chain, terms.etas, terms), chains))
     return Ingredients(
         Estimate.of_mean(first),
         Estimate.of_mean(second),

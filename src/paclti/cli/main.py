@@ -44,6 +44,7 @@ def main() -> None:
         if hasattr(stream, "reconfigure"):  # a narrow console must not lose a finished result
             stream.reconfigure(errors="backslashreplace")
     runtime.cache_compilations()
+    runtime.collect_garbage_rarely()
     commands(prog_name="paclti")
 
 

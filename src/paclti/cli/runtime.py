@@ -1,7 +1,9 @@
 """What a command sets up around the library: its cache, its workers and its output files."""
 
+import atexit
 import contextlib
 import csv
+import gc
 import multiprocessing
 import os
 import sys
@@ -39,6 +41,12 @@ def cache_compilations() -> None:
                 stale.unlink()
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+
+
+def collect_garbage_rarely() -> None:
+    """Imports make many objects and no garbage. Searching them, then and at exit, takes a tenth of a short run."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 @contextlib.contextmanager

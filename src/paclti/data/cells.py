@@ -1,5 +1,6 @@
 """The meaning of one cell: a number in any usual spelling, a missing value, a time, or text."""
 
+import functools
 import math
 import re
 from collections.abc import Sequence
@@ -23,6 +24,7 @@ _CLOCK = re.compile(r"\d+:\d\d(:\d\d([.,]\d+)?)?")
 _DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([ T].*)?|\d{4}-\d\d")
 
 
+@functools.lru_cache(maxsize=2**14)  # a file's first cells are each judged many times
 def tidy(cell: str) -> str:
     cell = cell.strip().removeprefix("'").replace("\u2212", "-")
     return _FORTRAN.sub("e", _GROUPING.sub("", cell))

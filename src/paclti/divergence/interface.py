@@ -6,7 +6,7 @@ from typing import Any
 
 from paclti.divergence.estimate import Divergence, gibbs_divergence
 from paclti.divergence.tilt import Tilt
-from paclti.divergence.traces import groups_of, ladder_tilts, loss_of, metadata_of
+from paclti.divergence.traces import arrays_in, groups_of, ladder_tilts, loss_of, metadata_of
 from paclti.errors import InputError
 from paclti.options import values
 
@@ -51,9 +51,9 @@ def own_divergence(trace: Any, metadata: dict[str, Any], inverse_temperature: fl
     stored = metadata["divergence"]
     if inverse_temperature is None and stored:
         return Divergence(**stored | {name: tuple(stored[name]) for name in ("overlap", "problems")})
-    if "ladder" not in (groups := groups_of(trace)):
+    if not (ladder := arrays_in(trace, "ladder")):
         raise InputError(
             "The trace has lost its `ladder` group, which holds the rungs at 0 and 2λ. Give the whole trace."
         )
     own = metadata["summary"]["inverse_temperature"]
-    return gibbs_divergence(ladder_tilts(groups["ladder"]), own if inverse_temperature is None else inverse_temperature)
+    return gibbs_divergence(ladder_tilts(ladder), own if inverse_temperature is None else inverse_temperature)

@@ -1,48 +1,36 @@
 """The one door into JAX: float64, one compilation a shape, and no global setting touched."""
 
-import functools
-import os
+import contextlib
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from paclti.posterior import cache
 
 # NumPyro keeps its handlers on one global stack, so only one model may be traced at a time.
 TRACING = threading.RLock()
 
 # Our matrices are tiny, and XLA's threads and vector kernels cost more than they save on them.
-_CPU_OPTIONS: dict[str, bool | str] = {
+_CPU_OPTIONS: dict[str, int | str] = {
     "xla_cpu_multi_thread_eigen": False,
     "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_parallel_codegen_split_count": 1,
     "xla_cpu_experimental_ynn_fusion_type": "",
 }
 
 
-@functools.cache
-def _compiler_options() -> dict[str, Any]:
-    """Those of the options that this version of XLA knows."""
-    known: dict[str, Any] = {}
-    if jax.default_backend() == "cpu":
-        for name, value in _CPU_OPTIONS.items():
-            try:
-                jax.jit(lambda x: x).lower(0).compile({name: value})
-            except RuntimeError:
-                continue
-            known[name] = value
-    return known
-
-
 class Compiled:
-    """A JAX function that takes and returns NumPy arrays, and may be called from any thread."""
+    """A JAX function that takes and returns NumPy arrays, and may be called from any thread.
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._jitted = jax.jit(function)
+    With a `name` that settles the function, and plain tuples as its result, it may be kept on disk.
+    """
+
+    def __init__(self, function: Callable[..., Any], name: str | None = None) -> None:
+        self._function, self._name = function, name
         self._executables: dict[Any, Future[Any]] = {}
 
     @property
@@ -51,48 +39,48 @@ class Compiled:
 
     def prepare(self, *arguments: Any) -> Future[Any]:
         """Trace now and compile in the background."""
+        return self._executable(*jax.tree.flatten(arguments))
+
+    def __call__(self, *arguments: Any) -> Any:
         leaves, tree = jax.tree.flatten(arguments)
+        executable = self._executable(leaves, tree).result()
+        with jax.enable_x64(True):
+            return jax.tree.map(np.asarray, executable(*leaves))
+
+    def _executable(self, leaves: list[Any], tree: Any) -> Future[Any]:
         key = (tree, tuple(getattr(leaf, "shape", ()) for leaf in leaves))
         if key not in self._executables:
             with TRACING, jax.enable_x64(True):
                 if key not in self._executables:
-                    lowered, pool = self._jitted.lower(*arguments), ThreadPoolExecutor(1)
-                    self._executables[key] = pool.submit(_compile, lowered, _compiler_options())
+                    lowered, pool = self._lowered(leaves, tree), ThreadPoolExecutor(1)
+                    self._executables[key] = pool.submit(_compile, lowered)
                     pool.shutdown(wait=False)
         return self._executables[key]
 
-    def __call__(self, *arguments: Any) -> Any:
-        return self.like(*arguments)(*arguments)
+    def _lowered(self, leaves: list[Any], tree: Any) -> Any:
+        program = jax.jit(lambda *leaves: self._function(*tree.unflatten(leaves)))
+        if self._name and (place := cache.place_of(f"{self._name} {tree} {list(map(jax.typeof, leaves))}")):
+            # JAX refuses to export some of a backend's routines. Such a program is only not kept.
+            with contextlib.suppress(ValueError, NotImplementedError):
+                exported = cache.read(place) or cache.write(place, jax.export.export(program)(*leaves))
+                program = jax.jit(exported.call)
+        return program.lower(*leaves)
 
-    def like(self, *arguments: Any) -> Callable[..., Any]:
-        """The function for arguments of these shapes, which saves looking it up in a loop."""
-        executable = self.prepare(*arguments).result()
 
-        def call(*arguments: Any) -> Any:
+def _compile(lowered: Any) -> Any:
+    options = _CPU_OPTIONS if jax.default_backend() == "cpu" else {}
+    while True:
+        try:
             with jax.enable_x64(True):
-                return jax.tree.map(np.asarray, executable(*arguments))
-
-        return call
-
-
-def _compile(lowered: Any, options: dict[str, Any]) -> Any:
-    with jax.enable_x64(True):
-        return lowered.compile(options)
+                return lowered.compile(options)
+        except RuntimeError as error:  # each version of XLA knows only some of the options
+            known = {name: value for name, value in options.items() if name not in str(error)}
+            if known == options:
+                raise
+            options = known
 
 
 def on_device(tree: Any) -> Any:
     """A copy for repeated use. An array shared with float32 JAX code would break that code."""
     with jax.enable_x64(True):
         return jax.device_put(jax.tree.map(lambda leaf: np.array(leaf, getattr(leaf, "dtype", float)), tree))
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    pool = ThreadPoolExecutor(cores())
-    try:
-        return list(pool.map(function, items))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)

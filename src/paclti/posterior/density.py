@@ -4,8 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
-from scipy.optimize import minimize
+import scipy
 
 from paclti.data.regression import triangle
 from paclti.divergence.estimate import log_z_error
@@ -47,7 +46,7 @@ def log_prior_normaliser(target: MarginalTarget, prior: Rung, rng: np.random.Gen
     training, held_out = np.concatenate(prior.positions[:, :half]), prior.positions[:, half:]
     centre = training.mean(axis=0)
     root = triangle(training - centre).T / math.sqrt(len(training))
-    student, log_volume = stats.multivariate_t(np.zeros(target.dimension), df=7), np.linalg.slogdet(root)[1]
+    student, log_volume = scipy.stats.multivariate_t(np.zeros(target.dimension), df=7), np.linalg.slogdet(root)[1]
 
     def excess(white: np.ndarray, log_marginal: np.ndarray) -> Tilt:
         return Tilt.of_loss((student.logpdf(white) - log_volume - log_marginal.ravel()).reshape(held_out.shape[:2]))
@@ -80,7 +79,7 @@ def joint_mode(target: MarginalTarget, rung: Rung, inverse_temperature: float) -
             values = profile(start + (white + steps) @ root)[1]
             return values[0], np.subtract(*np.split(values[1:], 2)) / 2e-3
 
-        found = minimize(
+        found = scipy.optimize.minimize(
             with_slope, np.zeros(len(start)), jac=True, method="BFGS", options={"gtol": 1e-3, "maxiter": 100}
         )
         best = start + found.x @ root

@@ -4,8 +4,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpyro
-import numpyro.distributions as dist
 
 from paclti.systems.lattice import lattice
 from paclti.systems.loss import LagTable, Quadratic, log_gaussian_integral, quadratic
@@ -39,6 +37,9 @@ def loss_at(structure: Structure, u: jax.Array, gains: jax.Array, data: Tempered
 
 def marginal_model(structure: Structure, data: Tempered) -> None:
     """u ~ N(0, I), times the mean of exp(−λ₀ L̂₀ − λ L̂) over the gains' Gaussian base prior."""
+    import numpyro  # here, because a program from the cache needs no NumPyro
+    import numpyro.distributions as dist
+
     u = numpyro.sample("u", dist.Normal().expand([structure.n_lattice]).to_event(1))
     form, scale = loss_given(structure, jnp.asarray(u), data)[2], data.prior_scale
     if isinstance(form, Quadratic):

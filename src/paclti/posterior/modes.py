@@ -1,15 +1,16 @@
 """Optima of a potential, and their Gaussian approximations."""
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy
 
 from paclti.errors import PacltiError
 
-Energy = Callable[[np.ndarray], tuple[float, np.ndarray]]  # the potential and its gradient
+Energy = Callable[[np.ndarray], tuple[Any, np.ndarray]]  # the potential and its gradient, of a position or a batch
 
+MOST_MODES = 6
 _WIDEST = 1.5  # no direction is taken to be much wider than the base prior
 
 
@@ -39,7 +40,9 @@ def descend(energy: Energy, start: np.ndarray, iterations: int = 300) -> tuple[n
             return 100.0, np.zeros_like(position)
         return float(np.arcsinh(value)), gradient / np.hypot(1, value)
 
-    found = minimize(flattened, start, jac=True, method="BFGS", options={"maxiter": iterations, "gtol": 1e-7})
+    found = scipy.optimize.minimize(
+        flattened, start, jac=True, method="BFGS", options={"maxiter": iterations, "gtol": 1e-7}
+    )
     return found.x, float(np.sinh(found.fun)) if found.fun < 100 else np.inf
 
 
@@ -47,8 +50,8 @@ def laplace(energy: Energy, position: np.ndarray, widest: float = _WIDEST, guess
     """The Hessian by differences of the gradient, taken again along the axes first found."""
     root = np.eye(len(position)) if guess is None else guess
     for step in (1e-6, 1e-2):
-        bends = [energy(position + step * axis)[1] - energy(position - step * axis)[1] for axis in root.T]
-        hessian = np.nan_to_num(np.array(bends) @ root / (2 * step))
+        bends = energy(position + step * root.T)[1] - energy(position - step * root.T)[1]
+        hessian = np.nan_to_num(bends @ root / (2 * step))
         curvatures, axes = np.linalg.eigh((hessian + hessian.T) / 2)
         axes, widths, _ = np.linalg.svd(root @ axes / np.sqrt(np.abs(curvatures) + 1e-12))
         root = axes * np.minimum(widths, widest)
@@ -76,11 +79,11 @@ def explore(energy: Energy, starts: list[np.ndarray], rng: np.random.Generator, 
     return [distinct[value] for value in sorted(distinct)[:8]]
 
 
-def find_modes(energy: Energy, starts: Iterable[np.ndarray], most: int = 6, widest: float = _WIDEST) -> list[Mode]:
+def find_modes(energy: Energy, starts: Iterable[np.ndarray], widest: float = _WIDEST) -> list[Mode]:
     """The distinct optima reached from `starts`, the heaviest first."""
     modes: list[Mode] = []
     for position, potential in sorted((descend(energy, start) for start in starts), key=lambda found: found[1]):
-        if len(modes) == most or not np.isfinite(potential):
+        if len(modes) == MOST_MODES or not np.isfinite(potential):
             break
         if not any(mode.contains(position) for mode in modes):
             modes.append(laplace(energy, position, widest))

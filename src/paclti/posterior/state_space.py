@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from numpyro.infer.util import potential_energy
 
 from paclti.data.lags import lag_sums, memory
 from paclti.data.regression import long_regression
@@ -16,12 +15,11 @@ from paclti.posterior.modes import Mode, explore, find_modes
 from paclti.posterior.nuts import Sampler
 from paclti.posterior.problem import Problem
 from paclti.posterior.starts import reduced_starts
-from paclti.posterior.target import MarginalTarget
+from paclti.posterior.target import BLOCK_OF_DRAWS, MarginalTarget
 from paclti.systems.loss import Quadratic, lag_table
 from paclti.systems.recursion import row_table
 from paclti.systems.structure import Structure
 
-_BATCH = 32
 _START_ROWS = 20000
 _UNVISITED_NATS = 5.0
 
@@ -29,16 +27,18 @@ _UNVISITED_NATS = 5.0
 @functools.lru_cache(maxsize=32)
 def programs(structure: Structure) -> tuple[Sampler, Compiled]:
     def potential(u: jax.Array, data: Tempered) -> Any:
+        from numpyro.infer.util import potential_energy
+
         return potential_energy(marginal_model, (structure, data), {}, {"u": u})
 
     def losses(batch: jax.Array, data: Tempered) -> Any:
         def one(u: jax.Array) -> Any:
             A, C, form = loss_given(structure, u, data)
-            return A, C, form if isinstance(form, Quadratic) else jax.numpy.linalg.qr(form, mode="r")
+            return A, C, tuple(form) if isinstance(form, Quadratic) else jax.numpy.linalg.qr(form, mode="r")
 
         return jax.lax.map(one, batch)
 
-    return Sampler(potential), Compiled(losses)
+    return Sampler(potential, repr(structure)), Compiled(losses, f"losses {structure}")
 
 
 class LossTables:
@@ -72,10 +72,11 @@ class LatticeTarget(MarginalTarget):
         self._prior_loss, self._scored_loss = self.tables.tempered(1, 0, 1.0), self.tables.tempered(0, 1, 1.0)
         if not search_only:
             self.sampler.prepare(self.dimension, self._scored_loss)
-            self._losses.prepare(np.zeros((_BATCH, self.dimension)), self._scored_loss)
+            self._losses.prepare(np.zeros((BLOCK_OF_DRAWS, self.dimension)), self._scored_loss)
         self._budget = 2 if search_only else 60
         self._prior_modes = self._search_prior() if problem.prior_temperature else []
-        self._candidates: list[np.ndarray] = []
+        # Searched now, while the sampler compiles in the background.
+        self._candidates = [mode.position for mode in self._prior_modes] + ([] if search_only else self._search_all())
 
     def data(self, inverse_temperature: float) -> Tempered:
         return self.tables.tempered(self._problem.prior_temperature, inverse_temperature, self.prior_scale)
@@ -86,8 +87,6 @@ class LatticeTarget(MarginalTarget):
     def modes(self, inverse_temperature: float) -> list[Mode]:
         if inverse_temperature == 0:
             return self._prior_modes
-        if not self._candidates:
-            self._candidates = [mode.position for mode in self._prior_modes] + self._search_all()
         return find_modes(self.sampler.energy(self.data(inverse_temperature)), self._candidates)
 
     def conditional(self, positions: np.ndarray) -> Conditional:
@@ -99,8 +98,8 @@ class LatticeTarget(MarginalTarget):
         return quadratic_conditional(A, C, prior, scored, tempering, self.prior_scale)
 
     def _forms(self, positions: np.ndarray, data: Tempered) -> Any:
-        padded = np.pad(positions, ((0, -len(positions) % _BATCH), (0, 0)))
-        pieces = [self._losses(batch, data) for batch in padded.reshape(-1, _BATCH, self.dimension)]
+        padded = np.pad(positions, ((0, -len(positions) % BLOCK_OF_DRAWS), (0, 0)))
+        pieces = [self._losses(batch, data) for batch in padded.reshape(-1, BLOCK_OF_DRAWS, self.dimension)]
         return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(positions)], *pieces)
 
     def _explore(self, inverse_temperature: float, starts: list[np.ndarray], budget: int) -> list[np.ndarray]:

@@ -9,10 +9,12 @@ import numpy as np
 from paclti.divergence.tilt import Tilt
 from paclti.posterior.gains import Conditional, Draws
 from paclti.posterior.modes import Mode
+from paclti.threads import in_threads
 
 if TYPE_CHECKING:
     from paclti.posterior.nuts import Sampler
 
+BLOCK_OF_DRAWS = 32  # what one compiled call takes
 _BATCH_VALUES = 2**18
 
 
@@ -50,22 +52,23 @@ class MarginalTarget(Target):
         """For flat positions (batch, dimension). With no u at all, it is a batch of one."""
 
     def batches(self, count: int) -> list[np.ndarray]:
-        pieces = math.ceil(count * self.n_gains**2 / _BATCH_VALUES) if self.dimension else 1
-        return np.array_split(np.arange(count), min(pieces, count))
+        size = int(np.clip(_BATCH_VALUES // self.n_gains**2 // BLOCK_OF_DRAWS, 1, 8)) * BLOCK_OF_DRAWS
+        return np.split(np.arange(count), range(size, count, size) if self.dimension else [])
 
     def complete(self, positions: np.ndarray, inverse_temperature: float, rng: np.random.Generator) -> Draws:
         shape = positions.shape[:2]
         flat = positions.reshape(math.prod(shape), self.dimension)
         noise = rng.standard_normal((len(flat), self.n_gains))
-        pieces = []
-        for batch in self.batches(len(flat)):
+
+        def piece(batch: np.ndarray) -> tuple[np.ndarray, ...]:
             given = self.conditional(flat[batch])
-            pieces.append((*given.gains(inverse_temperature, noise[batch]), given.A, given.C, *given.tilt))
+            return (*given.gains(inverse_temperature, noise[batch]), given.A, given.C, *given.tilt)
 
         def joined(parts: tuple[np.ndarray, ...]) -> np.ndarray:
             whole = np.concatenate(parts)
             return whole.reshape(*(shape if len(whole) == len(flat) else (1, 1)), *whole.shape[1:])
 
+        pieces = in_threads(piece, self.batches(len(flat)), most=8)  # more would only multiply the memory
         gains, loss, A, C, *tilt = map(joined, zip(*pieces, strict=True))
         A, C = (np.broadcast_to(matrix, (*shape, *matrix.shape[2:])) for matrix in (A, C))
         return Draws(Tilt(*tilt), loss, {"u": positions, "gains": gains, "A": A, "C": C})

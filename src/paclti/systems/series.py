@@ -4,15 +4,21 @@ import jax
 import jax.numpy as jnp
 
 BLOCK = 64
+_TINY = 8
 _LOG_NEGLIGIBLE = -37.0  # below the rounding of float64
+
+
+def _times(left: jax.Array, right: jax.Array) -> jax.Array:
+    """The matrix product. For tiny matrices a fused sum beats XLA's, which packs and allocates."""
+    return jnp.sum(left[:, :, None] * right, axis=1) if len(right) <= _TINY else left @ right
 
 
 def powers(A: jax.Array) -> tuple[jax.Array, jax.Array]:
     """A^k for k < BLOCK as (k, row, column), and A^BLOCK."""
     size = len(A)
-    stack, square = jnp.concatenate([jnp.eye(size), A]), A @ A
+    stack, square = jnp.concatenate([jnp.eye(size), A]), _times(A, A)
     while len(stack) < BLOCK * size:
-        moved = jnp.concatenate([stack, square]) @ square
+        moved = _times(jnp.concatenate([stack, square]), square)
         stack, square = jnp.concatenate([stack, moved[:-size]]), moved[-size:]
     return stack.reshape(BLOCK, size, size), square
 
@@ -28,7 +34,7 @@ def _horner(stack: jax.Array, jump: jax.Array, table: jax.Array, blocks: jax.Arr
     flat = stack.reshape(BLOCK, -1).T
 
     def step(done: jax.Array, total: jax.Array) -> jax.Array:
-        return (flat @ table[blocks - 1 - done]).reshape(size, -1) + jump @ total
+        return (flat @ table[blocks - 1 - done]).reshape(size, -1) + _times(jump, total)
 
     return jax.lax.fori_loop(0, blocks, step, jnp.zeros((size, size * table.shape[-1])))
 
@@ -56,7 +62,7 @@ def _backward(saved: tuple[jax.Array, ...], cotangent: jax.Array) -> tuple[jax.A
     def step(done: jax.Array, totals: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         by_stack, by_jump = totals
         block = (flat @ table[blocks - 1 - done].T).reshape(size, -1)
-        return block + jump.T @ by_stack, by_stack @ transposed + by_jump @ jump.T
+        return block + jump.T @ by_stack, by_stack @ transposed + _times(by_jump, jump.T)
 
     start = jnp.zeros((size, size * BLOCK)), jnp.zeros((size, size))
     by_stack, by_jump = jax.lax.fori_loop(0, blocks, step, start)
@@ -72,7 +78,7 @@ def _doubling(A: jax.Array, Q: jax.Array) -> jax.Array:
 
     def double(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         power, total = state
-        return power @ power, total + power.T @ total @ power
+        return _times(power, power), total + _times(_times(power.T, total), power)
 
     return jax.lax.while_loop(alive, double, (A, Q))[1]
 
@@ -91,7 +97,7 @@ def _gramian_forward(A: jax.Array, Q: jax.Array) -> tuple[jax.Array, tuple[jax.A
 def _gramian_backward(saved: tuple[jax.Array, jax.Array], cotangent: jax.Array) -> tuple[jax.Array, jax.Array]:
     A, total = saved
     adjoint = _doubling(A.T, cotangent)
-    return total @ A @ (adjoint + adjoint.T), adjoint
+    return _times(_times(total, A), adjoint + adjoint.T), adjoint
 
 
 gramian.defvjp(_gramian_forward, _gramian_backward)

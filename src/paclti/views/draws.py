@@ -15,7 +15,7 @@ def predictors_in(group: Any, summary: dict[str, Any]) -> StateSpace:
 
     def part(name: str, rows: int, columns: int) -> np.ndarray:
         shape = (count, rows, columns)
-        return group[name].values.reshape(shape) if name in group else np.zeros(shape)
+        return np.asarray(group[name]).reshape(shape) if name in group else np.zeros(shape)
 
     gains = np.concatenate([part("B", states, inputs), part("K", states, outputs)], axis=-1)
     direct = np.pad(part("D", outputs, inputs), ((0, 0), (0, 0), (0, outputs)))

@@ -10,6 +10,7 @@ from paclti.divergence.chains import effective_size, r_hat
 from paclti.errors import Notice
 from paclti.systems.generator import process_of
 from paclti.systems.lti import Response
+from paclti.threads import in_threads
 from paclti.workflow.gibbs import GibbsFit, Posterior
 
 LARGEST_R_HAT = 1.05
@@ -60,8 +61,8 @@ def sampler_health(
     entries = impulse_response.reshape(*loss.shape, -1)[..., : _MOST_SERIES * chained]
     series = [loss, *np.moveaxis(entries, -1, 0)]
     health = {
-        "r_hat": max(map(r_hat, series)),
-        "ess": min(map(effective_size, series)),
+        "r_hat": max(in_threads(r_hat, series)),
+        "ess": min(in_threads(effective_size, series)),
         "divergences": int(fit.rung.statistics["diverging"].sum()),
         "ladder_divergences": sum(int(rung.statistics["diverging"].sum()) for rung in fit.ladder.rungs.values()),
         "rungs": len(fit.ladder.rungs),
@@ -71,7 +72,7 @@ def sampler_health(
         seen.append(f"R-hat is {health['r_hat']:.3f}, above {LARGEST_R_HAT}")
     if chained and health["ess"] < LEAST_ESS:
         seen.append(f"there are only {health['ess']:.0f} effective draws")
-    if health["ladder_divergences"] > MOST_DIVERGENT * loss.size * health["rungs"]:
+    if health["ladder_divergences"] > MOST_DIVERGENT * fit.ladder.rungs[0.0].draws.loss.size * health["rungs"]:
         seen.append(f"{health['ladder_divergences']} transitions diverged")
     if fit.divergence.problems:
         seen.append("the rungs of its ladder cannot be relied on (see `diagnose`)")

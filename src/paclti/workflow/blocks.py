@@ -11,7 +11,7 @@ import numpyro
 from jax.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
-from paclti.divergence.traces import as_trace, draws_dataset
+from paclti.divergence.traces import PlainTrace, as_trace, draws_group
 from paclti.errors import InputError
 from paclti.options import values
 from paclti.posterior.joint import base_prior, joint_model, loss_data
@@ -96,10 +96,10 @@ def sample_ladder(
     copies = jax.tree.map(lambda leaf: np.array(leaf) if isinstance(leaf, np.ndarray | jax.Array) else leaf, arguments)
     with threadpool_limits(1, "blas"):
         ladder = Ladder(ModelTarget(lambda _: model(*copies), (), sampling.seed), sampling, Progress(progress))
-        ladder.span(goal)
+        reported = ladder.span(goal)
     traces = {}
     for temperature in ladder.tilts:
-        _, statistics, drawn = ladder.rungs[temperature]
-        posterior = draws_dataset(drawn.values | {"loss": drawn.loss})
-        traces[temperature] = as_trace({"posterior": posterior, "sample_stats": draws_dataset(statistics)})
+        _, statistics, drawn = reported if temperature == goal else ladder.rungs[temperature]
+        posterior = draws_group(drawn.values | {"loss": drawn.loss})
+        traces[temperature] = as_trace(PlainTrace({"posterior": posterior, "sample_stats": draws_group(statistics)}))
     return traces

@@ -10,7 +10,7 @@ import numpy as np
 
 from paclti.bounds.ingredients import Bound
 from paclti.divergence.chains import error_of_mean
-from paclti.divergence.traces import groups_of, metadata_of
+from paclti.divergence.traces import PlainTrace, arrays_in, as_trace, groups_of, metadata_of
 from paclti.errors import InputError, Notice
 from paclti.options import values
 from paclti.output import FilePath
@@ -64,7 +64,6 @@ class Certificate:
     """What `certify`, `bound` and `load` return. Print it for the report.
 
     Attributes:
-        trace: the ArviZ trace.
         bounds: a `Bound` for each of "renyi", "weighted" and "kl".
         bound: the name of the bound that the verdict quotes.
         verdict: one sentence that says what is guaranteed, and on what evidence.
@@ -74,7 +73,7 @@ class Certificate:
     """
 
     def __init__(self, trace: Any, summary: dict[str, Any]) -> None:
-        self.trace, self._summary = trace, summary
+        self._trace, self._summary = trace, summary
         self.bounds = {name: _stored_bound(bound) for name, bound in summary["bounds"].items()}
         self.bound: str = summary["bound"]
         self.verdict: str = summary["verdict"]
@@ -84,6 +83,17 @@ class Certificate:
         self.confidence: float = summary["confidence"]
         self.evidence: str = summary["evidence"]
         self.inverse_temperature: float = summary["inverse_temperature"]
+
+    @property
+    def trace(self) -> Any:
+        """The ArviZ trace."""
+        if isinstance(self._trace, PlainTrace):
+            self._trace = as_trace(self._trace)
+        return self._trace
+
+    @trace.setter
+    def trace(self, trace: Any) -> None:
+        self._trace = trace
 
     def __repr__(self) -> str:
         return text.report(self._summary)
@@ -105,18 +115,18 @@ class Certificate:
 
     def save(self, path: FilePath) -> None:
         """Write a NetCDF file for `paclti.load` or ArviZ. An existing file is replaced only by a whole one."""
-        storage.write(path, self.trace, self._summary)
+        storage.write(path, self._trace, self._summary)
 
     def diagnose(self) -> Diagnosis:
         """The health of every rung, and for each failure what to change."""
-        return diagnose(self._summary, groups_of(self.trace), self._metadata)
+        return diagnose(self._summary, groups_of(self._trace), self._metadata)
 
     @property
     def plot(self) -> "Plots":
         """The plots, such as `cert.plot.bode()`."""
         from paclti.views.plots import Plots
 
-        return Plots(self._summary, groups_of(self.trace), self._metadata)
+        return Plots(self._summary, groups_of(self._trace), self._metadata)
 
     def predict(self, y: Any, x: Any = None, *, steps: int = 1) -> Any:
         """The averaged predictor's predictions, from the outputs up to `steps` rows earlier.
@@ -168,7 +178,7 @@ class Certificate:
             def realise() -> StateSpace:
                 return realisation(mean_response(draws))
         else:
-            system = predictors_in(groups_of(self.trace)["models"], self._summary).take(STORED_KINDS.index(kind))
+            system = predictors_in(arrays_in(self._trace, "models"), self._summary).take(STORED_KINDS.index(kind))
             forecaster = replace(forecaster, head=predictor_response(system, forecaster.delays).head)
 
             def realise() -> StateSpace:
@@ -182,12 +192,12 @@ class Certificate:
 
     @cached_property
     def _metadata(self) -> dict[str, Any]:
-        return metadata_of(self.trace) or {}
+        return metadata_of(self._trace) or {}
 
     @cached_property
     def _averaged(self) -> Forecaster:
         summary = self._summary
-        draws, delays = predictors_in(groups_of(self.trace)["posterior"], summary), delays_in(summary)
+        draws, delays = predictors_in(arrays_in(self._trace, "posterior"), summary), delays_in(summary)
         return Forecaster(
             head=delayed(mean_response(draws), delays),
             offsets=np.array(summary["offsets"]["inputs"] + summary["offsets"]["outputs"]),

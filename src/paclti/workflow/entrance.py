@@ -74,13 +74,19 @@ def certify(y: Any, x: Any = None, **settings: Any) -> "Certificate":
     Raises:
         InputError: for bad data or settings, before anything is compiled.
     """
-    return bound(sample(y, x, **settings))
+    return bound(_plain_trace(problem_of(y, x, settings)))
 
 
 @takes_settings
 def sample(y: Any, x: Any = None, **settings: Any) -> Any:
     """The sampling half of `certify`: an ArviZ trace that holds all that `bound` needs."""
-    problem = problem_of(y, x, settings)
+    plain = _plain_trace(problem_of(y, x, settings))
+    from paclti.divergence.traces import as_trace
+
+    return as_trace(plain)
+
+
+def _plain_trace(problem: Problem) -> Any:
     from paclti.workflow.fitting import traces_of
 
     return traces_of(problem, [problem.settings.method])[problem.settings.method][0]

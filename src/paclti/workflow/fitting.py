@@ -7,7 +7,7 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from paclti.divergence.interface import own_divergence
-from paclti.divergence.traces import metadata_of
+from paclti.divergence.traces import PlainTrace, metadata_of
 from paclti.errors import InputError
 from paclti.posterior.problem import Problem
 from paclti.progress import Progress
@@ -19,7 +19,7 @@ from paclti.workflow.summary import summarise
 from paclti.workflow.trace import build_trace
 
 
-def traces_of(problem: Problem, methods: Sequence[str]) -> dict[str, tuple[Any, float]]:
+def traces_of(problem: Problem, methods: Sequence[str]) -> dict[str, tuple[PlainTrace, float]]:
     """A trace for each method, from one ladder, with the seconds that it took."""
     progress, selection, guides, results = Progress(problem.settings.progress), None, None, {}
     # The matrices are small, and BLAS's own threads would fight the chains for the cores.

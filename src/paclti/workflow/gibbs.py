@@ -10,8 +10,7 @@ import numpy as np
 from paclti.bounds.constants import Constants
 from paclti.bounds.evidence import gather_evidence
 from paclti.bounds.ingredients import Estimate
-from paclti.bounds.residuals import score
-from paclti.divergence.chains import arviz
+from paclti.bounds.residuals import Scores, score
 from paclti.divergence.estimate import Divergence, gibbs_divergence
 from paclti.posterior.arx import ArxTarget
 from paclti.posterior.gains import Draws
@@ -51,10 +50,10 @@ def make_target(problem: Problem) -> Target:
 class GibbsFit:
     def __init__(self, problem: Problem, progress: Progress) -> None:
         self.problem, self.progress = problem, progress
+        self._averaged: tuple[Draws, np.ndarray, Scores] | None = None
         settings = problem.settings
         with progress.stage("Compiling, and searching for the best optimum"):
             self.target = make_target(problem)
-            arviz()  # imported now, while the sampler compiles in the background
             self.evidence = gather_evidence(
                 problem.record, settings, problem.weights, (1 - settings.confidence) / problem.candidates
             )
@@ -66,8 +65,7 @@ class GibbsFit:
             self.ladder, self.constants, self.prior_constants, self.evidence.terms, problem.bayes_temperature
         )
         self.inverse_temperature = self._choose_temperature(curve)
-        self.ladder.span(self.inverse_temperature)
-        self.rung = self.ladder.rungs[self.inverse_temperature]
+        self.rung = self.ladder.span(self.inverse_temperature)
         self.divergence = gibbs_divergence(self.ladder.tilts, self.inverse_temperature)
         curve.terms = self.evidence.terms._replace(inflation=self._inflation(self.rung.draws))
         self.evidence = replace(self.evidence, terms=curve.terms)
@@ -94,9 +92,13 @@ class GibbsFit:
         flat = self.evidence.constants(self.predictors(draws.values, self.thinning(draws)), self.problem.record.delays)
         return Constants(*(values.reshape(len(draws.loss), -1) for values in flat))
 
-    def averaged(self, draws: Draws) -> np.ndarray:
-        """The response of the averaged predictor to z."""
-        return delayed(mean_response(self.predictors(draws.values)), self.problem.record.delays)
+    def averaged(self, draws: Draws) -> tuple[np.ndarray, Scores]:
+        """The averaged predictor's response to z, and its scores. The last are kept: they read every row."""
+        if self._averaged is None or self._averaged[0] is not draws:
+            record = self.problem.record
+            head = delayed(mean_response(self.predictors(draws.values)), record.delays)
+            self._averaged = draws, head, score(record, head, self.problem.weights)
+        return self._averaged[1:]
 
     def posterior(self) -> Posterior:
         temperature, draws = self.inverse_temperature, self.rung.draws
@@ -123,6 +125,5 @@ class GibbsFit:
         """By how much the squared error varies more than the fitted autoregression says it should."""
         if self.problem.settings.evidence != "estimated":
             return 1.0
-        head = self.averaged(draws)
-        measured = score(self.problem.record, head, self.problem.weights).long_run_variance
-        return max(1.0, measured / float(self.evidence.of_response(Response.exact(head)).v))
+        head, scores = self.averaged(draws)
+        return max(1.0, scores.long_run_variance / float(self.evidence.of_response(Response.exact(head)).v))

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 from scipy.special import logsumexp, softmax, xlogy
 
 from paclti.bounds import formulas
@@ -22,7 +22,9 @@ def threshold(loss: np.ndarray, prior_weights: np.ndarray, price: float) -> floa
     def shortfall(above: float) -> float:
         return float(prior_weights @ np.maximum(above - (loss - lowest) / price, 0) ** 2) - 1
 
-    return lowest + price * brentq(shortfall, 0, (mean - lowest) / price + 1.001, xtol=1e-13, maxiter=500)
+    return lowest + price * scipy.optimize.brentq(
+        shortfall, 0, (mean - lowest) / price + 1.001, xtol=1e-13, maxiter=500
+    )
 
 
 def optimal_posterior(fit: GibbsFit, gibbs: Posterior) -> Posterior:

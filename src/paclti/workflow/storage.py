@@ -28,7 +28,7 @@ def read(path: FilePath) -> tuple[Any, dict[str, Any]]:
         raise InputError(f"There is no file {path}. Give the path of a saved certificate.")
     import xarray as xr
 
-    from paclti.divergence.traces import as_trace, groups_of, metadata_of
+    from paclti.divergence.traces import as_trace, metadata_of
 
     refusal = f"{path} is not a paclti certificate, or it is damaged. Give a file written by `save` or `--out`."
     try:
@@ -42,4 +42,4 @@ def read(path: FilePath) -> tuple[Any, dict[str, Any]]:
         raise InputError(f"{path} has format {version}, and this paclti reads formats up to {FORMAT}. Upgrade paclti.")
     if not intact:
         raise InputError(refusal)
-    return as_trace(groups_of(tree)), summary
+    return as_trace(tree), summary

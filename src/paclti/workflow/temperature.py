@@ -33,7 +33,7 @@ class BoundCurve:
 
     def pool(self) -> Pool:
         sampling = self._ladder.sampling
-        return self._ladder.pooled(max(1, sampling.chains * sampling.draws // _POOLED_DRAWS))
+        return self._ladder.pooled(max(1, sampling.chains * sampling.helper_draws // _POOLED_DRAWS))
 
     def climb(self) -> float:
         """Add rungs until the posterior is cold enough for no later minimum to hide. Returns that λ."""

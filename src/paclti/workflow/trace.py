@@ -1,4 +1,4 @@
-"""A posterior as an ArviZ trace that holds all that `bound` and `renyi_divergence` need."""
+"""A posterior as a trace that holds all that `bound` and `renyi_divergence` need."""
 
 import json
 from dataclasses import asdict
@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from paclti.bounds.ingredients import Estimate, ingredients
-from paclti.bounds.residuals import Residuals, Scores, score, settled_residuals
+from paclti.bounds.residuals import Residuals, Scores, settled_residuals
 from paclti.data.record import washout_rows
-from paclti.divergence.traces import METADATA, as_trace, draws_dataset
+from paclti.divergence.traces import PlainTrace, draws_group
 from paclti.posterior.problem import Problem
 from paclti.settings import GUIDES
 from paclti.workflow import assess, groups
@@ -19,11 +19,10 @@ from paclti.workflow.single import STORED_KINDS, pick_models
 _CORRELATION_LAGS = 25
 
 
-def build_trace(fit: GibbsFit, posterior: Posterior, selection: list[dict[str, Any]] | None) -> Any:
+def build_trace(fit: GibbsFit, posterior: Posterior, selection: list[dict[str, Any]] | None) -> PlainTrace:
     problem, prior = fit.problem, fit.ladder.rungs[0.0]
     with fit.progress.stage("Computing the bounds and checking their assumptions"):
-        averaged = fit.averaged(posterior.draws)
-        scores = score(problem.record, averaged, problem.weights)
+        averaged, scores = fit.averaged(posterior.draws)
         averaged_loss = float(np.trace(problem.weights @ scores.covariance @ problem.weights.T))
         residuals = settled_residuals(problem.record, averaged, problem.weights, averaged_loss)
         constants = fit.constants(posterior.draws)
@@ -35,7 +34,7 @@ def build_trace(fit: GibbsFit, posterior: Posterior, selection: list[dict[str, A
         judged = groups.predictor_group(fit, fit.rung.draws) if posterior.method == "optimal" else drawn
         chained = bool(fit.target.dimension) and posterior.method not in GUIDES
         health, unsettled = assess.sampler_health(
-            fit, judged["loss"].values, judged["impulse_response"].values, chained
+            fit, judged.variables["loss"][1], judged.variables["impulse_response"][1], chained
         )
         notices = assess.data_notices(fit, posterior, averaged, scores, residuals)
         notices += unsettled + assess.fitting_notices(fit, posterior, parts.prior_pareto_k)
@@ -45,7 +44,7 @@ def build_trace(fit: GibbsFit, posterior: Posterior, selection: list[dict[str, A
             summary["true_loss"] = float(constants.true_loss.mean())
         if selection:
             summary["selection"] = selection
-        drawn.attrs[METADATA] = json.dumps(
+        metadata = json.dumps(
             {
                 "format": 1,
                 "summary": summary,
@@ -60,19 +59,18 @@ def build_trace(fit: GibbsFit, posterior: Posterior, selection: list[dict[str, A
             }
         )
         flat = {name: posterior.draws.values[name] for name in ("u", "gains")}
-        return as_trace(
+        return PlainTrace(
             {
                 "posterior": drawn,
-                "sample_stats": draws_dataset(posterior.statistics | {"log_ratio": posterior.log_ratio}),
+                "sample_stats": draws_group(posterior.statistics | {"log_ratio": posterior.log_ratio}),
                 "prior": groups.predictor_group(fit, prior.draws),
-                "sample_stats_prior": draws_dataset(prior.statistics),
-                "unconstrained_posterior": draws_dataset({name: each for name, each in flat.items() if each.size}),
+                "sample_stats_prior": draws_group(prior.statistics),
+                "unconstrained_posterior": draws_group({name: each for name, each in flat.items() if each.size}),
                 "ladder": groups.ladder_group(fit),
-                "models": groups.matrices(fit, models, ("model",), (len(STORED_KINDS),)).assign_coords(
-                    model=list(STORED_KINDS)
-                ),
+                "models": groups.models_group(fit, models, STORED_KINDS),
                 **groups.predictive_groups(fit, posterior.draws, scores.covariance, len(averaged)),
-            }
+            },
+            metadata,
         )
 
 

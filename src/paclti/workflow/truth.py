@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from paclti.divergence.traces import groups_of
+from paclti.divergence.traces import arrays_in
 from paclti.options import values
 from paclti.systems.generator import Generator, process_of
 from paclti.systems.lti import response_difference
@@ -21,7 +21,7 @@ def posterior_true_loss(certificate: Certificate, generator: Generator) -> float
     summary = certificate.to_dict()
     if summary["true_loss"] is not None:
         return float(summary["true_loss"])
-    draws = predictors_in(groups_of(certificate.trace)["posterior"], summary)
+    draws = predictors_in(arrays_in(certificate._trace, "posterior"), summary)
     draws = draws.take(slice(None, None, max(1, len(draws.A) // _MOST_DRAWS)))
     weights = values.weight_matrix(summary["settings"]["weights"], generator.n_outputs)
     errors = error_filter(predictor_response(draws, delays_in(summary)), weights).head

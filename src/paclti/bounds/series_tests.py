@@ -1,0 +1,38 @@
+"""Classical tests of one series. They equal statsmodels', whose import takes longer than a small fit does."""
+
+import math
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.special import chdtrc
+
+UNIT_ROOT_CRITICAL = -3.43  # MacKinnon's 1% point for a regression with a constant
+
+
+def dickey_fuller(series: np.ndarray, most_lags: int = 4) -> float:
+    """The augmented statistic, with a constant, and with its lags chosen by BIC."""
+    levels = (series - series.mean()) / series.std()
+    changes = np.diff(levels)
+
+    def regress(lags: int, skipped: int) -> tuple[float, float]:
+        window = sliding_window_view(changes, skipped + 1)[:, ::-1]
+        design = np.column_stack([levels[skipped:-1], np.ones(len(window)), window[:, 1 : lags + 1]])
+        inverse, rows = np.linalg.pinv(design), len(window)
+        squares = max(np.sum((window[:, 0] - design @ (inverse @ window[:, 0])) ** 2), 1e-300)
+        error = math.sqrt(squares / (rows - lags - 2) * np.sum(inverse[0] ** 2))
+        return rows * math.log(squares) + lags * math.log(rows), float(inverse[0] @ window[:, 0]) / max(error, 1e-300)
+
+    best = min(range(most_lags + 1), key=lambda lags: regress(lags, most_lags)[0])
+    return regress(best, best)[1]
+
+
+def ljung_box(series: np.ndarray, lags: int) -> float:
+    """The p-value for no autocorrelation up to `lags`."""
+    centred, rows = series - series.mean(), len(series)
+    total = sum((centred[lag:] @ centred[:-lag]) ** 2 / (rows - lag) for lag in range(1, lags + 1))
+    return float(chdtrc(lags, rows * (rows + 2) * total / max((centred @ centred) ** 2, 1e-300)))
+
+
+def kurtosis(series: np.ndarray) -> float:
+    """3 for a Gaussian, and NaN for a constant."""
+    return float(np.mean(((series - series.mean()) / series.std()) ** 4)) if series.std() else math.nan
