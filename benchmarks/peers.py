@@ -1,5 +1,6 @@
 """What people write today: free matrices under NumPyro's default NUTS. Run by speed.py."""
 
+import itertools
 import time
 
 import jax
@@ -9,7 +10,7 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro.infer import NUTS, init_to_uniform
 
-from paclti.divergence.chains import effective_size
+from paclti.divergence.chains import effective_size, r_hat
 
 CHAINS, WARMUP, DRAWS = 2, 300, 300
 
@@ -41,28 +42,24 @@ def kalman(order, y, x, temperature):
     numpyro.factor("kalman", -loss)
 
 
-def run(model, order, y, x, noise_variance, cap):
-    """Seconds, and the least ESS. A run that passes `cap` seconds stops, and has no ESS."""
-    started, arguments = time.perf_counter(), (order, (y - y.mean()) / y.std(), (x - x.mean()) / x.std())
-    arguments += (len(y) * y.var() / (2 * noise_variance),)
-    chains, iterations = [], 0
+def run(model, order, y, x, noise_variance, seed, deadline):
+    """The least ESS and the largest R-hat. A run that passes `deadline` stops, and says how far it came."""
+    arguments = (order, (y - y.mean()) / y.std(), (x - x.mean()) / x.std(), len(y) * y.var() / (2 * noise_variance))
+    chains, iterations = [], itertools.count(1)
     with jax.enable_x64(True):
         # MCMC.run cannot be stopped part-way, so the loop over its kernel is written out.
         kernel = NUTS(model, init_strategy=init_to_uniform(radius=0.1))
         step = jax.jit(lambda state: kernel.sample(state, arguments, {}))
         values = jax.jit(lambda z: kernel.postprocess_fn(arguments, {})(z))
-        for chain in range(CHAINS):
-            state, draws = kernel.init(jax.random.key(chain), WARMUP, None, arguments, {}), []
+        for key in jax.random.split(jax.random.key(seed), CHAINS):
+            state, draws = kernel.init(key, WARMUP, None, arguments, {}), []
             for index in range(WARMUP + DRAWS):
-                state, iterations = jax.block_until_ready(step(state)), iterations + 1
+                state, done = jax.block_until_ready(step(state)), next(iterations)
                 if index >= WARMUP:
                     drawn = values(state.z)
                     draws.append(np.append(drawn["loss"], drawn["impulse"]))
-                if time.perf_counter() - started > cap:
-                    return {
-                        "seconds": time.perf_counter() - started,
-                        "ess": None,
-                        "note": f"capped after {iterations} of 1,200 iterations",
-                    }
+                if time.perf_counter() > deadline:
+                    return {"ess": CHAINS * DRAWS, "share_done": done / (CHAINS * (WARMUP + DRAWS))}
             chains.append(draws)
-    return {"seconds": time.perf_counter() - started, "ess": min(map(effective_size, np.moveaxis(chains, -1, 0)))}
+    series = np.moveaxis(chains, -1, 0)
+    return {"ess": min(map(effective_size, series)), "r_hat": max(map(r_hat, series))}

@@ -1,4 +1,4 @@
-"""Wall time, peak memory and effective draws a second, each in a fresh process, compilation included.
+"""Wall time, peak memory and effective draws a second, each in a fresh process, imports and compilation included.
 
 python benchmarks/speed.py [--cap SECONDS] [CASE ...]      (the Kalman peer needs: pip install dynamax)
 """
@@ -14,9 +14,12 @@ import time
 from pathlib import Path
 
 import numpy as np
-from common import header, machine, record, row
+from common import MODELS, header, machine, record, row
 
 import paclti
+
+REPEATS = 3
+ENOUGH_SECONDS = 120  # a case that has taken this long is not repeated
 
 
 def three_by_three():
@@ -44,75 +47,134 @@ def example(rows):
     return paclti.running_example().simulate(rows)
 
 
-def ours(data, order):
+def ours(data, order, seed, again=False, **settings):
+    if again:
+        paclti.certify(*(part[100:] for part in data), order=order)
     started = time.perf_counter()
-    health = paclti.certify(*data, order=order).to_dict()["sampler"]
-    return {"seconds": time.perf_counter() - started, "ess": health["ess"], "note": f"R-hat {health['r_hat']:.3f}"}
+    health = paclti.certify(*data, order=order, seed=seed, **settings).to_dict()["sampler"]
+    return health | {"seconds": time.perf_counter() - started}
 
 
-def peer(name, data, order, noise_variance, cap):
+def peer(name, data, order, noise_variance, seed, cap):
+    started = time.perf_counter()
     import peers
 
-    return peers.run(getattr(peers, name), order, data[0][:, 0], data[1][:, 0], noise_variance, cap)
+    found = peers.run(getattr(peers, name), order, data[0][:, 0], data[1][:, 0], noise_variance, seed, started + cap)
+    return found | {"seconds": time.perf_counter() - started}
 
 
 CASES = {
-    "dryer": lambda cap: ours(dryer(), 4),
-    "dryer-plain": lambda cap: peer("plain", dryer(), 4, 0.0015, cap),
-    "dryer-kalman": lambda cap: peer("kalman", dryer(), 4, 0.0015, cap / 3),
-    "1e4": lambda cap: ours(example(10**4), 2),
-    "1e5": lambda cap: ours(example(10**5), 2),
-    "1e5-plain": lambda cap: peer("plain", example(10**5), 2, 0.25, cap / 3),
-    "1e6": lambda cap: ours(example(10**6), 2),
-    "3x3": lambda cap: ours(three_by_three().simulate(5000), 6),
-    "sunspots-4": lambda cap: ours(record("sunspots"), 4),
-    "dryer-6": lambda cap: ours(record("hair_dryer"), 6),
+    "dryer": lambda seed, cap: ours(dryer(), 4, seed),
+    "dryer-2000-draws": lambda seed, cap: ours(dryer(), 4, seed, draws=2000),
+    "dryer-again": lambda seed, cap: ours(dryer(), 4, seed, again=True),
+    "dryer-plain": lambda seed, cap: peer("plain", dryer(), 4, 0.0015, seed, cap),
+    "dryer-kalman": lambda seed, cap: peer("kalman", dryer(), 4, 0.0015, seed, cap / 4),
+    "1e4": lambda seed, cap: ours(example(10**4), 2, seed),
+    "1e5": lambda seed, cap: ours(example(10**5), 2, seed),
+    "1e6": lambda seed, cap: ours(example(10**6), 2, seed),
+    "1e5-plain": lambda seed, cap: peer("plain", example(10**5), 2, 0.25, seed, cap / 2),
+    "3x3": lambda seed, cap: ours(three_by_three().simulate(5000), 6, seed),
+    "sunspots-4": lambda seed, cap: ours(record("sunspots"), 4, seed),
+    "dryer-6": lambda seed, cap: ours(record("hair_dryer"), 6, seed),
 }
+RATIOS = [  # of a figure, between two cases, with its target
+    ("rate", "dryer", "dryer-plain", "at least 100"),
+    ("seconds", "dryer", "dryer-plain", "at most 0.2"),
+    ("rate", "dryer-2000-draws", "dryer-plain", "at least 100"),
+    ("seconds", "dryer-2000-draws", "dryer-plain", "at most 0.2"),
+    ("rate", "1e5", "1e5-plain", "at least 1,000"),
+    ("seconds", "1e6", "1e4", "at most 2"),
+    ("seconds", "3x3", "dryer", "at most 10"),
+    ("seconds", "second run", "first run", "at most 0.5"),
+    ("memory", "file of 1e7", "file of 1e6", "at most 1.5"),
+]
 
 
 def measure(command, **environment):
-    """A child's output, seconds and peak memory in MiB."""
+    """A child's output, and its seconds and peak memory in MiB. It inherits no compilation cache."""
+    inherited = {name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
     started = time.perf_counter()
-    child = subprocess.Popen([sys.executable, *map(str, command)], stdout=subprocess.PIPE, env=os.environ | environment)
+    child = subprocess.Popen([sys.executable, *map(str, command)], stdout=subprocess.PIPE, env=inherited | environment)
     output, (_, status, usage) = child.stdout.read(), os.wait4(child.pid, 0)
     if status:
         raise SystemExit(f"{command} failed")
-    return output, time.perf_counter() - started, usage.ru_maxrss / 1024
+    return output, {"seconds": time.perf_counter() - started, "memory": usage.ru_maxrss / 1024}
+
+
+def medians(runs):
+    return {
+        name: float(np.median([run[name] for run in runs])) for name in ("seconds", "memory", "rate") if name in runs[0]
+    }
+
+
+def library_case(case, cap):
+    runs, spent = [], 0
+    while len(runs) < REPEATS and spent < ENOUGH_SECONDS:
+        output, usage = measure([__file__, case, "--child", len(runs), "--cap", cap])
+        run, spent = usage | json.loads(output), spent + usage["seconds"]
+        # A capped peer is projected at its pace so far, and is granted that all its draws would be independent.
+        run["seconds"] /= run.get("share_done", 1)
+        runs.append(run | {"rate": run["ess"] / run["seconds"]})
+    found, capped = medians(runs), [run for run in runs if "share_done" in run]
+    if capped:
+        share, seconds = capped[0]["share_done"], capped[0]["share_done"] * capped[0]["seconds"]
+        note = f"projected: capped at {seconds:.0f} s, {share:.1%} done"
+    else:
+        note = f"R-hat {max(run['r_hat'] for run in runs):.3f}"
+    each = ", ".join(f"{run['seconds']:.1f} s and {run['rate']:.3g}" for run in runs)
+    row(case, f"{found['seconds']:.1f}", f"{found['memory']:.0f}", f"{found['rate']:.3g}", note, each)
+    return found
 
 
 def command_line():
-    header("command line", "seconds", "peak MiB")
+    """The running example at order 2. Each first run starts from an empty cache."""
+    runs = {}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "data.csv"
-        for label, rows in (("first run", 2000), ("second run", 3000), ("file", 10**6), ("file", 10**7)):
+        pairs = [
+            (label, rows, cache) for cache in range(5) for label, rows in (("first run", 2000), ("second run", 3000))
+        ]
+        for label, rows, cache in [*pairs, ("file of 1e6", 10**6, 0), ("file of 1e7", 10**7, 0)]:
             # In a child, because a later child's peak memory would start from this process's.
-            generator = Path(__file__).parent.parent / "models" / "running_example.toml"
-            measure(["-m", "paclti", "simulate", generator, "--rows", rows, "--out", path])
-            flags = ["--outputs", "y1", "--inputs", "u1", "--order", 2, "--no-progress"]
-            _, seconds, memory = measure(["-m", "paclti", "certify", path, *flags], PACLTI_CACHE=folder)
-            row(f"{label}, {rows:,} rows", f"{seconds:.1f}", f"{memory:.0f}")
+            measure(["-m", "paclti", "simulate", MODELS / "running_example.toml", "--rows", rows, "--out", path])
+            command = ["-m", "paclti", "certify", path, "--outputs=y1", "--inputs=u1", "--order=2", "--no-progress"]
+            runs.setdefault(label, []).append(measure(command, PACLTI_CACHE=f"{folder}/{cache}")[1])
+    found = {label: medians(each) for label, each in runs.items()}
+    for label, each in found.items():
+        row(
+            label,
+            f"{each['seconds']:.1f}",
+            f"{each['memory']:.0f}",
+            "",
+            "",
+            ", ".join(f"{run['seconds']:.1f} s" for run in runs[label]),
+        )
+    return found
 
 
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("cases", nargs="*", default=[*CASES, "cli"])
-    parser.add_argument("--cap", type=float, default=180)
-    parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
-    if arguments.child:
-        return print(json.dumps(CASES[arguments.cases[0]](arguments.cap)))
+    parser.add_argument(
+        "--cap", type=float, default=600, help="for dryer-plain; half for 1e5-plain, a quarter for Kalman"
+    )
+    parser.add_argument("--child", type=int, help=argparse.SUPPRESS)
+    arguments, found = parser.parse_args(), {}
+    if arguments.child is not None:
+        return print(json.dumps(CASES[arguments.cases[0]](arguments.child, arguments.cap)))
     machine()
-    header("case", "seconds", "peak MiB", "effective draws a second", "")
+    header("case", "seconds", "peak MiB", "effective draws a second", "", "each run")
     for case in arguments.cases:
         if case == "cli":
-            command_line()
+            found |= command_line()
         elif case.endswith("kalman") and not importlib.util.find_spec("dynamax"):
-            row(case, "-", "-", "-", "dynamax is not installed")
+            row(case, "", "", "", "dynamax is not installed", "")
         else:
-            output, _, memory = measure([__file__, case, "--child", "--cap", arguments.cap])
-            found = json.loads(output)
-            rate = f"{found['ess'] / found['seconds']:.3g}" if found["ess"] else "none"
-            row(case, f"{found['seconds']:.1f}", f"{memory:.0f}", rate, found.get("note", ""))
+            found[case] = library_case(case, arguments.cap)
+    header("ratio", "measured", "target")
+    for figure, first, second, target in RATIOS:
+        if first in found and second in found:
+            row(f"{figure}: {first} ÷ {second}", f"{found[first][figure] / found[second][figure]:.3g}", target)
 
 
 if __name__ == "__main__":
