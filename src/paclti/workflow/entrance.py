@@ -66,7 +66,8 @@ def certify(y: Any, x: Any = None, **settings: Any) -> "Certificate":
         objective: what a guide is trained on: "elbo", or the chosen "bound" itself.
         exact_gains: let a guide approximate only the lattice parameters, and leave the gains exact.
         sample_time: the time between rows, for plots and export; by default from a time index.
-        chains, draws, warmup: for each rung; `draws` and `warmup` are for each chain.
+        chains, draws, warmup: `draws` and `warmup` are for each chain. The prior and the other rungs
+            get half the draws, but not under 500 unless you ask for fewer.
         seed: the same seed gives the same certificate.
         progress: whether to show progress on stderr; by default only on a terminal or in a notebook.
         executor: a `concurrent.futures.Executor` on which order="auto" fits its candidates.
