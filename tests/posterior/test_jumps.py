@@ -76,3 +76,9 @@ def test_the_proposal_is_drawn_from_the_density_that_it_reports(size):
     points, unit = students.draw(100_000, rng), stats.multivariate_t(np.zeros(size), df=8)
     log_density = students.log_density(points) + unit.logpdf(np.zeros(size))
     assert_mean(np.exp(stats.norm.logpdf(points, 1).sum(axis=1) - log_density)[None], 1)
+
+
+def test_a_few_far_points_repeated_still_give_a_proposal():
+    seen = np.repeat(1e9 * np.random.default_rng(0).normal(size=(2, 4)), 100, axis=0)
+    students = proposal([Mode(np.zeros(4), 0.0, np.eye(4))], np.zeros(4), np.eye(4), seen)
+    assert np.isfinite(students.log_density(students.draw(100, np.random.default_rng(0)))).all()

@@ -18,6 +18,7 @@ from paclti.workflow.entrance import problem_of
 
 CASES = {
     "one channel": (Structure("state-space", 3, 0, 1), [300]),
+    "many states": (Structure("state-space", 9, 1, 1), [300]),
     "longer than the memory": (Structure("state-space", 2, 1, 1), [40000]),
     "feedthrough and segments": (Structure("state-space", 3, 2, 2, True, True), [90, 7, 200, 55]),
     "inputs only, many segments": (Structure("state-space", 2, 2, 1, False, True), [9] * 60),

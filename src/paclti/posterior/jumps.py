@@ -89,8 +89,9 @@ def _fitted(draws: np.ndarray, count: int) -> list[np.ndarray]:
         totals = belonging.sum(axis=0) + 1e-9
         centres = belonging.T @ draws / totals[:, None]
         offsets = draws - centres[:, None]
-        # A few draws' worth of the frame's own scale keeps a small member from collapsing.
-        scatter = (belonging.T[..., None] * offsets).mT @ offsets + np.eye(size)
+        # One draw's worth of the frame's own scale (more, if rounding loses it) keeps a member from collapsing.
+        scatter = (belonging.T[..., None] * offsets).mT @ offsets
+        scatter += np.eye(size) * np.maximum(1, 1e-12 * scatter.max(axis=(1, 2), keepdims=True))
         parts = [
             (totals + 1) / (len(draws) + count),
             centres,

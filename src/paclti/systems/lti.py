@@ -47,6 +47,8 @@ def spectral_radius(A: np.ndarray) -> np.ndarray:
 def _observed(system: StateSpace, count: int) -> tuple[np.ndarray, np.ndarray]:
     """C A^k stacked for k below `count` rounded up to a power of two, and A to that power."""
     rows, power = system.C, system.A
+    if power.ndim == 3 and power.strides[0] == 0:  # ARX draws share one large A
+        power = power[:1]
     while rows.shape[-2] < count * system.C.shape[-2]:
         rows, power = np.concatenate([rows, rows @ power], axis=-2), power @ power
     return rows, power
