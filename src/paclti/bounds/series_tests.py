@@ -1,4 +1,4 @@
-"""Classical tests of one series. They equal statsmodels', whose import takes longer than a small fit does."""
+"""Classical tests of one series. They equal statsmodels', whose import takes about as long as a small fit."""
 
 import math
 

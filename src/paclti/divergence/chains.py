@@ -1,6 +1,6 @@
 """Diagnostics of correlated draws, after Vehtari et al. (2021, 2024).
 
-They equal ArviZ's, and tests hold them to that. Importing ArviZ takes longer than a small fit does.
+They equal ArviZ's, and tests hold them to that. Importing ArviZ takes about as long as a small fit.
 """
 
 import math

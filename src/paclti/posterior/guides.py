@@ -12,7 +12,7 @@ import numpyro.distributions as dist
 from numpyro.infer import SVI, Trace_ELBO, autoguide, init_to_value
 from scipy import stats
 
-from paclti.posterior.kernel import Frame
+from paclti.posterior.modes import Frame
 
 BALL = 0.999
 STEPS = 1500

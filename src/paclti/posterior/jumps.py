@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from paclti.posterior.modes import MOST_MODES, Mode
+from paclti.posterior.modes import MOST_MODES, Frame, Mode
 
 _DEGREES = 8
 _NEGLIGIBLE_NATS = 12.0
@@ -61,18 +61,15 @@ def masses(modes: list[Mode]) -> np.ndarray:
     return shares / shares.sum()
 
 
-def proposal(modes: list[Mode], centre: np.ndarray, root: np.ndarray, seen: np.ndarray) -> Students:
-    """Members at the modes, and others fitted to the draws `seen` so far.
-
-    It is in the coordinates w of position = centre + root · w, and so are those draws.
-    """
+def proposal(modes: list[Mode], frame: Frame, seen: np.ndarray) -> Students:
+    """In the frame's coordinates w: members at the modes, and others fitted to the positions `seen` so far."""
     shares = masses(modes)
     held = [mode for mode, share in zip(modes, shares, strict=True) if share]
     chances = (1 - _EVEN_SHARE) * shares[shares > 0] + _EVEN_SHARE / len(held)
-    centres = np.linalg.solve(root, np.transpose([mode.position - centre for mode in held])).T
-    parts = [chances, centres, np.linalg.solve(root, [mode.root for mode in held])]
-    if count := min(_MOST_FITTED, len(seen) // (_DRAWS_A_DIMENSION * len(root))):
-        fitted = _fitted(seen[:: 1 + (len(seen) - 1) // _MOST_DRAWS], count)
+    centres = frame.whiten(np.stack([mode.position for mode in held]))
+    parts = [chances, centres, np.linalg.solve(frame.root, [mode.root for mode in held])]
+    if count := min(_MOST_FITTED, len(seen) // (_DRAWS_A_DIMENSION * len(frame.root))):
+        fitted = _fitted(frame.whiten(seen)[:: 1 + (len(seen) - 1) // _MOST_DRAWS], count)
         parts[0], fitted[0] = (1 - _FITTED_SHARE) * chances, _FITTED_SHARE * fitted[0]
         parts = [np.concatenate(pair) for pair in zip(parts, fitted, strict=True)]
     # Members are repeated up to a fixed number, so that one compilation serves every mixture.

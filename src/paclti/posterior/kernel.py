@@ -1,13 +1,13 @@
 """The compiled steps of a chain: NumPyro's NUTS transition, and jumps to ready-made proposals."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from paclti.posterior.jumps import Students
+from paclti.posterior.modes import Frame
 
 Potential = Callable[[jax.Array, Any], jax.Array]
 
@@ -16,16 +16,6 @@ JUMPS = 2  # tried before each transition
 STATISTICS = ("lp", "energy", "diverging", "n_steps", "acceptance_rate", "step_size")
 _TARGET_ACCEPTANCE = 0.92
 _TREE_DEPTH = 7
-
-
-class Frame(NamedTuple):
-    """position = centre + root · w. NUTS moves in w, so `root` acts as a dense mass matrix."""
-
-    centre: np.ndarray
-    root: np.ndarray
-
-    def whiten(self, positions: np.ndarray) -> np.ndarray:
-        return np.linalg.solve(self.root, (positions - self.centre).T).T
 
 
 def gradients(potential: Potential, positions: jax.Array, count: jax.Array, data: Any) -> jax.Array:

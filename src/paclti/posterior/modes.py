@@ -31,6 +31,16 @@ class Mode(NamedTuple):
         return bool(np.linalg.norm(np.linalg.solve(self.root, position - self.position)) < 1)
 
 
+class Frame(NamedTuple):
+    """position = centre + root · w. NUTS moves in w, so `root` acts as a dense mass matrix."""
+
+    centre: np.ndarray
+    root: np.ndarray
+
+    def whiten(self, positions: np.ndarray) -> np.ndarray:
+        return np.linalg.solve(self.root, (positions - self.centre).T).T
+
+
 def descend(energy: Energy, start: np.ndarray, iterations: int = 300) -> tuple[np.ndarray, float]:
     """BFGS on asinh of the potential, which can span ten decades between a start and its optimum."""
 

@@ -11,8 +11,8 @@ from paclti.divergence.chains import r_hat
 from paclti.posterior import kernel
 from paclti.posterior.compiled import Compiled, on_device
 from paclti.posterior.jumps import proposal
-from paclti.posterior.kernel import CHUNK, JUMPS, STATISTICS, Frame, Potential
-from paclti.posterior.modes import Energy, Mode
+from paclti.posterior.kernel import CHUNK, JUMPS, STATISTICS, Potential
+from paclti.posterior.modes import Energy, Frame, Mode
 from paclti.posterior.walker import Course, Walk, Walker
 from paclti.threads import in_threads
 
@@ -54,7 +54,7 @@ class Sampler:
         """Begin to compile, in the background."""
         self.gradients.prepare(np.zeros((_BATCH, dimension)), np.array(0), data)
         frame = Frame(np.zeros(dimension), np.eye(dimension))
-        students = proposal([Mode(frame.centre, 0.0, frame.root)], *frame, np.zeros((0, dimension)))
+        students = proposal([Mode(frame.centre, 0.0, frame.root)], frame, np.zeros((0, dimension)))
         shapes = np.zeros(1 + 2 * dimension), np.zeros(7), np.zeros((CHUNK, JUMPS, 3 + 2 * dimension))
         self.advance.prepare(*shapes, np.zeros((CHUNK, 2), np.uint32), frame, students, data)
 
@@ -79,7 +79,7 @@ class Sampler:
         seen = [np.zeros((0, len(modes[0].position))) if hints is None else hints]
 
         def run(frame: Frame, count: int, adapt: bool) -> Walk:
-            students = proposal(modes, *frame, frame.whiten(np.concatenate(seen)))
+            students = proposal(modes, frame, np.concatenate(seen))
             fixed = (*on_device((frame, students)), data)
             course = Course(frame, students, lambda *moving: self.advance(*moving, *fixed))
             walks = in_threads(lambda walker: walker.walk(course, count, adapt, tick), walkers)

@@ -130,7 +130,7 @@ class LatticeTarget(MarginalTarget):
 
         def log_evidence(scale: float) -> float:
             energy = self.sampler.energy(data._replace(prior_scale=np.array(scale)))
-            return -float(np.fmin.reduce([energy(position)[0] for position in positions]))
+            return -float(np.fmin.reduce(energy(np.stack(positions))[0]))
 
         self.prior_scale = best_scale(log_evidence)
         return self.prior_scale != before

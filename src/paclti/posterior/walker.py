@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from paclti.posterior.jumps import Students, masses
-from paclti.posterior.kernel import CHUNK, JUMPS, STATISTICS, Frame
-from paclti.posterior.modes import Energy, Mode
+from paclti.posterior.kernel import CHUNK, JUMPS, STATISTICS
+from paclti.posterior.modes import Energy, Frame, Mode
 
 Walk = dict[str, np.ndarray]  # the statistics, `position`, and `w` with the gradient `slope` in it
 

@@ -18,8 +18,7 @@ from paclti.posterior.compiled import Compiled, on_device
 from paclti.posterior.density import evaluate, joint_mode, log_prior_normaliser
 from paclti.posterior.gains import Draws, standard_normal_density
 from paclti.posterior.joint import loss_data
-from paclti.posterior.kernel import Frame
-from paclti.posterior.modes import Mode, laplace
+from paclti.posterior.modes import Frame, Mode, laplace
 from paclti.posterior.nuts import Sampler
 from paclti.posterior.objectives import JointData, bound_objective, joint_potential, negative_elbo
 from paclti.posterior.target import MarginalTarget
