@@ -89,7 +89,7 @@ def outside():
 
 
 def segments():
-    from paclti.workflow.truth import posterior_true_loss
+    from paclti.studies.truth import posterior_true_loss
 
     header("record", "evidence", "renyi", "weighted", "kl")
     plant = paclti.running_example()

@@ -9,7 +9,7 @@ import time
 from common import header, machine, record, row
 
 import paclti
-from paclti.views.wording import number, upward
+from paclti.rounding import number, upward
 
 # The order and test error of a prediction-error fit, the test error of ARX by BIC, and the best seen.
 OTHERS = {

@@ -85,7 +85,6 @@ RATIOS = [  # of a figure, between two cases, with its target
     ("rate", "1e5", "1e5-plain", "at least 1,000"),
     ("seconds", "1e6", "1e4", "at most 2"),
     ("seconds", "3x3", "dryer", "at most 10"),
-    ("seconds", "second run", "first run", "at most 0.5"),
     ("memory", "file of 1e7", "file of 1e6", "at most 1.5"),
 ]
 

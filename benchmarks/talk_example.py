@@ -4,21 +4,20 @@ python benchmarks/talk_example.py      writes docs/figures/talk_example.png, and
 """
 
 import json
+from dataclasses import replace
 
 import matplotlib.pyplot as plt
 import numpy as np
 from common import RESULTS, ROOT, header, machine, row
 
 import paclti
-from paclti.bounds import formulas
-from paclti.bounds.constants import process_constants
-from paclti.systems.generator import process_of
-from paclti.systems.predictor import predictor_response
-from paclti.views.canvas import COLOURS
-from paclti.views.draws import predictors_in
+from paclti.bounds.rule import Charges
+from paclti.results.findings import ONE_STEP
+from paclti.views.canvas import BLACK, BOUND_COLOURS, GREY, PINK
 
 ROWS = [10**2, 10**3, 10**4, 10**5, 10**6]
 DATA_SETS = 10
+BOUNDS = ("renyi", "weighted", "kl")
 PLANT = paclti.running_example()
 SETTINGS = {"order": 2, "past_outputs": False, "generator": PLANT, "chains": 2, "draws": 150, "warmup": 80}
 # The talk's fixed prior is a narrow one, and its λ minimises the renyi bound.
@@ -34,14 +33,14 @@ def measured(prior, rows, seed):
     path = RESULTS / f"talk-{prior}-{rows}-{seed}.json"
     if not path.exists():
         cert = paclti.certify(*PLANT.simulate(rows, seed), seed=seed, **SETTINGS, **PRIORS[prior])
-        values = [cert.empirical_loss, cert.to_dict()["true_loss"], *(bound.value for bound in cert.bounds.values())]
+        values = [cert.empirical_loss, cert.to_dict()["true_loss"], *(cert.bounds[name].value for name in BOUNDS)]
         path.write_text(json.dumps(values))
     return json.loads(path.read_text())
 
 
 def figure():
     names = ["measured error", "true error", "renyi bound", "weighted bound", "kl bound"]
-    colours = [COLOURS[key] for key in ("loss", "truth", "renyi", "weighted", "kl")]
+    colours = [BLACK, PINK, *(BOUND_COLOURS[name] for name in BOUNDS)]
     panels = plt.subplots(1, 2, figsize=(9.5, 3.8), sharey=True, layout="constrained")[1]
     header("prior", "rows", *names)
     for panel, prior in zip(panels, PRIORS, strict=True):
@@ -51,7 +50,7 @@ def figure():
         for curves, name, colour in zip(values.transpose(2, 0, 1), names, colours, strict=True):
             panel.loglog(ROWS, curves, color=colour, alpha=0.2, linewidth=0.7)
             panel.plot(ROWS, np.median(curves, axis=1), "--" if name == "true error" else "-", color=colour, label=name)
-        panel.axhline(2.556, color=COLOURS["faint"], linestyle=":", label="variance of y")
+        panel.axhline(2.556, color=GREY, linestyle=":", label="variance of y")
         panel.set(title=prior, xlabel="rows")
     panels[0].set_ylabel("mean squared error")
     panels[1].legend(frameon=False)
@@ -61,15 +60,11 @@ def figure():
 
 def scaling():
     cert = paclti.certify(*PLANT.simulate(10**4), **SETTINGS, **PRIORS["learned prior"])
-    summary = cert.to_dict()
-    draws = predictors_in(cert.trace["prior"], summary)
-    prior = process_constants(predictor_response(draws, np.zeros(2, int)), np.eye(1), process_of(PLANT))
+    claim, found = cert._own.claim(ONE_STEP), paclti.renyi_divergence(cert.trace)
     header("scored rows, one fixed ρ", "renyi r_N", "× √N")
     for rows in ROWS:
-        terms = formulas.Terms((rows,), 0.05, True, 2.556, 8.0, 0.25)
-        r_n = formulas.renyi_margin(
-            np.exp(summary["divergence"]["log_d2"]), *formulas.renyi_constants(prior, terms), terms
-        )
+        longer = replace(claim, terms=replace(claim.terms, lengths=(rows,)))
+        r_n = longer.margin("renyi", Charges(found.d2, found.kl, 0.05)).total
         row(f"{rows:,}", f"{r_n:.3g}", f"{r_n * np.sqrt(rows):.3g}")
 
     header("max_pole (fixed prior, 10,000 rows)", "G₁", "G₂", "renyi r_N")

@@ -7,6 +7,8 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from tqdm import tqdm
+
 
 class Progress:
     """With `show` None, progress appears only where someone is watching."""
@@ -27,8 +29,6 @@ class Progress:
                 print(f"{title} ...", file=sys.stderr, flush=True)
             yield lambda steps: None
             return
-        from tqdm import tqdm
-
         lock = threading.Lock()
         with tqdm(desc=title, total=total, leave=False, bar_format=None if total else "{desc} ...") as bar:
 

@@ -8,17 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from paclti import values
 from paclti.errors import InputError
-from paclti.options import values
-from paclti.options.limits import Limits
+from paclti.registry import BOUNDS, FAMILIES, GUIDES, METHODS
 from paclti.systems.generator import Generator
+from paclti.systems.limits import Limits
 
-FAMILIES = ("state-space", "arx")
-BOUNDS = ("renyi", "weighted", "kl")
-GUIDES = ("diagonal", "full", "laplace", "flow")
-METHODS = ("nuts", "optimal", *GUIDES)
-MOST_STATES = 30
-MOST_ARX_LAGS = 100
+DEFAULT_FAMILY = next(iter(FAMILIES))
 MOST_GAINS = 1000
 LONGEST_DELAY = 1000
 HIGHEST_CAP = 0.9995
@@ -71,8 +67,9 @@ class Settings:
         self._refuse_conflicts()
 
     @property
-    def evidence(self) -> str:
-        return "known" if self.generator else "assumed" if self.limits else "estimated"
+    def minimised_bound(self) -> str:
+        """The bound whose minimiser λ is."""
+        return "renyi" if self.method == "optimal" else self.bound
 
     @property
     def noise_weights(self) -> bool:
@@ -88,9 +85,11 @@ class Settings:
             values.choice("weights, as a word,", self.weights, ("noise",))
         switches = ("past_outputs", "feedthrough", "standardize", "gaussian", "exact_gains")
         checked: dict[str, Any] = {name: values.flag(name, getattr(self, name)) for name in switches}
-        for name, most in (("order", MOST_ARX_LAGS if self.family == "arx" else MOST_STATES), ("washout", None)):
-            if not (isinstance(value := getattr(self, name), str) and value == "auto"):
-                checked[name] = values.whole(name, value, int(name == "order"), most, " or 'auto'")
+        if self.order != "auto":
+            highest = FAMILIES[self.family or DEFAULT_FAMILY].highest_order
+            checked["order"] = values.whole("order", self.order, 1, highest, " or 'auto'")
+        if self.washout != "auto":
+            checked["washout"] = values.whole("washout", self.washout, 0, also=" or 'auto'")
         if self.delay is not None:
             delays = [values.whole("delay", lag, 0, LONGEST_DELAY) for lag in np.ravel(self.delay).tolist()]
             checked["delay"] = tuple(delays) if np.ndim(self.delay) else delays[0]
@@ -119,35 +118,33 @@ class Settings:
         }
 
     def _refuse_conflicts(self) -> None:
-        conflicts = {
-            "Both generator and limits are given, but a certificate rests on one kind of evidence. "
-            "Keep one of them.": self.generator and self.limits,
-            "gaussian=True contradicts the generator, whose noise is not all Gaussian. "
-            "Leave gaussian out.": self.gaussian and self.generator and not self.generator.gaussian,
-            f"weights='noise' needs prior rows under {self.evidence} evidence, or the weights would depend "
-            "on the scored rows. Raise prior_fraction above 0, or give the weights as numbers.": (
-                self.noise_weights and not self.prior_fraction and self.evidence != "estimated"
-            ),
-            "objective='bound' trains a guide by its gradient. Use it with method 'diagonal', 'full' "
-            "or 'flow'.": self.objective == "bound" and self.method not in ("diagonal", "full", "flow"),
-            "objective='bound' trains the gains too. Leave exact_gains out.": (
-                self.objective == "bound" and self.exact_gains
-            ),
-            f"exact_gains applies to guides. Use it with a method among {', '.join(GUIDES)}.": (
-                self.exact_gains and self.method not in GUIDES
-            ),
-            "prior must be a NumPyro function that returns the lattice parameters and the gains. "
-            "For the width of the usual prior, use prior_scale.": self.prior is not None and not callable(self.prior),
-            "executor must be a concurrent.futures.Executor. For Dask, give client.get_executor().": (
-                self.executor is not None and not isinstance(self.executor, Executor)
-            ),
-            "A prior of your own needs a fixed order and method='nuts'. Give both.": (
-                self.prior is not None and (self.order == "auto" or self.method != "nuts")
-            ),
-        }
-        for message, applies in conflicts.items():
-            if applies:
-                raise InputError(message)
+        is_guide = self.method in GUIDES
+        if self.generator and self.limits:
+            raise InputError(
+                "Both generator and limits are given, but a certificate rests on one kind of evidence. "
+                "Keep one of them."
+            )
+        if self.gaussian and self.generator and not self.generator.gaussian:
+            raise InputError(
+                "gaussian=True contradicts the generator, whose noise is not all Gaussian. Leave gaussian out."
+            )
+        if self.objective == "bound" and (not is_guide or self.method == "laplace"):
+            raise InputError(
+                "objective='bound' trains a guide by its gradient. Use it with method 'diagonal', 'full' or 'flow'."
+            )
+        if self.objective == "bound" and self.exact_gains:
+            raise InputError("objective='bound' trains the gains too. Leave exact_gains out.")
+        if self.exact_gains and not is_guide:
+            raise InputError(f"exact_gains applies to guides. Use it with a method among {', '.join(GUIDES)}.")
+        if self.prior is not None and not callable(self.prior):
+            raise InputError(
+                "prior must be a NumPyro function that returns the lattice parameters and the gains. "
+                "For the width of the usual prior, use prior_scale."
+            )
+        if self.prior is not None and (self.order == "auto" or self.method != "nuts"):
+            raise InputError("A prior of your own needs a fixed order and method='nuts'. Give both.")
+        if self.executor is not None and not isinstance(self.executor, Executor):
+            raise InputError("executor must be a concurrent.futures.Executor. For Dask, give client.get_executor().")
 
 
 def loaded(name: str, value: Any, kind: Any) -> Any:

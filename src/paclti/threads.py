@@ -3,7 +3,10 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from typing import TypeVar
+
+from threadpoolctl import threadpool_limits
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -22,3 +25,8 @@ def in_threads(function: Callable[[Item], Result], items: Sequence[Item], most: 
         return list(pool.map(function, items))
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def single_threaded_blas() -> AbstractContextManager[object]:
+    """The matrices are small, and BLAS's own threads would fight the chains for the cores."""
+    return threadpool_limits(1, "blas")

@@ -1,13 +1,18 @@
 """The steps of the proofs, by simulation on short records where they are nearly tight."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy import stats
 from scipy.linalg import toeplitz
 from scipy.special import logsumexp
 
-from paclti.bounds import formulas
-from paclti.bounds.constants import in_series
+from paclti.bounds import kl
+from paclti.bounds.renyi import Renyi
+from paclti.bounds.rule import Charges, Sample
+from paclti.evidence.constants import in_series
+from paclti.evidence.evidence import Terms
 from paclti.systems.lti import Response
 from paclti.systems.noise import Noise
 from paclti.systems.process import Process, independent_fourth_moments
@@ -19,10 +24,14 @@ def setting(H, law, rows, segments=1):
     """The constants and terms for a scalar error Σ H_k ξ(t−k), with its Toeplitz matrix and some noise."""
     noise = Noise(law)
     process = Process(Response.exact(np.ones((1, 1, 1))), independent_fourth_moments(np.array([noise.kurtosis])))
-    terms = formulas.Terms((rows,) * segments, 0.05, law == "gaussian", 1.0, noise.kurtosis, 1.0)
+    terms = Terms((rows,) * segments, law == "gaussian", 1.0, noise.kurtosis, 1.0)
     matrix = np.tril(toeplitz(np.pad(H, (0, rows))[:rows]))
     draws = noise.draw(np.random.default_rng(0), (RUNS, segments, rows))
     return in_series(np.reshape(H, (-1, 1, 1)).astype(float), process), terms, matrix, draws
+
+
+def psi_at(constants, etas, terms):
+    return np.array([kl.psi(constants, eta, terms) for eta in etas])
 
 
 def projected(errors, matrix):
@@ -44,7 +53,8 @@ def test_the_lemma_holds_and_is_nearly_tight(H, law):
 def test_the_l2_step_of_the_renyi_bound(H, rows, segments):
     constants, terms, matrix, draws = setting(H, "gaussian", rows, segments)
     gap = constants.true_loss - projected(draws @ matrix.T, matrix).sum(axis=1) / terms.rows
-    promised = formulas.renyi_margin(1.0, *formulas.renyi_constants(constants, terms), terms) * np.sqrt(terms.delta)
+    statistics = Renyi().statistics(Sample(SimpleNamespace(constants=constants), None, None, terms))
+    promised = Renyi().margin(statistics, Charges(d2=1.0, kl=0.0, alpha=0.05), terms).total * np.sqrt(0.025)
     assert np.sqrt(np.mean(gap**2)) <= promised
     g, g1, root = np.sum(H), np.arange(len(H)) @ H, np.sqrt(terms.rows)
     assert promised == pytest.approx(np.sqrt(3) / root * (g**2 + 2 * segments * g * (g + g1) / root))
@@ -57,7 +67,7 @@ def test_gaussian_psi_against_the_closed_form(H, segments):
     constants, terms, matrix, _ = setting(H, "gaussian", 12, segments)
     etas, spectrum = terms.rows * np.array([0.002, 0.02, 0.2, 2]), np.linalg.eigvalsh(matrix @ matrix.T)
     exact = etas * constants.true_loss - segments / 2 * np.log1p(2 * np.outer(etas, spectrum) / terms.rows).sum(axis=1)
-    psi = formulas.psi(constants, etas, terms)
+    psi = psi_at(constants, etas, terms)
     assert np.all(exact <= psi)
     assert np.all(exact[:2] > 0.85 * psi[:2])
 
@@ -69,7 +79,7 @@ def test_any_noise_psi_by_simulation(H, law, segments):
     constants, terms, matrix, draws = setting(H, law, 10, segments)
     gap = constants.true_loss - projected(draws @ matrix.T, matrix).sum(axis=1) / terms.rows
     etas = terms.rows * np.array([0.01, 0.05, 0.2, 0.5])
-    measured, psi = logsumexp(np.outer(etas, gap), axis=1) - np.log(RUNS), formulas.psi(constants, etas, terms)
+    measured, psi = logsumexp(np.outer(etas, gap), axis=1) - np.log(RUNS), psi_at(constants, etas, terms)
     assert np.all(measured <= psi + 4 * etas * stats.sem(gap))
     assert measured[0] > 0.8 * psi[0]  # at small η the start-up term is all there is
 
@@ -78,8 +88,8 @@ def test_any_noise_psi_is_nearly_tight_where_its_variance_term_rules():
     rows, step, spike = 10**6, 1e-4, 50.0  # ξ² is `spike` once in that many rows, and otherwise 0
     white = Process(Response.exact(np.ones((1, 1, 1))), independent_fourth_moments(np.array([spike])))
     exact = rows * (step + np.log1p(np.expm1(-step * spike) / spike))
-    terms = formulas.Terms((rows,), 0.05, False, 1.0, spike, 1.0)
-    psi = formulas.psi(in_series(np.ones((1, 1, 1)), white), np.array([rows * step]), terms).item()
+    terms = Terms((rows,), False, 1.0, spike, 1.0)
+    psi = psi_at(in_series(np.ones((1, 1, 1)), white), np.array([rows * step]), terms).item()
     assert 0.75 * psi < exact <= psi
 
 
@@ -92,11 +102,11 @@ def test_any_noise_psi_is_the_formula_at_its_best_block_length():
             for w in range(1, 13)
             for u in [eta * w * L / N]
         ]
-        assert formulas.psi(constants, np.array([eta]), terms).item() == pytest.approx(min(options))
+        assert psi_at(constants, np.array([eta]), terms).item() == pytest.approx(min(options))
 
 
 def test_bennett_is_an_upper_bound_at_both_ends():
     u = np.array([0, 1e-9, 9e-4, 1e-2, 5.0, 199.0])
     exact = np.where(u < 0.1, 1 / 2 + u / 6 + u**2 / 24 + u**3 / 120, (np.expm1(u) - u) / np.maximum(u, 0.1) ** 2)
-    assert np.all(formulas.bennett(u) >= exact * (1 - 1e-12))
-    np.testing.assert_allclose(formulas.bennett(u), exact, rtol=1e-4)
+    assert np.all(kl.bennett(u) >= exact * (1 - 1e-12))
+    np.testing.assert_allclose(kl.bennett(u), exact, rtol=1e-4)

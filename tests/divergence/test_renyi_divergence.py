@@ -6,7 +6,7 @@ from scipy.signal import lfilter
 
 import paclti
 from paclti.divergence.chains import pareto_k
-from paclti.divergence.traces import PlainTrace, as_trace, draws_group
+from paclti.divergence.traces import as_trace, draws_group
 
 DIMENSION = 4
 
@@ -15,7 +15,7 @@ def rung(temperature, rng, correlation=0.0, draws=1000):
     """Anyone's trace of N(0, I) × exp(−λ‖θ‖²), as autocorrelated chains."""
     white = rng.normal(size=(2, draws + 200, DIMENSION))
     theta = lfilter([math.sqrt(1 - correlation**2)], [1, -correlation], white, axis=1)[:, 200:]
-    return as_trace(PlainTrace({"posterior": draws_group({"loss": np.sum(theta**2, axis=-1) / (1 + 2 * temperature)})}))
+    return as_trace({"posterior": draws_group({"loss": np.sum(theta**2, axis=-1) / (1 + 2 * temperature)})})
 
 
 def exact(temperature):
@@ -44,7 +44,7 @@ def test_a_missing_rung_is_named(temperatures, remedy):
 def test_one_trace_or_no_loss_is_refused():
     with pytest.raises(paclti.InputError, match="harmonic mean"):
         paclti.renyi_divergence(rung(1.0, np.random.default_rng(0)), inverse_temperature=1.0)
-    without = as_trace(PlainTrace({"posterior": draws_group({"theta": np.zeros((2, 50))})}))
+    without = as_trace({"posterior": draws_group({"theta": np.zeros((2, 50))})})
     with pytest.raises(paclti.InputError, match="no variable `loss`"):
         paclti.renyi_divergence({0: without, 2: without}, inverse_temperature=1.0)
 

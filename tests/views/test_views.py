@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from oracles import TINY
 
 import paclti
-from paclti.views import wording
+from paclti.rounding import upward
 
 
 @pytest.fixture(autouse=True)
@@ -21,7 +21,7 @@ def close_figures():
 @settings(derandomize=True, database=None)
 @given(st.floats(1e-30, 1e30))
 def test_printed_bounds_are_rounded_up(value):
-    assert value <= float(wording.upward(value)) <= 1.01 * value * (1 + 1e-12)
+    assert value <= float(upward(value)) <= 1.01 * value * (1 + 1e-12)
 
 
 def test_the_report_shows_what_an_engineer_needs(cert):
@@ -30,7 +30,7 @@ def test_the_report_shows_what_an_engineer_needs(cert):
     assert "95% confidence" in cert.verdict and "known evidence" in cert.verdict
     for part in ("r_N", "same as the last value", "variance of the outputs", "G1", "D2", "R-hat"):
         assert part in report
-    assert all(wording.upward(bound.value) in report for bound in cert.bounds.values())
+    assert all(upward(bound.value) in report for bound in cert.bounds.values())
 
 
 def test_persistence_and_variance(cert, example):

@@ -1,1 +1,1 @@
-"""Evidence, the constants of the error system, the bounds and checks of their assumptions."""
+"""The bounds: one file each, with its theorem."""

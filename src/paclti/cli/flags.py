@@ -8,19 +8,20 @@ from typing import Any
 
 import click
 
+from paclti import registry
 from paclti.settings import Settings
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 _HELP = {
     "order": ("N|auto", "The number of states, or of lags for ARX."),
-    "family": ("state-space|arx", "Unnamed, it is state-space, and --order auto may pick either."),
+    "family": ("|".join(registry.FAMILIES), "Unnamed, it is state-space, and --order auto may pick either."),
     "past_outputs": (None, "Let the predictor read past outputs."),
     "feedthrough": (None, "Let the present input act on the present prediction."),
     "delay": ("N[,N...]", "By how many rows the inputs act late."),
     "weights": ("noise|W[,W...]", "Output weights: 'noise', a diagonal, or a matrix as [[1,0],[0,2]]."),
     "confidence": ("P", "The probability with which each bound holds."),
-    "bound": ("kl|weighted|renyi", "The bound that the temperature minimises and the verdict quotes."),
+    "bound": ("|".join(registry.BOUNDS), "The bound that the temperature minimises and the verdict quotes."),
     "inverse_temperature": ("X|auto|bayes", "How sharply the posterior favours a low error."),
     "prior_fraction": ("P", "The share of rows that teach the prior; 0 for a fixed prior."),
     "prior_inverse_temperature": ("X|bayes", "How sharply the prior learns from those rows."),
@@ -31,7 +32,7 @@ _HELP = {
     "generator": ("FILE", "The TOML file of the true generator, for known evidence."),
     "limits": ("FILE", "A TOML file of limits on the process, for assumed evidence."),
     "gaussian": (None, "Your word that all the noise is Gaussian, the input's included."),
-    "method": ("NAME", "nuts, optimal, or a guide: diagonal, full, laplace or flow."),
+    "method": ("NAME", f"One of {', '.join(registry.METHODS)}."),
     "objective": ("elbo|bound", "What a guide is trained on."),
     "exact_gains": (None, "Let a guide leave the gains exact."),
     "sample_time": ("X", "The time between rows, if no --time column gives it."),
@@ -71,7 +72,8 @@ def settings(without: Collection[str] = (), defaults: dict[str, Any] | None = No
             (metavar, description), flag = _HELP[field.name], field.name.replace("_", "-")
             default = (defaults or {}).get(field.name, field.default)
             if default not in (None, MISSING):
-                description += f"  [default: {({'True': 'yes', 'False': 'no'}).get(str(default), default)}]"
+                shown = ("yes" if default else "no") if isinstance(default, bool) else default
+                description += f"  [default: {shown}]"
             name = f"--{flag}" if metavar else f"--{flag}/--no-{flag}"
             extra: dict[str, Any] = {"required": True} if default is MISSING else {"default": None}
             options.append(click.option(name, metavar=metavar, help=description, **extra))

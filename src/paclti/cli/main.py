@@ -8,14 +8,16 @@ from typing import Any
 
 import click
 import numpy as np
+import pandas as pd
 
 import paclti
+from paclti import registry
 from paclti.cli import flags, runtime
 from paclti.data.arrays import default_names
-from paclti.data.files import read_experiment
 from paclti.output import write_text
-from paclti.settings import GUIDES, Settings
-from paclti.views import text, wording
+from paclti.readers.files import read_experiment
+from paclti.registry import GUIDES
+from paclti.settings import Settings
 
 _DATA_SUFFIXES = {".csv", ".tsv", ".dat", ".txt", ".gz", ".xlsx", ".xls", ".ods", ".parquet", ".mat", ".npz", ".npy"}
 _save = click.option("--out", metavar="FILE", help="Save the certificate and its trace here, as NetCDF.")
@@ -97,7 +99,7 @@ def demo(rows: int, out: str | None, as_json: bool, **given: Any) -> None:
 def compare(files: tuple[str, ...], guides: list[str], out: str | None, as_json: bool, **given: Any) -> None:
     """Set variational posteriors beside the sampled one."""
     data, settings = _data_and_settings(files, given, out)
-    comparison = paclti.compare(data, guides=guides or GUIDES, **settings)
+    comparison = paclti.compare(data, guides=guides or list(GUIDES), **settings)
     _show(comparison, as_json)
     for name, certificate in comparison.items() if out else ():
         certificate.save(target := Path(str(out)).with_stem(f"{Path(str(out)).stem}-{name}"))
@@ -142,12 +144,10 @@ def predict(
     **reading: Any,
 ) -> None:
     """Predict FILE's outputs with a saved certificate. Columns are found by the names it was made with."""
-    if (steps > 1) + bool(future or horizon) + free > 1:
+    if sum([steps > 1, bool(future or horizon), free]) > 1:
         raise click.UsageError("--steps, a forecast and --simulate exclude each other. Give one.")
     runtime.check_target(out, [certificate, file, future])
     loaded = paclti.load(certificate)
-    import pandas as pd
-
     inputs, outputs = (loaded.to_dict()[role] for role in ("inputs", "outputs"))
 
     def frame(path: str, roles: dict[str, list[str]]) -> Any:
@@ -250,11 +250,8 @@ def batch(
     reading = flags.take_reading(given)
     with runtime.workers(jobs, scheduler) as executor:
         results = paclti.certify_files(files, out_dir=out_dir, executor=executor, **reading, **flags.given(given))
-    click.echo(
-        json.dumps({"files": results}, indent=2, allow_nan=False)
-        if as_json
-        else text.table(wording.batch_table(results))
-    )
+    table = registry.load("studies.batch:table")  # not imported above, so that --help loads no statistics library
+    click.echo(json.dumps({"files": results}, indent=2, allow_nan=False) if as_json else table(results))
     if any("error" in result for result in results.values()):
         sys.exit(2)
 

@@ -82,7 +82,7 @@ def write_csv(out: str | None, names: Sequence[str], table: np.ndarray) -> None:
     def write(file: IO[str]) -> None:
         writer = csv.writer(file, lineterminator="\n")
         # A spreadsheet would run a name that starts like a formula.
-        writer.writerow(["'" * name.startswith(("=", "+", "-", "@", "\t", "\r")) + name for name in names])
+        writer.writerow([f"'{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name for name in names])
         for start in range(0, len(table), 2**14):
             writer.writerows(table[start : start + 2**14].tolist())
 

@@ -1,1 +1,1 @@
-"""From arrays, frames and files to one segmented, scaled record and its sums."""
+"""From columns to a split, scaled record. The one place that decides what may see which rows."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -87,6 +87,12 @@ class Record:
     def learning_spans(self) -> tuple[Span, ...]:
         """Where settings are learned: the prior rows, or all rows if there are none."""
         return self.split.prior or self.split.scored
+
+    def in_user_units(self) -> "Record":
+        return replace(self, scales=np.ones_like(self.scales))
+
+    def undelayed(self) -> "Record":
+        return replace(self, delays=np.zeros_like(self.delays))
 
     def window(self, segment: int, start: int, stop: int) -> np.ndarray:
         """Rows start … stop − 1; those before the segment's beginning are zero."""

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from paclti.data.record import Record, Span, count_rows
+from paclti.systems.structure import Structure
 
 _WELL_CONDITIONED = 1e-6
 _RANK_TOLERANCE = 1e-11
@@ -26,6 +27,10 @@ class LaggedRows(NamedTuple):
 
     def columns(self, lags: Sequence[int], channels: Sequence[int]) -> list[int]:
         return [lag * self.channels + channel for lag in lags for channel in channels]
+
+    def regressors(self, structure: Structure, lags: int) -> list[int]:
+        """The columns that an ARX predictor of this structure reads: the lags in turn, then feedthrough."""
+        return self.columns(range(1, lags + 1), range(structure.n_driving)) + list(range(structure.n_direct))
 
     def fit(self, regressors: list[int], targets: list[int]) -> tuple[np.ndarray, np.ndarray]:
         """Coefficients (target, regressor), and a root of the residuals' mean square."""

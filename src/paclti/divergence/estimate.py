@@ -101,12 +101,17 @@ def require_span(temperatures: list[float], inverse_temperature: float) -> None:
         )
 
 
-def point_estimates(pooled: Mbar, inverse_temperature: float) -> tuple[float, float, float]:
-    """ln D̄₂, KL and the mean loss at λ."""
+class PointEstimates(NamedTuple):
+    log_d2: float
+    kl: float
+    mean_loss: float
+
+
+def point_estimates(pooled: Mbar, inverse_temperature: float) -> PointEstimates:
     mean_loss = _mean_loss(pooled, inverse_temperature)[0]
     log_z = pooled.log_z(inverse_temperature)
     log_d2 = 0.5 * pooled.log_z(2 * inverse_temperature) - log_z
-    return max(log_d2, 0.0), max(-inverse_temperature * mean_loss - log_z, 0.0), mean_loss
+    return PointEstimates(max(log_d2, 0.0), max(-inverse_temperature * mean_loss - log_z, 0.0), mean_loss)
 
 
 def log_z_error(pooled: Mbar, inverse_temperature: float) -> float:

@@ -1,111 +1,75 @@
-"""Building and reading ArviZ traces, alike under both generations of ArviZ.
-
-ArviZ and xarray are slow to import, so a trace stays a `PlainTrace` until someone asks for it.
-"""
+"""Building and reading ArviZ traces, alike under both generations of ArviZ."""
 
 import functools
-import json
+import importlib
 import os
 import tempfile
 import warnings
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from types import ModuleType
+from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from paclti.divergence.tilt import Tilt
 from paclti.errors import InputError
 
-if TYPE_CHECKING:
-    import xarray as xr
-
-METADATA = "paclti"
 DRAW = ("chain", "draw")
 Variables = dict[str, tuple[tuple[str, ...], np.ndarray]]  # {name: (dimensions, values)}
+Groups = dict[str, xr.Dataset]
 
 
-class Group(NamedTuple):
-    variables: Variables
-    labels: Mapping[str, Any] = {}  # a dimension without labels is numbered
-
-    def dataset(self) -> "xr.Dataset":
-        import xarray as xr
-
-        sizes = {
-            axis: size for axes, each in self.variables.values() for axis, size in zip(axes, each.shape, strict=True)
-        }
-        return xr.Dataset(
-            self.variables, {axis: self.labels.get(axis, np.arange(size)) for axis, size in sizes.items()}
-        )
+def group(variables: Variables, labels: Mapping[str, Any] | None = None) -> xr.Dataset:
+    """A dimension without labels is numbered."""
+    dataset, labels = xr.Dataset(variables), labels or {}
+    return dataset.assign_coords({axis: labels.get(str(axis), np.arange(size)) for axis, size in dataset.sizes.items()})
 
 
-class PlainTrace(NamedTuple):
-    parts: dict[str, Group]
-    metadata: str | None = None  # JSON, for the posterior group's attribute
+def draws_group(values: Mapping[str, np.ndarray]) -> xr.Dataset:
+    """From arrays that start with (chain, draw)."""
+    variables: Variables = {}
+    for name, each in values.items():
+        own_axes = (f"{name}_dim_{axis}" for axis in range(each.ndim - 2))
+        variables[name] = (*DRAW, *own_axes), each
+    return group(variables)
 
 
 @functools.cache
-def arviz() -> Any:
-    """ArviZ 0.x announces its successor on import, and fails if it cannot note that it did."""
+def arviz() -> ModuleType:
+    """ArviZ 0.x announces its successor on import, and fails if it cannot note in the cache folder that it did."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
         try:
-            import arviz as module
+            return importlib.import_module("arviz")
         except OSError:
-            from unittest.mock import patch
-
-            with tempfile.TemporaryDirectory() as scratch, patch.dict(os.environ, XDG_CACHE_HOME=scratch):
-                import arviz as module
-    return module
+            return _arviz_with_scratch_cache()
 
 
-def draws_group(values: Mapping[str, np.ndarray]) -> Group:
-    """From arrays that start with (chain, draw)."""
-    return Group(
-        {
-            name: ((*DRAW, *(f"{name}_dim_{axis}" for axis in range(each.ndim - 2))), each)
-            for name, each in values.items()
-        }
-    )
+def _arviz_with_scratch_cache() -> ModuleType:
+    earlier = os.environ.get("XDG_CACHE_HOME")
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["XDG_CACHE_HOME"] = scratch
+        try:
+            return importlib.import_module("arviz")
+        finally:
+            del os.environ["XDG_CACHE_HOME"]
+            if earlier is not None:
+                os.environ["XDG_CACHE_HOME"] = earlier
 
 
-def as_trace(trace: Any) -> Any:
+def as_trace(groups: Groups) -> Any:
     """An `InferenceData` under ArviZ 0.x, and a `DataTree` under 1.x."""
-    import xarray as xr
-
-    groups = groups_of(trace)
     return arviz().InferenceData(**groups) if arviz().__version__.startswith("0.") else xr.DataTree.from_dict(groups)
 
 
-def groups_of(trace: Any) -> dict[str, "xr.Dataset"]:
-    import xarray as xr
-
-    if isinstance(trace, PlainTrace):
-        groups = {name: group.dataset() for name, group in trace.parts.items()}
-        if trace.metadata:
-            groups["posterior"].attrs[METADATA] = trace.metadata
-        return groups
+def groups_of(trace: Any) -> Groups:
+    """Of a trace of either generation; none for anything else."""
     if isinstance(trace, xr.DataTree):
         return {name: node.to_dataset() for name, node in trace.children.items()}
     if callable(getattr(trace, "groups", None)):
         return {name: trace[name] for name in trace.groups()}
     return {}
-
-
-def arrays_in(trace: Any, group: str) -> dict[str, np.ndarray]:
-    """The variables of one group; none if the trace lacks it."""
-    if isinstance(trace, PlainTrace):
-        return {name: values for name, (_, values) in trace.parts[group].variables.items()}
-    found = groups_of(trace).get(group)
-    return {} if found is None else {str(name): each.values for name, each in found.variables.items()}
-
-
-def metadata_of(trace: Any) -> dict[str, Any] | None:
-    if isinstance(trace, PlainTrace):
-        text = trace.metadata
-    else:
-        text = getattr(groups_of(trace).get("posterior"), "attrs", {}).get(METADATA)
-    return None if text is None else json.loads(text)
 
 
 def ladder_variables(tilts: Mapping[float, Tilt]) -> Variables:
@@ -117,7 +81,7 @@ def ladder_variables(tilts: Mapping[float, Tilt]) -> Variables:
     return {"level": (axes, level), "slope": ((*axes, "gain"), slope), "curvature": ((*axes, "gain"), curvature)}
 
 
-def ladder_tilts(ladder: Mapping[str, Any]) -> dict[float, Tilt]:
+def ladder_tilts(ladder: xr.Dataset) -> dict[float, Tilt]:
     temperatures = np.asarray(ladder["inverse_temperature"]).tolist()
     if "slope" not in ladder:
         return {each: Tilt.of_loss(loss) for each, loss in zip(temperatures, np.asarray(ladder["loss"]), strict=True)}
@@ -125,28 +89,31 @@ def ladder_tilts(ladder: Mapping[str, Any]) -> dict[float, Tilt]:
     return {each: Tilt(*(part[rung] for part in parts)) for rung, each in enumerate(temperatures)}
 
 
+def variable_of(trace: Any, name: str, inverse_temperature: float) -> np.ndarray | None:
+    """A variable of anyone's trace, with chain and draw first. The rung at 0 may keep it in its prior group."""
+    groups = groups_of(trace)
+    holders = [groups.get("posterior"), trace]
+    if inverse_temperature == 0:
+        holders.append(groups.get("prior"))
+    for holder in holders:
+        if isinstance(holder, Mapping) and name in holder:
+            found = holder[name]
+            if set(DRAW) <= set(getattr(found, "dims", ())):
+                found = found.transpose(*DRAW, ...)
+            return np.array(found, dtype=np.float64)
+    return None
+
+
 def loss_of(trace: Any, inverse_temperature: float) -> np.ndarray:
     """The `loss` of anyone's trace, as (chain, draw)."""
-    import xarray as xr
-
-    groups, found = groups_of(trace), None
-    holders = (
-        [groups.get("posterior"), groups.get("prior") if inverse_temperature == 0 else None] if groups else [trace]
-    )
-    for holder in holders:
-        if found is None and isinstance(holder, Mapping | xr.DataTree) and "loss" in holder:
-            found = holder["loss"]
-    if found is None and isinstance(trace, xr.DataTree) and "loss" in trace:
-        found = trace["loss"]
+    found = variable_of(trace, "loss", inverse_temperature)
     where = f"The trace at λ = {inverse_temperature:g}"
     if found is None:
         raise InputError(
             f"{where} has no variable `loss` in its posterior group. Record the untempered loss in "
             "the model, with numpyro.deterministic('loss', value)."
         )
-    if set(getattr(found, "dims", ())) == set(DRAW):
-        found = found.transpose(*DRAW)
-    loss = np.atleast_2d(np.array(found, dtype=np.float64))
+    loss = np.atleast_2d(found)
     if loss.ndim != 2 or loss.shape[1] < 10:
         raise InputError(
             f"{where} has a `loss` of shape {loss.shape}, but it must be (chain, draw) with at least 10 draws. "

@@ -1,1 +1,1 @@
-"""Linear systems: their algebra, the predictor families and the generators."""
+"""Linear systems in NumPy: their algebra, predictors and generators."""

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from paclti import values
 from paclti.errors import InputError
-from paclti.options import values
-from paclti.options.limits import Limits
+from paclti.systems.limits import Limits
 from paclti.systems.lti import StateSpace, apply_response, full_response, spectral_radius
 from paclti.systems.noise import LAWS, Noise
-from paclti.systems.predictor import Predictor, as_predictor, error_filter, mean_square, predictor_response
+from paclti.systems.predictor import Predictor, as_predictor, complement, mean_square, predictor_response
 from paclti.systems.process import Process, independent_fourth_moments
 
 SLOWEST_POLE = 0.9999
@@ -147,7 +147,7 @@ class Generator:
             predicted = predictor_response(checked.system, checked.delays)
         if predicted.head.shape[1:] != (self.n_outputs, len(self._mean)):
             raise InputError("The predictor and the generator must have the same inputs and outputs.")
-        errors = error_filter(predicted, values.weight_matrix(weights, self.n_outputs)).head
+        errors = values.weight_matrix(weights, self.n_outputs) @ complement(predicted.head)
         bias = errors.sum(axis=0) @ (self._mean - getattr(predictor, "offsets", self._mean))
         return mean_square(errors, self._process.response.head) + float(bias @ bias)
 
@@ -205,7 +205,8 @@ def _optional(name: str, value: ArrayLike | None, rows: int, columns: int) -> np
 def _covariance(name: str, value: ArrayLike | None, size: int) -> np.ndarray:
     matrix = values.matrix(name, value, size, size)
     spread = np.sqrt(np.abs(np.diag(matrix)))
-    unit = matrix / np.outer(*[np.where(spread > 0, spread, 1)] * 2)
+    spread[spread == 0] = 1
+    unit = matrix / np.outer(spread, spread)
     if not np.allclose(unit, unit.T, rtol=0, atol=1e-9) or np.linalg.eigvalsh(unit)[0] < -1e-12:
         raise InputError(
             f"{name} is not a covariance: it must be symmetric, with no negative eigenvalue, "

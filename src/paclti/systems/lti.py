@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 TAIL_TOLERANCE = 1e-11
 LONGEST_RESPONSE = 2**20
@@ -18,7 +19,21 @@ class StateSpace(NamedTuple):
     D: np.ndarray
 
     def take(self, index: int | slice | np.ndarray | None) -> "StateSpace":
-        return StateSpace(*(matrix[index] for matrix in self))
+        return StateSpace(*(_members(matrix, index) for matrix in self))
+
+    def reshaped(self, *batch: int) -> "StateSpace":
+        return StateSpace(*(matrix.reshape(*batch, *matrix.shape[-2:]) for matrix in self))
+
+
+def is_shared(matrices: np.ndarray) -> bool:
+    """Whether a batch is one matrix in memory, as the large A of ARX draws is."""
+    return matrices.ndim == 3 and matrices.strides[0] == 0
+
+
+def _members(matrices: np.ndarray, index: int | slice | np.ndarray | None) -> np.ndarray:
+    if isinstance(index, np.ndarray) and is_shared(matrices):
+        return np.broadcast_to(matrices[0], (*index.shape, *matrices.shape[1:]))
+    return matrices[index]
 
 
 class Response(NamedTuple):
@@ -47,7 +62,7 @@ def spectral_radius(A: np.ndarray) -> np.ndarray:
 def _observed(system: StateSpace, count: int) -> tuple[np.ndarray, np.ndarray]:
     """C A^k stacked for k below `count` rounded up to a power of two, and A to that power."""
     rows, power = system.C, system.A
-    if power.ndim == 3 and power.strides[0] == 0:  # ARX draws share one large A
+    if is_shared(power):
         power = power[:1]
     while rows.shape[-2] < count * system.C.shape[-2]:
         rows, power = np.concatenate([rows, rows @ power], axis=-2), power @ power
@@ -139,11 +154,7 @@ def delayed(head: np.ndarray, delays: np.ndarray) -> np.ndarray:
 def apply_response(head: np.ndarray, signal: np.ndarray) -> np.ndarray:
     """Filter `signal` (time, in) from rest with the response (lag, out, in)."""
     head = head[: len(signal)]
-    convolve = np.convolve
-    if len(head) * len(signal) > _DIRECT_PRODUCTS:
-        from scipy.signal import oaconvolve
-
-        convolve = oaconvolve
+    convolve = scipy.signal.oaconvolve if len(head) * len(signal) > _DIRECT_PRODUCTS else np.convolve
     result = np.zeros((len(signal), head.shape[1]))
     for output, channel in np.ndindex(head.shape[1:]):
         result[:, output] += convolve(signal[:, channel], head[:, output, channel])[: len(signal)]

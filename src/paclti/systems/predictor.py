@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from paclti import values
 from paclti.errors import InputError
-from paclti.options import values
 from paclti.systems.lti import Response, StateSpace, delayed, full_response, spectral_radius
 
 
@@ -48,8 +48,11 @@ def channel_delays(delay: Any, n_outputs: int) -> np.ndarray:
 def as_predictor(given: Any, n_inputs: int, n_outputs: int) -> Predictor:
     """Check a mapping or an object with A, C and any of B, K, D and delay."""
 
+    def entry(name: str, default: int | None = None) -> Any:
+        return given.get(name, default) if hasattr(given, "get") else getattr(given, name, default)
+
     def part(name: str, rows: int | None, columns: int | None) -> np.ndarray:
-        value = given.get(name) if hasattr(given, "get") else getattr(given, name, None)
+        value = entry(name)
         if value is None and name in "BKD":
             return np.zeros((rows or 0, columns or 0))
         return values.matrix(f"The predictor's {name}", value, rows, columns)
@@ -61,7 +64,7 @@ def as_predictor(given: Any, n_inputs: int, n_outputs: int) -> Predictor:
             f"The predictor's A has a pole of radius {radius:.4g}, so its error grows without "
             "limit. Give a predictor whose poles are inside the unit circle."
         )
-    delay = given.get("delay", 0) if hasattr(given, "get") else getattr(given, "delay", 0)
+    delay = entry("delay", 0)
     return Predictor(
         A,
         part("B", states, n_inputs),
@@ -72,19 +75,31 @@ def as_predictor(given: Any, n_inputs: int, n_outputs: int) -> Predictor:
     )
 
 
+def delayed_response(response: Response, delays: np.ndarray) -> Response:
+    """From a response to delayed channels, the response to the channels themselves."""
+    return Response(delayed(response.head, delays), response.tail, response.tail_moment + delays * response.tail)
+
+
 def predictor_response(predictors: StateSpace, delays: np.ndarray) -> Response:
     """The response from z itself, not yet delayed, to the predictions."""
-    head, tail, tail_moment = full_response(predictors)
-    return Response(delayed(head, delays), tail, tail_moment + delays * tail)
+    return delayed_response(full_response(predictors), delays)
 
 
-def error_filter(predicted: Response, weights: np.ndarray) -> Response:
-    """The response from z to the weighted error W (y − ŷ)."""
-    head = -predicted.head
-    outputs = head.shape[-2]
-    head[..., 0, :, -outputs:] += np.eye(outputs)
+def complement(head: np.ndarray) -> np.ndarray:
+    """From the response of the predictions ŷ, that of the errors y − ŷ; and the other way round."""
+    lags, outputs, channels = head.shape[-3:]
+    present_outputs = np.zeros((lags, outputs, channels))
+    present_outputs[0, :, -outputs:] = np.eye(outputs)
+    return present_outputs - head
+
+
+def error_filter(predicted: Response) -> Response:
+    return predicted._replace(head=complement(predicted.head))
+
+
+def weighted(response: Response, weights: np.ndarray) -> Response:
     size = np.abs(weights)
-    return Response(weights @ head, size @ predicted.tail, size @ predicted.tail_moment)
+    return Response(weights @ response.head, size @ response.tail, size @ response.tail_moment)
 
 
 def mean_square(head: np.ndarray, source: np.ndarray) -> float:

@@ -1,16 +1,12 @@
-"""What a predictor may read, and where each of its gains sits in the flat vector."""
+"""What a predictor may read."""
 
-from typing import NamedTuple
-
-import numpy as np
-
-from paclti.systems.lti import StateSpace
+from dataclasses import dataclass
 
 
-class Structure(NamedTuple):
-    """A predictor class. It is hashable, so that compiled code can be keyed on it."""
+@dataclass(frozen=True)
+class Structure:
+    """The channels are the inputs, then the outputs."""
 
-    family: str
     order: int
     n_inputs: int
     n_outputs: int
@@ -22,10 +18,6 @@ class Structure(NamedTuple):
         return self.n_inputs + self.n_outputs
 
     @property
-    def n_states(self) -> int:
-        return self.order * self.n_outputs if self.family == "arx" else self.order
-
-    @property
     def n_driving(self) -> int:
         """How many channels, counted from the first, drive the state."""
         return self.n_channels if self.past_outputs else self.n_inputs
@@ -35,23 +27,10 @@ class Structure(NamedTuple):
         return self.n_inputs if self.feedthrough else 0
 
     @property
-    def n_gains(self) -> int:
-        return self.n_states * self.n_driving + self.n_outputs * self.n_direct
+    def output_channels(self) -> list[int]:
+        return list(range(self.n_inputs, self.n_channels))
 
     @property
-    def n_lattice(self) -> int:
-        return 0 if self.family == "arx" else self.order * self.n_outputs
-
-    def assemble(self, A: np.ndarray, C: np.ndarray, gains: np.ndarray) -> StateSpace:
-        """Predictors z → ŷ, from gains (draw, gain) that hold [B K] by rows and then D by rows."""
-        draws, split = len(gains), self.n_states * self.n_driving
-        B = np.zeros((draws, self.n_states, self.n_channels))
-        D = np.zeros((draws, self.n_outputs, self.n_channels))
-        B[..., : self.n_driving] = gains[:, :split].reshape(draws, self.n_states, self.n_driving)
-        D[..., : self.n_direct] = gains[:, split:].reshape(draws, self.n_outputs, self.n_direct)
-        return StateSpace(np.broadcast_to(A, (draws, *A.shape[-2:])), B, np.broadcast_to(C, (draws, *C.shape[-2:])), D)
-
-    def in_user_units(self, predictors: StateSpace, scales: np.ndarray) -> StateSpace:
-        output_scales = scales[self.n_inputs :, None]
-        A, B, C, D = predictors
-        return StateSpace(A, B / scales, output_scales * C, output_scales * D / scales)
+    def rows_needed(self) -> int:
+        """Scored rows: a few more than the parameters that each output has."""
+        return 10 + self.order * (self.n_driving + 1)

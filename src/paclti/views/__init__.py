@@ -1,1 +1,1 @@
-"""Text, plots and HTML, from the summary and the trace of a certificate."""
+"""Text, plots and HTML. They decide nothing."""

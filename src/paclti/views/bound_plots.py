@@ -6,63 +6,53 @@ from typing import Any
 
 import numpy as np
 
-from paclti.bounds.formulas import ETA_EXPONENTS, Terms, kl_margins
-from paclti.bounds.ingredients import Ingredients
+from paclti.bounds.claim import Claim
+from paclti.bounds.rule import Charges
 from paclti.divergence.estimate import LEAST_OVERLAP, link
 from paclti.divergence.traces import ladder_tilts
-from paclti.settings import BOUNDS
-from paclti.views import wording
-from paclti.views.canvas import COLOURS, finite, grid, handed_back
+from paclti.posteriors.posterior import Curve
+from paclti.results.summary import Summary
+from paclti.rounding import number, upward
+from paclti.views.canvas import (
+    BLACK,
+    BLUE,
+    BOUND_COLOURS,
+    BOUND_MARKERS,
+    GREY,
+    ORANGE,
+    PINK,
+    RED,
+    SKY,
+    grid,
+    handed_back,
+)
+
+_PARTS = {"noise": SKY, "start-up and memory": ORANGE, "divergence": PINK, "confidence": GREY}  # a `Margin`'s
 
 
-def against_temperature(summary: dict[str, Any], curve: dict[str, list[float]], axes: Any) -> Any:
-    panel, temperatures = grid(axes, size=(7.4, 3.8)).item(), curve["inverse_temperature"]
-    for name in BOUNDS:
-        panel.loglog(temperatures, curve[name], color=COLOURS[name], label=f"{name} bound")
-        panel.plot(summary["inverse_temperature"], finite(summary["bounds"][name]["value"]), "o", color=COLOURS[name])
-    panel.plot(temperatures, curve["empirical_loss"], color=COLOURS["loss"], label="measured error")
-    panel.axhline(summary["output_variance"], color=COLOURS["faint"], linestyle=":", label="variance of the outputs")
-    panel.axvline(summary["inverse_temperature"], color=COLOURS["faint"], linestyle="--", label="chosen λ")
-    top = 3 * max(summary["output_variance"], *(min(curve[name]) for name in BOUNDS))
-    panel.set(
-        xlabel="inverse temperature λ", ylabel="mean squared error", ylim=(0.7 * min(curve["empirical_loss"]), top)
-    )
+def against_temperature(summary: Summary, curve: Curve, axes: Any) -> Any:
+    panel, temperatures = grid(axes, size=(7.4, 3.8)).item(), curve.inverse_temperature
+    drawn = {name: values for name, values in curve.bounds.items() if math.isfinite(min(values))}
+    for name, values in drawn.items():
+        panel.loglog(temperatures, values, color=BOUND_COLOURS[name], label=f"{name} bound")
+        panel.plot(summary.inverse_temperature, summary.bounds[name].value, "o", color=BOUND_COLOURS[name])
+    panel.loglog(temperatures, curve.empirical_loss, color=BLACK, label="measured error")
+    panel.axhline(summary.output_variance, color=GREY, linestyle=":", label="variance of the outputs")
+    panel.axvline(summary.inverse_temperature, color=GREY, linestyle="--", label="chosen λ")
+    top = 3 * max([summary.output_variance, *map(min, drawn.values())])
+    panel.set(xlabel="inverse temperature λ", ylabel="mean squared error", ylim=(0.7 * min(curve.empirical_loss), top))
     panel.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
     return panel
 
 
-def margin_parts(summary: dict[str, Any], parts: Ingredients, terms: Terms) -> dict[str, dict[str, float]]:
-    """Each finite r_N as a sum."""
-    found = {}
-    r_n = {name: bound["r_n"] for name, bound in summary["bounds"].items()}
-    if r_n["renyi"] is not None and r_n["weighted"] is not None:
-        d2, constants = math.exp(summary["divergence"]["log_d2"]), summary["constants"]
-        share = constants["G1"] / (constants["G1"] + 4 * constants["G2"] / math.sqrt(terms.rows))
-        start_up = terms.segments * parts.beta.value / terms.rows
-        for name, noise, memory in (
-            ("renyi", r_n["renyi"] / d2 * share, r_n["renyi"] / d2 * (1 - share)),
-            ("weighted", (r_n["weighted"] - start_up) / d2, start_up),
-        ):
-            found[name] = {"noise": noise, "start-up and memory": memory, "divergence": r_n[name] - noise - memory}
-    if r_n["kl"] is not None:
-        psi, kl = np.array([each.value for each in parts.psi]), summary["divergence"]["kl"]
-        eta = terms.etas[np.argmin(kl_margins(kl, psi, terms))]
-        confidence = math.log(len(ETA_EXPONENTS) / terms.alpha) / eta
-        found["kl"] = {"noise": r_n["kl"] - confidence - kl / eta, "divergence": kl / eta, "confidence": confidence}
-    return found
-
-
-def margins(summary: dict[str, Any], parts: Ingredients, terms: Terms, axes: Any) -> Any:
-    panel, found = grid(axes, size=(7.4, 2.6)).item(), margin_parts(summary, parts, terms)
-    names = [f"{name}\nr_N = {wording.upward(summary['bounds'][name]['r_n'])}" for name in found]
+def margins(summary: Summary, claim: Claim, axes: Any) -> Any:
+    panel = grid(axes, size=(7.4, 2.8)).item()
+    charges = Charges(math.exp(min(summary.divergence.log_d2, 700)), summary.divergence.kl, summary.alpha)
+    found = [name for name, bound in summary.bounds.items() if math.isfinite(bound.r_n)]
+    names = [f"{name}\nr_N = {upward(summary.bounds[name].r_n)}" for name in found]
+    parts = np.array([claim.margin(name, charges) for name in found], dtype=float).reshape(-1, len(_PARTS)).clip(0)
     left = np.zeros(len(found))
-    for part, colour in {
-        "noise": "#56B4E9",
-        "start-up and memory": "#E69F00",
-        "divergence": "#CC79A7",
-        "confidence": "#999999",
-    }.items():
-        shares = np.array([100 * each.get(part, 0) / sum(each.values()) for each in found.values()])
+    for (part, colour), shares in zip(_PARTS.items(), 100 * parts.T / parts.sum(axis=1), strict=True):
         if shares.any():
             panel.barh(names, shares, left=left, color=colour, label=part)
         left += shares
@@ -75,7 +65,7 @@ def margins(summary: dict[str, Any], parts: Ingredients, terms: Terms, axes: Any
 
 def overlap(ladder: Any, axes: Any) -> Any:
     panels, temperatures = grid(axes, 1, 2, (4.4, 3.4))[0], ladder["inverse_temperature"].values
-    names = [wording.number(temperature) for temperature in temperatures]
+    names = [number(temperature) for temperature in temperatures]
     losses = ladder["loss"].values.reshape(len(names), -1)
     panels[0].boxplot(losses.T, tick_labels=names, whis=(1, 99), showfliers=False, orientation="horizontal")
     panels[0].set(
@@ -85,15 +75,15 @@ def overlap(ladder: Any, axes: Any) -> Any:
         panels[0].locator_params(axis="x", nbins=4)
     tilts = ladder_tilts(ladder)
     overlaps = [link(tilts, low, high).overlap for low, high in pairwise(tilts)]
-    panels[1].barh(1.5 + np.arange(len(overlaps)), overlaps, height=0.5, color=COLOURS["kl"])
-    panels[1].axvline(LEAST_OVERLAP, color=COLOURS["renyi"], linestyle="--", label="least usable")
+    panels[1].barh(1.5 + np.arange(len(overlaps)), overlaps, height=0.5, color=BLUE)
+    panels[1].axvline(LEAST_OVERLAP, color=RED, linestyle="--", label="least usable")
     panels[1].set_yticks(1 + np.arange(len(names)), names)
     panels[1].set(xlabel="overlap of neighbouring rungs", xlim=(0, 1), ylim=panels[0].get_ylim())
     panels[1].legend(frameon=False, loc="upper right")
     return panels
 
 
-def comparison(summaries: dict[str, dict[str, Any]], losses: dict[str, np.ndarray], axes: Any) -> Any:
+def comparison(summaries: dict[str, Summary], losses: dict[str, np.ndarray], axes: Any) -> Any:
     panels, rows = grid(axes, 1, 2, (4.8, 3.4)), np.arange(len(summaries))
     spread, values = panels[0]
     spread.boxplot(
@@ -106,16 +96,16 @@ def comparison(summaries: dict[str, dict[str, Any]], losses: dict[str, np.ndarra
     spread.set_xlabel("loss of a draw")
     spread.locator_params(axis="x", nbins=4)
     values.plot(
-        [each["empirical_loss"] for each in summaries.values()],
+        [each.empirical_loss for each in summaries.values()],
         rows,
         "|",
-        color=COLOURS["loss"],
+        color=BLACK,
         markersize=12,
         label="measured",
     )
-    for name, marker in zip(BOUNDS, "s^o", strict=True):
-        bounds = [finite(each["bounds"][name]["value"]) for each in summaries.values()]
-        values.plot(bounds, rows, marker, color=COLOURS[name], label=name)
+    for name, colour in BOUND_COLOURS.items():
+        bounds = [each.bounds[name].value for each in summaries.values()]
+        values.plot(bounds, rows, BOUND_MARKERS[name], color=colour, label=name)
     values.set(xscale="log", xlabel="mean squared error")
     values.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
     for panel in panels[0]:

@@ -1,30 +1,33 @@
 """What all plots share."""
 
-import math
+import importlib
+import itertools
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from paclti import registry
 from paclti.errors import InputError
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
-COLOURS = {
-    "renyi": "#D55E00",
-    "weighted": "#009E73",
-    "kl": "#0072B2",
-    "loss": "#000000",
-    "truth": "#CC79A7",
-    "faint": "#999999",
-}
+RED, GREEN, BLUE, PINK, ORANGE, SKY, BLACK, GREY = (
+    "#D55E00", "#009E73", "#0072B2", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"
+)  # fmt: skip
+BOUND_COLOURS = dict(zip(registry.BOUNDS, itertools.cycle([RED, GREEN, BLUE, PINK, ORANGE, SKY])))
+BOUND_MARKERS = dict(zip(registry.BOUNDS, itertools.cycle("s^oDv")))
 MOST_PANELS = 4  # in a row or a column
+
+
+def pyplot() -> ModuleType:
+    """Imported on first use, because importing it picks a backend and builds a font cache."""
+    return importlib.import_module("matplotlib.pyplot")
 
 
 def grid(axes: Any, rows: int = 1, columns: int = 1, size: tuple[float, float] = (6.4, 3.4)) -> np.ndarray:
     """The caller's axes as (rows, columns), or new ones."""
     if axes is None:
-        import matplotlib.pyplot as plt
-
-        figure = plt.figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
+        figure = pyplot().figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
         axes = figure.subplots(rows, columns, squeeze=False)
         for panel in axes.flat:
             panel.spines[["top", "right"]].set_visible(False)
@@ -44,11 +47,7 @@ def label(name: str) -> str:
 
 def band(panel: Any, x: np.ndarray, draws: np.ndarray, level: float, truth: np.ndarray | None = None) -> None:
     low, middle, high = np.quantile(draws, [(1 - level) / 2, 0.5, (1 + level) / 2], axis=0)
-    panel.fill_between(x, low, high, color=COLOURS["kl"], alpha=0.25, linewidth=0, label=f"{level:.0%} band")
-    panel.plot(x, middle, color=COLOURS["kl"], linewidth=1.2, label="median")
+    panel.fill_between(x, low, high, color=BLUE, alpha=0.25, linewidth=0, label=f"{level:.0%} band")
+    panel.plot(x, middle, color=BLUE, linewidth=1.2, label="median")
     if truth is not None:
-        panel.plot(x, truth, "--", color=COLOURS["renyi"], linewidth=1.2, label="truth")
-
-
-def finite(value: float | None) -> float:
-    return math.nan if value is None else value
+        panel.plot(x, truth, "--", color=RED, linewidth=1.2, label="truth")

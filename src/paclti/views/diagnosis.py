@@ -1,17 +1,20 @@
 """The health of a ladder, rung by rung."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from paclti.bounds.ingredients import Ingredients
 from paclti.divergence.chains import effective_size, r_hat
 from paclti.divergence.estimate import link
 from paclti.divergence.traces import ladder_tilts
-from paclti.views import text, wording
+from paclti.results.summary import Summary
+from paclti.results.trace import Trace
+from paclti.rounding import number
+from paclti.views import html, text
 
 _SAMPLING_CODES = ("not_converged", "divergence_unreliable", "constants_unreliable", "local_optimum")
 
@@ -41,24 +44,22 @@ class Diagnosis:
         for rung in self.rungs:
             sizes = [f"{rung[key]:.0f}" for key in ("ess_bulk", "ess_tail", "divergences")]
             optional = ["-" if rung[key] is None else f"{rung[key]:.2f}" for key in ("bfmi", "overlap")]
-            rows.append([wording.number(rung["inverse_temperature"], 4), f"{rung['r_hat']:.3f}", *sizes, *optional, ""])
+            rows.append([number(rung["inverse_temperature"], 4), f"{rung['r_hat']:.3f}", *sizes, *optional, ""])
         return rows
 
     def _notes(self) -> list[str]:
-        tails = ", ".join(f"{wording.number(value, 2)} for the {name}" for name, value in self.pareto_k.items())
+        tails = ", ".join(f"{number(value, 2)} for the {name}" for name, value in self.pareto_k.items())
         return [f"Pareto k: {tails}.", *(self.advice or ["Nothing needs changing."])]
 
     def __repr__(self) -> str:
         return "\n\n".join([text.table(self._table()), "\n".join(text.wrapped(note, "- ") for note in self._notes())])
 
     def _repr_html_(self) -> str:
-        from paclti.views import html
-
         return html.framed(html.table(self._table()) + html.bullets(self._notes()))
 
 
-def diagnose(summary: dict[str, Any], groups: dict[str, Any], metadata: dict[str, Any]) -> Diagnosis:
-    ladder = groups["ladder"]
+def diagnose(summary: Summary, trace: Trace) -> Diagnosis:
+    ladder = trace.groups["ladder"]
     tilts = ladder_tilts(ladder)
     links = [link(tilts, low, high) for low, high in pairwise(tilts)]
     rungs, advice = [], []
@@ -78,21 +79,19 @@ def diagnose(summary: dict[str, Any], groups: dict[str, Any], metadata: dict[str
         rungs.append(rung)
         advice += [f"At λ = {temperature:.4g}, {failure}" for failure in _failures(rung)]
     advice += [each.problem for each in links if each.problem]
-    advice += [warning["message"] for warning in summary["warnings"] if warning["code"] in _SAMPLING_CODES]
-    tails = {"constants": Ingredients.from_json(metadata["ingredients"]).prior_pareto_k}
-    if (k := summary.get("guide", {}).get("pareto_k")) is not None:
-        tails["guide"] = k
+    advice += [message for code, message in summary.warnings if code in _SAMPLING_CODES]
+    tails = {"constants": trace.findings.constants_pareto_k}
+    if summary.guide and summary.guide.pareto_k is not None:
+        tails["guide"] = summary.guide.pareto_k
     return Diagnosis(rungs, tails, list(dict.fromkeys(advice)))
 
 
-def _failures(rung: dict[str, Any]) -> list[str]:
-    checks = {
-        "the chains disagree. Raise draws and warmup; if that does not help, the order is too high.": rung["r_hat"]
-        > 1.02,
-        "there are under 100 effective draws. Raise draws.": min(rung["ess_bulk"], rung["ess_tail"]) < 100,
-        "some transitions diverged, often at a spare pole near the cap. Lower the order or max_pole.": rung[
-            "divergences"
-        ],
-        "the energy mixes slowly (BFMI under 0.3). Raise warmup, or lower the order.": (rung["bfmi"] or 1) < 0.3,
-    }
-    return [message for message, failed in checks.items() if failed]
+def _failures(rung: dict[str, Any]) -> Iterator[str]:
+    if rung["r_hat"] > 1.02:
+        yield "the chains disagree. Raise draws and warmup; if that does not help, the order is too high."
+    if min(rung["ess_bulk"], rung["ess_tail"]) < 100:
+        yield "there are under 100 effective draws. Raise draws."
+    if rung["divergences"]:
+        yield "some transitions diverged, often at a spare pole near the cap. Lower the order or max_pole."
+    if rung["bfmi"] is not None and rung["bfmi"] < 0.3:
+        yield "the energy mixes slowly (BFMI under 0.3). Raise warmup, or lower the order."

@@ -9,7 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from paclti.errors import Notice
+from paclti.results.summary import Summary
+from paclti.views import comparison as compared
 from paclti.views import wording
+from paclti.views.canvas import pyplot
+from paclti.views.plots import Plots
 
 _STYLE = """<style>
 .paclti{font-family:system-ui,sans-serif;line-height:1.45;max-width:58rem;overflow-wrap:anywhere}
@@ -55,49 +60,39 @@ def bullets(items: Iterable[str]) -> str:
     return f"<ul>{''.join(_tag('li', item) for item in items)}</ul>"
 
 
-def _warnings(found: list[dict[str, str]]) -> str:
-    return (
-        _tag("h4", "Warnings") + bullets(f"{each['code']}: {each['message']}" for each in found)
-        if found
-        else _tag("p", "No warnings.")
-    )
+def _warnings(found: list[Notice]) -> str:
+    if not found:
+        return _tag("p", "No warnings.")
+    return _tag("h4", "Warnings") + bullets(f"{code}: {message}" for code, message in found)
 
 
-def _body(summary: dict[str, Any], heading: str) -> str:
-    sound = summary["reliable"] and not summary["bounds"][summary["bound"]]["vacuous"]
+def _body(summary: Summary, heading: str) -> str:
+    sound = summary.reliable and not summary.chosen.vacuous
     facts = "".join(f"<tr>{_tag('th', label)}{_tag('td', text)}</tr>" for label, text in wording.facts(summary))
-    selection = (
-        _tag("h4", "The model was chosen from these") + table(wording.selection_table(summary))
-        if "selection" in summary
-        else ""
-    )
-    return "".join(
-        [
-            _tag(heading, wording.title(summary)),
-            _tag("p", wording.verdict(summary), "verdict" if sound else "verdict doubtful"),
-            table(wording.error_table(summary)),
-            _tag("p", wording.BOUNDS_NOTE, "note"),
-            _warnings(summary["warnings"]),
-            f'<table class="facts">{facts}</table>',
-            selection,
-        ]
-    )
+    parts = [
+        _tag(heading, wording.title(summary)),
+        _tag("p", summary.verdict, "verdict" if sound else "verdict doubtful"),
+        table(wording.error_table(summary)),
+        _tag("p", wording.BOUNDS_NOTE, "note"),
+        _warnings(summary.warnings),
+        f'<table class="facts">{facts}</table>',
+    ]
+    if summary.selection:
+        parts += [_tag("h4", "The model was chosen from these"), table(wording.selection_table(summary.selection))]
+    return "".join(parts)
 
 
-def certificate(summary: dict[str, Any]) -> str:
+def certificate(summary: Summary) -> str:
     return framed(_body(summary, "h3"))
 
 
-def comparison(summaries: dict[str, dict[str, Any]]) -> str:
-    notes = _tag("p", " ".join(wording.comparison_notes(summaries)), "note")
-    return framed(
-        table(wording.comparison_table(summaries)) + notes + _warnings(wording.comparison_warnings(summaries))
-    )
+def comparison(rows: dict[str, compared.Compared]) -> str:
+    notes = _tag("p", " ".join(compared.notes(rows)), "note")
+    return framed(table(compared.table(rows)) + notes + _warnings(compared.warnings(rows)))
 
 
 def _picture(draw: Callable[[], Any], description: str) -> str:
-    import matplotlib.pyplot as plt
-
+    plt = pyplot()
     with plt.ioff(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure, image = np.ravel(draw())[0].figure, io.BytesIO()
@@ -107,7 +102,7 @@ def _picture(draw: Callable[[], Any], description: str) -> str:
     return f'<img alt="{escape(description)}" width="{100 * figure.get_figwidth():.0f}" src="{source}">'
 
 
-def page(summary: dict[str, Any], plots: Any, diagnosis: Any) -> str:
+def page(summary: Summary, plots: Plots, diagnosis: str) -> str:
     pictures = {
         "One-step predictions of the last scored rows": plots.predictions,
         "The bounds against the inverse temperature": plots.bounds,
@@ -120,5 +115,5 @@ def page(summary: dict[str, Any], plots: Any, diagnosis: Any) -> str:
         "The ladder of temperatures": plots.ladder,
     }
     figures = "".join(_tag("h2", title) + _picture(draw, title) for title, draw in pictures.items())
-    body = framed(_body(summary, "h1") + figures + _tag("h2", "The sampler, rung by rung")) + diagnosis._repr_html_()
+    body = framed(_body(summary, "h1") + figures + _tag("h2", "The sampler, rung by rung")) + diagnosis
     return _PAGE.format(title=escape(wording.title(summary)), body=body)

@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from paclti.bounds.formulas import Terms
-from paclti.bounds.ingredients import Ingredients
-from paclti.options import values
+from paclti import values
+from paclti.errors import InputError
+from paclti.results.findings import ONE_STEP
+from paclti.results.summary import Summary
+from paclti.results.trace import Trace
 from paclti.systems.forecast import plant_of
 from paclti.systems.generator import Generator
 from paclti.systems.lti import StateSpace, delayed, impulse_response, spectral_radius
 from paclti.views import bound_plots
-from paclti.views.canvas import COLOURS, MOST_PANELS, band, grid, handed_back, label
-from paclti.views.draws import delays_in, predictors_in
+from paclti.views.canvas import BLACK, BLUE, GREY, MOST_PANELS, RED, band, grid, handed_back, label
 
 _DRAWS = 300
 
@@ -25,20 +26,21 @@ class Plots:
     (A + K C). `group` is "posterior" or "prior". At most four channels a side are drawn.
     """
 
-    def __init__(self, summary: dict[str, Any], groups: dict[str, Any], metadata: dict[str, Any]) -> None:
-        self._summary, self._groups, self._metadata = summary, groups, metadata
-        self._inputs, self._outputs = ([label(name) for name in summary[role]] for role in ("inputs", "outputs"))
-        self._step = summary["settings"]["sample_time"] or 1.0
-        self._time = "time" if summary["settings"]["sample_time"] else "rows"
+    def __init__(self, summary: Summary, trace: Trace) -> None:
+        self._summary, self._trace, self._groups = summary, trace, trace.groups
+        self._inputs, self._outputs = list(map(label, summary.inputs)), list(map(label, summary.outputs))
+        self._step = summary.settings.sample_time or 1.0
+        self._time = "time" if summary.settings.sample_time else "rows"
 
     def bounds(self, axes: Any = None) -> Any:
-        """The measured error and the three bounds of the Gibbs posterior against λ."""
-        return bound_plots.against_temperature(self._summary, self._metadata["curve"], axes)
+        """The measured error and the bounds of the Gibbs posterior against λ."""
+        if (curve := self._trace.findings.curve) is None:
+            raise InputError("These draws were not made on a ladder of ours, so there is no curve. Plot `margins`.")
+        return bound_plots.against_temperature(self._summary, curve, axes)
 
     def margins(self, axes: Any = None) -> Any:
         """What each r_N is made of."""
-        terms = Terms(*self._metadata["terms"])._replace(alpha=2 * self._summary["constants"]["delta"])
-        return bound_plots.margins(self._summary, Ingredients.from_json(self._metadata["ingredients"]), terms, axes)
+        return bound_plots.margins(self._summary, self._trace.claim(ONE_STEP), axes)
 
     def ladder(self, axes: Any = None) -> Any:
         """Each rung's losses, and how the rungs overlap. Two axes."""
@@ -47,13 +49,13 @@ class Plots:
     def poles(self, axes: Any = None, *, group: str = "posterior") -> Any:
         """The poles of the predictor and of the plant that it implies."""
         panel, circle = grid(axes, size=(5.6, 3.8)).item(), np.exp(2j * np.pi * np.linspace(0, 1, 200))
-        panel.plot(circle.real, circle.imag, color=COLOURS["faint"], linewidth=1)
-        for system, colour in (("predictor", COLOURS["kl"]), ("plant", COLOURS["renyi"])):
+        panel.plot(circle.real, circle.imag, color=GREY, linewidth=1)
+        for system, colour in (("predictor", BLUE), ("plant", RED)):
             poles = np.linalg.eigvals(self._systems(system, group).A).ravel()
             panel.plot(poles.real, poles.imag, ".", color=colour, alpha=0.25, markersize=3, label=system)
         if (truth := self._truth("plant")) is not None:
             poles = np.linalg.eigvals(truth.A[0])
-            panel.plot(poles.real, poles.imag, "x", color=COLOURS["loss"], markersize=5, label="true plant")
+            panel.plot(poles.real, poles.imag, "x", color=BLACK, markersize=5, label="true plant")
         panel.set(aspect="equal", xlabel="real part", ylabel="imaginary part", xlim=(-1.2, 1.2), ylim=(-1.2, 1.2))
         for handle in panel.legend(
             frameon=False, loc="center left", bbox_to_anchor=(1, 0.5), markerscale=2
@@ -92,7 +94,7 @@ class Plots:
             axes, 2 * len(self._outputs[:MOST_PANELS]), len(sources), (5.2 if len(sources) == 1 else 4.2, 1.9)
         )
         drawn = _frequency_response(self._systems(system, group), frequencies)
-        drawn *= np.exp(-1j * frequencies[:, None, None] * delays_in(self._summary))
+        drawn *= np.exp(-1j * frequencies[:, None, None] * self._summary.delays)
         truth = None if (known := self._truth(system)) is None else _frequency_response(known, frequencies)
         for (row, source), panel in np.ndenumerate(panels):
             output, is_phase = divmod(row, 2)
@@ -126,7 +128,7 @@ class Plots:
                 time,
                 self._groups["observed_data"]["y"].values[-rows:, output],
                 ".",
-                color=COLOURS["loss"],
+                color=BLACK,
                 markersize=3,
                 label="measured",
             )
@@ -136,14 +138,12 @@ class Plots:
 
     def residuals(self, axes: Any = None) -> Any:
         """Each error's correlation with its own past and with each input's, inside the 99% band of chance."""
-        table = np.array(self._metadata["correlations"]["values"])[:MOST_PANELS, :MOST_PANELS]
-        panels, chance = (
-            grid(axes, len(table), table.shape[1], size=(4.2, 2.5)),
-            2.576 / np.sqrt(self._metadata["correlations"]["rows"]),
-        )
+        correlations = self._trace.findings.correlations
+        table = np.array(correlations.values)[:MOST_PANELS, :MOST_PANELS]
+        panels, chance = grid(axes, len(table), table.shape[1], size=(4.2, 2.5)), 2.576 / np.sqrt(correlations.rows)
         for (output, source), panel in np.ndenumerate(panels):
-            panel.axhspan(-chance, chance, color=COLOURS["faint"], alpha=0.25, linewidth=0)
-            panel.bar(1 + np.arange(table.shape[2]), table[output, source], color=COLOURS["kl"], width=0.5)
+            panel.axhspan(-chance, chance, color=GREY, alpha=0.25, linewidth=0)
+            panel.bar(1 + np.arange(table.shape[2]), table[output, source], color=BLUE, width=0.5)
             other = f"earlier {self._inputs[source - 1]}" if source else "its own past"
             panel.set_title(f"error in {self._outputs[output]} with {other}", fontsize="medium", wrap=True)
             panel.set(xlabel="lag (rows)", ylabel="correlation")
@@ -152,28 +152,28 @@ class Plots:
     def _sources(self, system: str) -> list[str]:
         if values.choice("system", system, ("plant", "predictor")) == "plant":
             return (self._inputs or [f"noise in {name}" for name in self._outputs])[:MOST_PANELS]
-        past = [f"past {name}" for name in self._outputs] * self._summary["settings"]["past_outputs"]
+        past = [f"past {name}" for name in self._outputs] if self._summary.settings.past_outputs else []
         return (self._inputs + past)[:MOST_PANELS]
 
     def _systems(self, system: str, group: str) -> StateSpace:
-        draws = predictors_in(self._groups[values.choice("group", group, ("posterior", "prior"))], self._summary)
+        draws = self._trace.predictors(values.choice("group", group, ("posterior", "prior")))
         count = _DRAWS if draws.A.shape[-1] <= 30 else _DRAWS // 5
         draws = draws.take(slice(None, None, max(1, len(draws.A) // count)))
         return plant_of(draws) if system == "plant" else draws
 
     def _truth(self, system: str) -> StateSpace | None:
         """As a batch of one."""
-        settings = self._summary["settings"]
-        if not settings["generator"]:
+        settings = self._summary.settings
+        if not settings.generator:
             return None
-        true = Generator.from_dict(settings["generator"])
+        true = Generator.from_dict(settings.generator)
         direct = np.hstack([true.D, np.zeros((true.n_outputs,) * 2)])
         predictor = StateSpace(
             true.A - true.K @ true.C, np.hstack([true.B - true.K @ true.D, true.K]), true.C, direct
         ).take(None)
         if system == "plant":
             return plant_of(predictor)
-        return predictor if settings["past_outputs"] and spectral_radius(predictor.A) < 1 else None
+        return predictor if settings.past_outputs and spectral_radius(predictor.A) < 1 else None
 
     def _in_time(
         self,
@@ -184,7 +184,7 @@ class Plots:
         group: str,
         shape: Callable[[np.ndarray], np.ndarray],
     ) -> Any:
-        sources, draws, delays = self._sources(system), self._systems(system, group), delays_in(self._summary)
+        sources, draws, delays = self._sources(system), self._systems(system, group), self._summary.delays
         if lags is None:
             radius = float(np.clip(np.median(spectral_radius(draws.A)), 0.1, 0.999))
             lags = int(np.clip(np.log(0.005) / np.log(radius), 20, 200)) + int(delays.max())

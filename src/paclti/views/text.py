@@ -1,8 +1,10 @@
 """The reports as plain text."""
 
 import textwrap
-from typing import Any
 
+from paclti.errors import Notice
+from paclti.results.summary import Summary
+from paclti.views import comparison as compared
 from paclti.views import wording
 
 WIDTH = 88
@@ -29,29 +31,25 @@ def table(rows: list[list[str]]) -> str:
     return "\n".join(lines)
 
 
-def _warnings(warnings: list[dict[str, str]]) -> str:
-    lines = [wrapped(f"{warning['code']}: {warning['message']}", "  - ") for warning in warnings]
+def _warnings(warnings: list[Notice]) -> str:
+    lines = [wrapped(f"{code}: {message}", "  - ") for code, message in warnings]
     return "\n".join(["Warnings", *lines]) if lines else "No warnings."
 
 
-def report(summary: dict[str, Any]) -> str:
+def report(summary: Summary) -> str:
     parts = [
         wrapped(wording.title(summary)),
-        wrapped(wording.verdict(summary)),
+        wrapped(summary.verdict),
         table(wording.error_table(summary)),
         wrapped(wording.BOUNDS_NOTE),
         "\n".join(wrapped(text, f"  {label:<13}") for label, text in wording.facts(summary)),
     ]
-    if "selection" in summary:
-        parts.append(
-            "The model was chosen from these (the score is BIC above the best)\n"
-            + table(wording.selection_table(summary))
-        )
-    return "\n\n".join([*parts, _warnings(summary["warnings"])])
+    if summary.selection:
+        heading = "The model was chosen from these (the score is BIC above the best)"
+        parts.append(f"{heading}\n{table(wording.selection_table(summary.selection))}")
+    return "\n\n".join([*parts, _warnings(summary.warnings)])
 
 
-def comparison(summaries: dict[str, dict[str, Any]]) -> str:
-    notes = "\n".join(map(wrapped, wording.comparison_notes(summaries)))
-    return "\n\n".join(
-        [table(wording.comparison_table(summaries)), notes, _warnings(wording.comparison_warnings(summaries))]
-    )
+def comparison(rows: dict[str, compared.Compared]) -> str:
+    notes = "\n".join(map(wrapped, compared.notes(rows)))
+    return "\n\n".join([table(compared.table(rows)), notes, _warnings(compared.warnings(rows))])

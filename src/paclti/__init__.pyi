@@ -1,0 +1,32 @@
+from .api.blocks import gibbs_model as gibbs_model
+from .api.blocks import one_step_predictions as one_step_predictions
+from .api.blocks import sample_ladder as sample_ladder
+from .api.blocks import stable_predictor as stable_predictor
+from .api.certificate import Certificate as Certificate
+from .api.certificate import Validation as Validation
+from .api.divergence import renyi_divergence as renyi_divergence
+from .api.entrance import bound as bound
+from .api.entrance import certify as certify
+from .api.entrance import load as load
+from .api.entrance import sample as sample
+from .api.model import Model as Model
+from .bounds.claim import Bound as Bound
+from .data.dataset import Dataset as Dataset
+from .divergence.estimate import Divergence as Divergence
+from .errors import InputError as InputError
+from .errors import Notice as Notice
+from .errors import PacltiError as PacltiError
+from .readers.files import read_data as read_data
+from .results.prediction import Prediction as Prediction
+from .studies.batch import certify_files as certify_files
+from .studies.comparison import Comparison as Comparison
+from .studies.comparison import compare as compare
+from .studies.repeats import Coverage as Coverage
+from .studies.repeats import coverage as coverage
+from .systems.generator import Generator as Generator
+from .systems.generator import running_example as running_example
+from .systems.limits import Limits as Limits
+from .systems.predictor import Predictor as Predictor
+from .views.diagnosis import Diagnosis as Diagnosis
+
+__version__: str

@@ -1,0 +1,110 @@
+"""The public functions that make a certificate. Each is a few lines on the one route."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from paclti import registry, values
+from paclti.api.certificate import Certificate
+from paclti.data.arrays import as_dataset
+from paclti.divergence.traces import as_trace, groups_of
+from paclti.errors import InputError
+from paclti.families.family import Problem
+from paclti.output import FilePath
+from paclti.results import storage
+from paclti.results.migration import read_trace
+from paclti.results.trace import Trace, is_ours
+from paclti.results.verdict import summarise
+from paclti.route.fitting import fit
+from paclti.route.problem import prepare
+from paclti.settings import Settings
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def takes_settings(function: Function) -> Function:
+    """Show every setting in place of **settings, for `help` and for completion."""
+    own = inspect.signature(function)
+    named = [each for each in own.parameters.values() if each.kind is not each.VAR_KEYWORD]
+    shared = [each for each in inspect.signature(Settings).parameters.values() if each.name not in own.parameters]
+    function.__signature__ = own.replace(parameters=named + shared)  # type: ignore[attr-defined]
+    return function
+
+
+def problem_of(y: Any, x: Any, settings: dict[str, Any]) -> Problem:
+    checked = Settings.from_keywords(settings)
+    return prepare(as_dataset(y, x), checked)
+
+
+@takes_settings
+def certify(y: Any, x: Any = None, **settings: Any) -> Certificate:
+    """Learn a posterior over stable one-step predictors of `y`, and bound its long-run squared error.
+
+    Args:
+        y, x: outputs and inputs, (time, channel): arrays, Series or DataFrames, or lists of them for
+            several experiments. NaN marks a missing value. `x` may be left out, and `y` may be
+            the result of `read_data`.
+        order: the number of states, or of lags for ARX; or "auto".
+        family: "state-space" or "arx". Unnamed it is state-space, and order="auto" may pick either.
+        past_outputs: False gives a predictor that reads the inputs only.
+        feedthrough: let the present input act on the present prediction.
+        delay: by how many rows the inputs act late; one number, or one an input.
+        weights: W in the loss ‖W(y − ŷ)‖²: a matrix, its diagonal, or "noise" to whiten the errors.
+        confidence: the probability with which each bound holds.
+        bound: "kl", "weighted" or "renyi": the one that λ minimises and the verdict quotes.
+        inverse_temperature: λ in exp(−λL̂): a number, "auto" (the bound's minimiser) or "bayes".
+        prior_fraction: the share of rows that teach the prior and are not scored; 0 for a fixed prior.
+        prior_inverse_temperature: λ₀, with which the prior learns from those rows, or "bayes".
+        prior_scale: the standard deviation of the standardised gains in the base prior, or "auto".
+        prior: a NumPyro function from a dict of shapes to a dict of parameters, in place of the base prior.
+        max_pole: the cap on the radius of the predictor's poles.
+        washout: rows run but not scored at each segment's start; "auto" is a tenth, at most 50.
+        standardize: centre and scale each channel internally.
+        generator: a `Generator` or the path of its file, for `known` evidence.
+        limits: a `Limits` or the path of its file, for `assumed` evidence.
+        gaussian: your word that all the noise is Gaussian, the input's included.
+        method: "nuts", "optimal" (the renyi bound's minimiser among all densities), or a guide:
+            "diagonal", "full", "laplace" or "flow".
+        objective: what a guide is trained on: "elbo", or the chosen "bound" itself.
+        exact_gains: let a guide approximate only the lattice parameters, and leave the gains exact.
+        sample_time: the time between rows, for plots and export; by default from a time index.
+        chains, draws, warmup: `draws` and `warmup` are for each chain. The prior and the other rungs
+            get half the draws, but not under 500 unless you ask for fewer.
+        seed: the same seed gives the same certificate.
+        progress: whether to show progress on stderr; by default only on a terminal or in a notebook.
+        executor: a `concurrent.futures.Executor` on which order="auto" fits its candidates.
+
+    Raises:
+        InputError: for bad data or settings, before anything is compiled.
+    """
+    trace = _fitted(problem_of(y, x, settings))
+    return Certificate(trace, summarise(trace))
+
+
+@takes_settings
+def sample(y: Any, x: Any = None, **settings: Any) -> Any:
+    """The sampling half of `certify`: an ArviZ trace that holds all that `bound` needs."""
+    return as_trace(_fitted(problem_of(y, x, settings)).groups)
+
+
+def _fitted(problem: Problem) -> Trace:
+    return fit(problem, [problem.settings.method])[0].trace
+
+
+def bound(trace: Any, *, confidence: float | None = None, bound: str | None = None) -> Certificate:
+    """The certificate for a trace from `sample`, at its own `confidence` and `bound` or at others."""
+    confidence = None if confidence is None else values.share("confidence", confidence, 0.95)
+    bound = None if bound is None else values.choice("bound", bound, registry.BOUNDS)
+    if not is_ours(trace):
+        raise InputError(
+            "This is not a trace from paclti.sample, so it lacks the constants that a bound needs. For the "
+            "divergence of anyone's traces, use paclti.renyi_divergence."
+        )
+    ours = read_trace(groups_of(trace))
+    return Certificate(ours, summarise(ours, confidence, bound))
+
+
+def load(path: FilePath) -> Certificate:
+    """Read a saved certificate. Its figures are the saved ones, and no code in the file is run."""
+    saved = storage.read(path)
+    return Certificate(saved.trace, saved.summary, saved.json)

@@ -1,0 +1,108 @@
+"""One predictor to deploy, with its own bound."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import scipy
+
+from paclti import values
+from paclti.errors import InputError, PacltiError
+from paclti.results.prediction import Forecaster
+from paclti.results.single import ModelBounds
+from paclti.results.summary import Summary
+from paclti.rounding import number, percent, upward
+from paclti.systems.forecast import plant_of, with_delay_states
+from paclti.systems.lti import Response, StateSpace, mean_response, realisation
+from paclti.systems.predictor import Predictor
+from paclti.views import text
+
+
+class Model:
+    """One predictor from a certificate: see `Certificate.model`.
+
+    Attributes:
+        kind: "draw", "map", "mean" or "average".
+        A, B, K, C, D, delay: as in `Predictor`. They act on the data less `offsets`.
+        offsets: those of the inputs, then of the outputs.
+        empirical_loss: this model's own error on the scored rows.
+        loss_bound: with the certificate's confidence, its true loss is at most this.
+        gap_bound: likewise for its true loss less its empirical loss.
+        distance_bound: likewise for (Σ_k ‖W(h_k − h_true,k)‖_F²)^½, between its impulse response
+            and that of θ_true. It is inf unless a generator is known and excites every frequency.
+    """
+
+    def __init__(
+        self, kind: str, system: StateSpace | None, forecaster: Forecaster, summary: Summary, bounds: ModelBounds
+    ) -> None:
+        """The average comes with no `system`: its matrices can be huge, so they are made only if asked for."""
+        self.kind, self._system, self._forecaster, self._summary = kind, system, forecaster, summary
+        self.empirical_loss, self.loss_bound, self.distance_bound = bounds.empirical_loss, bounds.loss, bounds.distance
+        self.gap_bound = self.loss_bound - self.empirical_loss
+        self.offsets = forecaster.offsets.copy()
+        self.delay = tuple(forecaster.delays[: len(forecaster.inputs)].tolist())
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        return Predictor.from_system(self._system or realisation(mean_response(self._forecaster.draws)), self.delay)
+
+    A = property(lambda self: self._predictor.A)
+    B = property(lambda self: self._predictor.B)
+    K = property(lambda self: self._predictor.K)
+    C = property(lambda self: self._predictor.C)
+    D = property(lambda self: self._predictor.D)
+
+    @property
+    def _response(self) -> Response:
+        return Response.exact(self._forecaster.head)
+
+    def predict(self, y: Any, x: Any = None, *, steps: int = 1) -> Any:
+        """Predictions from the outputs up to `steps` rows earlier, shaped like `y`."""
+        return self._forecaster.predict(y, x, steps)
+
+    def to_scipy(self, system: str) -> Any:
+        """A `scipy.signal.StateSpace`: the "predictor" (inputs and outputs → ŷ) or the "plant" (inputs → y).
+
+        The plant is the one that the predictor implies, A + K C. It is not certified, and need not be stable.
+        """
+        return scipy.signal.StateSpace(*self._exported(system), dt=self._forecaster.sample_time or 1.0)
+
+    def to_control(self, system: str) -> Any:
+        """The same as `to_scipy`, for python-control, with named signals."""
+        exported, forecaster = self._exported(system), self._forecaster
+        try:
+            import control
+        except ImportError:
+            raise PacltiError("to_control needs python-control. Install it with: pip install control") from None
+        sources = [name.replace(".", "_") for name in forecaster.inputs + forecaster.outputs]
+        suffix = "_predicted" if system == "predictor" else ""
+        results = [name + suffix for name in sources[len(forecaster.inputs) :]]
+        return control.ss(
+            *exported,
+            forecaster.sample_time or True,
+            inputs=sources[: exported.B.shape[1]],
+            outputs=results,
+            name=system,
+        )
+
+    def _exported(self, system: str) -> StateSpace:
+        predictor, inputs = self._predictor, len(self.delay)
+        if values.choice("system", system, ("predictor", "plant")) == "predictor":
+            return with_delay_states(predictor.system, predictor.delays)
+        if not inputs:
+            raise InputError("The plant runs from inputs to outputs, and there are no inputs. Export the 'predictor'.")
+        A, B, C, D = plant_of(predictor.system)
+        return with_delay_states(StateSpace(A, B[:, :inputs], C, D[:, :inputs]), predictor.delays[:inputs])
+
+    def __repr__(self) -> str:
+        summary = self._summary
+        sentences = [
+            f"The {self.kind} model has measured error {number(self.empirical_loss)}.",
+            f"With {percent(summary.confidence)} confidence, on {summary.evidence} evidence, its long-run error "
+            f"is at most {upward(self.loss_bound)}.",
+        ]
+        if math.isfinite(self.distance_bound):
+            sentences.append(f"Its distance from the true predictor is at most {upward(self.distance_bound)}.")
+        if summary.doubts:
+            sentences.append(f"This should not be relied on, because {' and '.join(summary.doubts)}.")
+        return text.wrapped(" ".join(sentences))

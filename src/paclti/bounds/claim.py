@@ -1,0 +1,83 @@
+"""From a sample to its bounds at any confidence. This is the one place where a margin is put together."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from paclti.bounds.rule import BoundRule, Charges, Margin, Sample, means_of, rule_named
+from paclti.divergence.chains import error_of_mean
+from paclti.divergence.estimate import Divergence
+from paclti.evidence.evidence import Terms
+from paclti.evidence.predictors import Predictors
+
+_NUDGE = 1e-4  # of a standard error, by which a part is moved to see how r_N answers
+
+Rules = dict[str, BoundRule[Any]]
+
+
+@dataclass(frozen=True)
+class Bound:
+    """With the certificate's confidence, the true loss is at most `value` = empirical loss + `r_n`.
+
+    `mcse` is the Monte Carlo standard error of `r_n`, and is not included in it. A bound is
+    `vacuous` if it is no better than the outputs' variance. What cannot be estimated is inf.
+    """
+
+    r_n: float
+    value: float
+    mcse: float
+    vacuous: bool
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A measured error, and all that its bounds need but the divergence and the confidence."""
+
+    empirical_loss: float
+    terms: Terms
+    rules: Rules
+    statistics: Mapping[str, Any]  # each rule's
+
+    @classmethod
+    def of(cls, sample: Sample, rules: Rules) -> "Claim":
+        statistics = {name: rule.statistics(sample) for name, rule in rules.items()}
+        return cls(float(sample.posterior.loss.mean()), sample.terms, rules, statistics)
+
+    def margin(self, name: str, charges: Charges) -> Margin:
+        return self.rules[name].margin(means_of(self.statistics[name]), charges, self.terms)
+
+    def bound(self, name: str, divergence: Divergence, alpha: float, output_variance: float) -> Bound:
+        charges = Charges(divergence.d2, divergence.kl, alpha)
+        with np.errstate(over="ignore", invalid="ignore"):  # what is not finite is reported as such
+            r_n = float(self.margin(name, charges).total)
+            if not math.isfinite(r_n):
+                return Bound(math.inf, math.inf, math.inf, vacuous=True)
+            mcse = self._error(name, r_n, charges, divergence)
+        value = self.empirical_loss + r_n
+        return Bound(r_n, value, mcse, vacuous=not value < output_variance)
+
+    def _error(self, name: str, r_n: float, charges: Charges, divergence: Divergence) -> float:
+        """The errors that the parts bring are added, which holds however they correlate."""
+        rule, statistics = self.rules[name], self.statistics[name]
+        means = means_of(statistics)
+        nudged = [
+            (means, charges._replace(d2=charges.d2 * (1 + _NUDGE * divergence.log_d2_mcse))),
+            (means, charges._replace(kl=charges.kl + _NUDGE * divergence.kl_mcse)),
+        ]
+        for field, values in statistics._asdict().items():
+            moved = getattr(means, field) + _NUDGE * _errors_of_means(values)
+            nudged.append((means._replace(**{field: moved}), charges))
+        error = sum(abs(rule.margin(*parts, self.terms).total - r_n) for parts in nudged) / _NUDGE
+        return float(error) if math.isfinite(error) else math.inf
+
+
+def _errors_of_means(values: np.ndarray) -> np.ndarray:
+    series = np.moveaxis(values.reshape(*values.shape[:2], -1), -1, 0)
+    return np.reshape([error_of_mean(each) for each in series], values.shape[2:])
+
+
+def planned_rules(names: Iterable[str], prior: Predictors, terms: Terms, alpha: float) -> Rules:
+    return {name: rule_named(name).planned(prior, terms, alpha) for name in names}

@@ -1,0 +1,77 @@
+"""What a bound must provide. The report, the plots, the choice of λ and the guides' training all loop over these."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from paclti import registry
+from paclti.evidence.evidence import Terms
+from paclti.evidence.predictors import Predictors
+
+Statistics = TypeVar("Statistics", bound=tuple[Any, ...])
+
+
+class Sample(NamedTuple):
+    """Draws of the three densities that bounds average over."""
+
+    prior: Predictors  # π
+    posterior: Predictors  # ρ
+    squared: Predictors  # the density proportional to ρ²/π
+    terms: Terms
+
+
+class Charges(NamedTuple):
+    """What a bound charges for."""
+
+    d2: float  # D̄₂
+    kl: float
+    alpha: float  # the chance that it may fail
+
+
+class Margin(NamedTuple):
+    """r_N as a sum."""
+
+    noise: float
+    memory: float = 0.0  # and start-up
+    divergence: float = 0.0
+    confidence: float = 0.0
+
+    @property
+    def total(self) -> float:
+        return self.noise + self.memory + self.divergence + self.confidence
+
+
+@dataclass(frozen=True)
+class BoundRule(ABC, Generic[Statistics]):
+    """With probability 1 − α over the data, for all ρ at once, E_ρ L ≤ E_ρ L̂ + r_N.
+
+    A rule's fields are what it must choose without the scored rows. They are saved with the certificate.
+    `xp` is NumPy, or jax.numpy when a guide is trained on the bound.
+    """
+
+    statistics_type: ClassVar[Any]  # a named tuple of arrays
+    needs_d2: ClassVar[bool]  # then λ can be only half the ladder's top
+    for_one_draw: ClassVar[str]  # the rule that bounds a single draw when this one is chosen
+
+    @classmethod
+    def planned(cls, prior: Predictors, terms: Terms, alpha: float) -> Self:
+        return cls()
+
+    @abstractmethod
+    def statistics(self, sample: Sample, xp: ModuleType = np) -> Statistics:
+        """For each draw, as (chain, draw, ...). They are saved in the trace."""
+
+    @abstractmethod
+    def margin(self, means: Statistics, charges: Charges, terms: Terms, xp: ModuleType = np) -> Margin:
+        """r_N, from the means of `statistics`."""
+
+
+def rule_named(name: str) -> type[BoundRule[Any]]:
+    return registry.load(registry.BOUNDS[name])
+
+
+def means_of(statistics: Any) -> Any:
+    return type(statistics)(*(values.mean(axis=(0, 1)) for values in statistics))

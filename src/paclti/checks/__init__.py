@@ -1,0 +1,1 @@
+"""One function a warning, and the rule that makes a certificate reliable."""

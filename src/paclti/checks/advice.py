@@ -1,0 +1,69 @@
+"""Warnings that leave the bound standing, but say why the predictor is poorer than it could be."""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+import numpy as np
+
+from paclti.data.record import Record
+from paclti.data.regression import lagged_rows, with_history
+from paclti.errors import Notice
+from paclti.systems.lti import spectral_radius
+
+_SWAMPING = 0.95
+_FAINT = 1e-4
+
+
+def excitation(record: Record, order: int) -> Iterator[Notice]:
+    """Are the inputs persistently exciting of twice the order?"""
+    names = record.dataset.inputs
+    spans = with_history(record.whole, 2 * order - 1)
+    if not names or not spans:
+        return
+    covariance = record.dataset.moments[1]
+    for first, second in combinations(range(len(names)), 2):
+        if covariance[first, second] ** 2 > (1 - 1e-6) * covariance[first, first] * covariance[second, second]:
+            yield Notice(
+                "poor_excitation",
+                f"The input {names[second]!r} is a multiple of {names[first]!r}, so their effects cannot be told "
+                "apart, and the bound applies only while they keep moving together. Leave one of them out.",
+            )
+            return
+    table = lagged_rows(record, spans, 2 * order - 1)
+    columns = table.root[:, table.columns(range(2 * order), range(len(names)))]
+    weakest = np.linalg.svd(columns / np.linalg.norm(columns, axis=0).clip(1e-300), compute_uv=False)[-1] ** 2
+    # A few steps give full rank in a finite record, but not in the long run.
+    moves = np.sum([np.count_nonzero(np.diff(chunk, axis=0), axis=0) for chunk in record.dataset.chunks()], axis=0)
+    laziest = int(np.argmin(moves[: len(names)]))
+    seen = None
+    if moves[laziest] < 2 * order:
+        seen = f"{names[laziest]!r} changes only {moves[laziest]} time(s)"
+    elif weakest < _FAINT:
+        seen = f"its weakest direction has {weakest:.1g} of its variance"
+    if seen:
+        yield Notice(
+            "poor_excitation",
+            f"The input is not persistently exciting of order {2 * order}: {seen}. The bound applies to inputs like "
+            "this one, but the model is not pinned down for others. Use a richer input or a lower order.",
+        )
+
+
+def crowded_cap(A: np.ndarray, max_pole: float) -> Iterator[Notice]:
+    crowding = float(np.mean(spectral_radius(A) > 0.995 * max_pole))
+    if crowding > 0.3:
+        yield Notice(
+            "pole_at_cap",
+            f"In {crowding:.0%} of the draws a pole of the predictor is at the cap, max_pole = {max_pole:g}. "
+            "Raise the cap, lower the order, or remove a trend from the data.",
+        )
+
+
+def swamping(covariance: np.ndarray, outputs: tuple[str, ...]) -> Iterator[Notice]:
+    """For unweighted errors with this covariance."""
+    shares = np.diag(covariance) / np.trace(covariance)
+    if len(outputs) > 1 and shares.max() > _SWAMPING:
+        yield Notice(
+            "output_dominates",
+            f"The output {outputs[int(shares.argmax())]!r} makes up {shares.max():.1%} of the loss, so the fit and the "
+            "bound say little about the others. Use weights='noise' to count them equally.",
+        )

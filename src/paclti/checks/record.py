@@ -1,0 +1,31 @@
+"""All that the record says against a posterior."""
+
+from paclti.checks import advice, assumptions
+from paclti.data.residuals import Residuals
+from paclti.errors import Notice
+from paclti.evidence.predictors import Predictors
+from paclti.families.family import Problem
+from paclti.systems.predictor import complement
+
+
+def record_notices(problem: Problem, draws: Predictors, residuals: Residuals) -> list[Notice]:
+    record, settings, family, evidence = problem.record, problem.settings, problem.family, draws.evidence
+    notices = [*record.dataset.notices]
+    if residuals.rows >= assumptions.LEAST_ROWS:
+        parameters = (family.n_gains + family.n_lattice) // family.n_outputs
+        regression = assumptions.regress_errors(residuals, family.n_inputs, settings, parameters)
+        notices += assumptions.stationarity(residuals, record.dataset, evidence.knows_process)
+        notices += assumptions.tails(regression.innovations, record.dataset, settings.gaussian, evidence.is_theorem)
+        notices += evidence.check(residuals, regression.innovations, complement(draws.averaged), parameters)
+        notices += assumptions.whiteness(regression, record.dataset, settings)
+    else:
+        message = (
+            f"Only {residuals.rows} rows follow the start-up, too few to check any assumption. Give a longer record."
+        )
+        notices.append(Notice("unchecked", message))
+    notices += advice.excitation(record, family.order)
+    if family.n_lattice:
+        notices += advice.crowded_cap(draws.flat(5).A, settings.max_pole)
+    if settings.weights is None:
+        notices += advice.swamping(draws.scores.covariance, record.dataset.outputs)
+    return notices

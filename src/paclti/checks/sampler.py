@@ -1,0 +1,79 @@
+"""The health of the draws."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from paclti.divergence.chains import effective_size, pareto_k, r_hat
+from paclti.errors import Notice
+from paclti.threads import in_threads
+
+LARGEST_R_HAT = 1.05
+LEAST_ESS = 100
+MOST_DIVERGENT = 0.01
+LARGEST_PARETO_K = 0.7
+_MOST_SERIES = 400
+
+
+@dataclass(frozen=True)
+class Health:
+    r_hat: float
+    ess: float
+    divergences: int  # in the reported rung
+    ladder_divergences: int
+    rungs: int
+    converged: bool
+
+
+def sampler_health(
+    loss: np.ndarray,
+    impulse_response: np.ndarray | None,
+    divergences: int,
+    diverging: Sequence[np.ndarray],
+    ladder_is_sound: bool,
+) -> tuple[Health, list[Notice]]:
+    """Judged on what does not depend on the state basis. `diverging` has an array for each rung.
+
+    Independent draws come without an `impulse_response`, and nothing is held against them.
+    """
+    series, seen = [loss], []
+    if impulse_response is not None:
+        series += list(np.moveaxis(impulse_response.reshape(*loss.shape, -1)[..., :_MOST_SERIES], -1, 0))
+    worst_r_hat, least_ess = max(in_threads(r_hat, series)), min(in_threads(effective_size, series))
+    if impulse_response is not None and not worst_r_hat <= LARGEST_R_HAT:
+        seen.append(f"R-hat is {worst_r_hat:.3f}, above {LARGEST_R_HAT}")
+    if impulse_response is not None and least_ess < LEAST_ESS:
+        seen.append(f"there are only {least_ess:.0f} effective draws")
+    diverged = sum(int(rung.sum()) for rung in diverging)
+    if diverged > MOST_DIVERGENT * sum(rung.size for rung in diverging):
+        seen.append(f"{diverged} transitions diverged")
+    if not ladder_is_sound:
+        seen.append("the rungs of its ladder cannot be relied on (see `diagnose`)")
+    health = Health(worst_r_hat, least_ess, divergences, diverged, len(diverging), converged=not seen)
+    message = f"The sampler has not converged: {'; '.join(seen)}. Raise draws and warmup, or lower the order."
+    return health, [Notice("not_converged", message)] if seen else []
+
+
+def local_optimum(overlooked_nats: float) -> Iterator[Notice]:
+    if overlooked_nats > 1:
+        yield Notice(
+            "local_optimum",
+            f"The search on the prior rows missed their best optimum, by {overlooked_nats:.3g} nats. Prior "
+            "and posterior are confined to the optima that it found, and the bounds hold for those. Another seed "
+            "or a lower order may give a better predictor.",
+        )
+
+
+def heaviest_tail(statistics: Sequence[np.ndarray]) -> float:
+    return max(pareto_k(np.log(values)) for values in statistics)
+
+
+def unreliable_constants(k: float) -> Iterator[Notice]:
+    if not k <= LARGEST_PARETO_K:
+        yield Notice(
+            "constants_unreliable",
+            f"G₁ and G₂ are means of a heavy-tailed quantity (Pareto k = {k:.2f}), so they and the renyi "
+            "bound may err low by more than the stated error. The other bounds do not use them. Raise draws, "
+            "or lower max_pole or the order.",
+        )

@@ -1,0 +1,63 @@
+"""A long ARX fit to the rows that settings are learned from. It gives the noise's size, and the weights."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from paclti import values
+from paclti.data.record import Record
+from paclti.data.regression import LaggedRows, long_regression
+from paclti.errors import InputError
+from paclti.settings import Settings
+from paclti.systems.structure import Structure
+
+NOISE_FREE = 1e-11  # of an output's variance; lag sums in float64 resolve little less
+
+
+class Pilot(NamedTuple):
+    table: LaggedRows
+    weights: np.ndarray  # W, in the user's units
+    noise_variance: float  # σ̂², of each weighted error
+
+
+def longest_lag(structure: Structure) -> int:
+    """Of a long ARX fit. Without past outputs, a response takes more lags to describe."""
+    return max(min(30 if structure.past_outputs else 60, 120 // structure.n_channels), structure.order)
+
+
+def fit_pilot(record: Record, structure: Structure, settings: Settings) -> Pilot:
+    table = long_regression(record, record.learning_spans, longest_lag(structure))
+    columns, targets = table.regressors(structure, table.lags), structure.output_channels
+    if table.rows < len(columns) + 2 * structure.n_outputs:
+        raise InputError(
+            f"The segments are too short to learn from: only {table.rows} rows have a row before "
+            "them. Give longer stretches without missing values."
+        )
+    residual = table.fit(columns, targets)[1] * math.sqrt(table.rows / (table.rows - len(columns)))
+    _refuse_noise_free(record, np.sum(residual**2, axis=0) / np.sum(table.root[:, targets] ** 2, axis=0))
+    residual = residual * record.scales[structure.n_inputs :]
+    if settings.noise_weights:
+        weights = _whitening(residual)
+    else:
+        weights = values.weight_matrix(settings.weights, structure.n_outputs)
+    return Pilot(table, weights, float(np.sum((residual @ weights.T) ** 2)) / structure.n_outputs)
+
+
+def _refuse_noise_free(record: Record, shares: np.ndarray) -> None:
+    for name, share in zip(record.dataset.outputs, shares, strict=True):
+        if not share >= NOISE_FREE:
+            raise InputError(
+                f"The output {name!r} has no noise: its past predicts it exactly, to within {NOISE_FREE:g} of its "
+                "variance, so its loss is rounding error and there is nothing random to bound. Leave it out "
+                "or, for a simulation, add the noise that a sensor would."
+            )
+
+
+def _whitening(residual: np.ndarray) -> np.ndarray:
+    size = np.linalg.norm(residual, axis=0)
+    if np.linalg.svd(residual / size, compute_uv=False)[-1] < 1e-6:
+        raise InputError(
+            "weights='noise' cannot whiten these errors, because one output repeats the others. Leave that one out."
+        )
+    return np.linalg.inv(np.linalg.cholesky(residual.T @ residual))

@@ -1,0 +1,93 @@
+"""One pass over the record with one predictor, keeping summaries whose size does not grow with it."""
+
+import math
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from paclti.data.record import Record, Span, count_rows
+from paclti.data.regression import with_history
+from paclti.systems.lti import apply_response, delayed
+
+_BLOCKS = 512
+_RECENT_ROWS = 20000
+
+
+class Scores(NamedTuple):
+    """On the scored rows."""
+
+    covariance: np.ndarray  # the mean of e eᵀ, unweighted
+    long_run_variance: float  # of ‖W e‖², by batch means
+    persistence: float  # the loss of "same as the last value"
+
+    def loss(self, weights: np.ndarray) -> float:
+        return float(np.trace(weights @ self.covariance @ weights.T))
+
+
+class Residuals(NamedTuple):
+    """On all rows but those where the predictor is still settling."""
+
+    rows: int
+    levels: np.ndarray  # (block, channel): block means of z
+    powers: np.ndarray  # (block,): block means of ‖W e‖²
+    signals: np.ndarray  # the most recent rows of z
+    errors: np.ndarray  # and of e
+
+
+class _BlockMeans:
+    def __init__(self, rows: int, blocks: int, width: int) -> None:
+        self._rows, self._seen = rows, 0
+        self._sums, self.counts = np.zeros((blocks, width)), np.zeros(blocks)
+
+    def add(self, values: np.ndarray) -> None:
+        blocks = len(self.counts)
+        block = (self._seen + np.arange(len(values))) * blocks // self._rows
+        self._sums += np.stack([np.bincount(block, column, blocks) for column in values.T], axis=1)
+        self.counts += np.bincount(block, minlength=blocks)
+        self._seen += len(values)
+
+    @property
+    def means(self) -> np.ndarray:
+        return self._sums / self.counts[:, None]
+
+
+def _predicted(record: Record, head: np.ndarray, spans: Sequence[Span]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Pieces of the record, unscaled and not delayed, each with one earlier row in front, and their errors."""
+    plain, head = record.in_user_units().undelayed(), delayed(head, record.delays)
+    for span in spans:
+        history = min(len(head), span.stop)
+        for chunk in plain.chunks([span], history):
+            yield chunk[history - 1 :], (chunk[:, record.n_inputs :] - apply_response(head, chunk))[history:]
+
+
+def score(record: Record, head: np.ndarray, weights: np.ndarray) -> Scores:
+    """`head` is the predictor's response to the record as it sees it, in the user's units."""
+    rows, outputs = count_rows(record.split.scored), record.n_outputs
+    batches = _BlockMeans(rows, math.isqrt(rows), 1)
+    covariance, persistence = np.zeros((outputs, outputs)), 0.0
+    for signals, errors in _predicted(record, head, record.split.scored):
+        covariance += errors.T @ errors / rows
+        persistence += np.sum((np.diff(signals[:, -outputs:], axis=0) @ weights.T) ** 2) / rows
+        batches.add(np.sum((errors @ weights.T) ** 2, axis=1, keepdims=True))
+    return Scores(covariance, float(batches.means.var(ddof=1) * batches.counts.mean()), float(persistence))
+
+
+def settled_residuals(record: Record, head: np.ndarray, weights: np.ndarray, loss: float) -> Residuals:
+    """A start-up error is no fault of the data, so rows where it passes a tenth of the noise are left out."""
+    reach = np.sum((weights @ head * np.sqrt(np.diag(record.dataset.moments[1]))) ** 2, axis=(1, 2))
+    settling = int(np.sum(np.cumsum(reach[::-1]) > 0.01 * loss) + record.delays.max())
+    spans = with_history(record.whole, min(settling, max(span.rows for span in record.whole) // 2))
+    rows = count_rows(spans)
+    blocks = _BlockMeans(rows, min(rows, _BLOCKS), record.n_channels + 1)
+    recent: deque[np.ndarray] = deque()
+    held = 0
+    for signals, errors in _predicted(record, head, spans):
+        blocks.add(np.column_stack([signals[1:], np.sum((errors @ weights.T) ** 2, axis=1)]))
+        recent.append(np.hstack([signals[1:], errors]))
+        held += len(errors)
+        while held - len(recent[0]) >= _RECENT_ROWS:
+            held -= len(recent.popleft())
+    signals, errors = np.split(np.concatenate(recent)[-_RECENT_ROWS:], [record.n_channels], axis=1)
+    return Residuals(rows, blocks.means[:, :-1], blocks.means[:, -1], signals, errors)

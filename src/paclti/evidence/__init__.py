@@ -1,0 +1,1 @@
+"""What the bounds' constants rest on: one file a kind."""

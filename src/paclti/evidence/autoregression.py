@@ -1,0 +1,75 @@
+"""A stable vector autoregression fitted to inputs and outputs together."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from paclti.data.record import Record
+from paclti.data.regression import LaggedRows, long_regression, with_history
+from paclti.systems.lti import Response, StateSpace, apply_response, full_response, spectral_radius
+from paclti.systems.process import Process
+
+MOST_LAGS = 30
+MOST_STATES = 120
+SLOWEST_POLE = 0.999
+
+
+class Autoregression(NamedTuple):
+    process: Process
+    lags: int
+    radius: float  # of the slowest pole as fitted, before any pull inward
+    output_noise: np.ndarray  # the covariance of the outputs' residuals, in the user's units
+
+
+def fit_autoregression(record: Record) -> Autoregression:
+    """Least squares on all rows, with the number of lags chosen by AIC."""
+    record = replace(record, scales=_spread(record))
+    channels = record.n_channels
+    table = long_regression(record, record.whole, min(MOST_LAGS, MOST_STATES // channels), rows_per_term=6)
+    lags = min(range(1, table.lags + 1), key=lambda count: _aic(table, count))
+    coefficients, _ = _fit(table, lags)
+    companion = np.eye(lags * channels, k=-channels)
+    companion[:channels] = coefficients
+    radius = float(spectral_radius(companion))
+    if radius > SLOWEST_POLE:
+        companion[:channels] *= np.repeat((SLOWEST_POLE / radius) ** np.arange(1, lags + 1), channels)
+
+    whitening = np.hstack([np.eye(channels), -companion[:channels]])
+    # The fitted residuals are smaller than fresh ones would be, by the share of rows used up.
+    used = min(lags * channels / table.rows, 0.5)
+    _, spread, axes = np.linalg.svd(table.root[:, : whitening.shape[1]] @ whitening.T, full_matrices=False)
+    kept = spread > 1e-9 * spread[0]
+    mixing = axes[kept].T * spread[kept] / np.sqrt(1 - used)
+    fourth = np.zeros((kept.sum() ** 2,) * 2)
+    for noise in _residuals(record, (axes[kept] / spread[kept, None]) @ whitening, table.lags):
+        outer = (noise[:, :, None] * noise[:, None, :]).reshape(len(noise), -1)
+        fourth += outer.T @ outer / table.rows
+
+    entry = np.eye(lags * channels, channels) @ mixing
+    scaled = full_response(StateSpace(companion, entry, companion[:channels], mixing))
+    response = Response(*(record.scales[:, None] * part for part in scaled))
+    on_outputs = response.head[0, record.n_inputs :]
+    return Autoregression(Process(response, fourth), lags, radius, on_outputs @ on_outputs.T)
+
+
+def _spread(record: Record) -> np.ndarray:
+    mean, covariance = record.dataset.moments
+    return np.sqrt(np.diag(covariance) + (mean - record.offsets) ** 2)
+
+
+def _fit(table: LaggedRows, lags: int) -> tuple[np.ndarray, np.ndarray]:
+    everything = range(table.channels)
+    return table.fit(table.columns(range(1, lags + 1), everything), list(everything))
+
+
+def _aic(table: LaggedRows, lags: int) -> float:
+    spread = np.linalg.svd(_fit(table, lags)[1], compute_uv=False)
+    return float(2 * np.log(spread + 1e-9).sum() + 2 * lags * table.channels**2 / table.rows)
+
+
+def _residuals(record: Record, whitening: np.ndarray, history: int) -> Iterator[np.ndarray]:
+    head = whitening.reshape(len(whitening), -1, record.n_channels).transpose(1, 0, 2)
+    for chunk in record.chunks(with_history(record.whole, history), history):
+        yield apply_response(head, chunk)[history:]

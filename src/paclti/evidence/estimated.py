@@ -1,0 +1,29 @@
+"""`estimated` evidence: the process is an autoregression fitted to the record itself."""
+
+import numpy as np
+
+from paclti.data.record import Record
+from paclti.data.residuals import Scores
+from paclti.evidence.autoregression import fit_autoregression
+from paclti.evidence.evidence import ProcessEvidence, ProcessFacts
+from paclti.settings import Settings
+from paclti.systems.lti import Response
+
+
+class Estimated(ProcessEvidence):
+    name = "estimated"
+    standing = "approximate, because the constants come from a model fitted to this record"
+    is_theorem = False
+
+    def __init__(self, record: Record, settings: Settings, weights: np.ndarray) -> None:
+        super().__init__(record, settings, weights)
+        fitted = fit_autoregression(record.undelayed())
+        self.describe(fitted.process, fitted.output_noise, record.dataset.moments[1], settings.gaussian)
+        self.facts = ProcessFacts(var_lags=fitted.lags, var_pole=fitted.radius, gamma=fitted.process.gamma)
+
+    @staticmethod
+    def applies(settings: Settings) -> bool:
+        return True
+
+    def inflation(self, averaged_errors: np.ndarray, scores: Scores) -> float:
+        return max(1.0, scores.long_run_variance / float(self.constants(Response.exact(averaged_errors)).v))

@@ -1,0 +1,84 @@
+"""`known` evidence: the user gives the generator."""
+
+import math
+
+import numpy as np
+
+from paclti.data.prepare import Stated
+from paclti.data.record import Record
+from paclti.data.residuals import Residuals
+from paclti.errors import InputError, Notice
+from paclti.evidence.constants import Constants, in_series
+from paclti.evidence.evidence import STANDARD_ERRORS, Identifiability, ProcessEvidence, ProcessFacts
+from paclti.settings import Settings
+from paclti.systems.generator import Generator, process_of
+from paclti.systems.lti import Response
+from paclti.systems.structure import Structure
+
+
+class Known(ProcessEvidence):
+    name = "known"
+    standing = "a theorem for the given generator, up to Monte Carlo error"
+    is_theorem = True
+    knows_process = True
+
+    def __init__(self, record: Record, settings: Settings, weights: np.ndarray) -> None:
+        super().__init__(record, settings, weights)
+        generator, process = settings.generator, process_of(settings.generator)
+        self.describe(process, generator.noise_cov, process.covariance, generator.gaussian)
+        self.facts = ProcessFacts(gamma=process.gamma)
+
+    @staticmethod
+    def applies(settings: Settings) -> bool:
+        return settings.generator is not None
+
+    @staticmethod
+    def keywords_for(generator: Generator) -> dict[str, object]:
+        return {"generator": generator}
+
+    @staticmethod
+    def stated(settings: Settings, structure: Structure) -> Stated:
+        source = settings.generator
+        if (source.n_inputs, source.n_outputs) != (structure.n_inputs, structure.n_outputs):
+            raise InputError(
+                f"The generator has {source.n_inputs} input(s) and {source.n_outputs} output(s), but the data "
+                f"have {structure.n_inputs} and {structure.n_outputs}. Give the generator of these data."
+            )
+        return Stated(source.mean, np.diag(process_of(source).covariance))
+
+    def check(
+        self, residuals: Residuals, innovations: np.ndarray, averaged_errors: np.ndarray, parameters: int
+    ) -> list[Notice]:
+        dataset, offsets, seen = self.record.dataset, self.record.offsets, []
+        mean, covariance = dataset.moments
+        for channel, (name, shift) in enumerate(zip(dataset.names, mean - offsets, strict=True)):
+            alone = in_series(np.eye(len(mean))[None, [channel]], self.process)
+            if abs(shift) > STANDARD_ERRORS * alone.g / math.sqrt(dataset.rows):
+                seen.append(f"{name!r} has mean {mean[channel]:.3g}, not {offsets[channel]:.3g}")
+            elif _differs(measured := covariance[channel, channel] + shift**2, alone, dataset.rows):
+                seen.append(f"{name!r} has variance {measured:.3g}, not {alone.true_loss:.3g}")
+        measured, expected = float(residuals.powers.mean()), self.constants(Response.exact(averaged_errors))
+        if _differs(measured, expected, residuals.rows, slack=3 * parameters / residuals.rows):
+            seen.append(f"the predictor's squared error is {measured:.3g}, not {expected.true_loss:.3g}")
+        message = (
+            f"The data contradict the generator: {'; '.join(seen)}. Correct the generator, or leave it out "
+            "to estimate the constants from the data."
+        )
+        return [Notice("generator_mismatch", message)] if seen else []
+
+    def identifiability(self) -> Identifiability | None:
+        generator = self.settings.generator
+        try:
+            generator.true_predictor()
+        except InputError:
+            return None
+        least = self.process.least_spectrum()
+        return Identifiability(generator.noise_floor(self.weights), least) if least else None
+
+
+def _differs(measured: float, expected: Constants, rows: int, slack: float = 0.0) -> bool:
+    """Compares cube roots, in which a mean of squares is nearly Gaussian."""
+    if expected.true_loss < 1e-100:
+        return measured > 0
+    spread = math.sqrt(expected.v / rows) / expected.true_loss
+    return bool(3 * abs((measured / expected.true_loss) ** (1 / 3) - 1) > STANDARD_ERRORS * spread + slack)

@@ -1,0 +1,94 @@
+"""Draws of predictors, with what the evidence and the record say of them."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from paclti.data.residuals import Scores, score
+from paclti.evidence.constants import Constants
+from paclti.evidence.evidence import Evidence
+from paclti.systems.lti import StateSpace, full_response, is_shared, mean_response
+from paclti.systems.predictor import complement, error_filter
+from paclti.threads import in_threads
+
+_BATCH_VALUES = 2**19
+_WORK_BUDGET = 6e6
+
+
+@dataclass(frozen=True, eq=False)
+class Predictors:
+    """In the user's units. Arrays start with (chain, draw). What is dear is computed on first use."""
+
+    evidence: Evidence
+    system: StateSpace
+    loss: np.ndarray  # on the scored rows
+    log_weights: np.ndarray | None = None  # for draws that stand in for those of another density
+
+    @classmethod
+    def one(cls, evidence: Evidence, system: StateSpace, loss: float | None = None) -> "Predictors":
+        if loss is None:
+            loss = score(evidence.record, full_response(system).head, evidence.weights).loss(evidence.weights)
+        return cls(evidence, system.reshaped(1, 1), np.full((1, 1), loss))
+
+    def flat(self, step: int = 1) -> StateSpace:
+        """Every `step`-th draw of each chain, as one batch."""
+        return StateSpace(*(matrix[:, ::step] for matrix in self.system)).reshaped(-1)
+
+    def at(self, chain: int, draw: int) -> "Predictors":
+        system = StateSpace(*(matrix[chain, draw] for matrix in self.system))
+        return Predictors.one(self.evidence, system, self.loss[chain, draw])
+
+    def with_weights(self, log_weights: np.ndarray) -> "Predictors":
+        return replace(self, log_weights=log_weights)
+
+    def likeliest(self, log_density: np.ndarray) -> "Predictors":
+        return self.at(*divmod(int(np.argmax(log_density)), self.loss.shape[1]))
+
+    @property
+    def thinning(self) -> int:
+        """`constants` has every this many-th draw. A slow process makes each one dear."""
+        affordable = int(np.clip(_WORK_BUDGET / self.evidence.values_per_draw, 200, 2000))
+        return math.ceil(self.loss.size / affordable)
+
+    @cached_property
+    def constants(self) -> Constants:
+        draws = self.flat(self.thinning)
+        order = np.arange(len(draws.A))
+        if not is_shared(draws.A):  # a batch costs as much as its slowest member, so like goes with like
+            order = np.argsort(np.linalg.norm(np.linalg.matrix_power(draws.A, 64), axis=(1, 2)), kind="stable")
+        size = int(np.clip(_BATCH_VALUES // self.evidence.values_per_draw, 1, 64))
+        found = Constants(*(np.empty(len(order)) for _ in Constants._fields))
+
+        def fill(batch: np.ndarray) -> None:
+            constants = self.evidence.constants(error_filter(full_response(draws.take(batch))))
+            for whole, part in zip(found, constants, strict=True):
+                whole[batch] = part
+
+        in_threads(fill, np.array_split(order, math.ceil(len(order) / size)))
+        return Constants(*(values.reshape(len(self.loss), -1) for values in found))
+
+    def reweighted(self, values: np.ndarray) -> np.ndarray:
+        """From a figure for each draw of `constants`, a series with its weighted mean and that mean's error."""
+        if self.log_weights is None:
+            return values
+        log_weights = self.log_weights[:, :: self.thinning]
+        weights = np.exp(log_weights - log_weights.max())
+        weights /= weights.mean()
+        mean = np.mean(weights * values)
+        return mean + weights * (values - mean)
+
+    @cached_property
+    def averaged(self) -> np.ndarray:
+        """The response of the predictor that predicts the mean of the draws' predictions."""
+        return mean_response(self.flat())
+
+    @cached_property
+    def scores(self) -> Scores:
+        """The averaged predictor's."""
+        return score(self.evidence.record, self.averaged, self.evidence.weights)
+
+    @property
+    def inflation(self) -> float:
+        return 1.0 if self.evidence.is_theorem else self.evidence.inflation(complement(self.averaged), self.scores)

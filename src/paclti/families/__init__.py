@@ -1,0 +1,1 @@
+"""The predictor families: their parameters, their matrices and their loss."""

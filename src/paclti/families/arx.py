@@ -1,0 +1,83 @@
+"""The ARX family. Its loss is quadratic in every parameter, so its posterior is exactly Gaussian."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from paclti.data.record import Span
+from paclti.data.regression import LaggedRows, lagged_rows, triangle
+from paclti.families.family import Family, Problem
+from paclti.families.gains import Conditional, LearnedGains, best_scale
+from paclti.families.marginal import MarginalTarget
+
+
+@dataclass(frozen=True)
+class Arx(Family):
+    """ŷ(t) = Σ_{k=1…order} h_k z(t−k), held in a shift register: block k of the gains is h_{k+1}."""
+
+    name = "arx"
+    candidate_orders = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 25, 30)
+    patience = len(candidate_orders)
+
+    @property
+    def n_states(self) -> int:
+        return self.order * self.n_outputs
+
+    @property
+    def n_lattice(self) -> int:
+        return 0
+
+    @property
+    def impulse_lags(self) -> int:
+        return self.order
+
+    def dynamics(self, u: Any, max_pole: float) -> tuple[np.ndarray, np.ndarray]:
+        return np.eye(self.n_states, k=self.n_outputs), np.eye(self.n_outputs, self.n_states)
+
+    def loss_data(self, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+        prior, scored = (self.form_on(problem, spans) for spans in problem.record.split)
+        return np.sqrt(problem.prior_temperature) * prior, scored
+
+    def loss(self, u: Any, gains: Any, data: Any) -> Any:
+        return ((data[:, :-1] @ gains - data[:, -1]) ** 2).sum()
+
+    def target(self, problem: Problem) -> MarginalTarget:
+        return _ArxTarget(self, problem)
+
+    def least_loss(self, problem: Problem) -> float:
+        table = lagged_rows(problem.record, problem.record.split.prior, self.order)
+        residual = table.fit(table.regressors(self, self.order), self.output_channels)[1]
+        return float(np.sum((residual @ problem.scaled_weights.T) ** 2))
+
+    def form_on(self, problem: Problem, spans: Sequence[Span]) -> np.ndarray:
+        return self.least_squares_form(lagged_rows(problem.record, spans, self.order), problem.scaled_weights)
+
+    def least_squares_form(self, table: LaggedRows, weights: np.ndarray) -> np.ndarray:
+        """The triangle R for which loss(gains) = ‖R (gains, −1)‖²."""
+        root = triangle(table.root[:, table.regressors(self, self.order) + self.output_channels])
+        lagged, direct, outputs = np.split(root, np.cumsum([self.order * self.n_driving, self.n_direct]), axis=1)
+        rows = len(root) * len(weights)
+        design = [
+            np.einsum("ep,rkc->erkpc", weights, lagged.reshape(len(root), self.order, -1)).reshape(rows, -1),
+            np.kron(weights, direct),
+            (weights @ outputs.T).reshape(rows, 1),
+        ]
+        enough_rows = np.zeros((self.n_gains + 1, self.n_gains + 1))
+        return triangle(np.vstack([np.hstack(design), enough_rows]))
+
+
+class _ArxTarget(MarginalTarget):
+    dimension = 0
+
+    def __init__(self, family: Arx, problem: Problem) -> None:
+        self.n_gains = family.n_gains
+        prior, scored = (family.form_on(problem, spans) for spans in problem.record.split)
+        learned = LearnedGains(prior[None], problem.prior_temperature)
+        self.prior_scale = problem.given_scale or best_scale(lambda scale: learned.log_evidence(scale).item())
+        A, C = family.dynamics(None, problem.settings.max_pole)
+        self._conditional = learned.conditional(A[None], C[None], scored[None], self.prior_scale)
+
+    def conditional(self, positions: np.ndarray) -> Conditional:
+        return self._conditional

@@ -1,0 +1,86 @@
+"""The prior's density and the Gibbs posterior's mode, in the coordinates (u, gains)."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from paclti.data.regression import triangle
+from paclti.divergence.estimate import log_z_error
+from paclti.divergence.mbar import Mbar
+from paclti.divergence.tilt import Tilt
+from paclti.families.marginal import MarginalTarget
+from paclti.sampling.ladder import Rung
+from paclti.sampling.target import standard_normal_density
+
+
+class Evaluated(NamedTuple):
+    """For a flat batch of (u, gains)."""
+
+    A: np.ndarray
+    C: np.ndarray
+    loss: np.ndarray
+    log_prior: np.ndarray  # ln(base prior) − λ₀ L̂₀
+    log_tilt: np.ndarray  # ln E exp(−λ L̂) over the gains, given u
+    log_marginal: np.ndarray  # `log_prior` with the gains integrated out
+
+
+def evaluate(target: MarginalTarget, u: np.ndarray, gains: np.ndarray, inverse_temperature: float = 0.0) -> Evaluated:
+    pieces = []
+    for batch in target.batches(len(u)):
+        given = target.conditional(u[batch])
+        w = given.whiten(gains[batch])
+        marginal = standard_normal_density(u[batch]) + given.log_evidence
+        A, C = (np.broadcast_to(matrix, (len(batch), *matrix.shape[1:])) for matrix in (given.A, given.C))
+        log_tilt = np.broadcast_to(given.tilt.log_weight(inverse_temperature), len(batch))
+        pieces.append(Evaluated(A, C, given.tilt.loss(w), marginal + given.log_prior(w), log_tilt, marginal))
+    return pieces[0] if len(pieces) == 1 else Evaluated(*map(np.concatenate, zip(*pieces, strict=True)))
+
+
+def log_prior_normaliser(target: MarginalTarget, prior: Rung, rng: np.random.Generator) -> tuple[float, float]:
+    """ln ∫ base prior × exp(−λ₀ L̂₀) and its error, by a bridge from a Student density to rung 0."""
+    if target.is_standard_normal(0):
+        return float(target.conditional(np.zeros((1, target.dimension))).log_evidence[0]), 0.0
+    half = prior.positions.shape[1] // 2
+    training, held_out = np.concatenate(prior.positions[:, :half]), prior.positions[:, half:]
+    centre = training.mean(axis=0)
+    root = triangle(training - centre).T / math.sqrt(len(training))
+    student, log_volume = scipy.stats.multivariate_t(np.zeros(target.dimension), df=7), np.linalg.slogdet(root)[1]
+
+    def excess(white: np.ndarray, log_marginal: np.ndarray) -> Tilt:
+        return Tilt.of_loss((student.logpdf(white) - log_volume - log_marginal.ravel()).reshape(held_out.shape[:2]))
+
+    white = student.rvs(held_out.size // target.dimension, random_state=rng).reshape(-1, target.dimension)
+    proposed = evaluate(target, centre + white @ root.T, np.zeros((len(white), target.n_gains)))
+    sampled = np.linalg.solve(root, (np.concatenate(held_out) - centre).T).T
+    bridge = Mbar({0.0: excess(white, proposed.log_marginal), 1.0: excess(sampled, prior.statistics["lp"][:, half:])})
+    return bridge.log_z(1.0), log_z_error(bridge, 1.0)
+
+
+def joint_mode(target: MarginalTarget, rung: Rung, inverse_temperature: float) -> tuple[np.ndarray, np.ndarray]:
+    """The most likely (u, gains). Given u the best gains are exact, so only u is searched."""
+
+    def profile(u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        given = target.conditional(u)
+        gains, loss = given.gains(inverse_temperature, np.zeros((len(u), target.n_gains)))
+        w = given.tilt.moments(inverse_temperature)[0]
+        return gains, inverse_temperature * loss - standard_normal_density(u) - given.log_evidence - given.log_prior(w)
+
+    best = np.zeros(0)
+    if target.dimension:
+        draws = np.concatenate(rung.positions)
+        tried = draws[:: max(1, len(draws) // 64)]
+        start = tried[np.argmin(profile(tried)[1])]
+        root = triangle(draws - draws.mean(axis=0)) / math.sqrt(len(draws))
+        steps = 1e-3 * np.vstack([np.zeros(target.dimension), np.eye(target.dimension), -np.eye(target.dimension)])
+
+        def with_slope(white: np.ndarray) -> tuple[float, np.ndarray]:
+            values = profile(start + (white + steps) @ root)[1]
+            return values[0], np.subtract(*np.split(values[1:], 2)) / 2e-3
+
+        found = scipy.optimize.minimize(
+            with_slope, np.zeros(len(start)), jac=True, method="BFGS", options={"gtol": 1e-3, "maxiter": 100}
+        )
+        best = start + found.x @ root
+    return best, profile(best[None])[0][0]

@@ -1,0 +1,133 @@
+"""What a predictor family must provide, and the problem that it is fitted to."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from paclti import registry
+from paclti.data.pilot import Pilot
+from paclti.data.record import Record, count_rows
+from paclti.families.marginal import MarginalTarget, Parameters
+from paclti.settings import Settings
+from paclti.systems.lti import StateSpace
+from paclti.systems.structure import Structure
+
+IMPULSE_LAGS = 20
+
+
+@dataclass(frozen=True)
+class Family(Structure, ABC):
+    """Predictors whose (A, C) follow from parameters u, and whose predictions are linear in their gains.
+
+    It is hashable, so that compiled code can be keyed on it. `dynamics` and `loss` must trace under JAX.
+    """
+
+    name: ClassVar[str]
+    candidate_orders: ClassVar[tuple[int, ...]]  # for order="auto"
+    patience: ClassVar[int]  # how many of them are tried beyond the best
+
+    @property
+    @abstractmethod
+    def n_states(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def n_lattice(self) -> int:
+        """The length of u."""
+
+    @abstractmethod
+    def dynamics(self, u: Any, max_pole: float) -> tuple[Any, Any]:
+        """(A, C) from a flat u."""
+
+    @abstractmethod
+    def loss_data(self, problem: "Problem") -> tuple[Any, Any]:
+        """What `loss` needs to give λ₀ L̂₀, and what it needs to give L̂."""
+
+    @abstractmethod
+    def loss(self, u: Any, gains: Any, data: Any) -> Any: ...
+
+    @abstractmethod
+    def target(self, problem: "Problem") -> MarginalTarget: ...
+
+    @abstractmethod
+    def least_loss(self, problem: "Problem") -> float:
+        """Roughly the best member's loss on the prior rows, by which order="auto" ranks its candidates."""
+
+    def matrices(self, u: np.ndarray, max_pole: float) -> tuple[np.ndarray, np.ndarray]:
+        """`dynamics` in NumPy. A family that computes them with JAX must compile them here."""
+        return self.dynamics(u, max_pole)
+
+    @property
+    def impulse_lags(self) -> int:
+        """How much of the impulse response the trace holds."""
+        return max(IMPULSE_LAGS, self.order)
+
+    @property
+    def n_gains(self) -> int:
+        return self.n_states * self.n_driving + self.n_outputs * self.n_direct
+
+    def assemble(self, parameters: Parameters, scales: np.ndarray) -> StateSpace:
+        """Predictors z → ŷ in the user's units, with the leading axes of `parameters`."""
+        gains, split = parameters.gains, self.n_states * self.n_driving
+        batch, output_scales = gains.shape[:-1], scales[self.n_inputs :, None]
+        B = np.zeros((*batch, self.n_states, self.n_channels))
+        D = np.zeros((*batch, self.n_outputs, self.n_channels))
+        B[..., : self.n_driving] = gains[..., :split].reshape(*batch, self.n_states, self.n_driving)
+        D[..., : self.n_direct] = gains[..., split:].reshape(*batch, self.n_outputs, self.n_direct)
+        return StateSpace(parameters.A, B / scales, output_scales * parameters.C, output_scales * D / scales)
+
+
+def family_named(name: str, structure: Structure, order: int) -> Family:
+    kind = registry.load(registry.FAMILIES[name].place)
+    return kind(order, structure.n_inputs, structure.n_outputs, structure.past_outputs, structure.feedthrough)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One fit, with every setting resolved that needs no sampling."""
+
+    settings: Settings
+    record: Record
+    family: Family
+    pilot: Pilot
+    candidates: int = 1  # how many models share the confidence
+
+    @property
+    def alpha(self) -> float:
+        return (1 - self.settings.confidence) / self.candidates
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self.pilot.weights
+
+    @property
+    def scaled_weights(self) -> np.ndarray:
+        """W as it acts on the standardised outputs."""
+        return self.weights * self.record.scales[self.record.n_inputs :]
+
+    @property
+    def rows(self) -> int:
+        return count_rows(self.record.split.scored)
+
+    @property
+    def bayes_temperature(self) -> float:
+        return self.rows / (2 * self.pilot.noise_variance)
+
+    @property
+    def prior_temperature(self) -> float:
+        """λ₀, which is 0 for a fixed prior."""
+        rows, asked = self.record.split.prior_rows, self.settings.prior_inverse_temperature
+        return rows / (2 * self.pilot.noise_variance) if isinstance(asked, str) or not rows else asked
+
+    @property
+    def given_scale(self) -> float | None:
+        """The prior scale, unless it is to be learned from the prior rows."""
+        asked = self.settings.prior_scale
+        if not isinstance(asked, str):
+            return asked
+        return None if self.prior_temperature else 1.0
+
+    def rng(self, stream: int) -> np.random.Generator:
+        return np.random.default_rng([self.settings.seed, stream])

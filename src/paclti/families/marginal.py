@@ -1,0 +1,71 @@
+"""A predictor family as a target for the ladder, with its gains integrated out."""
+
+import math
+from abc import abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from paclti.divergence.tilt import Tilt
+from paclti.families.gains import Conditional
+from paclti.sampling.target import Draws, Target
+from paclti.threads import in_threads
+
+BLOCK_OF_DRAWS = 32  # what one compiled call takes
+_BATCH_VALUES = 2**18
+
+
+class Parameters(NamedTuple):
+    """Of predictors for the standardised data. They are the `values` of every family's `Draws`."""
+
+    u: np.ndarray
+    gains: np.ndarray  # [B K] by rows, and then D by rows
+    A: np.ndarray
+    C: np.ndarray
+
+
+def unflattened(pieces: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
+    """Batches of draws as (chain, draw, ...). What all draws share is one batch of one, and becomes (1, 1, ...)."""
+    whole = np.concatenate(pieces)
+    return whole.reshape(*(shape if len(whole) == math.prod(shape) else (1, 1)), *whole.shape[1:])
+
+
+class _Batch(NamedTuple):
+    gains: np.ndarray
+    loss: np.ndarray
+    A: np.ndarray
+    C: np.ndarray
+    level: np.ndarray
+    slope: np.ndarray
+    curvature: np.ndarray
+
+
+class MarginalTarget(Target):
+    """A position is u. Given u, the gains are Gaussian."""
+
+    n_gains: int
+    prior_scale: float
+
+    @abstractmethod
+    def conditional(self, positions: np.ndarray) -> Conditional:
+        """For flat positions (batch, dimension). With no u at all, it is a batch of one."""
+
+    def batches(self, count: int) -> list[np.ndarray]:
+        size = int(np.clip(_BATCH_VALUES // self.n_gains**2 // BLOCK_OF_DRAWS, 1, 8)) * BLOCK_OF_DRAWS
+        return np.split(np.arange(count), range(size, count, size) if self.dimension else [])
+
+    def complete(self, positions: np.ndarray, inverse_temperature: float, rng: np.random.Generator) -> Draws:
+        shape = positions.shape[:2]
+        flat = positions.reshape(math.prod(shape), self.dimension)
+        noise = rng.standard_normal((len(flat), self.n_gains))
+
+        def completed(batch: np.ndarray) -> _Batch:
+            given = self.conditional(flat[batch])
+            gains, loss = given.gains(inverse_temperature, noise[batch])
+            return _Batch(gains, loss, given.A, given.C, **given.tilt._asdict())
+
+        batches = in_threads(completed, self.batches(len(flat)), most=8)  # more would only multiply the memory
+        whole = _Batch(*(unflattened(list(pieces), shape) for pieces in zip(*batches, strict=True)))
+        A, C = (np.broadcast_to(matrix, (*shape, *matrix.shape[2:])) for matrix in (whole.A, whole.C))
+        tilt = Tilt(whole.level, whole.slope, whole.curvature)
+        return Draws(tilt, whole.loss, Parameters(positions, whole.gains, A, C)._asdict())

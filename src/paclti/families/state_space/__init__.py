@@ -1,0 +1,1 @@
+"""Stable state-space predictors in lattice form."""

@@ -1,0 +1,101 @@
+"""The empirical loss as a quadratic in the gains, from lag sums alone."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from paclti.data.lags import LagSums
+from paclti.families.family import Family
+from paclti.families.state_space.series import BLOCK, blocks_needed, gramian, power_series, powers
+
+
+class LagTable(NamedTuple):
+    """A weighted sum of the prior rows' and the scored rows' lag sums, laid out for `quadratic`."""
+
+    series: np.ndarray  # (block, BLOCK, ·): S_{k+1}, then row k of every edge; driving channels only
+    blocks: np.ndarray  # how many blocks are not padding
+    lag_zero: np.ndarray
+    edge_weights: np.ndarray
+
+
+class Quadratic(NamedTuple):
+    """loss(g) = constant − 2 linear·g + gᵀ hessian g."""
+
+    constant: jax.Array
+    linear: jax.Array
+    hessian: jax.Array
+
+
+def lag_table(family: Family, parts: tuple[LagSums, ...], weights: tuple[float, ...]) -> LagTable:
+    """The table of Σ weight · loss. Its shape does not depend on the record's length."""
+    driving, lags = family.n_driving, len(parts[0].edges)
+    sums = np.sum([weight * part.sums for part, weight in zip(parts, weights, strict=True)], axis=0)
+    edges = np.concatenate([part.edges for part in parts], axis=1)[..., :driving]
+    signs = np.concatenate([weight * part.signs for part, weight in zip(parts, weights, strict=True)])
+    spare = max(4, 1 << (len(signs) - 1).bit_length()) - len(signs)
+    edges = np.pad(edges, ((0, 0), (0, spare), (0, 0)))
+    series = np.concatenate([sums[1:, :, :driving], edges], axis=1).reshape(lags, -1)
+    used = np.flatnonzero(series.any(axis=1)).max(initial=0) // BLOCK + 1
+    blocks = np.pad(series, ((0, -lags % BLOCK), (0, 0))).reshape(-1, BLOCK, series.shape[1])
+    return LagTable(blocks, np.array(used, np.int32), sums[0], np.pad(signs, (0, spare)))
+
+
+def quadratic(family: Family, A: jax.Array, C: jax.Array, metric: jax.Array, table: LagTable) -> Quadratic:
+    """The loss of the predictor (A, C) as a function of its gains. `metric` is WᵀW.
+
+    With O the observability Gramian, the Hessian is O ⊗ S_0 + X + Xᵀ with X = Σ_d (O A^d) ⊗ S_d.
+    That counts the predictor's free response beyond each span's end, and misses what rings on
+    from before its start: both are Eᵀ O E, where E g is the state at that edge.
+    """
+    states, inputs, channels = family.n_states, family.n_inputs, family.n_channels
+    driving, direct = family.n_driving, family.n_direct
+    stack, jump = powers(A)
+    blocks = jnp.minimum(blocks_needed(jump), table.blocks)
+    series = power_series(stack, jump, table.series, blocks).reshape(states, states, -1, driving)
+    lagged, edges = series[:, :, :channels], series[:, :, channels:]
+    seen = metric @ C
+    O = gramian(A, C.T @ seen)  # noqa: E741
+
+    size = states * driving
+    cross = jnp.einsum("ik,kjab->iajb", O @ A, lagged[:, :, :driving]).reshape(size, size)
+    ringing = jnp.einsum("ik,kjec->iejc", O, edges) * table.edge_weights[:, None, None]
+    hessian = (
+        jnp.kron(O, table.lag_zero[:driving, :driving])
+        + cross
+        + cross.T
+        + jnp.einsum("kiea,kejb->iajb", edges, ringing).reshape(size, size)
+    )
+    linear = jnp.einsum("pk,kjpb->jb", seen, lagged[:, :, inputs:]).ravel()
+    if direct:
+        mixed = jnp.einsum("pk,kjab->pajb", seen, lagged[:, :, :direct]).reshape(-1, size)
+        own = jnp.kron(metric, table.lag_zero[:direct, :direct])
+        hessian = jnp.block([[hessian, mixed.T], [mixed, own]])
+        linear = jnp.concatenate([linear, (metric @ table.lag_zero[inputs:, :direct]).ravel()])
+    return Quadratic(jnp.sum(metric * table.lag_zero[inputs:, inputs:]), linear, hessian)
+
+
+def _solve(precision: jax.Array, linear: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+    root = jax.lax.linalg.cholesky(precision, symmetrize_input=False)
+    right = jnp.column_stack([jnp.eye(len(linear)), linear])
+    solved = jax.lax.linalg.triangular_solve(root, right, left_side=True, lower=True)
+    inverse_root, whitened = solved[:, :-1], solved[:, -1]
+    value = 0.5 * jnp.sum(whitened**2) - jnp.sum(jnp.log(jnp.diag(root)))
+    return value, (inverse_root, whitened)
+
+
+@jax.custom_vjp
+def log_gaussian_integral(precision: jax.Array, linear: jax.Array) -> jax.Array:
+    """ln ∫ exp(linear·g − ½ gᵀ precision g) dg, less the constant (dim / 2) ln 2π."""
+    return _solve(precision, linear)[0]
+
+
+def _moments(saved: tuple[jax.Array, jax.Array], cotangent: jax.Array) -> tuple[jax.Array, jax.Array]:
+    # The derivatives are the Gaussian's moments, which is cheaper than differentiating Cholesky.
+    inverse_root, whitened = saved
+    mean = whitened @ inverse_root
+    return -0.5 * cotangent * (inverse_root.T @ inverse_root + jnp.outer(mean, mean)), cotangent * mean
+
+
+log_gaussian_integral.defvjp(_solve, _moments)

@@ -1,0 +1,167 @@
+"""The lattice family, with NUTS on u and the gains integrated out."""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+from numpyro.infer.util import potential_energy
+
+from paclti.data.lags import lag_sums, memory
+from paclti.data.regression import long_regression
+from paclti.families.family import Family, Problem
+from paclti.families.gains import Conditional, LearnedGains, best_scale, quadratic_conditional
+from paclti.families.marginal import BLOCK_OF_DRAWS, MarginalTarget
+from paclti.families.state_space.lag_loss import Quadratic, lag_table
+from paclti.families.state_space.model import Tempered, loss_given, marginal_model
+from paclti.families.state_space.row_loss import row_table
+from paclti.families.state_space.starts import reduced_starts
+from paclti.sampling.compiled import Compiled, on_device
+from paclti.sampling.modes import Mode, explore, find_modes
+from paclti.sampling.nuts import Sampler
+
+_START_ROWS = 20000
+_UNVISITED_NATS = 5.0
+
+
+@functools.lru_cache(maxsize=32)
+def programs(family: Family) -> tuple[Sampler, Compiled]:
+    def potential(u: jax.Array, data: Tempered) -> Any:
+        return potential_energy(marginal_model, (family, data), {}, {"u": u})
+
+    def losses(batch: jax.Array, data: Tempered) -> Any:
+        def one(u: jax.Array) -> Any:
+            A, C, form = loss_given(family, u, data)
+            return A, C, tuple(form) if isinstance(form, Quadratic) else jax.numpy.linalg.qr(form, mode="r")
+
+        return jax.lax.map(one, batch)
+
+    return Sampler(potential), Compiled(losses)
+
+
+def needs_square_root(problem: Problem) -> bool:
+    """Whether lag sums would round too coarsely, judged from the pilot fit alone."""
+    table, family = problem.pilot.table, problem.family
+    coefficients = table.fit(table.regressors(family, table.lags), family.output_channels)[0]
+    signal = np.sum((table.root[:, family.output_channels] @ problem.scaled_weights.T) ** 2)
+    ratio = signal / (problem.pilot.noise_variance * family.n_outputs)
+    # The error of λ L̂, in nats: gains as large as the pilot's amplify the rounding of the sums.
+    rounding = np.finfo(float).eps * ratio * (1 + np.abs(coefficients).sum(axis=1).max()) ** 2 * problem.rows
+    return bool(rounding > 1e-2 or (ratio > 1e6 and problem.record.dataset.rows <= 5000))
+
+
+class LossTables:
+    """The data of any weighted sum of the prior rows' loss and the scored rows' loss."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem, record = problem, problem.record
+        self._parts = (record.split.prior, record.split.scored)
+        self.from_rows = needs_square_root(problem)
+        lags = memory(problem.settings.max_pole)
+        self._sums = () if self.from_rows else tuple(lag_sums(record, spans, lags) for spans in self._parts)
+
+    def tempered(self, prior_weight: float, scored_weight: float, prior_scale: float) -> Tempered:
+        problem, weights = self._problem, (prior_weight, scored_weight)
+        table = (
+            row_table(problem.record, self._parts, weights)
+            if self.from_rows
+            else lag_table(problem.family, self._sums, weights)
+        )
+        return on_device(Tempered(table, problem.scaled_weights, prior_scale, problem.settings.max_pole))
+
+
+class LatticeTarget(MarginalTarget):
+    def __init__(self, problem: Problem, search_only: bool = False) -> None:
+        """With `search_only`, nothing is compiled but the gradient, and the search is shorter."""
+        self._problem, family = problem, problem.family
+        self.dimension, self.n_gains = family.n_lattice, family.n_gains
+        self.sampler, self._losses = programs(family)
+        self.tables = LossTables(problem)
+        self.prior_scale = problem.given_scale or 1.0
+        self._prior_loss, self._scored_loss = self.tables.tempered(1, 0, 1.0), self.tables.tempered(0, 1, 1.0)
+        if not search_only:
+            self.sampler.prepare(self.dimension, self._scored_loss)
+            self._losses.prepare(np.zeros((BLOCK_OF_DRAWS, self.dimension)), self._scored_loss)
+        self._budget = 2 if search_only else 60
+        self._prior_modes = self._search_prior() if problem.prior_temperature else []
+        # Searched now, while the sampler compiles in the background.
+        self._candidates = [mode.position for mode in self._prior_modes] + ([] if search_only else self._search_all())
+
+    def data(self, inverse_temperature: float) -> Tempered:
+        return self.tables.tempered(self._problem.prior_temperature, inverse_temperature, self.prior_scale)
+
+    def is_standard_normal(self, inverse_temperature: float) -> bool:
+        return inverse_temperature == 0 and not self._problem.prior_temperature
+
+    def modes(self, inverse_temperature: float) -> list[Mode]:
+        if inverse_temperature == 0:
+            return self._prior_modes
+        return find_modes(self.sampler.energy(self.data(inverse_temperature)), self._candidates)
+
+    def conditional(self, positions: np.ndarray) -> Conditional:
+        A, C, scored = self._forms(positions, self._scored_loss)
+        tempering = self._problem.prior_temperature
+        prior = self._forms(positions, self._prior_loss)[2] if tempering else jax.tree.map(np.zeros_like, scored)
+        if self.tables.from_rows:
+            return LearnedGains(prior, tempering).conditional(A, C, scored, self.prior_scale)
+        return quadratic_conditional(A, C, prior, scored, tempering, self.prior_scale)
+
+    def _forms(self, positions: np.ndarray, data: Tempered) -> Any:
+        padded = np.pad(positions, ((0, -len(positions) % BLOCK_OF_DRAWS), (0, 0)))
+        pieces = [self._losses(batch, data) for batch in padded.reshape(-1, BLOCK_OF_DRAWS, self.dimension)]
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(positions)], *pieces)
+
+    def _explore(self, inverse_temperature: float, starts: list[np.ndarray], budget: int) -> list[np.ndarray]:
+        rng = np.random.default_rng([self._problem.settings.seed, 2, int(inverse_temperature > 0)])
+        return explore(self.sampler.energy(self.data(inverse_temperature)), starts, rng, budget)
+
+    def _search_prior(self) -> list[Mode]:
+        """Optima of the prior rows alone, and with them the prior scale if it is to be learned."""
+        problem = self._problem
+        starts = [
+            *reduced_starts(problem.pilot.table, problem.family, problem.settings.max_pole),
+            np.zeros(self.dimension),
+        ]
+        energy = self.sampler.energy(self.data(0))
+        self._learn_scale(sorted(starts, key=lambda start: np.nan_to_num(energy(start)[0], nan=np.inf))[:3])
+        modes = find_modes(self.sampler.energy(self.data(0)), self._explore(0, starts, self._budget))
+        for _ in range(3):
+            if not self._learn_scale([mode.position for mode in modes[:2]]):
+                break
+            modes = find_modes(self.sampler.energy(self.data(0)), [mode.position for mode in modes])
+        return modes
+
+    def _learn_scale(self, positions: list[np.ndarray]) -> bool:
+        """Whether the scale changed."""
+        if self._problem.given_scale:
+            return False
+        data, before = self.data(0), self.prior_scale
+
+        def log_evidence(scale: float) -> float:
+            energy = self.sampler.energy(data._replace(prior_scale=np.array(scale)))
+            return -float(np.fmin.reduce(energy(np.stack(positions))[0]))
+
+        self.prior_scale = best_scale(log_evidence)
+        return self.prior_scale != before
+
+    def _search_all(self) -> list[np.ndarray]:
+        """Optima of all the rows, less any that the prior's chains should have visited and cannot.
+
+        The prior is in effect confined to the optima that its own rows revealed, which is as valid
+        a prior as any. The posterior must then stay with them, or D̄₂ would be wrong.
+        """
+        problem, record = self._problem, self._problem.record
+        spans = [span._replace(stop=min(span.stop, span.start + _START_ROWS)) for span in record.split.scored]
+        table = long_regression(record, spans, problem.pilot.table.lags)
+        starts = [*reduced_starts(table, problem.family, problem.settings.max_pole), np.zeros(self.dimension)]
+        if not self._prior_modes:
+            return self._explore(problem.bayes_temperature, starts, self._budget)
+        found = self._explore(problem.bayes_temperature, [self._prior_modes[0].position, *starts], self._budget // 10)
+        energy, kept = self.sampler.energy(self.data(0)), []
+        for position in found:
+            (under_prior,) = find_modes(energy, [position])
+            lead = under_prior.log_mass - self._prior_modes[0].log_mass
+            if lead < -_UNVISITED_NATS or any(mode.contains(under_prior.position) for mode in self._prior_modes):
+                kept.append(position)
+            self.overlooked_nats = max(self.overlooked_nats, lead)
+        return kept

@@ -1,1 +1,0 @@
-"""Settings and stated limits, checked with NumPy alone."""

@@ -1,1 +1,0 @@
-"""The prior, the Gibbs posterior and the ways to draw from it."""

@@ -1,0 +1,125 @@
+"""The Gibbs posterior, from a ladder of temperatures. The other methods start from that ladder too."""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from paclti import registry
+from paclti.bounds.claim import planned_rules
+from paclti.bounds.rule import Sample
+from paclti.checks.sampler import Health, local_optimum, sampler_health
+from paclti.divergence.estimate import gibbs_divergence
+from paclti.errors import Notice
+from paclti.evidence.evidence import Evidence
+from paclti.evidence.predictors import Predictors
+from paclti.families.density import evaluate, joint_mode
+from paclti.families.family import Problem
+from paclti.families.marginal import MarginalTarget, Parameters
+from paclti.posteriors.posterior import Posterior, RungTrace
+from paclti.posteriors.temperature import BoundCurve
+from paclti.progress import Progress
+from paclti.sampling.ladder import Ladder, Sampling
+from paclti.sampling.target import Draws, Target
+from paclti.systems.lti import impulse_response
+
+
+def _target(problem: Problem) -> Target:
+    if problem.settings.prior is None:
+        return problem.family.target(problem)
+    from paclti.families.own_prior import OwnPriorTarget  # here, because ARX otherwise needs no JAX
+
+    return OwnPriorTarget(problem, problem.settings.prior)
+
+
+class GibbsLadder:
+    """A ladder from 0 to 2λ, with λ chosen on the way."""
+
+    def __init__(self, problem: Problem, evidence: Evidence, progress: Progress) -> None:
+        self.problem, self.evidence, self.progress = problem, evidence, progress
+        settings = problem.settings
+        with progress.stage("Compiling, and searching for the best optimum"):
+            self.target = _target(problem)
+        sampling = Sampling(settings.chains, settings.draws, settings.warmup, settings.seed)
+        self.ladder = Ladder(self.target, sampling, progress)
+        self.prior = self.predictors(self.ladder.rungs[0.0].draws)
+        self._curve = BoundCurve(problem, self.ladder, self.prior, self.predictors)
+        self.inverse_temperature = self._choose_temperature()
+        self.rung = self.ladder.span(self.inverse_temperature)
+
+    def predictors(self, draws: Draws) -> Predictors:
+        system = self.problem.family.assemble(Parameters(**draws.values), self.problem.record.scales)
+        return Predictors(self.evidence, system, draws.loss)
+
+    def log_z(self) -> float:
+        return self.ladder.pooled().mbar.log_z(self.inverse_temperature)
+
+    @cached_property
+    def posterior(self) -> Posterior:
+        temperature, rungs = self.inverse_temperature, self.ladder.rungs
+        draws, parameters = self.predictors(self.rung.draws), Parameters(**self.rung.draws.values)
+        terms = replace(self.evidence.terms, inflation=draws.inflation)
+        divergence = gibbs_divergence(self.ladder.tilts, temperature)
+        log_ratio = -temperature * draws.loss - self.log_z()
+        if math.isinf(divergence.kl):
+            log_ratio = np.full_like(log_ratio, np.inf)
+        if isinstance(self.target, MarginalTarget):
+            most_likely = self.model(*joint_mode(self.target, self.rung, temperature))
+        else:
+            most_likely = draws.likeliest(self.rung.statistics["lp"])
+        health, notices = self.health(draws, chained=self.target.dimension > 0, sound=divergence.reliable)
+        rules = planned_rules(registry.BOUNDS, self.prior, terms, self.problem.alpha)
+        return Posterior(
+            method="nuts",
+            inverse_temperature=temperature,
+            sample=Sample(self.prior, draws, self.predictors(rungs[2 * temperature].draws), terms),
+            divergence=divergence,
+            log_ratio=log_ratio,
+            most_likely=most_likely,
+            mean=self.mean_model(parameters),
+            health=health,
+            notices=notices,
+            ladder={
+                at: RungTrace(rung.draws.tilt, rung.draws.loss, rung.statistics) for at, rung in sorted(rungs.items())
+            },
+            is_gibbs=True,
+            sample_stats=self.rung.statistics,
+            parameters=parameters,
+            prior_scale=getattr(self.target, "prior_scale", "auto"),
+            curve=self._curve.evaluate(rules, terms, self.ladder.reach(16 * max(rungs)) / 2),
+        )
+
+    def health(self, draws: Predictors, chained: bool, sound: bool) -> tuple[Health, tuple[Notice, ...]]:
+        family, response = self.problem.family, None
+        if chained:
+            response = impulse_response(draws.flat(), family.impulse_lags + 1)[:, 1:, :, : family.n_driving]
+        diverging = [rung.statistics["diverging"] for rung in self.ladder.rungs.values()]
+        divergences = int(self.rung.statistics["diverging"].sum())
+        health, notices = sampler_health(draws.loss, response, divergences, diverging, sound)
+        return health, (*notices, *local_optimum(self.target.overlooked_nats))
+
+    def mean_model(self, parameters: Parameters) -> Predictors:
+        return self.model(parameters.u.mean(axis=(0, 1)), parameters.gains.mean(axis=(0, 1)))
+
+    def model(self, u: np.ndarray, gains: np.ndarray) -> Predictors:
+        at = evaluate(self.target, u[None], gains[None]) if isinstance(self.target, MarginalTarget) else None
+        A, C = (at.A[0], at.C[0]) if at else self.problem.family.matrices(u, self.problem.settings.max_pole)
+        system = self.problem.family.assemble(Parameters(u, gains, A, C), self.problem.record.scales)
+        return Predictors.one(self.evidence, system, at.loss[0] if at else None)
+
+    def _choose_temperature(self) -> float:
+        problem, settings = self.problem, self.problem.settings
+        if settings.inverse_temperature == "bayes":
+            return problem.bayes_temperature
+        if not isinstance(settings.inverse_temperature, str):
+            return settings.inverse_temperature
+        reach = self._curve.climb()
+        cold = self.predictors(self._curve.pool().resample(reach, (1, 200), problem.rng(3)))
+        terms = replace(self.evidence.terms, inflation=cold.inflation)
+        name = settings.minimised_bound
+        return self._curve.minimiser(name, planned_rules([name], self.prior, terms, problem.alpha), terms)
+
+
+def gibbs_posterior(fit: GibbsLadder, name: str) -> Posterior:
+    return fit.posterior

@@ -1,0 +1,1 @@
+"""Variational guides: one file each."""

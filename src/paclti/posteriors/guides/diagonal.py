@@ -1,0 +1,19 @@
+"""A Gaussian in which every parameter is independent."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpyro.infer import autoguide, init_to_mean
+
+from paclti.posteriors.guides.training import TrainedGuide
+from paclti.sampling.modes import Frame, Mode
+
+
+class Diagonal(TrainedGuide):
+    @classmethod
+    def autoguide(cls, model: Callable[[], None], dimension: int) -> autoguide.AutoContinuous:
+        return autoguide.AutoDiagonalNormal(model, init_loc_fn=init_to_mean, init_scale=1.0)
+
+    def frame(self, mode: Mode) -> Frame:
+        """Diagonal too, so that the parameters themselves are independent."""
+        return Frame(mode.position, np.diag(1 / np.linalg.norm(np.linalg.inv(mode.root), axis=0)))

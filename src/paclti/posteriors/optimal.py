@@ -1,0 +1,97 @@
+"""The posterior that minimises the Rényi bound among all densities: ρ ∝ π · (τ − L̂)₊."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import scipy
+from scipy.special import logsumexp, softmax, xlogy
+
+from paclti.bounds.claim import Claim
+from paclti.bounds.renyi import Renyi
+from paclti.bounds.rule import Charges
+from paclti.divergence.estimate import Divergence
+from paclti.divergence.tilt import Tilt
+from paclti.families.density import evaluate
+from paclti.families.marginal import MarginalTarget, Parameters
+from paclti.posteriors.gibbs import GibbsLadder
+from paclti.posteriors.posterior import BestGibbs, OptimalFacts, Posterior
+from paclti.sampling.ladder import systematic
+from paclti.sampling.target import Draws
+
+
+def threshold(loss: np.ndarray, prior_weights: np.ndarray, price: float) -> float:
+    """The τ with E_π (τ − L̂)₊² = price². It is the least value of E_ρ L̂ + price · D̄₂."""
+    lowest, mean = float(loss.min()), float(prior_weights @ loss)
+
+    def shortfall(above: float) -> float:
+        return float(prior_weights @ np.maximum(above - (loss - lowest) / price, 0) ** 2) - 1
+
+    return lowest + price * scipy.optimize.brentq(
+        shortfall, 0, (mean - lowest) / price + 1.001, xtol=1e-13, maxiter=500
+    )
+
+
+def optimal_posterior(fit: GibbsLadder, name: str) -> Posterior:
+    gibbs, rng = fit.posterior, fit.problem.rng(4)
+    shape, at_the_prior = gibbs.draws.loss.shape, Charges(d2=1.0, kl=0.0, alpha=fit.problem.alpha)
+    price = Claim.of(gibbs.sample, {"renyi": Renyi()}).margin("renyi", at_the_prior).total
+
+    # Gibbs posteriors around the best one, with known normalisers, make one importance sample of π.
+    pool, top = fit.ladder.pooled(), fit.ladder.reach(8 * fit.inverse_temperature)
+    temperatures = [0.0, *(top / 4.0 ** np.arange(4))]
+    samples = [pool.resample(temperature, shape, rng) for temperature in temperatures]
+    loss = np.concatenate([sample.loss.ravel() for sample in samples])
+    prior_weights = softmax(-logsumexp([-each * loss - pool.mbar.log_z(each) for each in temperatures], axis=0))
+    tau = threshold(loss, prior_weights, price)
+    ratio = np.maximum(tau - loss, 0)
+    ratio /= prior_weights @ ratio
+    weights, squared = prior_weights * ratio, prior_weights * ratio**2
+
+    pooled = {
+        site: np.concatenate([chain for each in samples for chain in each.values[site]]) for site in Parameters._fields
+    }
+
+    def resampled(chances: np.ndarray) -> tuple[Draws, np.ndarray]:
+        ranked = np.argsort(loss)  # stratified by the loss, so that resampling hardly moves its mean
+        chosen = rng.permutation(ranked[systematic(chances[ranked], math.prod(shape), rng)]).reshape(shape)
+        drawn = {site: values[chosen] for site, values in pooled.items()}
+        return Draws(Tilt.of_loss(loss[chosen]), loss[chosen], drawn), chosen
+
+    kl = float(np.sum(xlogy(weights, ratio)))
+    log_d2_error = np.linalg.norm(0.5 * (squared / squared.sum() + prior_weights) - weights)
+    kl_error = np.linalg.norm(xlogy(weights, ratio) - weights * (kl + 1) + prior_weights)
+    ladder = gibbs.divergence
+    divergence = ladder
+    if math.isfinite(ladder.log_d2):
+        divergence = Divergence(
+            max(0.5 * math.log(squared.sum()), 0.0),
+            math.hypot(log_d2_error, ladder.log_d2_mcse),
+            max(kl, 0.0),
+            math.hypot(kl_error, ladder.kl_mcse),
+            ladder.overlap,
+            problems=ladder.problems,
+        )
+    draws, chosen = resampled(weights)
+    # The Gibbs posterior is judged on the same draws, so that Monte Carlo error cannot decide the comparison.
+    tilted = softmax(np.log(prior_weights.clip(1e-300)) - fit.inverse_temperature * loss)
+    gibbs_loss, gibbs_d2 = float(tilted @ loss), math.sqrt(np.sum(tilted**2 / prior_weights.clip(1e-300)))
+    best_gibbs = BestGibbs(gibbs_loss, math.log(gibbs_d2), price * gibbs_d2, gibbs_loss + price * gibbs_d2)
+    log_ratio = np.log(ratio[chosen]) if math.isfinite(divergence.kl) else gibbs.log_ratio
+    predictors, parameters = fit.predictors(draws), Parameters(**draws.values)
+    assert isinstance(fit.target, MarginalTarget)  # the settings allow this method no other prior
+    log_prior = evaluate(fit.target, np.concatenate(parameters.u), np.concatenate(parameters.gains)).log_prior
+    # The health stays that of the chains, because resampled draws would only look independent.
+    return replace(
+        gibbs,
+        method=name,
+        sample=gibbs.sample._replace(posterior=predictors, squared=fit.predictors(resampled(squared)[0])),
+        divergence=divergence,
+        log_ratio=log_ratio,
+        most_likely=predictors.likeliest(log_ratio + log_prior.reshape(shape)),
+        mean=fit.mean_model(parameters),
+        is_gibbs=False,
+        sample_stats={},
+        parameters=parameters,
+        optimal=OptimalFacts(tau, best_gibbs),
+    )

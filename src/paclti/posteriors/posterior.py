@@ -1,0 +1,80 @@
+"""What every method hands on."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from paclti.bounds.rule import Sample
+from paclti.checks.sampler import Health
+from paclti.divergence.estimate import Divergence
+from paclti.divergence.tilt import Tilt
+from paclti.errors import Notice
+from paclti.evidence.predictors import Predictors
+from paclti.families.marginal import Parameters
+
+
+@dataclass(frozen=True, kw_only=True)
+class GuideFacts:
+    objective: str
+    converged: bool
+    approximates: str
+    kl_to_gibbs: float
+    pareto_k: float | None
+
+
+@dataclass(frozen=True)
+class BestGibbs:
+    empirical_loss: float
+    log_d2: float
+    r_n: float
+    value: float
+
+
+@dataclass(frozen=True)
+class OptimalFacts:
+    tau: float
+    gibbs: BestGibbs
+
+
+@dataclass(frozen=True)
+class Curve:
+    """The Gibbs posterior's measured error and each bound's value, against λ."""
+
+    inverse_temperature: list[float]
+    empirical_loss: list[float]
+    bounds: dict[str, list[float]]
+
+
+class RungTrace(NamedTuple):
+    tilt: Tilt
+    loss: np.ndarray
+    sample_stats: dict[str, np.ndarray]  # under ArviZ's names
+
+
+@dataclass(frozen=True, kw_only=True)
+class Posterior:
+    """All that a bound, a check or a report may know of how the draws were made. Arrays start with (chain, draw)."""
+
+    method: str
+    inverse_temperature: float
+    sample: Sample
+    divergence: Divergence
+    log_ratio: np.ndarray  # ln(ρ/π)
+    most_likely: Predictors  # one predictor, as is the next
+    mean: Predictors  # of the parameters
+    health: Health
+    notices: tuple[Notice, ...] = ()
+
+    ladder: dict[float, RungTrace] = field(default_factory=dict)
+    is_gibbs: bool = False  # whether the ladder gives the divergence
+    sample_stats: dict[str, np.ndarray] = field(default_factory=dict)
+    parameters: Parameters | None = None
+    prior_scale: float | str = "auto"
+    curve: Curve | None = None
+    guide: GuideFacts | None = None
+    optimal: OptimalFacts | None = None
+
+    @property
+    def draws(self) -> Predictors:
+        return self.sample.posterior

@@ -1,0 +1,104 @@
+"""The bounds as functions of λ, and the λ that minimises one of them."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from paclti.bounds.claim import Rules
+from paclti.bounds.rule import Charges, Sample, means_of
+from paclti.divergence.estimate import point_estimates
+from paclti.evidence.evidence import Terms
+from paclti.evidence.predictors import Predictors
+from paclti.families.family import Problem
+from paclti.posteriors.posterior import Curve
+from paclti.sampling.ladder import Ladder, Pool
+from paclti.sampling.target import Draws
+
+_STEPS_PER_OCTAVE = 3
+_OCTAVES_BETWEEN_ANCHORS = 3
+_ANCHOR_DRAWS = 32
+_POOLED_DRAWS = 1000  # a rung
+_COLDEST = 64  # times the Bayesian λ
+
+
+class BoundCurve:
+    """Any λ gives a valid bound, so the curve may be rough: it only steers the choice."""
+
+    def __init__(
+        self, problem: Problem, ladder: Ladder, prior: Predictors, predictors: Callable[[Draws], Predictors]
+    ) -> None:
+        self._problem, self._ladder, self._prior, self._predictors = problem, ladder, prior, predictors
+        self._bayes = problem.bayes_temperature
+        self._anchors: dict[float, tuple[Predictors, Predictors]] = {}  # draws at λ, and at 2λ
+        self._hottest = min(0.01 / prior.loss.mean(), self._bayes / 64)
+
+    def pool(self) -> Pool:
+        sampling = self._ladder.sampling
+        return self._ladder.pooled(max(1, sampling.chains * sampling.helper_draws // _POOLED_DRAWS))
+
+    def climb(self) -> float:
+        """Add rungs until the posterior is cold enough for no later minimum to hide. Returns that λ."""
+        while True:
+            reach = self._reach()
+            loss = point_estimates(self.pool().mbar, reach).mean_loss
+            cold = min(2 * math.sqrt(self._problem.rows) / loss, _COLDEST * self._bayes)
+            if reach >= cold or self._ladder.full:
+                return min(reach, max(cold, *self._ladder.rungs))
+            self._ladder.add(reach)
+
+    def minimiser(self, name: str, rules: Rules, terms: Terms) -> float:
+        rule = rules[name]
+        while True:
+            reach = self._reach()
+            curve = self.evaluate({name: rule}, terms, reach / 2 if rule.needs_d2 else reach)
+            values = np.nan_to_num(curve.bounds[name], nan=np.inf)
+            best = int(np.argmin(values))
+            if best < len(values) - 1 or reach >= _COLDEST * self._bayes or self._ladder.full:
+                return float(f"{curve.inverse_temperature[best]:.4g}")
+            self._ladder.add(reach)
+
+    def evaluate(self, rules: Rules, terms: Terms, top: float) -> Curve:
+        """On a grid of λ up to `top`."""
+        pool, lowest = self.pool(), min(self._hottest, top / 4)
+        octaves = np.arange(*np.ceil(_STEPS_PER_OCTAVE * np.log2(np.array([lowest, top]) / self._bayes)))
+        grid = self._bayes * 2 ** (octaves / _STEPS_PER_OCTAVE)
+        points = [point_estimates(pool.mbar, temperature) for temperature in grid]
+        anchors = self._anchored(pool, grid)
+        bounds: dict[str, list[float]] = {}
+        for name, rule in rules.items():
+            samples = [Sample(self._prior, once, twice, terms) for once, twice in anchors.values()]
+            means = _between(list(anchors), [means_of(rule.statistics(sample)) for sample in samples], grid)
+            bounds[name] = []
+            for point, at_point in zip(points, means, strict=True):
+                charges = Charges(math.exp(min(point.log_d2, 300)), point.kl, self._problem.alpha)
+                bounds[name].append(point.mean_loss + float(rule.margin(at_point, charges, terms).total))
+        return Curve(grid.tolist(), [point.mean_loss for point in points], bounds)
+
+    def _reach(self) -> float:
+        return self._ladder.reach(_COLDEST * self._bayes)
+
+    def _anchored(self, pool: Pool, grid: np.ndarray) -> dict[float, tuple[Predictors, Predictors]]:
+        """Statistics are dear, so they are computed at a few λ, with the same random numbers at each."""
+
+        def draws_at(temperature: float) -> Predictors:
+            return self._predictors(pool.resample(temperature, (1, _ANCHOR_DRAWS), self._problem.rng(1)))
+
+        wanted = grid[:: _STEPS_PER_OCTAVE * _OCTAVES_BETWEEN_ANCHORS].tolist()
+        for temperature in [*wanted, float(grid[-1])]:
+            if temperature not in self._anchors:
+                self._anchors[temperature] = draws_at(temperature), draws_at(2 * temperature)
+        return dict(sorted(self._anchors.items()))
+
+
+def _between(anchors: list[float], means: list[Any], grid: np.ndarray) -> list[Any]:
+    """A rule's means at each λ of the grid, from those at the anchors: on log scales where they are positive."""
+
+    def interpolated(values: np.ndarray) -> np.ndarray:
+        if np.all(values > 0):
+            return np.exp(np.interp(np.log(grid), np.log(anchors), np.log(values)))
+        return np.interp(np.log(grid), np.log(anchors), values)
+
+    fields = [np.apply_along_axis(interpolated, 0, np.array(field)) for field in zip(*means, strict=True)]
+    return [type(means[0])(*at_point) for at_point in zip(*fields, strict=True)]

@@ -1,0 +1,129 @@
+"""Delimited text: its encoding, its separator, and its rows a block at a time."""
+
+import csv
+import io
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from typing import IO
+
+import numpy as np
+
+from paclti.encoding import encoding_of
+from paclti.errors import InputError
+from paclti.readers import cells
+from paclti.readers.grid import Grid, Request, Table
+from paclti.readers.header import COMMENT, Line
+
+_HEAD_LINES = 2000
+_BLOCK_LINES = 2**14
+_BLANKS = " "
+_WORD = re.compile(r'"([^"]*)"|([^ \t]+)')
+
+
+def _split(lines: list[str], separator: str, first: int, label: str) -> list[Line]:
+    lines = [line.replace("\ufeff", "").rstrip("\x1a\0") for line in lines]
+    if separator == _BLANKS:
+        return [
+            Line(first + index, ["".join(word) for word in _WORD.findall(line.strip())])
+            for index, line in enumerate(lines)
+        ]
+    # A quote in a comment must not swallow the lines after it.
+    lines = [line.replace('"', "") if COMMENT.match(line) else line for line in lines]
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    try:
+        parsed = [Line(first + reader.line_num - 1, row) for row in reader]
+    except csv.Error as error:
+        raise InputError(
+            f"{label}, line {first + reader.line_num - 1}: {error}. Look for a quote that is never closed."
+        ) from None
+    for line in parsed:
+        if (swallowed := sum(cell.count("\n") for cell in line.cells)) > 5:
+            raise InputError(
+                f"{label}, line {line.number - swallowed + 1}: a quote is never closed. Close or remove it."
+            )
+    return parsed
+
+
+def _separator(lines: list[str], request: Request, label: str) -> str:
+    if declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0] if lines else ""):
+        return declared[1]
+    used = [line for line in lines if line.strip() and not COMMENT.match(line)]
+    rows = [re.sub(r'"[^"]*"', "0", line).strip(" \n") for line in used if re.search(r"\d", line)][-100:]
+
+    def usual(mark: str) -> bool:
+        return sum(mark in row for row in rows) > len(rows) / 2
+
+    for mark in ";|\t":
+        if usual(mark):
+            # Tabs that only pad or trail are blanks.
+            padded = mark == "\t" and (usual("\t\t") or usual(",\t") or not any("\t" in row.strip() for row in rows))
+            ragged = len({row.count("\t") for row in [*rows, *used[:1]]}) > 1
+            if not (padded and (ragged or usual(",\t"))):
+                return mark
+    spaced = sum(bool(re.search(r"\d[ \t]+[-+]?\d+([.,]\d|$|\s)", row)) for row in rows) > len(rows) / 2
+    if not any("," in row for row in rows):
+        return _BLANKS if spaced or (usual(" ") and usual(".")) else ";"
+    if spaced and all(cells.is_value(word) for row in rows[-20:] for word in row.split()):
+        return _BLANKS
+    if all(re.fullmatch(r"[-+]?\d+(,\d+([eE][-+]?\d+)?)?", row) for row in rows[1:]):
+        return _comma_or_decimal(used, request, label)
+    return ","
+
+
+def _comma_or_decimal(used: list[str], request: Request, label: str) -> str:
+    """Lines like 12,5 are two columns of whole numbers, or one with a decimal comma."""
+    if request.decimal:
+        return ";" if request.decimal == "," else ","
+    headers = [line for line in used if any(map(cells.is_text, line.split(",")))]
+    if len(request.columns) > 1 or (headers and "," in headers[-1]):
+        return ","
+    if headers or Counter(line.count(",") for line in used)[0]:
+        return ";"
+    raise InputError(
+        f"{label} has lines like {used[0].strip()!r}: two columns of whole numbers, or one with a decimal comma. "
+        "Say which is the decimal mark, with --decimal (decimal= in Python)."
+    )
+
+
+def read_text(stream: IO[bytes], request: Request, label: str) -> Table:
+    encoding = encoding_of(stream.read(2**16), label)
+    stream.seek(0)
+    text = io.TextIOWrapper(stream, encoding, errors="replace", newline=None)
+    head = _lines(text, _HEAD_LINES)
+    separator = _separator(head, request, label)
+    grid = Grid(_split(head, separator, 1, label), request, label, positional=separator == _BLANKS)
+    simple = not grid.clock and set(grid.marks) == {"."}
+
+    def blocks() -> Iterator[np.ndarray]:
+        yield grid.convert(grid.data)
+        first = len(head) + 1
+        while lines := _lines(text, _BLOCK_LINES):
+            table = _all_numbers(lines, separator) if simple else None
+            table = None if table is None else grid.plain(table)
+            yield grid.convert(_split(lines, separator, first, label)) if table is None else table
+            first += len(lines)
+
+    return Table(grid.names, blocks())
+
+
+def _lines(text: IO[str], count: int) -> list[str]:
+    """About `count` lines, without cutting a quoted cell in two."""
+    lines = list(islice(text, count))
+    for _ in range(5):
+        if "".join(lines).count('"') % 2:
+            lines += islice(text, 1)
+    return lines
+
+
+def _all_numbers(lines: list[str], separator: str) -> np.ndarray | None:
+    """The fast way, for a block in which nothing needs judgement."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            table = np.loadtxt(lines, delimiter=None if separator == _BLANKS else separator, comments=None, ndmin=2)
+    except ValueError:
+        return None
+    return table if len(table) == len(lines) else None

@@ -1,0 +1,47 @@
+"""Every bound, kind of evidence, predictor family, method and guide, by name.
+
+An entry names its code, which is imported on first use. So settings are checked without JAX, and
+a fit loads only what it needs.
+"""
+
+import pkgutil
+from typing import Any, NamedTuple
+
+
+class FamilyEntry(NamedTuple):
+    place: str
+    highest_order: int
+
+
+# In the order of every table.
+BOUNDS = {
+    "renyi": "bounds.renyi:Renyi",
+    "weighted": "bounds.weighted:Weighted",
+    "kl": "bounds.kl:Kl",
+}
+# A fit rests on the first kind that applies to its settings.
+EVIDENCE = {
+    "known": "evidence.known:Known",
+    "assumed": "evidence.assumed:Assumed",
+    "estimated": "evidence.estimated:Estimated",
+}
+# The first is the default.
+FAMILIES = {
+    "state-space": FamilyEntry("families.state_space.family:Lattice", highest_order=30),
+    "arx": FamilyEntry("families.arx:Arx", highest_order=100),
+}
+GUIDES = {
+    "diagonal": "posteriors.guides.diagonal:Diagonal",
+    "full": "posteriors.guides.full:Full",
+    "laplace": "posteriors.guides.laplace:Laplace",
+    "flow": "posteriors.guides.flow:Flow",
+}
+METHODS = {
+    "nuts": "posteriors.gibbs:gibbs_posterior",
+    "optimal": "posteriors.optimal:optimal_posterior",
+    **dict.fromkeys(GUIDES, "posteriors.variational:guide_posterior"),
+}
+
+
+def load(place: str) -> Any:
+    return pkgutil.resolve_name(f"paclti.{place}")

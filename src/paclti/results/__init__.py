@@ -1,0 +1,1 @@
+"""What a fit leaves: its typed summary, its trace, their file, and predictions."""

@@ -1,0 +1,28 @@
+"""Typed records to strict JSON and back. What is infinite is written as null, and an absent extra is left out."""
+
+import math
+from typing import Any, TypeVar
+
+import cattrs
+
+from paclti.errors import Notice
+
+Record = TypeVar("Record")
+
+_converter = cattrs.Converter(
+    omit_if_default=True, unstruct_collection_overrides={tuple: list}, detailed_validation=False
+)
+_converter.register_unstructure_hook(float, lambda value: float(value) if math.isfinite(value) else None)
+_converter.register_structure_hook(float, lambda value, _: math.inf if value is None else float(value))
+_converter.register_unstructure_hook(Notice, Notice._asdict)
+_converter.register_structure_hook(Notice, lambda value, _: Notice(**value))
+for _plain in (int | str, float | str, int | list[int]):
+    _converter.register_structure_hook(_plain, lambda value, _: value)
+
+
+def to_json(record: object) -> Any:
+    return _converter.unstructure(record)
+
+
+def from_json(stored: Any, kind: type[Record]) -> Record:
+    return _converter.structure(stored, kind)

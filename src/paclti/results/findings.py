@@ -1,0 +1,52 @@
+"""What the record and the draws gave, beyond the draws themselves. A trace holds it as one JSON attribute."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from paclti.divergence.estimate import Divergence
+from paclti.errors import Notice
+from paclti.evidence.evidence import Identifiability, Terms
+from paclti.posteriors.posterior import Curve
+from paclti.results.summary import Description
+
+FORMAT = 2  # of the trace, and of the file that holds it
+ATTRIBUTE = "paclti"  # of the posterior group
+STORED_KINDS = ("draw", "map", "mean")
+ONE_STEP, DRAW = "one_step", "draw"  # the keys of the claims
+
+
+@dataclass(frozen=True)
+class SavedClaim:
+    """A `Claim` without its statistics, which are in the trace's `statistics` group."""
+
+    empirical_loss: float
+    terms: Terms
+    rules: dict[str, dict[str, Any]]  # each rule's fields
+
+
+@dataclass(frozen=True)
+class ModelFigures:
+    empirical_loss: float
+    distance: float  # the RMS of its predictions less the averaged ones
+
+
+@dataclass(frozen=True)
+class Correlations:
+    rows: int
+    values: list[list[list[float]]]  # [output][its own past, then each input's][lag − 1]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    format: int
+    description: Description
+    notices: list[Notice]
+    claims: dict[str, SavedClaim]
+    divergence: Divergence | None  # None if the ladder gives it
+    constants_pareto_k: float
+    models: dict[str, ModelFigures]
+    draw_log_ratio: float
+    identifiability: Identifiability | None
+    error_covariance: list[list[float]]
+    correlations: Correlations
+    curve: Curve | None

@@ -1,0 +1,80 @@
+"""Reading a trace of any format."""
+
+import json
+import math
+from typing import Any
+
+import numpy as np
+
+from paclti.bounds.claim import Claim
+from paclti.bounds.kl import Kl, KlStatistics, psi
+from paclti.bounds.renyi import Renyi, RenyiStatistics
+from paclti.bounds.weighted import Weighted, WeightedStatistics
+from paclti.divergence.traces import Groups
+from paclti.errors import InputError
+from paclti.evidence.constants import Constants
+from paclti.evidence.evidence import Terms
+from paclti.results.codec import from_json, to_json
+from paclti.results.findings import ATTRIBUTE, DRAW, FORMAT, ONE_STEP, STORED_KINDS, Findings
+from paclti.results.trace import Trace, saved_claims, statistics_group
+
+
+def read_trace(groups: Groups) -> Trace:
+    stored = json.loads(groups["posterior"].attrs[ATTRIBUTE])
+    if stored["format"] > FORMAT:
+        raise InputError(
+            f"The trace has format {stored['format']}, and this paclti reads formats up to {FORMAT}. Upgrade paclti."
+        )
+    if stored["format"] == 1:
+        return _from_format_1(groups, stored)
+    return Trace(groups, from_json(stored, Findings))
+
+
+def _from_format_1(groups: Groups, old: dict[str, Any]) -> Trace:
+    """Format 1 saved its records by position, and of each statistic only the mean and its error."""
+    lengths, _alpha, gaussian, variance, fourth_moment, scale, inflation = old["terms"]
+    G1_squared, G2_squared, pareto_k, beta, squared_v, psi_by_eta = old["ingredients"]
+    terms, models, curve = (
+        Terms(tuple(lengths), gaussian, variance, fourth_moment, scale, inflation),
+        old["models"],
+        old["curve"],
+    )
+    kl = Kl.on_grid(terms)
+    one_step = {
+        "renyi": RenyiStatistics(_stand_ins(*G1_squared), _stand_ins(*G2_squared)),
+        "weighted": WeightedStatistics(_stand_ins(*beta), _stand_ins(*squared_v)),
+        "kl": KlStatistics(np.stack([_stand_ins(*each) for each in psi_by_eta], axis=-1)),
+    }
+    own = Constants(*(np.full((1, 1), value) for value in models["draw"]["constants"]))
+    draw = {
+        "weighted": WeightedStatistics(own.beta, own.v),
+        "kl": KlStatistics(np.stack([psi(own, eta, terms) for eta in kl.etas], axis=-1)),
+    }
+    claims = {
+        ONE_STEP: Claim(
+            old["summary"]["empirical_loss"], terms, {"renyi": Renyi(), "weighted": Weighted(), "kl": kl}, one_step
+        ),
+        DRAW: Claim(models["draw"]["empirical_loss"], terms, {"weighted": Weighted(), "kl": kl}, draw),
+    }
+    findings = {
+        "format": FORMAT,
+        "description": old["summary"],
+        "notices": [{"code": code, "message": message} for code, message in old["notices"]],
+        "claims": to_json(saved_claims(claims)),
+        "divergence": old["divergence"],
+        "constants_pareto_k": pareto_k,
+        "models": {kind: {"distance": 0.0} | models[kind] for kind in (*STORED_KINDS, "average")},
+        "draw_log_ratio": models["draw"]["log_ratio"],
+        "identifiability": models["identifiability"],
+        "error_covariance": old["error_covariance"],
+        "correlations": old["correlations"],
+        "curve": curve | {"bounds": {name: curve[name] for name in one_step}},
+    }
+    return Trace.of(groups | {"statistics": statistics_group(claims)}, from_json(findings, Findings))
+
+
+def _stand_ins(mean: float, error: float) -> np.ndarray:
+    """Two draws with this mean and this standard error."""
+    if not math.isfinite(mean + error):
+        return np.full((1, 2), math.inf)
+    return mean + error * math.sqrt(2) * np.array([[-1.0, 1.0]])

@@ -1,0 +1,140 @@
+"""What a certificate says, as typed records. Their fields are the keys of its JSON; docs/reference.md explains them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from paclti import values
+from paclti.bounds.claim import Bound
+from paclti.bounds.renyi import RenyiConstants
+from paclti.checks.reliability import doubts
+from paclti.checks.sampler import Health
+from paclti.errors import Notice
+from paclti.evidence.evidence import ProcessFacts, evidence_named
+from paclti.posteriors.posterior import GuideFacts, OptimalFacts
+from paclti.systems.predictor import channel_delays
+
+JSON_FORMAT = 1  # keys are only ever added
+
+
+@dataclass(frozen=True)
+class Offsets:
+    inputs: list[float]
+    outputs: list[float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resolved:
+    """The keywords that the summary does not hold at its top, in a form that `certify` takes."""
+
+    past_outputs: bool
+    feedthrough: bool
+    prior_fraction: float
+    max_pole: float
+    standardize: bool
+    gaussian: bool
+    chains: int
+    draws: int
+    warmup: int
+    seed: int
+    delay: int | list[int]
+    weights: list[list[float]] | None
+    prior_inverse_temperature: float
+    prior_scale: float | str
+    washout: int | str
+    generator: dict[str, Any] | None
+    limits: dict[str, Any] | None
+    objective: str
+    exact_gains: bool
+    sample_time: float | None
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A model that order="auto" weighed."""
+
+    family: str
+    order: int
+    delay: tuple[int, ...]
+    loss: float
+    parameters: int
+    score: float  # BIC above the best
+    chosen: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Description:
+    """The part of the summary that is settled once the draws are made."""
+
+    format: int
+    method: str
+    family: str
+    order: int
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    prior_rows: int
+    rows_scored: int
+    segments: int
+    inverse_temperature: float
+    confidence: float
+    evidence: str
+    bound: str
+    empirical_loss: float
+    empirical_loss_mcse: float
+    output_variance: float
+    persistence_loss: float
+    loss_per_output: dict[str, float]
+    true_loss: float | None
+    offsets: Offsets
+    settings: Resolved
+    candidates: int
+    custom_prior: bool
+    process: ProcessFacts
+    sampler: Health
+    guide: GuideFacts | None = None
+    optimal: OptimalFacts | None = None
+    selection: list[Candidate] | None = None
+
+    @property
+    def alpha(self) -> float:
+        return (1 - self.confidence) / self.candidates
+
+    @property
+    def delays(self) -> np.ndarray:
+        return channel_delays(np.broadcast_to(self.settings.delay, len(self.inputs)), len(self.outputs))
+
+    @property
+    def channel_offsets(self) -> np.ndarray:
+        return np.array(self.offsets.inputs + self.offsets.outputs)
+
+    @property
+    def weights(self) -> np.ndarray:
+        return values.weight_matrix(self.settings.weights, len(self.outputs))
+
+
+@dataclass(frozen=True)
+class DivergenceFigures:
+    log_d2: float
+    log_d2_mcse: float
+    kl: float
+    kl_mcse: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary(Description):
+    divergence: DivergenceFigures
+    constants: RenyiConstants
+    inflation: float
+    bounds: dict[str, Bound]
+    warnings: list[Notice]
+    verdict: str
+    reliable: bool
+
+    @property
+    def chosen(self) -> Bound:
+        return self.bounds[self.bound]
+
+    @property
+    def doubts(self) -> list[str]:
+        return doubts(self.warnings, evidence_named(self.evidence).is_theorem, self.sampler.converged)

@@ -1,0 +1,91 @@
+"""A trace of ours: its groups, and what they hold as typed records. docs/files.md describes the groups."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from paclti.bounds.claim import Claim
+from paclti.bounds.rule import rule_named
+from paclti.divergence.estimate import Divergence, gibbs_divergence
+from paclti.divergence.traces import Groups, Variables, group, groups_of, ladder_tilts
+from paclti.errors import InputError
+from paclti.results.codec import from_json, to_json
+from paclti.results.findings import ATTRIBUTE, Findings, SavedClaim
+from paclti.systems.lti import StateSpace
+
+
+class Trace(NamedTuple):
+    groups: Groups
+    findings: Findings
+
+    @classmethod
+    def of(cls, groups: Groups, findings: Findings) -> "Trace":
+        # One string, because NetCDF attributes cannot hold None, booleans or dicts.
+        posterior = groups["posterior"].assign_attrs({ATTRIBUTE: json.dumps(to_json(findings), allow_nan=False)})
+        return cls(groups | {"posterior": posterior}, findings)
+
+    def required(self, name: str) -> xr.Dataset:
+        if name not in self.groups:
+            raise InputError(f"The trace has lost its `{name}` group, which the bounds need. Give the whole trace.")
+        return self.groups[name]
+
+    def claim(self, key: str) -> Claim:
+        saved, stored = self.findings.claims[key], self.required("statistics")
+        rules, statistics = {}, {}
+        for name, fields in saved.rules.items():
+            kind = rule_named(name)
+            rules[name] = from_json(fields, kind)
+            arrays = (stored[_variable(key, name, field)].values for field in kind.statistics_type._fields)
+            statistics[name] = kind.statistics_type(*arrays)
+        return Claim(saved.empirical_loss, saved.terms, rules, statistics)
+
+    def divergence(self, inverse_temperature: float | None = None) -> Divergence:
+        """The posterior's or, at a given λ, the Gibbs posterior's there."""
+        if inverse_temperature is None:
+            if self.findings.divergence:
+                return self.findings.divergence
+            inverse_temperature = self.findings.description.inverse_temperature
+        return gibbs_divergence(ladder_tilts(self.required("ladder")), inverse_temperature)
+
+    def predictors(self, name: str) -> StateSpace:
+        """A group's draws as one batch, from (delayed inputs, outputs) to predictions. Absent matrices are zero."""
+        drawn, description = self.groups[name], self.findings.description
+        inputs, outputs, states = len(description.inputs), len(description.outputs), drawn["A"].shape[-1]
+        count = drawn["A"].size // states**2
+
+        def part(name: str, rows: int, columns: int) -> np.ndarray:
+            shape = (count, rows, columns)
+            return drawn[name].values.reshape(shape) if name in drawn else np.zeros(shape)
+
+        gains = np.concatenate([part("B", states, inputs), part("K", states, outputs)], axis=-1)
+        direct = np.pad(part("D", outputs, inputs), ((0, 0), (0, 0), (0, outputs)))
+        return StateSpace(part("A", states, states), gains, part("C", outputs, states), direct)
+
+
+def is_ours(trace: Any) -> bool:
+    return ATTRIBUTE in getattr(groups_of(trace).get("posterior"), "attrs", {})
+
+
+def _variable(claim: str, rule: str, field: str) -> str:
+    return f"{claim}.{rule}.{field}"
+
+
+def saved_claims(claims: Mapping[str, Claim]) -> dict[str, SavedClaim]:
+    return {
+        key: SavedClaim(claim.empirical_loss, claim.terms, {name: to_json(rule) for name, rule in claim.rules.items()})
+        for key, claim in claims.items()
+    }
+
+
+def statistics_group(claims: Mapping[str, Claim]) -> xr.Dataset:
+    """Each variable has dimensions of its own, because they are over different draws."""
+    variables: Variables = {}
+    for key, claim in claims.items():
+        for rule, statistics in claim.statistics.items():
+            for field, values in statistics._asdict().items():
+                name = _variable(key, rule, field)
+                variables[name] = tuple(f"{name}.{axis}" for axis in ("chain", "draw", "option")[: values.ndim]), values
+    return group(variables)

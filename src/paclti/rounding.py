@@ -1,0 +1,24 @@
+"""Figures as they are printed."""
+
+import math
+from decimal import ROUND_CEILING, Decimal
+
+
+def number(value: float | None, digits: int = 3) -> str:
+    if value is None or not math.isfinite(value):
+        return "none"
+    rounded = float(f"{value:.{digits}g}")
+    return f"{rounded:.{max(digits, 6)}g}"
+
+
+def upward(value: float | None, digits: int = 3) -> str:
+    """Rounded up, so that a printed bound is never better than the real one."""
+    if value is None or not math.isfinite(value):
+        return "none"
+    exact = Decimal(repr(float(value)))
+    last_place = Decimal(1).scaleb(exact.adjusted() - digits + 1)
+    return number(float(exact.quantize(last_place, ROUND_CEILING)), digits)
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.10g}%"

@@ -1,0 +1,1 @@
+"""The one route from data to a trace: prepare, a method, assess."""

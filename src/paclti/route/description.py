@@ -1,0 +1,73 @@
+"""The description of a fit, for its summary."""
+
+import numpy as np
+
+from paclti import registry
+from paclti.data.record import washout_rows
+from paclti.divergence.chains import Estimate
+from paclti.families.family import Problem
+from paclti.posteriors.posterior import Posterior
+from paclti.results.summary import JSON_FORMAT, Candidate, Description, Offsets, Resolved
+
+
+def describe(problem: Problem, posterior: Posterior, selection: list[Candidate] | None) -> Description:
+    record, draws, W = problem.record, posterior.draws, problem.weights
+    inputs, loss, evidence = record.n_inputs, Estimate.of_mean(draws.loss), draws.evidence
+    return Description(
+        format=JSON_FORMAT,
+        method=posterior.method,
+        family=problem.family.name,
+        order=problem.family.order,
+        inputs=record.dataset.inputs,
+        outputs=record.dataset.outputs,
+        prior_rows=record.split.prior_rows,
+        rows_scored=problem.rows,
+        segments=len(record.split.scored),
+        inverse_temperature=posterior.inverse_temperature,
+        confidence=problem.settings.confidence,
+        evidence=evidence.name,
+        bound=problem.settings.bound,
+        empirical_loss=loss.value,
+        empirical_loss_mcse=loss.error,
+        output_variance=float(np.trace(W @ record.dataset.moments[1][inputs:, inputs:] @ W.T)),
+        persistence_loss=draws.scores.persistence,
+        loss_per_output=dict(zip(record.dataset.outputs, np.diag(draws.scores.covariance).tolist(), strict=True)),
+        true_loss=float(draws.constants.true_loss.mean()) if evidence.knows_process else None,
+        offsets=Offsets(record.offsets[:inputs].tolist(), record.offsets[inputs:].tolist()),
+        settings=_resolved(problem, posterior),
+        candidates=problem.candidates,
+        custom_prior=problem.settings.prior is not None,
+        process=evidence.facts,
+        sampler=posterior.health,
+        guide=posterior.guide,
+        optimal=posterior.optimal,
+        selection=selection,
+    )
+
+
+def _resolved(problem: Problem, posterior: Posterior) -> Resolved:
+    settings, record = problem.settings, problem.record
+    washouts = {washout_rows(span.rows, settings.washout) for span in record.whole}
+    delays = record.delays[: record.n_inputs].tolist()
+    return Resolved(
+        past_outputs=settings.past_outputs,
+        feedthrough=settings.feedthrough,
+        prior_fraction=settings.prior_fraction,
+        max_pole=settings.max_pole,
+        standardize=settings.standardize,
+        gaussian=settings.gaussian,
+        chains=settings.chains,
+        draws=settings.draws,
+        warmup=settings.warmup,
+        seed=settings.seed,
+        delay=delays if len(set(delays)) > 1 else max(delays, default=0),
+        weights=None if settings.weights is None else problem.weights.tolist(),
+        prior_inverse_temperature=problem.prior_temperature,
+        prior_scale=posterior.prior_scale,
+        washout=washouts.pop() if len(washouts) == 1 else settings.washout,
+        generator=settings.generator and settings.generator.to_dict(),
+        limits=settings.limits and settings.limits.to_dict(),
+        objective="bound" if posterior.guide and posterior.guide.objective == "bound" else "elbo",
+        exact_gains=settings.exact_gains and posterior.method in registry.GUIDES,
+        sample_time=settings.sample_time or record.dataset.sample_time,
+    )

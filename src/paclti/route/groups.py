@@ -1,0 +1,106 @@
+"""The groups of a trace. docs/files.md describes them."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import xarray as xr
+
+from paclti.divergence.traces import DRAW, Groups, Variables, draws_group, group, ladder_variables
+from paclti.evidence.predictors import Predictors
+from paclti.families.family import Problem
+from paclti.posteriors.posterior import Posterior, RungTrace
+from paclti.systems.lti import StateSpace, impulse_response, run
+
+_PREDICTIVE_ROWS = 300
+_PREDICTIVE_DRAWS = 25  # a chain
+
+
+def groups_for(problem: Problem, posterior: Posterior, models: Mapping[str, Predictors]) -> Groups:
+    groups = {
+        "posterior": _predictor_group(problem, posterior.draws),
+        "sample_stats": draws_group(posterior.sample_stats | {"log_ratio": posterior.log_ratio}),
+        "prior": _predictor_group(problem, posterior.sample.prior),
+        "models": _models_group(problem, models),
+    }
+    if posterior.parameters:
+        flat = {"u": posterior.parameters.u, "gains": posterior.parameters.gains}
+        groups["unconstrained_posterior"] = draws_group({name: each for name, each in flat.items() if each.size})
+    if posterior.ladder:
+        groups["sample_stats_prior"] = draws_group(posterior.ladder[0.0].sample_stats)
+        groups["ladder"] = _ladder_group(posterior.ladder)
+    return groups | _predictive_groups(problem, posterior)
+
+
+def _labels(problem: Problem) -> dict[str, list[str]]:
+    data, driving = problem.record.dataset, problem.family.n_driving
+    names = {"input": data.inputs, "output": data.outputs, "past_output": data.outputs, "channel": data.names[:driving]}
+    return {axis: list(each) for axis, each in names.items()}
+
+
+def _matrices(problem: Problem, system: StateSpace, axes: tuple[str, ...]) -> Variables:
+    """Only those that the predictor has, because empty variables crash ArviZ's plots."""
+    family = problem.family
+    B, K = np.split(system.B[..., : family.n_driving], [family.n_inputs], axis=-1)
+    parts = {
+        "A": (("state", "from_state"), system.A),
+        "B": (("state", "input"), B),
+        "K": (("state", "past_output"), K),
+        "C": (("output", "state"), system.C),
+        "D": (("output", "input"), system.D[..., : family.n_direct]),
+    }
+    return {name: ((*axes, *own), each) for name, (own, each) in parts.items() if each.size}
+
+
+def _models_group(problem: Problem, models: Mapping[str, Predictors]) -> xr.Dataset:
+    systems = [model.flat() for model in models.values()]
+    stacked = StateSpace(*map(np.concatenate, zip(*systems, strict=True)))
+    return group(_matrices(problem, stacked, ("model",)), {**_labels(problem), "model": list(models)})
+
+
+def _predictor_group(problem: Problem, draws: Predictors) -> xr.Dataset:
+    lags = problem.family.impulse_lags
+    response = impulse_response(draws.flat(), lags + 1)[:, 1:, :, : problem.family.n_driving]
+    own: Variables = {
+        "loss": (DRAW, draws.loss),
+        "impulse_response": (
+            (*DRAW, "lag", "output", "channel"),
+            response.reshape(*draws.loss.shape, *response.shape[1:]),
+        ),
+    }
+    return group(own | _matrices(problem, draws.system, DRAW), {**_labels(problem), "lag": np.arange(1, lags + 1)})
+
+
+def _ladder_group(ladder: Mapping[float, RungTrace]) -> xr.Dataset:
+    rungs, axes = list(ladder.values()), ("rung", *DRAW)
+    unsampled = np.full(rungs[0].loss.shape, np.nan)
+    variables: Variables = {
+        "inverse_temperature": (("rung",), np.array(list(ladder))),
+        "loss": (axes, np.stack([rung.loss for rung in rungs])),
+    }
+    for name in ("diverging", "lp", "energy"):
+        variables[name] = axes, np.stack([rung.sample_stats.get(name, unsampled) for rung in rungs])
+    return group(variables | ladder_variables({at: rung.tilt for at, rung in ladder.items()}))
+
+
+def _predictive_groups(problem: Problem, posterior: Posterior) -> Groups:
+    """The last scored rows, and some draws' one-step predictions of them plus Gaussian noise."""
+    record, rng, noise = problem.record, problem.rng(8), posterior.draws.scores.covariance
+    segment, start, stop = max(reversed(record.split.scored), key=lambda span: min(span.rows, _PREDICTIVE_ROWS))
+    start, inputs = max(start, stop - _PREDICTIVE_ROWS), record.n_inputs
+    seen = record.in_user_units().window(segment, max(0, start - len(posterior.draws.averaged)), stop)
+    raw = record.dataset.segments[segment][start:stop]
+    labels = {**_labels(problem), "time": np.arange(start, stop)}
+    groups = {"observed_data": group({"y": (("time", "output"), raw[:, inputs:])}, labels)}
+    if inputs:
+        groups["constant_data"] = group({"x": (("time", "input"), raw[:, :inputs])}, labels)
+    left_out = raw[:, inputs:] - seen[start - stop :, inputs:]  # what the predictor does not see of the outputs
+    for name, draws in (("posterior_predictive", posterior.draws), ("prior_predictive", posterior.sample.prior)):
+        chains, count = draws.loss.shape
+        step = max(1, count // _PREDICTIVE_DRAWS)
+        predicted = run(draws.flat(step), seen)[:, start - stop :] + left_out
+        predicted += rng.multivariate_normal(np.zeros(len(noise)), noise, predicted.shape[:2], check_valid="ignore")
+        groups[name] = group(
+            {"y": ((*DRAW, "time", "output"), predicted.reshape(chains, -1, *predicted.shape[1:]))},
+            labels | {"draw": np.arange(0, count, step)},
+        )
+    return groups

@@ -1,0 +1,75 @@
+"""The one door into JAX: float64, one compilation a shape, and no global setting touched."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+
+# NumPyro keeps its handlers on one global stack, so only one model may be traced at a time.
+TRACING = threading.RLock()
+
+# Without this, JAX 0.10.2 compiles some products followed by a sum to WRONG ANSWERS, silently (jax-ml/jax#39103).
+CORRECTNESS_OPTIONS: dict[str, int | str] = {"xla_cpu_experimental_ynn_fusion_type": ""}
+# Our matrices are tiny, and XLA's threads and vector kernels cost more than they save on them.
+_SPEED_OPTIONS: dict[str, int | str] = {
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_parallel_codegen_split_count": 1,
+}
+
+
+class Compiled:
+    """A JAX function that takes and returns NumPy arrays, and may be called from any thread."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._executables: dict[Any, Future[Any]] = {}
+
+    @property
+    def compilations(self) -> int:
+        return len(self._executables)
+
+    def prepare(self, *arguments: Any) -> Future[Any]:
+        """Trace now and compile in the background."""
+        return self._executable(*jax.tree.flatten(arguments))
+
+    def __call__(self, *arguments: Any) -> Any:
+        leaves, tree = jax.tree.flatten(arguments)
+        executable = self._executable(leaves, tree).result()
+        with jax.enable_x64(True):
+            return jax.tree.map(np.asarray, executable(*leaves))
+
+    def _executable(self, leaves: list[Any], tree: Any) -> Future[Any]:
+        key = (tree, tuple(getattr(leaf, "shape", ()) for leaf in leaves))
+        if key not in self._executables:
+            with TRACING, jax.enable_x64(True):
+                if key not in self._executables:
+                    lowered, pool = self._lowered(leaves, tree), ThreadPoolExecutor(1)
+                    self._executables[key] = pool.submit(_compile, lowered)
+                    pool.shutdown(wait=False)
+        return self._executables[key]
+
+    def _lowered(self, leaves: list[Any], tree: Any) -> Any:
+        return jax.jit(lambda *leaves: self._function(*tree.unflatten(leaves))).lower(*leaves)
+
+
+def _compile(lowered: Any) -> Any:
+    options = CORRECTNESS_OPTIONS | _SPEED_OPTIONS if jax.default_backend() == "cpu" else {}
+    while True:
+        try:
+            with jax.enable_x64(True):
+                return lowered.compile(options)
+        except RuntimeError as error:  # each version of XLA knows only some of the options
+            known = {name: value for name, value in options.items() if name not in str(error)}
+            if known == options:
+                raise
+            options = known
+
+
+def on_device(tree: Any) -> Any:
+    """A copy for repeated use. An array shared with float32 JAX code would break that code."""
+    with jax.enable_x64(True):
+        return jax.device_put(jax.tree.map(lambda leaf: np.array(leaf, getattr(leaf, "dtype", float)), tree))

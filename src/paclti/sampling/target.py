@@ -1,0 +1,47 @@
+"""What a ladder needs of the family of densities that it climbs."""
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from paclti.divergence.tilt import Tilt
+from paclti.sampling.modes import Mode
+
+if TYPE_CHECKING:  # a target that is drawn from directly needs no JAX
+    from paclti.sampling.nuts import Sampler
+
+
+class Draws(NamedTuple):
+    """Every array starts with (chain, draw)."""
+
+    tilt: Tilt
+    loss: np.ndarray
+    values: dict[str, np.ndarray]  # the model's sites, by name
+
+
+def standard_normal_density(values: np.ndarray) -> np.ndarray:
+    return -0.5 * np.sum(values**2 + np.log(2 * np.pi), axis=-1)
+
+
+class Target(ABC):
+    """ρ_λ ∝ π exp(−λ loss). NUTS moves a position of `dimension` numbers; `complete` adds the rest."""
+
+    dimension: int
+    sampler: "Sampler"
+    overlooked_nats = 0.0  # by how much the prior's search missed the prior's best optimum
+
+    @abstractmethod
+    def complete(self, positions: np.ndarray, inverse_temperature: float, rng: np.random.Generator) -> Draws: ...
+
+    def is_standard_normal(self, inverse_temperature: float) -> bool:
+        """Whether positions at λ can be drawn directly. If not, `data` and `modes` are called."""
+        return self.dimension == 0
+
+    def data(self, inverse_temperature: float) -> Any:
+        """The second argument of the sampler's potential."""
+        raise NotImplementedError
+
+    def modes(self, inverse_temperature: float) -> list[Mode]:
+        """The optima at λ. At λ = 0 they must not depend on the scored rows."""
+        raise NotImplementedError

@@ -1,0 +1,92 @@
+"""Any NumPyro model with a loss, as a target for the ladder."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from jax.flatten_util import ravel_pytree
+from numpyro import handlers
+from numpyro.distributions.transforms import biject_to
+from numpyro.infer.util import constrain_fn, potential_energy
+
+from paclti.divergence.tilt import Tilt
+from paclti.errors import InputError
+from paclti.sampling.compiled import TRACING, Compiled
+from paclti.sampling.modes import Mode, explore, find_modes
+from paclti.sampling.nuts import Sampler
+from paclti.sampling.target import Draws, Target
+
+_WIDEST = 1e3
+_DESCENTS = 24
+
+
+class ModelTarget(Target):
+    """`model(arguments)` defines the prior, and records `numpyro.deterministic("loss", ...)`.
+
+    NUTS moves all its latent sites together, in their unconstrained form.
+    """
+
+    def __init__(self, model: Callable[[Any], Any], arguments: Any, seed: int) -> None:
+        self._arguments, self._seed = arguments, seed
+        with TRACING, jax.enable_x64(True):
+            flat, unravel = ravel_pytree(_unconstrained_zeros(model, arguments))
+        self.dimension = flat.size
+
+        def tempered(inverse_temperature: jax.Array, arguments: Any) -> None:
+            with handlers.trace() as sites:
+                model(arguments)
+            # Masked first, because 0 × ∞ would make the prior's potential NaN.
+            loss = jnp.where(inverse_temperature > 0, sites["loss"]["value"], 0)
+            numpyro.factor("paclti_tempering", -inverse_temperature * loss)
+
+        def values(positions: jax.Array, arguments: Any) -> Any:
+            def one(position: jax.Array) -> Any:
+                return constrain_fn(model, (arguments,), {}, unravel(position), return_deterministic=True)
+
+            return jax.lax.map(one, positions)
+
+        self.sampler = Sampler(lambda position, data: potential_energy(tempered, data, {}, unravel(position)))
+        self.sampler.prepare(self.dimension, self.data(0.0))
+        self._values = Compiled(values)
+        self._candidates = [np.zeros(self.dimension)]
+
+    def data(self, inverse_temperature: float) -> Any:
+        return np.array(inverse_temperature, dtype=float), self._arguments
+
+    def modes(self, inverse_temperature: float) -> list[Mode]:
+        energy = self.sampler.energy(self.data(inverse_temperature))
+        self._candidates = explore(energy, self._candidates, np.random.default_rng([self._seed, 2]), _DESCENTS)
+        return find_modes(energy, self._candidates, widest=_WIDEST)
+
+    def complete(self, positions: np.ndarray, inverse_temperature: float, rng: np.random.Generator) -> Draws:
+        chains = [self._values(chain, self._arguments) for chain in positions]
+        values = {name: np.stack([chain[name] for chain in chains]) for name in chains[0]}
+        loss = values.pop("loss")
+        return Draws(Tilt.of_loss(loss), loss, values)
+
+
+def _unconstrained_zeros(model: Callable[[Any], Any], arguments: Any) -> dict[str, jax.Array]:
+    shapes: dict[str, tuple[int, ...]] = {}
+
+    def inspect(arguments: Any) -> None:
+        sites = handlers.trace(handlers.seed(model, 0)).get_trace(arguments)
+        if "loss" not in sites or jnp.ndim(sites["loss"]["value"]):
+            raise InputError(
+                "The model records no scalar loss. End it with numpyro.deterministic('loss', value), "
+                "and do not multiply that value by the inverse temperature."
+            )
+        for name, site in sites.items():
+            if site["type"] == "sample" and not site["is_observed"]:
+                if site["fn"].support.is_discrete:
+                    raise InputError(
+                        f"The site {name!r} is discrete, and NUTS cannot move it. Sum it out of the model."
+                    )
+                shapes[name] = biject_to(site["fn"].support).inverse_shape(jnp.shape(site["value"]))
+
+    jax.eval_shape(inspect, arguments)
+    if not shapes:
+        raise InputError("The model samples nothing. Draw its parameters with numpyro.sample.")
+    return {name: jnp.zeros(shape) for name, shape in shapes.items()}

@@ -1,0 +1,1 @@
+"""Many fits: comparisons, coverage and batches."""

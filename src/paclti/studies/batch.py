@@ -1,0 +1,74 @@
+"""A certificate for each of many files."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from paclti.api.entrance import certify, takes_settings
+from paclti.errors import InputError, PacltiError
+from paclti.output import FilePath, check_writable
+from paclti.progress import Progress
+from paclti.readers.files import Columns, read_data
+from paclti.results.codec import from_json
+from paclti.results.summary import Summary
+from paclti.settings import Settings
+from paclti.studies.parallel import as_finished
+from paclti.views import text, wording
+
+
+def _certify_file(reading: dict[str, Any], settings: dict[str, Any], path: Path) -> Any:
+    return certify(read_data(path, **reading), **settings)
+
+
+@takes_settings
+def certify_files(
+    files: Sequence[FilePath],
+    *,
+    outputs: Columns,
+    inputs: Columns = (),
+    time: str | int | None = None,
+    sheet: str | None = None,
+    decimal: str | None = None,
+    out_dir: FilePath | None = None,
+    **settings: Any,
+) -> dict[str, dict[str, Any]]:
+    """Certify each of `files` on its own, on the `executor` if one is given.
+
+    `outputs`, `inputs`, `time`, `sheet` and `decimal` are as in `read_data`, and the settings as in
+    `certify`. Each certificate is saved in `out_dir` as soon as it is finished. Returns {file: its
+    certificate's dict}; a file that failed has {"error": message}, and does not stop the others.
+    """
+    checked, paths = Settings.from_keywords(settings), {Path(file).resolve(): str(file) for file in files}
+    saved = {path: Path(out_dir) / f"{path.stem}.nc" for path in paths} if out_dir is not None else {}
+    if len(set(saved.values())) < len(saved):
+        raise InputError("Two files have the same name, so one certificate would overwrite the other. Rename one.")
+    for target in saved.values():
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"Cannot make the folder {out_dir}: {error.strerror}. Give another.") from None
+        check_writable(target)
+    reading = {"outputs": outputs, "inputs": inputs, "time": time, "sheet": sheet, "decimal": decimal}
+    alone = settings | {"generator": checked.generator, "limits": checked.limits, "executor": None, "progress": False}
+    results: dict[Path, dict[str, Any]] = {}
+    with Progress(checked.progress).stage(f"Certifying {len(paths)} files", len(paths)) as tick:
+        for path, outcome in as_finished(
+            functools.partial(_certify_file, reading, alone), list(paths), checked.executor
+        ):
+            if isinstance(outcome, Exception):
+                results[path] = {
+                    "error": str(outcome) if isinstance(outcome, PacltiError) else f"The fit failed: {outcome!r}"
+                }
+            else:
+                if saved:
+                    outcome.save(saved[path])
+                results[path] = outcome.to_dict()
+            tick(1)
+    return {name: results[path] for path, name in paths.items()}
+
+
+def table(results: dict[str, dict[str, Any]]) -> str:
+    """The result of `certify_files`, as text."""
+    typed = {name: result.get("error") or from_json(result, Summary) for name, result in results.items()}
+    return text.table(wording.batch_table(typed))

@@ -1,0 +1,157 @@
+"""Coverage: simulate, certify and compare with the truth, many times over."""
+
+import functools
+import math
+from collections import Counter
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from scipy.stats import binomtest
+
+from paclti import registry, values
+from paclti.api.entrance import certify, problem_of
+from paclti.errors import InputError, PacltiError
+from paclti.evidence.evidence import evidence_named
+from paclti.output import FilePath
+from paclti.progress import Progress
+from paclti.rounding import number, percent
+from paclti.settings import Settings, loaded
+from paclti.studies.journal import Repeat, journal
+from paclti.studies.parallel import as_finished
+from paclti.studies.truth import Outcome, outcomes
+from paclti.systems.generator import Generator
+from paclti.views import text
+
+_LIGHT_SAMPLING = {"chains": 2, "draws": 200}
+
+
+@dataclass(frozen=True, repr=False)
+class Coverage:
+    """How often each bound failed. Print it for a table.
+
+    Attributes:
+        bounds: for "renyi", "weighted" and "kl": the `failures`, their `rate` and its exact 95%
+            binomial `interval`, the `silent_failures` (the verdict did not advise against the
+            bound), and the `slack`: the median of bound / truth.
+        models: the same for each single model's bound, and for that on its distance from θ_true.
+        warnings: in how many repeats each code appeared.
+    """
+
+    rows: int
+    repeats: int
+    evidence: str
+    confidence: float
+    bounds: dict[str, dict[str, Any]]
+    models: dict[str, dict[str, Any]]
+    warnings: dict[str, int]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return {"format": 1, **asdict(self)}
+
+    def __repr__(self) -> str:
+        rows = [["bound", "failures", "rate", "95% interval", "silent", "bound / truth", ""]]
+        for name, found in (self.bounds | self.models).items():
+            low, high = found["interval"]
+            figures = [
+                str(found["failures"]),
+                f"{found['rate']:.1%}",
+                f"{low:.1%} to {high:.1%}",
+                str(found["silent_failures"]),
+            ]
+            note = "fails too often" if low > 1 - self.confidence else ""
+            rows.append([name, *figures, number(found["slack"]), note])
+        heading = (
+            f"{self.repeats} repeats of {self.rows:,} rows, on {self.evidence} evidence. Each bound may fail in "
+            f"{percent(1 - self.confidence)} of them."
+        )
+        warned = ", ".join(f"{code} {count}" for code, count in self.warnings.items()) or "none"
+        return "\n\n".join([text.wrapped(heading), text.table(rows), text.wrapped(f"Repeats with a warning: {warned}")])
+
+
+def coverage(
+    generator: Any,
+    *,
+    rows: int,
+    repeats: int = 100,
+    evidence: str = "known",
+    checkpoint: FilePath | None = None,
+    **settings: Any,
+) -> Coverage:
+    """Certify `repeats` simulated records of `rows` rows each, and count how often each bound fails.
+
+    Args:
+        generator: a `Generator` or the path of its file.
+        evidence: "known", "assumed" (with the generator's own limits) or "estimated".
+        checkpoint: a file to which each repeat is added as it ends. A later call with the same
+            arguments goes on from there.
+        settings: as in `certify`, except that `order` is the generator's by default and the
+            sampling is lighter (2 chains of 200 draws). The repeats run on the `executor`.
+    """
+    source = loaded("generator", generator, Generator)
+    if source is None or "limits" in settings:
+        raise InputError(
+            "coverage needs a generator, and takes no limits: use evidence='assumed' for the generator's own."
+        )
+    rows, repeats = values.whole("rows", rows, 1), values.whole("repeats", repeats, 1)
+    values.choice("evidence", evidence, registry.EVIDENCE)
+    settings = {"order": len(source.A), **_LIGHT_SAMPLING, **settings}
+    checked = Settings.from_keywords(settings)
+    settings = {name: getattr(checked, name) for name in sorted(settings) if name not in ("executor", "progress")}
+    identity = {
+        "format": 1,
+        "generator": source.to_dict(),
+        "rows": rows,
+        "evidence": evidence,
+        "settings": dict(settings),
+    }
+    settings |= evidence_named(evidence).keywords_for(source)
+    y, x = source.simulate(rows)
+    problem_of(y, x, settings)  # refuses bad settings once, before any repeat
+
+    work, failures = functools.partial(_repeat, source, rows, settings, checked.seed), []
+    with journal(checkpoint, identity) as (done, keep), Progress(checked.progress).stage("Repeating", repeats) as tick:
+        missing = sorted(set(range(repeats)) - {repeat.number for repeat in done})
+        tick(repeats - len(missing))
+        for index, outcome in as_finished(work, missing, checked.executor):
+            if isinstance(outcome, Exception):
+                failures.append(f"repeat {index + 1}: {outcome!r}")
+            else:
+                keep(outcome)
+            tick(1)
+    if failures:
+        kept = (
+            f"The others are kept in {checkpoint}: run again to go on."
+            if checkpoint
+            else "A checkpoint would keep the others."
+        )
+        raise PacltiError(f"{len(failures)} of {repeats} repeats did not finish ({failures[0]}). {kept}")
+    return _tally([repeat for repeat in done if repeat.number < repeats], rows, evidence, checked.confidence)
+
+
+def _repeat(generator: Generator, rows: int, settings: dict[str, Any], seed: int, index: int) -> Repeat:
+    rng = np.random.default_rng([seed, index])
+    certificate = certify(
+        *generator.simulate(rows, rng), **settings | {"seed": int(rng.integers(2**31)), "progress": False}
+    )
+    codes = sorted({notice.code for notice in certificate.warnings})
+    return Repeat(index, outcomes(certificate, generator), certificate.reliable, codes)
+
+
+def _tally(done: list[Repeat], rows: int, evidence: str, confidence: float) -> Coverage:
+    found = {}
+    for name in dict.fromkeys(name for repeat in done for name in repeat.claims):
+        # A repeat that makes no claim promises infinity, and so cannot fail.
+        promised, true = np.array([repeat.claims.get(name, Outcome(math.inf, 1)) for repeat in done]).T
+        failed, slack = true > promised, float(np.median(promised / true.clip(1e-300)))
+        found[name] = {
+            "failures": int(failed.sum()),
+            "rate": float(failed.mean()),
+            "interval": [float(end) for end in binomtest(int(failed.sum()), len(done)).proportion_ci()],
+            "silent_failures": int(np.sum(failed & [repeat.reliable for repeat in done])),
+            "slack": slack if math.isfinite(slack) else None,
+        }
+    warned = Counter(code for repeat in done for code in repeat.warnings)
+    bounds = {name: found.pop(name) for name in registry.BOUNDS if name in found}
+    return Coverage(rows, len(done), evidence, confidence, bounds, found, dict(sorted(warned.items())))

@@ -1,0 +1,142 @@
+"""Checks of single values, each of which names the setting or key at fault."""
+
+import math
+import numbers
+import os
+import tomllib
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from paclti.encoding import encoding_of
+from paclti.errors import InputError, suggestion
+
+Built = TypeVar("Built")
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def whole(name: str, value: Any, least: int, most: int | None = None, also: str = "") -> int:
+    if not (is_number(value) and value == int(value) and least <= value <= (most or math.inf)):
+        allowed = f"of at least {least}" if most is None else f"from {least} to {most}"
+        raise InputError(f"{name} must be a whole number {allowed}{also}, but is {value!r}.")
+    return int(value)
+
+
+def positive(name: str, value: Any, words: Collection[str] = (), zero: bool = False) -> Any:
+    """A positive number as a float, or one of `words` as it is."""
+    if isinstance(value, str) and value in words:
+        return value
+    if not (is_number(value) and (value > 0 or (zero and value == 0))):
+        others = "".join(f" or {word!r}" for word in words)
+        kind = "a number of at least 0" if zero else "a positive number"
+        raise InputError(f"{name} must be {kind}{others}, but is {value!r}.")
+    return float(value)
+
+
+def share(name: str, value: Any, example: float, zero: bool = False) -> float:
+    if is_number(value) and (0 < value < 1 or (zero and value == 0)):
+        return float(value)
+    remedy = f"Try {example}."
+    if is_number(value) and 1 < value < 100:
+        remedy = f"For {value:g}%, give {value / 100:g}."
+    lowest = "at least 0" if zero else "above 0"
+    raise InputError(f"{name} must be between 0 and 1 ({lowest}, below 1), but is {value!r}. {remedy}")
+
+
+def choice(name: str, value: Any, allowed: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in allowed:
+        listed = ", ".join(map(repr, allowed))
+        raise InputError(f"{name} must be one of {listed}, but is {value!r}.{suggestion(str(value), allowed)}")
+    return value
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name} must be True or False, but is {value!r}.")
+    return bool(value)
+
+
+def numeric(name: str, value: Any, expected: str) -> np.ndarray:
+    """A finite float64 copy of `value`."""
+    try:
+        array = np.array(value)
+    except ValueError:
+        array = np.array(None)
+    if array.dtype.kind not in "iuf" or not np.isfinite(array).all():
+        raise InputError(f"{name} must be {expected} of finite numbers, but is {value!r}.")
+    return array.astype(np.float64)
+
+
+def matrix(name: str, value: Any, rows: int | None = None, columns: int | None = None) -> np.ndarray:
+    array = numeric(name, value, "a list of equally long rows")
+    if array.ndim != 2:
+        raise InputError(f"{name} must be a list of rows, such as [[1.0]], but is {value!r}.")
+    expected = (array.shape[0] if rows is None else rows, array.shape[1] if columns is None else columns)
+    if array.shape != expected:
+        raise InputError(
+            f"{name} must have {expected[0]} row(s) and {expected[1]} column(s) to fit the other "
+            f"matrices, but has {array.shape[0]} and {array.shape[1]}."
+        )
+    return array
+
+
+def vector(name: str, value: Any, length: int) -> np.ndarray:
+    """One number a channel; zeros if `value` is None."""
+    if value is None:
+        return np.zeros(length)
+    array = np.atleast_1d(numeric(name, value, "a list"))
+    if array.shape != (length,):
+        raise InputError(f"{name} must list {length} number(s), one a channel, but is {value!r}.")
+    return array
+
+
+def check_keys(given: Mapping[str, Any], known: Collection[str], required: Collection[str] = ()) -> None:
+    for key in given:
+        if key not in known:
+            raise InputError(
+                f"{key!r} is not known here.{suggestion(str(key), known)} The known names are {', '.join(known)}."
+            )
+    for key in required:
+        if key not in given:
+            raise InputError(f"{key!r} is missing. Add it: {', '.join(required)} are required.")
+
+
+def from_toml(path: str | os.PathLike[str], kind: str, build: Callable[[dict[str, Any]], Built]) -> Built:
+    keys = _read_toml(path)
+    try:
+        return build(keys)
+    except InputError as error:
+        raise InputError(f"In the {kind} file {path}: {error}") from None
+
+
+def _read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
+    try:
+        raw = Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    text = "\n".join(raw.decode(encoding_of(raw, str(path))).removeprefix("\ufeff").splitlines())
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}. Write lines like A = [[0.5]].") from None
+
+
+def weight_matrix(weights: Any, outputs: int) -> np.ndarray:
+    """W from nothing (the identity), its diagonal, or the matrix itself."""
+    if weights is None:
+        return np.eye(outputs)
+    given = np.atleast_1d(numeric("weights", weights, "'noise', or a vector or a matrix"))
+    W = np.diag(given) if given.ndim == 1 else given
+    if W.ndim != 2 or W.shape[1] != outputs:
+        raise InputError(
+            f"weights has shape {given.shape}, but there are {outputs} output(s). "
+            "Give one weight an output, or a matrix with one column an output."
+        )
+    if not W.any():
+        raise InputError("weights is all zero, so every loss would be 0. Give some output a weight.")
+    return W

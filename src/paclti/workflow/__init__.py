@@ -1,1 +1,0 @@
-"""What users call: certify, compare, coverage, and the certificate itself."""

@@ -1,0 +1,32 @@
+import numpy as np
+from oracles import QUICK, TINY, codes
+
+import paclti
+from paclti.families.state_space import target
+
+
+def test_a_search_that_misses_the_priors_best_optimum_is_reported(monkeypatch):
+    # Two separate resonances in one input's path, and room for one: the weaker is a local optimum.
+    rng = np.random.default_rng(0)
+    x, lags = rng.normal(size=1200), np.arange(60)
+    response = 0.9**lags * (np.sin(0.5 * lags) + 0.8 * np.sin(2.6 * lags))
+    y = np.convolve(x, response)[:1200] + 0.3 * rng.normal(size=1200)
+    settings = {"order": 2, "past_outputs": False, **QUICK}
+    assert "local_optimum" not in codes(paclti.certify(y, x, **settings))
+
+    explore = target.LatticeTarget._explore
+
+    def only_the_worse(self, temperature, starts, budget):
+        return (
+            explore(self, temperature, starts, budget) if temperature else [np.array([-1.2, -1.3])]
+        )  # the resonance at 2.6 radians
+
+    monkeypatch.setattr(target.LatticeTarget, "_explore", only_the_worse)
+    assert "local_optimum" in codes(paclti.certify(y, x, **settings))
+
+
+def test_heavy_tailed_constants_are_reported_unless_the_bound_is_vacuous_anyway(plant, monkeypatch):
+    monkeypatch.setattr("paclti.checks.sampler.pareto_k", lambda log_terms: 0.9)
+    useful, vacuous = (paclti.certify(*plant.simulate(rows), order=3, **TINY) for rows in (5000, 200))
+    assert "constants_unreliable" in codes(useful) and useful.reliable
+    assert vacuous.bounds["renyi"].vacuous and "constants_unreliable" not in codes(vacuous)

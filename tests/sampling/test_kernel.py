@@ -1,0 +1,43 @@
+"""Our kernel under NumPyro's own `MCMC`, and the compiler option that keeps its answers right."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpyro.infer import MCMC
+
+from paclti.divergence.chains import error_of_mean
+from paclti.sampling import compiled
+from paclti.sampling.jumps import proposal
+from paclti.sampling.kernel import JumpingNUTS
+from paclti.sampling.modes import Frame, Mode
+
+
+def test_plain_mcmc_gives_two_far_modes_their_weights_and_widths():
+    def potential(position):
+        near, far = -2 * jnp.sum((position + 8) ** 2) + 2 * np.log(2), -0.5 * jnp.sum((position - 8) ** 2)
+        return -jnp.logaddexp(np.log(0.8) + near, np.log(0.2) + far)
+
+    modes = [Mode(np.full(2, centre), 0.0, np.eye(2)) for centre in (-8.0, 8.0)]
+    students = proposal(modes, Frame(np.zeros(2), np.eye(2)), np.zeros((0, 2)))
+    with jax.enable_x64(True):
+        mcmc = MCMC(JumpingNUTS(potential, students), num_warmup=200, num_samples=4000, progress_bar=False)
+        mcmc.run(jax.random.key(0))
+        first, diverging = np.asarray(mcmc.get_samples())[None, :, 0], np.asarray(mcmc.get_extra_fields()["diverging"])
+    for series, expected in ((1.0 * (first > 0), 0.2), ((np.abs(first) - 8) ** 2, 0.8 * 0.25 + 0.2)):
+        assert series.mean() == pytest.approx(expected, abs=4 * error_of_mean(series))
+    assert error_of_mean(1.0 * (first > 0)) < 0.02
+    assert not diverging.any()
+
+
+def test_every_program_is_compiled_with_the_option_that_prevents_wrong_answers(monkeypatch):
+    asked, compile_ = [], jax.stages.Lowered.compile
+    monkeypatch.setattr(
+        jax.stages.Lowered, "compile", lambda self, options: asked.append(options) or compile_(self, options)
+    )
+    left, right = np.random.default_rng(0).normal(size=(2, 64, 40, 40))
+    found = compiled.Compiled(jax.vmap(lambda a, b: jnp.sum(a @ b, axis=0)))(left, right)
+    np.testing.assert_allclose(found, (left @ right).sum(axis=1), atol=1e-10)
+    assert asked[0]["xla_cpu_experimental_ynn_fusion_type"] == ""
+    if jax.__version__ == "0.10.2":  # the version that is known to need it must also accept it
+        assert "xla_cpu_experimental_ynn_fusion_type" in asked[-1]

@@ -1,0 +1,60 @@
+"""Imports go one way, and the released surface stays."""
+
+import ast
+import inspect
+import json
+
+from oracles import ROOT
+
+import paclti
+from paclti.cli.main import commands
+
+PACKAGE = ROOT / "src" / "paclti"
+LAYERS = """errors registry rounding threads progress output encoding values systems settings data readers divergence
+sampling families evidence bounds checks posteriors results route views api studies cli __main__""".split()  # noqa: SIM905
+
+
+def imported_parts(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "paclti":
+            yield from node.module.split(".")[1:2] or [alias.name for alias in node.names]
+
+
+def test_each_part_imports_only_from_those_above_it():
+    for path in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}:
+        own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        for part in imported_parts(path):
+            assert LAYERS.index(part) <= LAYERS.index(own), f"{path} imports {part}"
+
+
+def surface(certificate):
+    """Every public name, argument, attribute, flag and JSON key, each as one string."""
+
+    def keys(value, path):
+        for key, inner in value.items() if isinstance(value, dict) else ():
+            yield f"{path}.{key}"
+            yield from keys(inner, f"{path}.{key}")
+
+    def arguments(function, path):
+        yield path
+        if inspect.isfunction(function):
+            yield from (f"{path}({name})" for name in inspect.signature(function).parameters)
+
+    found = set(keys(certificate.to_dict(), "json"))
+    for name in paclti.__all__:
+        found |= set(arguments(getattr(paclti, name), name))
+    instances = [certificate, certificate.plot, certificate.model(), certificate.diagnose(), paclti.running_example()]
+    for owner in [*instances, *(getattr(paclti, name) for name in paclti.__all__ if name[0].isupper())]:
+        kind = owner if isinstance(owner, type) else type(owner)
+        for name in {*dir(owner), *getattr(kind, "__dataclass_fields__", ())} - {*dir(Exception), *dir(tuple)}:
+            if not name.startswith("_"):
+                found |= set(arguments(getattr(kind, name, None), f"{kind.__name__}.{name}"))
+    for name, command in commands.commands.items():
+        found |= {f"paclti {name} {flag}" for each in command.params for flag in each.opts + each.secondary_opts}
+    return found
+
+
+def test_all_that_was_released_is_still_there(cert):
+    released = json.loads((ROOT / "tests" / "files" / "released.json").read_text(encoding="utf-8"))
+    assert len(released) > 400
+    assert set(released) - surface(cert) == set()
