@@ -14,14 +14,8 @@ def test_a_search_that_misses_the_priors_best_optimum_is_reported(monkeypatch):
     settings = {"order": 2, "past_outputs": False, **QUICK}
     assert "local_optimum" not in codes(paclti.certify(y, x, **settings))
 
-    explore = target.LatticeTarget._explore
-
-    def only_the_worse(self, temperature, starts, budget):
-        return (
-            explore(self, temperature, starts, budget) if temperature else [np.array([-1.2, -1.3])]
-        )  # the resonance at 2.6 radians
-
-    monkeypatch.setattr(target.LatticeTarget, "_explore", only_the_worse)
+    search = target.LatticeTarget._search_prior
+    monkeypatch.setattr(target.LatticeTarget, "_search_prior", lambda self: search(self)[1:])
     assert "local_optimum" in codes(paclti.certify(y, x, **settings))
 
 
