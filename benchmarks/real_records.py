@@ -1,14 +1,16 @@
 """Test error and bounds on real records: fit on the first 70% of the rows, test on the last 30%.
 
-python benchmarks/real_records.py [fixed] [auto] [renyi] [guides]
+python benchmarks/real_records.py [standing] [fixed] [auto] [guides]
 """
 
 import sys
 import time
 
+import numpy as np
 from common import header, machine, record, row
 
 import paclti
+from paclti.registry import BOUNDS
 from paclti.rounding import number, upward
 
 # The order and test error of a prediction-error fit, the test error of ARX by BIC, and the best seen.
@@ -21,6 +23,8 @@ OTHERS = {
     "tclab": (2, 0.0646, 0.03284, 0.02556),
     "sunspots": (2, 433.9, 435.3, 343.2),
 }
+
+RECORDS = [*OTHERS, "ball_beam", "flutter", "silverbox", "emps", "mirror", "vic_elec"]
 
 
 def fitted(name, **settings):
@@ -35,14 +39,36 @@ def codes(cert):
     return ", ".join(notice.code for notice in cert.warnings) or "none"
 
 
+def long_run_statement(cert):
+    """The name of a bound that the verdict lets stand for the long run, if there is one."""
+    if cert.reliable:
+        return cert.bound
+    return "model-free" if "model-free bound stands" in cert.verdict else None
+
+
+def standing():
+    for bound in ("kl", "model-free"):
+        header(f"record (bound={bound})", "order", "stands", "÷ measured", "later error ÷ bound", "warnings")
+        ratios = []
+        for name in RECORDS:
+            y, x = record(name)
+            cut = int(0.7 * len(y))
+            cert = paclti.certify(y[:cut], x[:cut], order="auto", family="arx", bound=bound)
+            stands = long_run_statement(cert)
+            value = cert.bounds[stands or bound].value
+            later = ((y - cert.predict(y, x))[cut:] ** 2).sum(axis=1).mean()
+            ratios += [value / cert.empirical_loss] if stands else []
+            figures = upward(value / cert.empirical_loss), number(later / value, 2)
+            row(name, cert.to_dict()["order"], stands or "-", *figures, codes(cert))
+        print(f"\n{len(ratios)} stand, at a median of {upward(np.median(ratios))} times the measured error")
+
+
 def fixed():
-    header(
-        "record (order)", "test error", "÷ PEM", "renyi", "weighted", "kl", "variance", "R-hat", "div.", "s", "warnings"
-    )
+    header("record (order)", "test error", "÷ PEM", *BOUNDS, "variance", "R-hat", "div.", "s", "warnings")
     for name, (order, pem, _, _) in OTHERS.items():
         cert, error, seconds = fitted(name, order=order)
         summary = cert.to_dict()
-        bounds = [upward(bound.value) + " (vacuous)" * bound.vacuous for bound in cert.bounds.values()]
+        bounds = [upward(each.value) + (" (vacuous)" if each.vacuous else "") for each in cert.bounds.values()]
         health = upward(summary["sampler"]["r_hat"], 4), summary["sampler"]["divergences"], f"{seconds:.0f}"
         row(
             f"{name} ({order})",
@@ -72,11 +98,6 @@ def auto():
         )
 
 
-def renyi():
-    bound = paclti.certify(*record("hair_dryer"), order=4, bound="renyi").bounds["renyi"]
-    print(f"\nhair_dryer, all rows, bound='renyi': r_N = {upward(bound.r_n)}, MC error {bound.mcse / bound.r_n:.1%}")
-
-
 def guides():
     plant = paclti.running_example()
     print("\nrunning example", paclti.compare(*plant.simulate(1000), order=2, generator=plant), sep="\n", flush=True)
@@ -86,6 +107,6 @@ def guides():
 
 if __name__ == "__main__":
     machine()
-    parts = {part.__name__: part for part in (fixed, auto, renyi, guides)}
+    parts = {part.__name__: part for part in (standing, fixed, auto, guides)}
     for wanted in sys.argv[1:] or parts:
         parts[wanted]()

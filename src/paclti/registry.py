@@ -18,7 +18,9 @@ BOUNDS = {
     "renyi": "bounds.renyi:Renyi",
     "weighted": "bounds.weighted:Weighted",
     "kl": "bounds.kl:Kl",
+    "model-free": "bounds.model_free:ModelFree",
 }
+MODEL_FREE = "model-free"  # it has settings, checks and a verdict of its own
 # A fit rests on the first kind that applies to its settings.
 EVIDENCE = {
     "known": "evidence.known:Known",

@@ -10,7 +10,7 @@ import numpy as np
 
 from paclti import values
 from paclti.errors import InputError
-from paclti.registry import BOUNDS, FAMILIES, GUIDES, METHODS
+from paclti.registry import BOUNDS, FAMILIES, GUIDES, METHODS, MODEL_FREE
 from paclti.systems.generator import Generator
 from paclti.systems.limits import Limits
 
@@ -32,6 +32,7 @@ class Settings:
     weights: Any = None
     confidence: float = 0.95
     bound: str = "kl"
+    memory: int | str = "auto"
     inverse_temperature: float | str = "auto"
     prior_fraction: float = 0.5
     prior_inverse_temperature: float | str = "bayes"
@@ -40,6 +41,7 @@ class Settings:
     max_pole: float = 0.99
     washout: int | str = "auto"
     standardize: bool = True
+    offsets: str | Mapping[str, float] = "auto"
     generator: Any = None
     limits: Any = None
     gaussian: bool = False
@@ -90,6 +92,14 @@ class Settings:
             checked["order"] = values.whole("order", self.order, 1, highest, " or 'auto'")
         if self.washout != "auto":
             checked["washout"] = values.whole("washout", self.washout, 0, also=" or 'auto'")
+        if self.memory != "auto":
+            checked["memory"] = values.whole("memory", self.memory, 0, also=" or 'auto'")
+        if isinstance(self.offsets, Mapping):
+            checked["offsets"] = {
+                str(name): values.finite(f"The offset of {name!r}", value) for name, value in self.offsets.items()
+            }
+        else:
+            values.choice("offsets, unless it is {name: value},", self.offsets, ("auto", "mean", "start"))
         if self.delay is not None:
             delays = [values.whole("delay", lag, 0, LONGEST_DELAY) for lag in np.ravel(self.delay).tolist()]
             checked["delay"] = tuple(delays) if np.ndim(self.delay) else delays[0]
@@ -123,6 +133,16 @@ class Settings:
             raise InputError(
                 "Both generator and limits are given, but a certificate rests on one kind of evidence. "
                 "Keep one of them."
+            )
+        if (self.generator or self.limits) and self.offsets != "auto":
+            raise InputError(
+                "With a generator or limits the offsets are their mean: any other would put a bias into the error "
+                "that the bounds leave out. Leave offsets out, and state input_mean and output_mean there."
+            )
+        if self.bound == MODEL_FREE and not self.prior_fraction:
+            raise InputError(
+                "bound='model-free' chooses its stretches and its cap on the prior rows, and there are none. "
+                "Raise prior_fraction above 0."
             )
         if self.gaussian and self.generator and not self.generator.gaussian:
             raise InputError(

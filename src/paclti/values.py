@@ -27,6 +27,12 @@ def whole(name: str, value: Any, least: int, most: int | None = None, also: str 
     return int(value)
 
 
+def finite(name: str, value: Any) -> float:
+    if not is_number(value):
+        raise InputError(f"{name} must be a finite number, but is {value!r}.")
+    return float(value)
+
+
 def positive(name: str, value: Any, words: Collection[str] = (), zero: bool = False) -> Any:
     """A positive number as a float, or one of `words` as it is."""
     if isinstance(value, str) and value in words:

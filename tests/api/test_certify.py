@@ -18,7 +18,7 @@ def test_the_summary_keeps_the_contract(cert):
     evidence bound empirical_loss output_variance true_loss offsets settings divergence constants bounds sampler
     warnings"""
     assert set(keys.split()) <= set(summary)
-    assert list(summary["bounds"]) == ["renyi", "weighted", "kl"]
+    assert list(summary["bounds"]) == ["renyi", "weighted", "kl", "model-free"]
     assert (summary["prior_rows"], summary["rows_scored"], summary["settings"]["washout"]) == (475, 475, 50)
     assert summary["empirical_loss"] == pytest.approx(float(cert.trace["posterior"]["loss"].mean()))
     for bound in cert.bounds.values():
@@ -46,7 +46,7 @@ def test_on_a_long_record_the_margins_are_those_of_white_errors(plant, rows):
     white = {
         "renyi": (math.sqrt(8 / (0.025 * N)) * found.d2 * (1 + 2 / math.sqrt(N)), 4 * math.sqrt(15 * 6 / N)),
         "weighted": (1 / N + found.d2 * math.sqrt(2 / (0.05 * N)), 0.01),
-        "kl": (2 * math.sqrt((found.kl + math.log(32 / 0.05)) / N), 0.07),  # a grid of doublings costs up to 6.1%
+        "kl": (2 * math.sqrt((found.kl + math.log(1 / (0.8 * 0.05))) / N), 0.03),  # η is foreseen for a KL of 0.5
     }
     for name, (least, excess) in white.items():
         assert least <= cert.bounds[name].r_n / 0.25 <= least * (1 + excess), name

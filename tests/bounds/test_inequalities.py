@@ -1,5 +1,6 @@
 """The steps of the proofs, by simulation on short records where they are nearly tight."""
 
+import itertools
 from types import SimpleNamespace
 
 import numpy as np
@@ -75,11 +76,12 @@ def test_gaussian_psi_against_the_closed_form(H, segments):
 @pytest.mark.parametrize(
     ("H", "law", "segments"), [([1.0], "laplace", 1), ([1.0, 0.6], "uniform", 1), ([1.0, 0.6], "two-point", 3)]
 )
-def test_any_noise_psi_by_simulation(H, law, segments):
+def test_the_first_psi_by_simulation(H, law, segments):
     constants, terms, matrix, draws = setting(H, law, 10, segments)
     gap = constants.true_loss - projected(draws @ matrix.T, matrix).sum(axis=1) / terms.rows
     etas = terms.rows * np.array([0.01, 0.05, 0.2, 0.5])
-    measured, psi = logsumexp(np.outer(etas, gap), axis=1) - np.log(RUNS), psi_at(constants, etas, terms)
+    measured = logsumexp(np.outer(etas, gap), axis=1) - np.log(RUNS)
+    psi = np.array([kl.psi_by_projection(constants, eta, terms) for eta in etas])
     assert np.all(measured <= psi + 4 * etas * stats.sem(gap))
     assert measured[0] > 0.8 * psi[0]  # at small η the start-up term is all there is
 
@@ -102,7 +104,7 @@ def test_any_noise_psi_is_the_formula_at_its_best_block_length():
             for w in range(1, 13)
             for u in [eta * w * L / N]
         ]
-        assert psi_at(constants, np.array([eta]), terms).item() == pytest.approx(min(options))
+        assert kl.psi_by_projection(constants, eta, terms).item() == pytest.approx(min(options))
 
 
 def test_bennett_is_an_upper_bound_at_both_ends():
@@ -110,3 +112,29 @@ def test_bennett_is_an_upper_bound_at_both_ends():
     exact = np.where(u < 0.1, 1 / 2 + u / 6 + u**2 / 24 + u**3 / 120, (np.expm1(u) - u) / np.maximum(u, 0.1) ** 2)
     assert np.all(kl.bennett(u) >= exact * (1 - 1e-12))
     np.testing.assert_allclose(kl.bennett(u), exact, rtol=1e-4)
+
+
+@pytest.mark.parametrize("H", [[1.0], [1.0, 0.5], [1.0, -0.9, 0.3]])
+def test_the_second_psi_by_enumeration_for_every_past(H):
+    rows = 10
+    constants, terms, matrix, _ = setting(H, "two-point", rows)
+    errors = np.array(list(itertools.product([-1.0, 1.0], repeat=rows))) @ matrix.T
+    directions = np.random.default_rng(0).normal(size=(12, rows))
+    closest = -np.inf
+    for eta in rows * np.array([0.003, 0.02, 0.06]):
+        bound = kl.psi_by_short_blocks(constants, eta, terms)
+        for past in [np.zeros(rows), *(size * each for size in (0.1, 1, 3) for each in directions)]:
+            gaps = constants.true_loss - np.mean((errors + past) ** 2, axis=1)
+            exact = logsumexp(eta * gaps) - np.log(len(gaps))
+            assert exact <= bound < np.inf
+            closest = max(closest, exact / bound)
+    assert closest > 0.5 or len(H) == 1  # two-point noise alone has a constant square
+
+
+def test_the_second_psi_is_nearly_tight_for_rare_spikes():
+    rows, step, spike = 1000, 1e-3, 50.0
+    white = Process(Response.exact(np.ones((1, 1, 1))), independent_fourth_moments(np.array([spike])))
+    exact = rows * (step + np.log1p(np.expm1(-step * spike) / spike))
+    terms = Terms((rows,), False, 1.0, spike, 1.0)
+    psi = kl.psi_by_short_blocks(in_series(np.ones((1, 1, 1)), white), rows * step, terms).item()
+    assert 0.95 * psi < exact <= psi

@@ -113,7 +113,7 @@ def test_limits_are_checked_and_cost_more_than_the_generator(plant, example):
     )
     assert assumed.evidence == "assumed"
     assert "limits_exceeded" not in codes(assumed)
-    assert all(assumed.bounds[name].r_n > known.bounds[name].r_n for name in known.bounds)
+    assert all(assumed.bounds[name].r_n > known.bounds[name].r_n for name in ("renyi", "weighted", "kl"))
     for change in ({"l1": 1.0}, {"l1_moment": 0.0}):
         assert_rejected(
             paclti.certify(*example, order=4, limits=replace(plant.limits(), **change), **TINY), "limits_exceeded"

@@ -15,6 +15,7 @@ def test_a_search_that_misses_the_priors_best_optimum_is_reported(monkeypatch):
     assert "local_optimum" not in codes(paclti.certify(y, x, **settings))
 
     search = target.LatticeTarget._search_prior
+    monkeypatch.setattr(target, "reduced_starts", lambda *_: [np.array([-1.2, 1.4]), np.array([-1.2, -1.3])])
     monkeypatch.setattr(target.LatticeTarget, "_search_prior", lambda self: search(self)[1:])
     assert "local_optimum" in codes(paclti.certify(y, x, **settings))
 

@@ -51,7 +51,8 @@ def certify(y: Any, x: Any = None, **settings: Any) -> Certificate:
         delay: by how many rows the inputs act late; one number, or one an input.
         weights: W in the loss ‖W(y − ŷ)‖²: a matrix, its diagonal, or "noise" to whiten the errors.
         confidence: the probability with which each bound holds.
-        bound: "kl", "weighted" or "renyi": the one that λ minimises and the verdict quotes.
+        bound: "kl", "weighted", "renyi" or "model-free": the one that λ minimises and the verdict quotes.
+        memory: the rows skipped before each stretch of the model-free bound, or "auto".
         inverse_temperature: λ in exp(−λL̂): a number, "auto" (the bound's minimiser) or "bayes".
         prior_fraction: the share of rows that teach the prior and are not scored; 0 for a fixed prior.
         prior_inverse_temperature: λ₀, with which the prior learns from those rows, or "bayes".
@@ -60,6 +61,8 @@ def certify(y: Any, x: Any = None, **settings: Any) -> Certificate:
         max_pole: the cap on the radius of the predictor's poles.
         washout: rows run but not scored at each segment's start; "auto" is a tenth, at most 50.
         standardize: centre and scale each channel internally.
+        offsets: what is taken off each channel: "auto" (the operating point), "mean", "start" (the
+            first row), or {name: value}.
         generator: a `Generator` or the path of its file, for `known` evidence.
         limits: a `Limits` or the path of its file, for `assumed` evidence.
         gaussian: your word that all the noise is Gaussian, the input's included.

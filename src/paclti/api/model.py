@@ -38,6 +38,7 @@ class Model:
         """The average comes with no `system`: its matrices can be huge, so they are made only if asked for."""
         self.kind, self._system, self._forecaster, self._summary = kind, system, forecaster, summary
         self.empirical_loss, self.loss_bound, self.distance_bound = bounds.empirical_loss, bounds.loss, bounds.distance
+        self._rests_on = bounds.rests_on
         self.gap_bound = self.loss_bound - self.empirical_loss
         self.offsets = forecaster.offsets.copy()
         self.delay = tuple(forecaster.delays[: len(forecaster.inputs)].tolist())
@@ -99,10 +100,10 @@ class Model:
         sentences = [
             f"The {self.kind} model has measured error {number(self.empirical_loss)}.",
             f"With {percent(summary.confidence)} confidence, on {summary.evidence} evidence, its long-run error "
-            f"is at most {upward(self.loss_bound)}.",
+            f"is at most {upward(self.loss_bound)}, by the {self._rests_on} bound.",
         ]
         if math.isfinite(self.distance_bound):
             sentences.append(f"Its distance from the true predictor is at most {upward(self.distance_bound)}.")
-        if summary.doubts:
-            sentences.append(f"This should not be relied on, because {' and '.join(summary.doubts)}.")
+        if doubts := summary.doubts_of(self._rests_on):
+            sentences.append(f"This should not be relied on, because {' and '.join(doubts)}.")
         return text.wrapped(" ".join(sentences))

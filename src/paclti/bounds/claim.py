@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from paclti.bounds.rule import BoundRule, Charges, Margin, Sample, means_of, rule_named
-from paclti.divergence.chains import error_of_mean
+from paclti.divergence.chains import Estimate, error_of_mean
 from paclti.divergence.estimate import Divergence
 from paclti.evidence.evidence import Terms
 from paclti.evidence.predictors import Predictors
@@ -22,7 +22,7 @@ Rules = dict[str, BoundRule[Any]]
 class Bound:
     """With the certificate's confidence, the true loss is at most `value` = empirical loss + `r_n`.
 
-    `mcse` is the Monte Carlo standard error of `r_n`, and is not included in it. A bound is
+    `mcse` is the Monte Carlo standard error of `value`, and is not included in it. A bound is
     `vacuous` if it is no better than the outputs' variance. What cannot be estimated is inf.
     """
 
@@ -40,11 +40,13 @@ class Claim:
     terms: Terms
     rules: Rules
     statistics: Mapping[str, Any]  # each rule's
+    loss_error: float = 0.0  # the Monte Carlo error of `empirical_loss`
 
     @classmethod
     def of(cls, sample: Sample, rules: Rules) -> "Claim":
         statistics = {name: rule.statistics(sample) for name, rule in rules.items()}
-        return cls(float(sample.posterior.loss.mean()), sample.terms, rules, statistics)
+        loss = Estimate.of_mean(sample.posterior.loss)
+        return cls(loss.value, sample.terms, rules, statistics, loss.error)
 
     def margin(self, name: str, charges: Charges) -> Margin:
         return self.rules[name].margin(means_of(self.statistics[name]), charges, self.terms)
@@ -55,7 +57,7 @@ class Claim:
             r_n = float(self.margin(name, charges).total)
             if not math.isfinite(r_n):
                 return Bound(math.inf, math.inf, math.inf, vacuous=True)
-            mcse = self._error(name, r_n, charges, divergence)
+            mcse = self.loss_error + self._error(name, r_n, charges, divergence)
         value = self.empirical_loss + r_n
         return Bound(r_n, value, mcse, vacuous=not value < output_variance)
 

@@ -1,5 +1,6 @@
 """A bound through the KL divergence, which pays ln(1/α) for its confidence."""
 
+import functools
 import math
 from dataclasses import dataclass
 from types import ModuleType
@@ -13,6 +14,9 @@ from paclti.evidence.evidence import Terms
 from paclti.evidence.predictors import Predictors
 
 _GRID_EXPONENTS = np.arange(-4, 28)
+_FORESEEN_SHARE = 0.8
+_FORESEEING_DRAWS = 64
+_EXPECTED_KL = 0.5
 
 
 class KlStatistics(NamedTuple):
@@ -43,7 +47,15 @@ class Kl(BoundRule[KlStatistics]):
 
     @classmethod
     def planned(cls, prior: Predictors, terms: Terms, alpha: float) -> Self:
-        return cls.on_grid(terms)
+        """A prior that has learned is close to ρ, so the best η can be foreseen from it and given most of α."""
+        grid = cls.on_grid(terms)
+        if not prior.evidence.record.split.prior and prior.loss.size > 1:
+            return grid
+        constants = prior.some(_FORESEEING_DRAWS).constants
+        tried = math.sqrt(terms.rows) / float(np.median(constants.true_loss)) * 2 ** np.arange(-6, 5, 0.25)
+        nats = _EXPECTED_KL - math.log(_FORESEEN_SHARE * alpha)
+        foreseen = min(tried.tolist(), key=lambda eta: (psi(constants, eta, terms).mean() + nats) / eta)
+        return cls((foreseen, *grid.etas), (_FORESEEN_SHARE, *((1 - _FORESEEN_SHARE) * each for each in grid.shares)))
 
     def statistics(self, sample: Sample, xp: ModuleType = np) -> KlStatistics:
         constants = sample.posterior.constants
@@ -65,13 +77,37 @@ def bennett(u: np.ndarray, xp: ModuleType = np) -> np.ndarray:
 
 
 def psi(constants: Constants, eta: float, terms: Terms, xp: ModuleType = np) -> np.ndarray:
-    """At least ln E exp(η (L − L̂)), for each predictor."""
-    rows, inflated = terms.rows, constants.inflated(terms.inflation)
+    """At least ln E exp(η (L − L̂)) given the past, for each predictor: η n b/N + η² s²/N if all noise is Gaussian."""
     if terms.gaussian:
-        return eta * terms.segments * inflated.b / rows + eta**2 * inflated.s2 / rows
-    longest = max(terms.lengths)
+        return (eta * terms.segments * constants.b + eta**2 * terms.inflation * constants.s2) / terms.rows
+    return xp.minimum(psi_by_projection(constants, eta, terms, xp), psi_by_short_blocks(constants, eta, terms, xp))
+
+
+def psi_by_projection(constants: Constants, eta: float, terms: Terms, xp: ModuleType = np) -> np.ndarray:
+    """η n_w β/N + (η²/N) min(κ v, (v + w L²)/2), with κ = κ(ηwL/N), for the best w: n_w blocks of at most w rows."""
+    (widths, blocks), step = _blocks(terms.lengths), eta / terms.rows
+    loss, v, beta = (value[..., None] for value in (constants.true_loss, terms.inflation * constants.v, constants.beta))
+    spread = xp.minimum(bennett(step * widths * loss, xp) * v, (v + widths * loss**2) / 2)
+    return xp.min(step * blocks * beta + eta * step * spread, axis=-1)
+
+
+def psi_by_short_blocks(constants: Constants, eta: float, terms: Terms, xp: ModuleType = np) -> np.ndarray:
+    """η n_w b/N + (η²/N) κ v / (1 − 4κηS/N), where ηwL/N ≤ 1 and 4κηS/N < 1. S = β − b bounds sup‖T‖².
+
+    It does not pay S in every block for the unknown past, and so can afford short blocks.
+    """
+    (widths, blocks), step = _blocks(terms.lengths), eta / terms.rows
+    loss, v, b = (value[..., None] for value in (constants.true_loss, terms.inflation * constants.v, constants.b))
+    kappa = bennett(step * widths * loss, xp)
+    room = 1 - 4 * kappa * step * (constants.beta[..., None] - b)
+    allowed = (step * widths * loss <= 1) & (room > 0)
+    found = step * blocks * b + eta * step * kappa * v / xp.where(allowed, room, 1.0)
+    return xp.min(xp.where(allowed, found, xp.inf), axis=-1)
+
+
+@functools.lru_cache(maxsize=8)
+def _blocks(lengths: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """A grid of block lengths w, and n_w for each."""
+    longest = max(lengths)
     widths = np.unique(np.ceil(longest / np.unique(np.geomspace(1, longest, 40).round())))
-    blocks = np.ceil(np.array(terms.lengths)[:, None] / widths).sum(axis=0)
-    loss, v, beta = (value[..., None] for value in (inflated.true_loss, inflated.v, inflated.beta))
-    spread = xp.minimum(bennett(eta * widths * loss / rows, xp) * v, (v + widths * loss**2) / 2)
-    return xp.min(eta * blocks * beta / rows + eta**2 / rows * spread, axis=-1)
+    return widths, np.ceil(np.array(lengths)[:, None] / widths).sum(axis=0)

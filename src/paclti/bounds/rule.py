@@ -54,6 +54,7 @@ class BoundRule(ABC, Generic[Statistics]):
 
     statistics_type: ClassVar[Any]  # a named tuple of arrays
     needs_d2: ClassVar[bool]  # then λ can be only half the ladder's top
+    assumes_process: ClassVar[bool] = True  # whether it rests on the evidence and its constants
     for_one_draw: ClassVar[str]  # the rule that bounds a single draw when this one is chosen
 
     @classmethod

@@ -5,8 +5,8 @@ from itertools import combinations
 
 import numpy as np
 
-from paclti.data.record import Record
-from paclti.data.regression import lagged_rows, with_history
+from paclti.data.record import Record, with_history
+from paclti.data.regression import lagged_rows
 from paclti.errors import Notice
 from paclti.systems.lti import spectral_radius
 

@@ -1,6 +1,8 @@
 """All that the record says against a posterior."""
 
 from paclti.checks import advice, assumptions
+from paclti.checks.drift import Yardstick, stationarity
+from paclti.checks.tails import tails
 from paclti.data.residuals import Residuals
 from paclti.errors import Notice
 from paclti.evidence.predictors import Predictors
@@ -8,16 +10,19 @@ from paclti.families.family import Problem
 from paclti.systems.predictor import complement
 
 
-def record_notices(problem: Problem, draws: Predictors, residuals: Residuals) -> list[Notice]:
+def record_notices(
+    problem: Problem, draws: Predictors, residuals: Residuals, yardstick: Yardstick, chosen: bool
+) -> list[Notice]:
     record, settings, family, evidence = problem.record, problem.settings, problem.family, draws.evidence
     notices = [*record.dataset.notices]
     if residuals.rows >= assumptions.LEAST_ROWS:
-        parameters = (family.n_gains + family.n_lattice) // family.n_outputs
+        parameters = family.parameters_per_output
         regression = assumptions.regress_errors(residuals, family.n_inputs, settings, parameters)
-        notices += assumptions.stationarity(residuals, record.dataset, evidence.knows_process)
-        notices += assumptions.tails(regression.innovations, record.dataset, settings.gaussian, evidence.is_theorem)
+        notices += stationarity(residuals, record.dataset, yardstick, evidence.knows_process)
+        notices += tails(regression.innovations, residuals, evidence, yardstick)
         notices += evidence.check(residuals, regression.innovations, complement(draws.averaged), parameters)
-        notices += assumptions.whiteness(regression, record.dataset, settings)
+        notices += assumptions.whiteness(regression, record.dataset, settings, chosen)
+        notices += assumptions.late_inputs(residuals, record, family.order)
     else:
         message = (
             f"Only {residuals.rows} rows follow the start-up, too few to check any assumption. Give a longer record."

@@ -14,12 +14,15 @@ _DISOWNING = {
 }
 
 
-def doubts(notices: Iterable[Notice], is_theorem: bool, converged: bool) -> list[str]:
-    """Why a bound should not be relied on. It is reliable if there is no such reason and it is finite."""
+def broken_assumptions(notices: Iterable[Notice], is_theorem: bool) -> list[str]:
+    """Of the bounds that rest on the evidence. The model-free bound's only one is that the errors are steady."""
     codes = {notice.code for notice in notices}
     found = [reason for code, reason in _DISOWNING.items() if code in codes]
     if "unchecked" in codes and not is_theorem:
         found.append("the record is too short to estimate the constants or check the assumptions")
-    if not converged:
-        found.append("the sampler has not converged")
     return found
+
+
+def doubts(broken: list[str], converged: bool) -> list[str]:
+    """Why a bound should not be relied on. It is reliable if there is no such reason and it is finite."""
+    return broken if converged else [*broken, "the sampler has not converged"]

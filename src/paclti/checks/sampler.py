@@ -46,8 +46,9 @@ def sampler_health(
     if impulse_response is not None and least_ess < LEAST_ESS:
         seen.append(f"there are only {least_ess:.0f} effective draws")
     diverged = sum(int(rung.sum()) for rung in diverging)
-    if diverged > MOST_DIVERGENT * sum(rung.size for rung in diverging):
-        seen.append(f"{diverged} transitions diverged")
+    worst = max((float(rung.mean()) for rung in diverging), default=0.0)
+    if worst > MOST_DIVERGENT:  # rung by rung, because the others would hide a bad one
+        seen.append(f"{worst:.1%} of one rung's transitions diverged")
     if not ladder_is_sound:
         seen.append("the rungs of its ladder cannot be relied on (see `diagnose`)")
     health = Health(worst_r_hat, least_ess, divergences, diverged, len(diverging), converged=not seen)

@@ -22,6 +22,7 @@ _HELP = {
     "weights": ("noise|W[,W...]", "Output weights: 'noise', a diagonal, or a matrix as [[1,0],[0,2]]."),
     "confidence": ("P", "The probability with which each bound holds."),
     "bound": ("|".join(registry.BOUNDS), "The bound that the temperature minimises and the verdict quotes."),
+    "memory": ("N|auto", "Rows skipped before each stretch of the model-free bound."),
     "inverse_temperature": ("X|auto|bayes", "How sharply the posterior favours a low error."),
     "prior_fraction": ("P", "The share of rows that teach the prior; 0 for a fixed prior."),
     "prior_inverse_temperature": ("X|bayes", "How sharply the prior learns from those rows."),
@@ -29,6 +30,7 @@ _HELP = {
     "max_pole": ("R", "The cap on the radius of the predictor's poles."),
     "washout": ("N|auto", "Rows run but not scored at each segment's start."),
     "standardize": (None, "Centre and scale each channel internally."),
+    "offsets": ("auto|mean|start|NAME=X,...", "What is taken off each channel; auto is the operating point."),
     "generator": ("FILE", "The TOML file of the true generator, for known evidence."),
     "limits": ("FILE", "A TOML file of limits on the process, for assumed evidence."),
     "gaussian": (None, "Your word that all the noise is Gaussian, the input's included."),
@@ -45,10 +47,13 @@ _PATHS = ("generator", "limits")
 
 
 def _value(text: str) -> Any:
-    """A number, a list or a matrix if it reads as one, and otherwise the word itself."""
+    """A number, a list, a matrix or NAME=X pairs if it reads as one, and otherwise the word itself."""
     try:
-        if text.lstrip().startswith("["):
+        if text.lstrip().startswith(("[", "{")):
             return json.loads(text)
+        if "=" in text:
+            pairs = (part.rpartition("=") for part in next(csv.reader([text], skipinitialspace=True)))
+            return {name.strip(): float(value) for name, _, value in pairs}
         numbers = [int(part) if part.strip().lstrip("-").isdecimal() else float(part) for part in text.split(",")]
     except ValueError:
         return text

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -20,6 +20,14 @@ class Rows(Protocol):
     def __getitem__(self, rows: slice, /) -> np.ndarray: ...
 
 
+class Place(NamedTuple):
+    """Where a segment starts."""
+
+    experiment: int
+    row: int  # in its experiment, from 0
+    step: int  # the same, but counting the rows that the time shows to be skipped
+
+
 @dataclass(frozen=True)
 class Dataset:
     """Each segment holds z = (inputs, outputs) in the user's units."""
@@ -29,6 +37,7 @@ class Dataset:
     outputs: tuple[str, ...]
     sample_time: float | None = None
     notices: tuple[Notice, ...] = ()
+    places: tuple[Place, ...] = ()  # without them, each segment is an experiment
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -37,6 +46,14 @@ class Dataset:
     @property
     def rows(self) -> int:
         return sum(map(len, self.segments))
+
+    def place(self, segment: int) -> Place:
+        return self.places[segment] if self.places else Place(segment, 0, 0)
+
+    def locate(self, segment: int, row: int) -> str:
+        """A row of a segment, as the user counts it."""
+        place, several = self.place(segment), self.place(len(self.segments) - 1).experiment > 0
+        return f"row {place.row + row + 1:,}" + (f" of experiment {place.experiment + 1}" if several else "")
 
     def chunks(self) -> Iterator[np.ndarray]:
         for segment in self.segments:

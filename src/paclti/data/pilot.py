@@ -12,7 +12,8 @@ from paclti.errors import InputError
 from paclti.settings import Settings
 from paclti.systems.structure import Structure
 
-NOISE_FREE = 1e-11  # of an output's variance; lag sums in float64 resolve little less
+_RESOLVED = 100  # times the rounding of a prediction: smaller errors are not the record's
+_SOLVED = 1e-10  # of a signal: least squares resolves little less
 
 
 class Pilot(NamedTuple):
@@ -34,8 +35,13 @@ def fit_pilot(record: Record, structure: Structure, settings: Settings) -> Pilot
             f"The segments are too short to learn from: only {table.rows} rows have a row before "
             "them. Give longer stretches without missing values."
         )
-    residual = table.fit(columns, targets)[1] * math.sqrt(table.rows / (table.rows - len(columns)))
-    _refuse_noise_free(record, np.sum(residual**2, axis=0) / np.sum(table.root[:, targets] ** 2, axis=0))
+    coefficients, residual = table.fit(columns, targets)
+    residual = residual * math.sqrt(table.rows / (table.rows - len(columns)))
+    signals = np.linalg.norm(table.root[:, : record.n_channels], axis=0)
+    # Values were rounded at their full size, offset included, and the coefficients carry that into the prediction.
+    rounding = np.finfo(float).eps * (signals + np.abs(record.offsets) / record.scales)
+    carried = rounding[targets] + np.abs(coefficients) @ rounding[np.array(columns) % record.n_channels]
+    _refuse_noise_free(record, np.linalg.norm(residual, axis=0), _RESOLVED * carried + _SOLVED * signals[targets])
     residual = residual * record.scales[structure.n_inputs :]
     if settings.noise_weights:
         weights = _whitening(residual)
@@ -44,12 +50,12 @@ def fit_pilot(record: Record, structure: Structure, settings: Settings) -> Pilot
     return Pilot(table, weights, float(np.sum((residual @ weights.T) ** 2)) / structure.n_outputs)
 
 
-def _refuse_noise_free(record: Record, shares: np.ndarray) -> None:
-    for name, share in zip(record.dataset.outputs, shares, strict=True):
-        if not share >= NOISE_FREE:
+def _refuse_noise_free(record: Record, errors: np.ndarray, resolved: np.ndarray) -> None:
+    for name, error, least in zip(record.dataset.outputs, errors, resolved, strict=True):
+        if not error > least:
             raise InputError(
-                f"The output {name!r} has no noise: its past predicts it exactly, to within {NOISE_FREE:g} of its "
-                "variance, so its loss is rounding error and there is nothing random to bound. Leave it out "
+                f"The output {name!r} has no noise: its past predicts it as closely as the arithmetic can "
+                "resolve, so its loss is rounding error and there is nothing random to bound. Leave it out "
                 "or, for a simulation, add the noise that a sensor would."
             )
 

@@ -5,10 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from paclti import values
 from paclti.data.dataset import Dataset
+from paclti.data.operating_point import operating_shift
 from paclti.data.record import Record, Split, count_rows, split_rows
 from paclti.data.segments import Stretch
 from paclti.errors import InputError
+from paclti.registry import MODEL_FREE
 from paclti.settings import Settings
 from paclti.systems.predictor import channel_delays
 from paclti.systems.structure import Structure
@@ -36,23 +39,40 @@ def record_of(dataset: Dataset, settings: Settings, structure: Structure, stated
             "With a generator or limits, weights='noise' needs prior rows, or the weights would depend on the "
             "scored rows. Raise prior_fraction above 0, or give the weights as numbers."
         )
-    split = _split(dataset, settings, structure)
-    offsets, scales = _standardisation(dataset, settings, split, stated)
-    return Record(dataset, split, offsets, scales, _delays(dataset, settings))
+    delays = _delays(dataset, settings)
+    split = _split(dataset, settings, structure, int(delays.max()))
+    early = _prior_moments(dataset, split)
+    if stated:
+        return Record(dataset, split, stated.mean, _scales(settings, early, stated.variances), delays, is_blind=True)
+
+    # Only here may offsets and scales see the scored rows, and not even here for the model-free bound.
+    blind = settings.bound == MODEL_FREE
+    mean, variances = (early.mean, np.ones(len(delays))) if early and blind else _moments(dataset)
+    offsets, movable = _first_offsets(dataset, settings, mean)
+    scales_are_blind = not settings.standardize or (early is not None and bool(early.variances.all()))
+    is_blind = blind or (scales_are_blind and not movable.any() and settings.offsets != "mean")
+    record = Record(dataset, split, offsets, _scales(settings, early, variances), delays, is_blind)
+    if not movable.any():
+        return record
+    spans = split.prior if blind else (*split.prior, *split.scored)
+    return replace(record, offsets=offsets + operating_shift(record, structure, spans, movable))
 
 
-def _split(dataset: Dataset, settings: Settings, structure: Structure) -> Split:
+def _split(dataset: Dataset, settings: Settings, structure: Structure, delay: int) -> Split:
     scored = structure.rows_needed
     prior = 10 + 2 * structure.n_channels if settings.prior_fraction else 0
+
+    def split_of(lengths: list[int]) -> Split:
+        return split_rows(lengths, settings.prior_fraction, settings.washout).after_delay(delay)
 
     def suffices(split: Split) -> bool:
         return count_rows(split.scored) >= scored and count_rows(split.prior) >= prior
 
-    split = split_rows([len(segment) for segment in dataset.segments], settings.prior_fraction, settings.washout)
+    split = split_of([len(segment) for segment in dataset.segments])
     if suffices(split):
         return split
     needed = scored
-    while not suffices(split_rows([needed], settings.prior_fraction, settings.washout)):
+    while not suffices(split_of([needed])):
         needed += 1 + needed // 1000
     raise InputError(
         f"Too few rows: there are {dataset.rows} usable rows in {len(dataset.segments)} segment(s), and order "
@@ -65,31 +85,45 @@ def _delays(dataset: Dataset, settings: Settings) -> np.ndarray:
     delay, inputs = settings.delay or 0, len(dataset.inputs)
     if isinstance(delay, tuple) and len(delay) not in (1, inputs):
         raise InputError(f"delay lists {len(delay)} numbers for {inputs} input(s). Give one in all, or one an input.")
-    if np.max(delay) > (longest := max(map(len, dataset.segments))) // 2:
+    if np.max(delay) > (longest := max(map(len, dataset.segments), default=0)) // 2:
         raise InputError(f"A delay of {np.max(delay)} rows is too long for a record of {longest}. Lower it.")
     return channel_delays(np.broadcast_to(delay, inputs), len(dataset.outputs))
 
 
-def _standardisation(
-    dataset: Dataset, settings: Settings, split: Split, stated: Stated | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Offsets and scales. Only where nothing is stated may they see the scored rows."""
-    inputs, channels = len(dataset.inputs), len(dataset.names)
-    if stated:
-        offsets, variances = stated
-    else:
-        offsets, covariance = dataset.moments
-        variances = np.diag(covariance)
-        if not settings.standardize:
-            offsets = np.zeros(channels)
-    if split.prior_rows:
-        prior = tuple(Stretch(dataset.segments[segment], start, stop) for segment, start, stop in split.prior)
-        early = np.diag(replace(dataset, segments=prior).moments[1])
-        for name, variance in zip(dataset.outputs, early[inputs:], strict=True):
-            if variance <= 0:
-                raise InputError(
-                    f"The output {name!r} is constant in the {split.prior_rows} early rows from which the prior "
-                    "is learned. Cut the idle start off the record, or use prior_fraction=0."
-                )
-        variances = np.where(early > 0, early, variances)
-    return offsets, np.sqrt(np.where(settings.standardize & (variances > 0), variances, 1.0))
+def _moments(dataset: Dataset) -> Stated:
+    mean, covariance = dataset.moments
+    return Stated(mean, np.diag(covariance))
+
+
+def _prior_moments(dataset: Dataset, split: Split) -> Stated | None:
+    if not split.prior:
+        return None
+    prior = tuple(Stretch(dataset.segments[segment], start, stop) for segment, start, stop in split.prior)
+    early = _moments(replace(dataset, segments=prior))
+    for name, variance in zip(dataset.outputs, early.variances[len(dataset.inputs) :], strict=True):
+        if variance <= 0:
+            raise InputError(
+                f"The output {name!r} is constant in the {split.prior_rows} early rows from which the prior "
+                "is learned. Cut the idle start off the record, or use prior_fraction=0."
+            )
+    return early
+
+
+def _scales(settings: Settings, early: Stated | None, otherwise: np.ndarray) -> np.ndarray:
+    """Each channel's sd on the prior rows, or else the root of `otherwise`."""
+    variances = np.where(early.variances > 0, early.variances, otherwise) if early else otherwise
+    return np.sqrt(np.where(settings.standardize & (variances > 0), variances, 1.0))
+
+
+def _first_offsets(dataset: Dataset, settings: Settings, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The offsets, and which of them are still to be moved to the operating point."""
+    asked, none = settings.offsets, np.zeros(len(mean), bool)
+    if asked == "mean":
+        return mean, none
+    if asked == "start":
+        return dataset.segments[0][0:1][0], none
+    given = {} if isinstance(asked, str) else asked
+    values.check_keys(given, dataset.names)
+    rest = mean if settings.standardize else np.zeros(len(mean))
+    offsets = np.array([given.get(name, default) for name, default in zip(dataset.names, rest, strict=True)])
+    return offsets, np.array([settings.standardize and name not in given for name in dataset.names])

@@ -10,6 +10,7 @@ import numpy as np
 from paclti.data.dataset import CHUNK_ROWS, Dataset
 
 LONGEST_AUTO_WASHOUT = 50
+SHORT_DELAY = 15  # a usual washout covers this much
 
 
 class Span(NamedTuple):
@@ -33,6 +34,35 @@ class Split(NamedTuple):
     @property
     def prior_rows(self) -> int:
         return count_rows(self.prior)
+
+    def after_delay(self, delay: int) -> "Split":
+        """Without the rows that a long-delayed input has not reached, or only just. No row changes sides."""
+        if delay <= SHORT_DELAY:
+            return self
+        return Split(*(tuple(with_history(spans, delay + 10)) for spans in self))
+
+
+def with_history(spans: Sequence[Span], lags: int) -> list[Span]:
+    """The rows of `spans` that have `lags` real rows before them."""
+    return [span._replace(start=max(span.start, lags)) for span in spans if span.stop > lags]
+
+
+def last_rows(spans: Sequence[Span], count: int) -> list[Span]:
+    kept = []
+    for span in reversed(spans):
+        if count > 0:
+            kept.append(span._replace(start=max(span.start, span.stop - count)))
+        count -= span.rows
+    return kept[::-1]
+
+
+def row_in(spans: Sequence[Span], index: int) -> tuple[int, int]:
+    """The segment and the row of the spans' `index`-th row."""
+    for span in spans[:-1]:
+        if index < span.rows:
+            return span.segment, span.start + index
+        index -= span.rows
+    return spans[-1].segment, spans[-1].start + index
 
 
 def count_rows(spans: Sequence[Span]) -> int:
@@ -66,6 +96,7 @@ class Record:
     offsets: np.ndarray
     scales: np.ndarray
     delays: np.ndarray
+    is_blind: bool = False  # whether the offsets and scales were found without the scored rows
 
     @property
     def n_inputs(self) -> int:

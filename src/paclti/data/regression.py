@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from paclti.data.record import Record, Span, count_rows
+from paclti.data.record import Record, Span, count_rows, with_history
 from paclti.systems.structure import Structure
 
 _WELL_CONDITIONED = 1e-6
@@ -15,15 +15,12 @@ _CHUNK_ROWS = 4096
 
 
 class LaggedRows(NamedTuple):
-    """`root`ᵀ`root` is the mean of r rᵀ, for r = (z(t), z(t−1), …, z(t−lags))."""
+    """`root`ᵀ`root` is the mean of r rᵀ, for r = (z(t), z(t−1), …, z(t−lags)), and then 1 if asked for."""
 
     root: np.ndarray
     rows: int
     channels: int
-
-    @property
-    def lags(self) -> int:
-        return self.root.shape[1] // self.channels - 1
+    lags: int
 
     def columns(self, lags: Sequence[int], channels: Sequence[int]) -> list[int]:
         return [lag * self.channels + channel for lag in lags for channel in channels]
@@ -46,35 +43,33 @@ def triangle(rows: np.ndarray) -> np.ndarray:
     return np.asarray(np.linalg.qr(rows, mode="r"))
 
 
-def stacked_chunks(record: Record, spans: Sequence[Span], lags: int) -> Iterator[np.ndarray]:
+def stacked_chunks(record: Record, spans: Sequence[Span], lags: int, intercept: bool) -> Iterator[np.ndarray]:
     for chunk in record.chunks(spans, lags, _CHUNK_ROWS):
         windows = sliding_window_view(chunk, lags + 1, axis=0)[:, :, ::-1]
-        yield windows.transpose(0, 2, 1).reshape(len(windows), -1)
+        rows = windows.transpose(0, 2, 1).reshape(len(windows), -1)
+        yield np.column_stack([rows, np.ones(len(rows))]) if intercept else rows
 
 
-def lagged_rows(record: Record, spans: Sequence[Span], lags: int) -> LaggedRows:
-    width, rows = (lags + 1) * record.n_channels, count_rows(spans)
+def lagged_rows(record: Record, spans: Sequence[Span], lags: int, intercept: bool = False) -> LaggedRows:
+    width, rows = (lags + 1) * record.n_channels + int(intercept), count_rows(spans)
     gram = np.zeros((width, width))
-    for chunk in stacked_chunks(record, spans, lags):
+    for chunk in stacked_chunks(record, spans, lags, intercept):
         gram += chunk.T @ chunk
     size = np.sqrt(np.diag(gram))
     if size.all() and np.linalg.eigvalsh(gram / np.outer(size, size))[0] > _WELL_CONDITIONED:
         root = np.linalg.cholesky(gram).T
     else:
         root = np.zeros((width, width))
-        for chunk in stacked_chunks(record, spans, lags):
+        for chunk in stacked_chunks(record, spans, lags, intercept):
             root = triangle(np.vstack([root, chunk]))
-    return LaggedRows(root / np.sqrt(max(rows, 1)), rows, record.n_channels)
+    return LaggedRows(root / np.sqrt(max(rows, 1)), rows, record.n_channels, lags)
 
 
-def with_history(spans: Sequence[Span], lags: int) -> list[Span]:
-    """The rows of `spans` that have `lags` real rows before them."""
-    return [span._replace(start=max(span.start, lags)) for span in spans if span.stop > lags]
-
-
-def long_regression(record: Record, spans: Sequence[Span], most: int, rows_per_term: int = 4) -> LaggedRows:
+def long_regression(
+    record: Record, spans: Sequence[Span], most: int, rows_per_term: int = 4, intercept: bool = False
+) -> LaggedRows:
     """The longest regression, of at most `most` lags, that the rows can support."""
     lags = most
     while lags > 1 and count_rows(with_history(spans, lags)) < rows_per_term * lags * record.n_channels:
         lags -= 1
-    return lagged_rows(record, with_history(spans, lags), lags)
+    return lagged_rows(record, with_history(spans, lags), lags, intercept)

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paclti.data.record import Record, Span, count_rows
-from paclti.data.regression import with_history
+from paclti.data.record import Record, Span, count_rows, with_history
 from paclti.systems.lti import apply_response, delayed
 
 _BLOCKS = 512
+_FEWEST_BLOCKS = 48
 _RECENT_ROWS = 20000
 
 
@@ -29,11 +29,17 @@ class Scores(NamedTuple):
 class Residuals(NamedTuple):
     """On all rows but those where the predictor is still settling."""
 
-    rows: int
+    spans: list[Span]
     levels: np.ndarray  # (block, channel): block means of z
+    biases: np.ndarray  # (block, error): block means of W e
     powers: np.ndarray  # (block,): block means of ‖W e‖²
     signals: np.ndarray  # the most recent rows of z
     errors: np.ndarray  # and of e
+    first_comparable: int  # the block from which errors may be compared with each other
+
+    @property
+    def rows(self) -> int:
+        return count_rows(self.spans)
 
 
 class _BlockMeans:
@@ -74,20 +80,28 @@ def score(record: Record, head: np.ndarray, weights: np.ndarray) -> Scores:
     return Scores(covariance, float(batches.means.var(ddof=1) * batches.counts.mean()), float(persistence))
 
 
-def settled_residuals(record: Record, head: np.ndarray, weights: np.ndarray, loss: float) -> Residuals:
-    """A start-up error is no fault of the data, so rows where it passes a tenth of the noise are left out."""
+def settled_residuals(record: Record, head: np.ndarray, weights: np.ndarray, loss: float, parameters: int) -> Residuals:
+    """A start-up error is no fault of the data, so rows where it passes a tenth of the noise are left out.
+
+    With many `parameters` for each output, the prior rows' errors are much smaller than any others.
+    """
     reach = np.sum((weights @ head * np.sqrt(np.diag(record.dataset.moments[1]))) ** 2, axis=(1, 2))
     settling = int(np.sum(np.cumsum(reach[::-1]) > 0.01 * loss) + record.delays.max())
     spans = with_history(record.whole, min(settling, max(span.rows for span in record.whole) // 2))
     rows = count_rows(spans)
-    blocks = _BlockMeans(rows, min(rows, _BLOCKS), record.n_channels + 1)
+    blocks = _BlockMeans(rows, min(rows, _BLOCKS), record.n_channels + len(weights) + 1)
     recent: deque[np.ndarray] = deque()
     held = 0
     for signals, errors in _predicted(record, head, spans):
-        blocks.add(np.column_stack([signals[1:], np.sum((errors @ weights.T) ** 2, axis=1)]))
+        weighted = errors @ weights.T
+        blocks.add(np.column_stack([signals[1:], weighted, np.sum(weighted**2, axis=1)]))
         recent.append(np.hstack([signals[1:], errors]))
         held += len(errors)
         while held - len(recent[0]) >= _RECENT_ROWS:
             held -= len(recent.popleft())
     signals, errors = np.split(np.concatenate(recent)[-_RECENT_ROWS:], [record.n_channels], axis=1)
-    return Residuals(rows, blocks.means[:, :-1], blocks.means[:, -1], signals, errors)
+    levels, biases = np.split(blocks.means[:, :-1], [record.n_channels], axis=1)
+    scored_blocks = min(len(levels), len(levels) * count_rows(record.split.scored) // rows)
+    is_flattered = 10 * parameters > record.split.prior_rows and scored_blocks >= _FEWEST_BLOCKS
+    first = len(levels) - scored_blocks if is_flattered else 0
+    return Residuals(spans, levels, biases, blocks.means[:, -1], signals, errors, first)

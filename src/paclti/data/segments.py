@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paclti.data.dataset import CHUNK_ROWS, Dataset, Rows
+from paclti.data.dataset import CHUNK_ROWS, Dataset, Place, Rows
 from paclti.errors import InputError, Notice
 
 MOST_CHANNELS = 16
@@ -108,10 +108,11 @@ def build_dataset(experiments: Sequence[Experiment], inputs: Sequence[str], outp
         raise InputError(f"{repeated[0]!r} is given twice among the inputs and outputs. Name each channel once.")
     step = common_step(experiments)
     segments: list[Rows] = []
-    lost = 0
-    for experiment in experiments:
+    lost, places = 0, []
+    for number, experiment in enumerate(experiments):
         runs, missing = stretches(experiment, step)
         segments += [Stretch(experiment.rows, start, stop) for start, stop in runs]
+        places += [Place(number, start, start) for start, _ in runs]
         lost += missing
     if lost and not segments:
         empty = np.isnan(experiments[0].rows[0:CHUNK_ROWS]).all(axis=0)
@@ -126,7 +127,9 @@ def build_dataset(experiments: Sequence[Experiment], inputs: Sequence[str], outp
         )
         notices.append(Notice("gaps", message))
     timed = any(each.timed and each.times is not None for each in experiments)
-    dataset = Dataset(tuple(segments), tuple(inputs), tuple(outputs), step if timed else None, tuple(notices))
+    dataset = Dataset(
+        tuple(segments), tuple(inputs), tuple(outputs), step if timed else None, tuple(notices), tuple(places)
+    )
     _check_channels(dataset)
     return dataset
 

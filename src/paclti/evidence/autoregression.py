@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paclti.data.record import Record
-from paclti.data.regression import LaggedRows, long_regression, with_history
+from paclti.data.record import Record, with_history
+from paclti.data.regression import LaggedRows, long_regression
 from paclti.systems.lti import Response, StateSpace, apply_response, full_response, spectral_radius
 from paclti.systems.process import Process
 
@@ -23,12 +23,25 @@ class Autoregression(NamedTuple):
     output_noise: np.ndarray  # the covariance of the outputs' residuals, in the user's units
 
 
-def fit_autoregression(record: Record) -> Autoregression:
-    """Least squares on all rows, with the number of lags chosen by AIC."""
+def fit_autoregression(record: Record, reach: int = 0) -> Autoregression:
+    """Least squares on all rows, with the number of lags chosen by AIC.
+
+    It may look as far back as a predictor that has `reach` lags, or what that predictor explains would pass for noise.
+    """
     record = replace(record, scales=_spread(record))
     channels = record.n_channels
-    table = long_regression(record, record.whole, min(MOST_LAGS, MOST_STATES // channels), rows_per_term=6)
+    most = max(min(MOST_LAGS, MOST_STATES // channels), min(reach, 2 * MOST_STATES // channels))
+    table = long_regression(record, with_history(record.whole, int(record.delays.max())), most, rows_per_term=6)
     lags = min(range(1, table.lags + 1), key=lambda count: _aic(table, count))
+    # On a very smooth record a long fit has nearly repeated poles, and its response is lost in rounding.
+    while (fitted := _with_lags(record, table, lags)) is None:
+        lags //= 2
+    return fitted
+
+
+def _with_lags(record: Record, table: LaggedRows, lags: int) -> Autoregression | None:
+    """None if its response cannot be computed. With one lag it always can."""
+    channels = record.n_channels
     coefficients, _ = _fit(table, lags)
     companion = np.eye(lags * channels, k=-channels)
     companion[:channels] = coefficients
@@ -48,7 +61,10 @@ def fit_autoregression(record: Record) -> Autoregression:
         fourth += outer.T @ outer / table.rows
 
     entry = np.eye(lags * channels, channels) @ mixing
-    scaled = full_response(StateSpace(companion, entry, companion[:channels], mixing))
+    with np.errstate(over="ignore", invalid="ignore"):
+        scaled = full_response(StateSpace(companion, entry, companion[:channels], mixing))
+    if lags > 1 and not all(np.isfinite(part).all() for part in scaled):
+        return None
     response = Response(*(record.scales[:, None] * part for part in scaled))
     on_outputs = response.head[0, record.n_inputs :]
     return Autoregression(Process(response, fourth), lags, radius, on_outputs @ on_outputs.T)
@@ -71,5 +87,5 @@ def _aic(table: LaggedRows, lags: int) -> float:
 
 def _residuals(record: Record, whitening: np.ndarray, history: int) -> Iterator[np.ndarray]:
     head = whitening.reshape(len(whitening), -1, record.n_channels).transpose(1, 0, 2)
-    for chunk in record.chunks(with_history(record.whole, history), history):
+    for chunk in record.chunks(with_history(record.whole, max(history, int(record.delays.max()))), history):
         yield apply_response(head, chunk)[history:]

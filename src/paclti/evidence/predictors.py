@@ -1,20 +1,27 @@
 """Draws of predictors, with what the evidence and the record say of them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from paclti.data.dataset import CHUNK_ROWS
+from paclti.data.filtering import running_totals, squared_errors
+from paclti.data.record import Span, count_rows
 from paclti.data.residuals import Scores, score
 from paclti.evidence.constants import Constants
-from paclti.evidence.evidence import Evidence
-from paclti.systems.lti import StateSpace, full_response, is_shared, mean_response
+from paclti.evidence.evidence import TYPICAL_LAGS, Evidence
+from paclti.settings import Settings
+from paclti.systems.lti import Response, StateSpace, full_response, is_shared, mean_response
 from paclti.systems.predictor import complement, error_filter
 from paclti.threads import in_threads
 
 _BATCH_VALUES = 2**19
 _WORK_BUDGET = 6e6
+_MOST_RUN = 400
+_ROWS_A_DRAW = 1000  # the share of the draws that is run over the record is this, over its length
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +31,7 @@ class Predictors:
     evidence: Evidence
     system: StateSpace
     loss: np.ndarray  # on the scored rows
+    steps: int = 1  # how far ahead they predict
     log_weights: np.ndarray | None = None  # for draws that stand in for those of another density
 
     @classmethod
@@ -34,7 +42,7 @@ class Predictors:
 
     def flat(self, step: int = 1) -> StateSpace:
         """Every `step`-th draw of each chain, as one batch."""
-        return StateSpace(*(matrix[:, ::step] for matrix in self.system)).reshaped(-1)
+        return self._thinned(step).system.reshaped(-1)
 
     def at(self, chain: int, draw: int) -> "Predictors":
         system = StateSpace(*(matrix[chain, draw] for matrix in self.system))
@@ -49,8 +57,42 @@ class Predictors:
     @property
     def thinning(self) -> int:
         """`constants` has every this many-th draw. A slow process makes each one dear."""
-        affordable = int(np.clip(_WORK_BUDGET / self.evidence.values_per_draw, 200, 2000))
-        return math.ceil(self.loss.size / affordable)
+        return self._step_for(float(np.clip(_WORK_BUDGET / self.evidence.values_per_draw, 200, 2000)))
+
+    def _step_for(self, usual: float) -> int:
+        """To keep about `usual` draws, or more in proportion if more than the default were asked for."""
+        return math.ceil(self.loss.size / (usual * max(1.0, self.evidence.settings.draws / Settings.draws)))
+
+    def some(self, count: int) -> "Predictors":
+        """About `count` of the draws, and at least one a chain."""
+        return self._thinned(math.ceil(self.loss.size / count))
+
+    def affordable_on_rows(self) -> "Predictors":
+        """As many as may be run over the scored rows. On a long record they hardly differ, so a few suffice."""
+        record = self.evidence.record
+        by_length = math.ceil(count_rows(record.split.scored) * record.n_outputs / _ROWS_A_DRAW)
+        return self._thinned(max(self._step_for(_MOST_RUN), by_length))
+
+    def _thinned(self, step: int) -> "Predictors":
+        system = StateSpace(*(matrix[:, ::step] for matrix in self.system))
+        return replace(self, system=system, loss=self.loss[:, ::step], log_weights=None)
+
+    def error_filters(self, draws: StateSpace) -> Response:
+        return error_filter(full_response(draws))
+
+    def totals(self, spans: Sequence[Span], marks: np.ndarray) -> np.ndarray:
+        """(chain, draw, mark): the weighted squared error, summed over the spans' first `marks[i]` rows."""
+        draws, record = self.flat(), self.evidence.record
+        values = (min(count_rows(spans), CHUNK_ROWS) + TYPICAL_LAGS) * record.n_outputs * record.n_channels
+        batches = np.array_split(
+            np.arange(self.loss.size), min(self.loss.size, math.ceil(self.loss.size * values / _BATCH_VALUES))
+        )
+
+        def of_batch(batch: np.ndarray) -> np.ndarray:
+            filters = self.evidence.weights @ self.error_filters(draws.take(batch)).head
+            return running_totals(squared_errors(record, filters, spans), marks)
+
+        return np.concatenate(in_threads(of_batch, batches, most=8)).reshape(*self.loss.shape, -1)
 
     @cached_property
     def constants(self) -> Constants:
@@ -62,7 +104,7 @@ class Predictors:
         found = Constants(*(np.empty(len(order)) for _ in Constants._fields))
 
         def fill(batch: np.ndarray) -> None:
-            constants = self.evidence.constants(error_filter(full_response(draws.take(batch))))
+            constants = self.evidence.constants(self.error_filters(draws.take(batch)))
             for whole, part in zip(found, constants, strict=True):
                 whole[batch] = part
 

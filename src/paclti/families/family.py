@@ -68,6 +68,10 @@ class Family(Structure, ABC):
     def n_gains(self) -> int:
         return self.n_states * self.n_driving + self.n_outputs * self.n_direct
 
+    @property
+    def parameters_per_output(self) -> int:
+        return (self.n_gains + self.n_lattice) // self.n_outputs
+
     def assemble(self, parameters: Parameters, scales: np.ndarray) -> StateSpace:
         """Predictors z → ŷ in the user's units, with the leading axes of `parameters`."""
         gains, split = parameters.gains, self.n_states * self.n_driving

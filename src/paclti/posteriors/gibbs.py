@@ -10,7 +10,7 @@ from paclti import registry
 from paclti.bounds.claim import planned_rules
 from paclti.bounds.rule import Sample
 from paclti.checks.sampler import Health, local_optimum, sampler_health
-from paclti.divergence.estimate import gibbs_divergence
+from paclti.divergence.estimate import Divergence, gibbs_divergence
 from paclti.errors import Notice
 from paclti.evidence.evidence import Evidence
 from paclti.evidence.predictors import Predictors
@@ -23,6 +23,11 @@ from paclti.progress import Progress
 from paclti.sampling.ladder import Ladder, Sampling
 from paclti.sampling.target import Draws, Target
 from paclti.systems.lti import impulse_response
+
+_STRAYED = (
+    "The posterior's chains reached an optimum that the prior's never visited, so its distance from the prior is "
+    "unknown. Try another seed, or a lower order."
+)
 
 
 def _target(problem: Problem) -> Target:
@@ -61,6 +66,8 @@ class GibbsLadder:
         draws, parameters = self.predictors(self.rung.draws), Parameters(**self.rung.draws.values)
         terms = replace(self.evidence.terms, inflation=draws.inflation)
         divergence = gibbs_divergence(self.ladder.tilts, temperature)
+        if self.target.strays([rung.positions for rung in rungs.values()]):
+            divergence = Divergence(math.inf, math.inf, math.inf, math.inf, divergence.overlap, problems=(_STRAYED,))
         log_ratio = -temperature * draws.loss - self.log_z()
         if math.isinf(divergence.kl):
             log_ratio = np.full_like(log_ratio, np.inf)
@@ -74,6 +81,7 @@ class GibbsLadder:
             method="nuts",
             inverse_temperature=temperature,
             sample=Sample(self.prior, draws, self.predictors(rungs[2 * temperature].draws), terms),
+            rules=rules,
             divergence=divergence,
             log_ratio=log_ratio,
             most_likely=most_likely,
@@ -94,7 +102,8 @@ class GibbsLadder:
         family, response = self.problem.family, None
         if chained:
             response = impulse_response(draws.flat(), family.impulse_lags + 1)[:, 1:, :, : family.n_driving]
-        diverging = [rung.statistics["diverging"] for rung in self.ladder.rungs.values()]
+        rungs = self.ladder.rungs | {self.inverse_temperature: self.rung}
+        diverging = [rung.statistics["diverging"] for rung in rungs.values()]
         divergences = int(self.rung.statistics["diverging"].sum())
         health, notices = sampler_health(draws.loss, response, divergences, diverging, sound)
         return health, (*notices, *local_optimum(self.target.overlooked_nats))

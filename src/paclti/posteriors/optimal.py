@@ -62,7 +62,8 @@ def optimal_posterior(fit: GibbsLadder, name: str) -> Posterior:
     log_d2_error = np.linalg.norm(0.5 * (squared / squared.sum() + prior_weights) - weights)
     kl_error = np.linalg.norm(xlogy(weights, ratio) - weights * (kl + 1) + prior_weights)
     ladder = gibbs.divergence
-    divergence = ladder
+    # Its weights come from the whole ladder, so it has no figure if any link is broken.
+    divergence = replace(ladder, kl=math.inf, kl_mcse=math.inf)
     if math.isfinite(ladder.log_d2):
         divergence = Divergence(
             max(0.5 * math.log(squared.sum()), 0.0),
@@ -77,7 +78,7 @@ def optimal_posterior(fit: GibbsLadder, name: str) -> Posterior:
     tilted = softmax(np.log(prior_weights.clip(1e-300)) - fit.inverse_temperature * loss)
     gibbs_loss, gibbs_d2 = float(tilted @ loss), math.sqrt(np.sum(tilted**2 / prior_weights.clip(1e-300)))
     best_gibbs = BestGibbs(gibbs_loss, math.log(gibbs_d2), price * gibbs_d2, gibbs_loss + price * gibbs_d2)
-    log_ratio = np.log(ratio[chosen]) if math.isfinite(divergence.kl) else gibbs.log_ratio
+    log_ratio = np.log(ratio[chosen]) if math.isfinite(divergence.kl) else np.full(shape, np.inf)
     predictors, parameters = fit.predictors(draws), Parameters(**draws.values)
     assert isinstance(fit.target, MarginalTarget)  # the settings allow this method no other prior
     log_prior = evaluate(fit.target, np.concatenate(parameters.u), np.concatenate(parameters.gains)).log_prior

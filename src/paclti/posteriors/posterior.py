@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from paclti.bounds.claim import Rules
 from paclti.bounds.rule import Sample
 from paclti.checks.sampler import Health
 from paclti.divergence.estimate import Divergence
@@ -59,6 +60,7 @@ class Posterior:
     method: str
     inverse_temperature: float
     sample: Sample
+    rules: Rules  # every bound, planned on the prior
     divergence: Divergence
     log_ratio: np.ndarray  # ln(ρ/π)
     most_likely: Predictors  # one predictor, as is the next

@@ -53,7 +53,9 @@ class BoundCurve:
         while True:
             reach = self._reach()
             curve = self.evaluate({name: rule}, terms, reach / 2 if rule.needs_d2 else reach)
-            values = np.nan_to_num(curve.bounds[name], nan=np.inf)
+            values = np.nan_to_num(curve.bounds[name], nan=np.inf, posinf=np.inf)
+            if np.isinf(values).all():  # there is no such bound at any λ
+                return self._bayes
             best = int(np.argmin(values))
             if best < len(values) - 1 or reach >= _COLDEST * self._bayes or self._ladder.full:
                 return float(f"{curve.inverse_temperature[best]:.4g}")
@@ -96,6 +98,8 @@ def _between(anchors: list[float], means: list[Any], grid: np.ndarray) -> list[A
     """A rule's means at each λ of the grid, from those at the anchors: on log scales where they are positive."""
 
     def interpolated(values: np.ndarray) -> np.ndarray:
+        if not np.isfinite(values).all():
+            return np.full(len(grid), math.inf)
         if np.all(values > 0):
             return np.exp(np.interp(np.log(grid), np.log(anchors), np.log(values)))
         return np.interp(np.log(grid), np.log(anchors), values)

@@ -8,7 +8,6 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from paclti import registry
-from paclti.bounds.rule import rule_named
 from paclti.checks.sampler import LARGEST_PARETO_K
 from paclti.divergence.chains import Estimate, pareto_k
 from paclti.divergence.estimate import Divergence
@@ -119,5 +118,5 @@ def _approximand(fit: GibbsLadder, target: MarginalTarget, log_normaliser: float
     mode = laplace(sampler.energy(data), peak, 3 * max(1.0, target.prior_scale), np.diag(spread))
     if problem.settings.objective == "elbo":
         return Approximand(sampler, data, mode)
-    rule = rule_named(problem.settings.bound).planned(sample.prior, sample.terms, problem.alpha)
+    rule = fit.posterior.rules[problem.settings.bound]
     return Approximand(sampler, data, mode, bound_objective(problem, rule, sample, log_normaliser))

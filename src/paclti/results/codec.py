@@ -16,7 +16,7 @@ _converter.register_unstructure_hook(float, lambda value: float(value) if math.i
 _converter.register_structure_hook(float, lambda value, _: math.inf if value is None else float(value))
 _converter.register_unstructure_hook(Notice, Notice._asdict)
 _converter.register_structure_hook(Notice, lambda value, _: Notice(**value))
-for _plain in (int | str, float | str, int | list[int]):
+for _plain in (int | str, float | str, int | list[int], str | dict[str, float]):
     _converter.register_structure_hook(_plain, lambda value, _: value)
 
 

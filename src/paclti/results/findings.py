@@ -7,7 +7,7 @@ from paclti.divergence.estimate import Divergence
 from paclti.errors import Notice
 from paclti.evidence.evidence import Identifiability, Terms
 from paclti.posteriors.posterior import Curve
-from paclti.results.summary import Description
+from paclti.results.summary import Description, ModelFreeFacts
 
 FORMAT = 2  # of the trace, and of the file that holds it
 ATTRIBUTE = "paclti"  # of the posterior group
@@ -22,6 +22,7 @@ class SavedClaim:
     empirical_loss: float
     terms: Terms
     rules: dict[str, dict[str, Any]]  # each rule's fields
+    loss_error: float
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Findings:
     notices: list[Notice]
     claims: dict[str, SavedClaim]
     divergence: Divergence | None  # None if the ladder gives it
+    model_free: ModelFreeFacts | None  # None only from format 1
     constants_pareto_k: float
     models: dict[str, ModelFigures]
     draw_log_ratio: float

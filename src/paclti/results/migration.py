@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from paclti.bounds.claim import Claim
-from paclti.bounds.kl import Kl, KlStatistics, psi
+from paclti.bounds.kl import Kl, KlStatistics, psi, psi_by_projection
 from paclti.bounds.renyi import Renyi, RenyiStatistics
 from paclti.bounds.weighted import Weighted, WeightedStatistics
 from paclti.divergence.traces import Groups
@@ -46,9 +46,10 @@ def _from_format_1(groups: Groups, old: dict[str, Any]) -> Trace:
         "kl": KlStatistics(np.stack([_stand_ins(*each) for each in psi_by_eta], axis=-1)),
     }
     own = Constants(*(np.full((1, 1), value) for value in models["draw"]["constants"]))
+    psi_as_saved = psi if gaussian else psi_by_projection
     draw = {
         "weighted": WeightedStatistics(own.beta, own.v),
-        "kl": KlStatistics(np.stack([psi(own, eta, terms) for eta in kl.etas], axis=-1)),
+        "kl": KlStatistics(np.stack([psi_as_saved(own, eta, terms) for eta in kl.etas], axis=-1)),
     }
     claims = {
         ONE_STEP: Claim(
@@ -58,10 +59,11 @@ def _from_format_1(groups: Groups, old: dict[str, Any]) -> Trace:
     }
     findings = {
         "format": FORMAT,
-        "description": old["summary"],
+        "description": with_later_settings(old["summary"]),
         "notices": [{"code": code, "message": message} for code, message in old["notices"]],
         "claims": to_json(saved_claims(claims)),
         "divergence": old["divergence"],
+        "model_free": None,
         "constants_pareto_k": pareto_k,
         "models": {kind: {"distance": 0.0} | models[kind] for kind in (*STORED_KINDS, "average")},
         "draw_log_ratio": models["draw"]["log_ratio"],
@@ -71,6 +73,12 @@ def _from_format_1(groups: Groups, old: dict[str, Any]) -> Trace:
         "curve": curve | {"bounds": {name: curve[name] for name in one_step}},
     }
     return Trace.of(groups | {"statistics": statistics_group(claims)}, from_json(findings, Findings))
+
+
+def with_later_settings(summary: dict[str, Any]) -> dict[str, Any]:
+    """A summary of any format, with the settings that format 1 lacked at the values that give its behaviour."""
+    offsets = "mean" if summary["evidence"] == "estimated" and summary["settings"]["standardize"] else "auto"
+    return summary | {"settings": {"memory": "auto", "offsets": offsets} | summary["settings"]}
 
 
 def _stand_ins(mean: float, error: float) -> np.ndarray:

@@ -10,6 +10,7 @@ from paclti.results.trace import Trace
 
 
 class ModelBounds(NamedTuple):
+    rests_on: str  # the name of a bound
     empirical_loss: float
     loss: float
     distance: float  # from θ_true, between impulse responses
@@ -18,14 +19,16 @@ class ModelBounds(NamedTuple):
 def model_bounds(kind: str, trace: Trace, summary: Summary) -> ModelBounds:
     findings = trace.findings
     figures, known = findings.models[kind], findings.identifiability
+    rule = rule_named(summary.bound)
+    name = summary.bound if rule.assumes_process else rule.for_one_draw  # a capped error does not carry over
     if kind == "draw":
         loss = _draw_bound(trace, summary)
     elif kind == "average":  # by Jensen's inequality
-        loss = summary.chosen.value
+        loss = summary.bounds[name].value
     else:
-        loss = (math.sqrt(summary.chosen.value) + figures.distance) ** 2
+        loss = (math.sqrt(summary.bounds[name].value) + figures.distance) ** 2
     distance = math.sqrt(max(loss - known.floor, 0) / known.least_spectrum) if known else math.inf
-    return ModelBounds(figures.empirical_loss, loss, distance)
+    return ModelBounds(name, figures.empirical_loss, loss, distance)
 
 
 def _draw_bound(trace: Trace, summary: Summary) -> float:

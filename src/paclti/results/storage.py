@@ -11,7 +11,7 @@ from paclti.errors import InputError
 from paclti.output import FilePath, replacing
 from paclti.results.codec import from_json
 from paclti.results.findings import FORMAT
-from paclti.results.migration import read_trace
+from paclti.results.migration import read_trace, with_later_settings
 from paclti.results.summary import Summary
 from paclti.results.trace import Trace
 
@@ -40,7 +40,7 @@ def read(path: FilePath) -> Saved:
                 f"{path} has format {version}, and this paclti reads formats up to {FORMAT}. Upgrade paclti."
             )
         written = json.loads(tree.attrs["paclti_certificate"])
-        return Saved(read_trace(groups_of(tree)), from_json(written, Summary), written)
+        return Saved(read_trace(groups_of(tree)), from_json(with_later_settings(written), Summary), written)
     except (InputError, MemoryError):
         raise
     except Exception as error:  # each layer has its own errors for a damaged file

@@ -8,11 +8,12 @@ import numpy as np
 from paclti import values
 from paclti.bounds.claim import Bound
 from paclti.bounds.renyi import RenyiConstants
-from paclti.checks.reliability import doubts
+from paclti.checks.reliability import broken_assumptions, doubts
 from paclti.checks.sampler import Health
 from paclti.errors import Notice
 from paclti.evidence.evidence import ProcessFacts, evidence_named
 from paclti.posteriors.posterior import GuideFacts, OptimalFacts
+from paclti.registry import MODEL_FREE
 from paclti.systems.predictor import channel_delays
 
 JSON_FORMAT = 1  # keys are only ever added
@@ -48,6 +49,21 @@ class Resolved:
     objective: str
     exact_gains: bool
     sample_time: float | None
+    memory: int | str
+    offsets: str | dict[str, float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelFreeFacts:
+    cap: float | None
+    capped_share: float | None
+    stretches: int
+    stretch_rows: int | None
+    memory: int | None
+    steady: bool
+    exact: bool
+    within_range: bool  # whether the signals wander, so that the long run is meant only within their recorded range
+    reasons: list[str]  # why there is no such bound, or why the errors are not steady
 
 
 @dataclass(frozen=True)
@@ -130,6 +146,7 @@ class Summary(Description):
     warnings: list[Notice]
     verdict: str
     reliable: bool
+    model_free: ModelFreeFacts | None = None
 
     @property
     def chosen(self) -> Bound:
@@ -137,4 +154,11 @@ class Summary(Description):
 
     @property
     def doubts(self) -> list[str]:
-        return doubts(self.warnings, evidence_named(self.evidence).is_theorem, self.sampler.converged)
+        return self.doubts_of(self.bound)
+
+    def doubts_of(self, bound: str) -> list[str]:
+        if bound == MODEL_FREE and self.model_free:
+            return doubts(self.model_free.reasons, self.sampler.converged)
+        return doubts(
+            broken_assumptions(self.warnings, evidence_named(self.evidence).is_theorem), self.sampler.converged
+        )

@@ -40,7 +40,7 @@ class Trace(NamedTuple):
             rules[name] = from_json(fields, kind)
             arrays = (stored[_variable(key, name, field)].values for field in kind.statistics_type._fields)
             statistics[name] = kind.statistics_type(*arrays)
-        return Claim(saved.empirical_loss, saved.terms, rules, statistics)
+        return Claim(saved.empirical_loss, saved.terms, rules, statistics, saved.loss_error)
 
     def divergence(self, inverse_temperature: float | None = None) -> Divergence:
         """The posterior's or, at a given λ, the Gibbs posterior's there."""
@@ -75,7 +75,12 @@ def _variable(claim: str, rule: str, field: str) -> str:
 
 def saved_claims(claims: Mapping[str, Claim]) -> dict[str, SavedClaim]:
     return {
-        key: SavedClaim(claim.empirical_loss, claim.terms, {name: to_json(rule) for name, rule in claim.rules.items()})
+        key: SavedClaim(
+            claim.empirical_loss,
+            claim.terms,
+            {name: to_json(rule) for name, rule in claim.rules.items()},
+            claim.loss_error,
+        )
         for key, claim in claims.items()
     }
 

@@ -7,18 +7,23 @@ from paclti.bounds.claim import Bound
 from paclti.bounds.renyi import renyi_constants
 from paclti.bounds.rule import means_of
 from paclti.divergence.estimate import Divergence
-from paclti.errors import Notice
+from paclti.errors import InputError, Notice
 from paclti.evidence.evidence import evidence_named
+from paclti.registry import MODEL_FREE
 from paclti.results.findings import ONE_STEP
-from paclti.results.summary import Description, DivergenceFigures, Summary
+from paclti.results.summary import Description, DivergenceFigures, ModelFreeFacts, Summary
 from paclti.results.trace import Trace
-from paclti.rounding import percent, upward
+from paclti.rounding import number, percent, upward
+
+_VACUOUS = ", which is vacuous: no better than the outputs' variance"
 
 
 def summarise(trace: Trace, confidence: float | None = None, bound: str | None = None) -> Summary:
     own = trace.findings.description
     described = replace(own, confidence=confidence or own.confidence, bound=bound or own.bound)
     claim, divergence = trace.claim(ONE_STEP), trace.divergence()
+    if described.bound not in claim.rules:
+        raise InputError(f"This trace was made before there was a {described.bound} bound. Sample it again.")
     bounds = {name: claim.bound(name, divergence, described.alpha, described.output_variance) for name in claim.rules}
     summary = Summary(
         **{field.name: getattr(described, field.name) for field in fields(Description)},
@@ -29,6 +34,7 @@ def summarise(trace: Trace, confidence: float | None = None, bound: str | None =
         warnings=_warnings(trace.findings.notices, described, bounds, divergence),
         verdict="",
         reliable=False,
+        model_free=trace.findings.model_free,
     )
     return replace(
         summary, verdict=_verdict(summary), reliable=math.isfinite(summary.chosen.value) and not summary.doubts
@@ -42,8 +48,8 @@ def _warnings(
     found = [each for each in notices if not (each.code == "constants_unreliable" and bounds["renyi"].vacuous)]
     if divergence.problems:
         found.append(Notice("divergence_unreliable", " ".join(divergence.problems[:2])))
-    if bounds[described.bound].vacuous:
-        remedy = "" if described.bound == "kl" else " Try bound='kl'."
+    if bounds[described.bound].vacuous and (described.bound != MODEL_FREE or bounds[MODEL_FREE].value < math.inf):
+        remedy = "" if described.bound in ("kl", MODEL_FREE) else " Try bound='kl'."
         if not described.prior_rows:
             remedy += " Learn the prior from the first rows (prior_fraction=0.5)."
         found.append(
@@ -51,6 +57,15 @@ def _warnings(
                 "vacuous",
                 f"The {described.bound} bound is no better than always predicting the mean.{remedy} "
                 "More rows or a better order help.",
+            )
+        )
+    if described.persistence_loss <= bounds[described.bound].value < math.inf:
+        found.append(
+            Notice(
+                "no_skill",
+                f"The {described.bound} bound, {upward(bounds[described.bound].value)}, is no better than repeating "
+                f"the last value, whose error is {number(described.persistence_loss)}. So it does not show that the "
+                "model is of use. More rows, a longer sample time or a horizon of several steps would.",
             )
         )
     return found
@@ -61,16 +76,73 @@ def on_evidence(name: str) -> str:
 
 
 def _verdict(summary: Summary) -> str:
+    if summary.bound == MODEL_FREE:
+        return _model_free_verdict(summary)
+    verdict = _evidence_verdict(summary)
+    if (summary.doubts or math.isinf(summary.chosen.value)) and _model_free_stands(summary):
+        together = percent(max(0.0, 1 - 2 * (1 - summary.confidence)))
+        verdict += (
+            f" The model-free bound stands: {_long_run(summary)} is at most {upward(summary.bounds[MODEL_FREE].value)}"
+            f"{_within_range(summary)}, with {percent(summary.confidence)} confidence if you rely on it alone, and "
+            f"{together} as one of these two."
+        )
+    return verdict
+
+
+def _error(summary: Summary) -> str:
+    return f"{'weighted ' if summary.settings.weights else ''}mean squared one-step error"
+
+
+def _evidence_verdict(summary: Summary) -> str:
     chosen = summary.chosen
     if math.isinf(chosen.value):
         return f"No {summary.bound} bound can be given, because the divergence from the prior could not be estimated."
-    weighted = "weighted " if summary.settings.weights else ""
     sentence = (
-        f"With {percent(summary.confidence)} confidence, the long-run {weighted}mean squared one-step error, "
-        f"averaged over the posterior's predictors, is at most {upward(chosen.value)}, {on_evidence(summary.evidence)}"
+        f"With {percent(summary.confidence)} confidence, the long-run {_error(summary)}, averaged over the "
+        f"posterior's predictors, is at most {upward(chosen.value)}, {on_evidence(summary.evidence)}"
     )
     if chosen.vacuous:
-        sentence += ", which is vacuous: no better than the outputs' variance"
+        sentence += _VACUOUS
     if summary.doubts:
         sentence += f"; but this bound should not be relied on, because {' and '.join(summary.doubts)}"
     return sentence + "."
+
+
+def _model_free_stands(summary: Summary) -> bool:
+    return summary.model_free is not None and not (summary.bounds[MODEL_FREE].vacuous or summary.doubts_of(MODEL_FREE))
+
+
+def _long_run(summary: Summary) -> str:
+    return f"the errors look steady, so their long-run mean square, {capped(summary)},"
+
+
+def _within_range(summary: Summary) -> str:
+    wanders = summary.model_free and summary.model_free.within_range
+    return ", while the signals, which wander, stay within their recorded range" if wanders else ""
+
+
+def capped(summary: Summary) -> str:
+    assert summary.model_free
+    return f"capped at {number(summary.model_free.cap)} over each stretch of {summary.model_free.stretch_rows} row(s)"
+
+
+def model_free_standing(facts: ModelFreeFacts) -> str:
+    if facts.exact:
+        return "a theorem for any process, up to Monte Carlo error"
+    return "for any process, but approximate, because the offsets or scales saw the scored rows"
+
+
+def _model_free_verdict(summary: Summary) -> str:
+    facts, chosen = summary.model_free, summary.chosen
+    assert facts
+    if math.isinf(chosen.value):
+        reason = "the divergence from the prior could not be estimated" if facts.stretches else facts.reasons[0]
+        return f"No model-free bound can be given, because {reason}."
+    recorded = (
+        f"With {percent(summary.confidence)} confidence, the {_error(summary)} that was to be expected over the "
+        f"recorded period, {capped(summary)} and averaged over the posterior's predictors, is at most "
+        f"{upward(chosen.value)} (model-free: {model_free_standing(facts)}){_VACUOUS if chosen.vacuous else ''}."
+    )
+    if summary.doubts:
+        return f"{recorded} For the long run it should not be relied on, because {' and '.join(summary.doubts)}."
+    return f"{recorded} The errors look steady, so it also bounds the long-run capped error{_within_range(summary)}."

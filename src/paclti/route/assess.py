@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from paclti import registry
-from paclti.bounds.claim import Claim, planned_rules
-from paclti.bounds.rule import Sample
+from paclti.bounds.claim import Claim
+from paclti.bounds.rule import Charges, Sample
+from paclti.checks.drift import Yardstick
 from paclti.checks.record import record_notices
 from paclti.checks.sampler import heaviest_tail, unreliable_constants
 from paclti.data.residuals import Residuals, settled_residuals
@@ -18,34 +19,44 @@ from paclti.results.summary import Candidate
 from paclti.results.trace import Trace, saved_claims, statistics_group
 from paclti.route.description import describe
 from paclti.route.groups import groups_for
+from paclti.route.model_free import model_free_facts
 from paclti.systems.lti import response_difference
 
 _CORRELATION_LAGS = 25
+# The errors are judged against bounds without a divergence and at one confidence: neither says anything of them.
+_USUAL_CHARGES = Charges(d2=1.0, kl=0.0, alpha=0.05)
 
 
 def assess(problem: Problem, posterior: Posterior, selection: list[Candidate] | None = None) -> Trace:
     sample, draws = posterior.sample, posterior.draws
     averaged_loss = draws.scores.loss(problem.weights)
-    residuals = settled_residuals(problem.record, draws.averaged, problem.weights, averaged_loss)
+    residuals = settled_residuals(
+        problem.record, draws.averaged, problem.weights, averaged_loss, problem.family.parameters_per_output
+    )
 
     place = divmod(int(problem.rng(7).integers(draws.loss.size)), draws.loss.shape[1])
     drawn = draws.at(*place)
     models = dict(zip(STORED_KINDS, (drawn, posterior.most_likely, posterior.mean), strict=True))
     figures = {kind: _figures(model, draws) for kind, model in models.items()}
 
-    rules = planned_rules(registry.BOUNDS, sample.prior, sample.terms, problem.alpha)
+    rules = posterior.rules
     for_draw = {rule.for_one_draw: rules[rule.for_one_draw] for rule in rules.values()}
     claims = {
         ONE_STEP: Claim.of(sample, rules),
         DRAW: Claim.of(Sample(sample.prior, drawn, drawn, sample.terms), for_draw),
     }
     tail = heaviest_tail(claims[ONE_STEP].statistics["renyi"])
+    loss = claims[ONE_STEP].empirical_loss
+    usual = {name: loss + float(claims[ONE_STEP].margin(name, _USUAL_CHARGES).total) for name in rules}
+    least = min(value for name, value in usual.items() if rules[name].assumes_process)
+    notices = record_notices(problem, draws, residuals, Yardstick(loss, least), chosen=selection is not None)
     findings = Findings(
         format=FORMAT,
         description=describe(problem, posterior, selection),
-        notices=[*record_notices(problem, draws, residuals), *posterior.notices, *unreliable_constants(tail)],
+        notices=[*notices, *posterior.notices, *unreliable_constants(tail)],
         claims=saved_claims(claims),
         divergence=None if posterior.is_gibbs else posterior.divergence,
+        model_free=model_free_facts(claims[ONE_STEP], sample, residuals, Yardstick(loss, usual[registry.MODEL_FREE])),
         constants_pareto_k=tail,
         models=figures | {"average": ModelFigures(averaged_loss, 0.0)},
         draw_log_ratio=float(posterior.log_ratio[place]),

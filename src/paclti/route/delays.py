@@ -1,36 +1,75 @@
 """The inputs' delays, from ARX fits to the rows that settings are learned from."""
 
 import math
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from paclti.data.record import count_rows
+from paclti.data.echoes import innovations, strongest_echo
+from paclti.data.record import SHORT_DELAY, count_rows, last_rows
 from paclti.data.regression import lagged_rows
 from paclti.families.family import Problem
+from paclti.settings import LONGEST_DELAY
+from paclti.systems.predictor import channel_delays
 
-NEAR_DELAYS = 15
+_SEARCHED_ROWS = 50000
+_RISE = 12  # rows by which a response may start before its strongest echo
+
+
+class Delays(NamedTuple):
+    best: tuple[int, ...]
+    tried: int  # how many could have been chosen where there are no prior rows
+
+
+def find_delays(problem: Problem, orders: list[int]) -> Delays:
+    """Short delays are all tried. With prior rows, so are those just before each input's strongest echo."""
+    record, none = problem.record, (0,) * problem.family.n_inputs
+    is_free = bool(record.split.prior)
+    near = _Search(problem, orders, none)
+    best = near.best(one_by_one=is_free)
+    if is_free and any(base := _before_echoes(problem)):
+        split = record.split.after_delay(max(base) + SHORT_DELAY)
+        if count_rows(split.prior) > record.split.prior_rows / 2 and count_rows(split.scored) > problem.rows / 2:
+            on_same_rows = replace(problem, record=replace(record, split=split))
+            far = _Search(on_same_rows, orders, base)
+            late = far.best(one_by_one=True)
+            if far.merit(late) < _Search(on_same_rows, orders, none).merit(best):
+                best = late
+    return Delays(best, len(near.further))
+
+
+def _before_echoes(problem: Problem) -> tuple[int, ...]:
+    record, inputs = problem.record, problem.family.n_inputs
+    new = innovations(np.concatenate(list(record.chunks(last_rows(record.split.prior, _SEARCHED_ROWS), 0))))
+    longest = min(record.split.prior_rows // 10 + _RISE, LONGEST_DELAY - SHORT_DELAY + _RISE)
+    echoes = [strongest_echo(each, new[:, inputs:], longest) for each in new[:, :inputs].T]
+    return tuple(max(echo.lag - _RISE, 0) if echo else 0 for echo in echoes)
 
 
 def bic(loss: float, parameters: int, rows: int, outputs: int) -> float:
     return rows * outputs * math.log(loss) + math.log(rows) * parameters
 
 
-class DelaySearch:
-    def __init__(self, problem: Problem, orders: list[int]) -> None:
-        self._problem, self._orders, record = problem, orders, problem.record
+class _Search:
+    """Among the delays from `base` up to `SHORT_DELAY` rows more."""
+
+    def __init__(self, problem: Problem, orders: list[int], base: tuple[int, ...]) -> None:
+        self._problem, self._orders, self._base = problem, orders, base
+        record = replace(problem.record, delays=channel_delays(base, problem.family.n_outputs))
         self._rows = count_rows(record.learning_spans)
-        self.delays = range(min(NEAR_DELAYS, self._rows // 8) + 1)
-        self._table = lagged_rows(record, record.learning_spans, orders[-1] + self.delays[-1])
+        self.further = range(min(SHORT_DELAY, self._rows // 8) + 1)
+        self._table = lagged_rows(record, record.learning_spans, orders[-1] + self.further[-1])
 
     def best(self, one_by_one: bool) -> tuple[int, ...]:
-        inputs = self._problem.family.n_inputs
-        best = min(((late,) * inputs for late in self.delays), key=self._merit)
-        if one_by_one and inputs > 1:
-            for channel in range(inputs):
-                best = min(((*best[:channel], late, *best[channel + 1 :]) for late in self.delays), key=self._merit)
+        best = min((tuple(first + more for first in self._base) for more in self.further), key=self.merit)
+        if one_by_one and len(best) > 1:
+            for channel, first in enumerate(self._base):
+                options = [(*best[:channel], first + more, *best[channel + 1 :]) for more in self.further]
+                best = min(options, key=self.merit)
         return best
 
-    def _merit(self, delay: tuple[int, ...]) -> float:
+    def merit(self, delay: tuple[int, ...]) -> float:
         # A delay is a parameter too. With a smooth input all delays fit alike, and none is then best.
         cost = math.log(self._rows) * len(set(delay) - {0})
         return cost + min(self._bic(order, delay) for order in self._orders)
@@ -38,7 +77,7 @@ class DelaySearch:
     def _bic(self, order: int, delay: tuple[int, ...]) -> float:
         family, columns = self._problem.family, []
         for channel in range(family.n_driving):
-            late = delay[channel] if channel < family.n_inputs else 0
+            late = delay[channel] - self._base[channel] if channel < family.n_inputs else 0
             first = late if channel < family.n_direct else late + 1
             columns += self._table.columns(range(first, late + order + 1), [channel])
         residual = self._table.fit(columns, family.output_channels)[1]

@@ -69,5 +69,7 @@ def _resolved(problem: Problem, posterior: Posterior) -> Resolved:
         limits=settings.limits and settings.limits.to_dict(),
         objective="bound" if posterior.guide and posterior.guide.objective == "bound" else "elbo",
         exact_gains=settings.exact_gains and posterior.method in registry.GUIDES,
+        memory=settings.memory,
+        offsets=settings.offsets if isinstance(settings.offsets, str) else dict(settings.offsets),
         sample_time=settings.sample_time or record.dataset.sample_time,
     )

@@ -12,7 +12,7 @@ from paclti.data.record import Split, count_rows
 from paclti.families.family import Family, Problem, family_named
 from paclti.progress import Progress
 from paclti.results.summary import Candidate
-from paclti.route.delays import DelaySearch, bic
+from paclti.route.delays import bic, find_delays
 from paclti.route.problem import prepare
 from paclti.settings import MOST_GAINS
 
@@ -21,13 +21,15 @@ def select(problem: Problem, progress: Progress) -> tuple[Problem, list[Candidat
     """The problem for the best candidate, and the table that it was chosen from."""
     settings, record = problem.settings, problem.record
     is_free, delays_tried = bool(record.split.prior), 1
-    members = [_members(problem, name) for name in ([settings.family] if settings.family else registry.FAMILIES)]
+    names = [settings.family] if settings.family else list(registry.FAMILIES)
     with progress.stage("Choosing the order"):
         delay = tuple(record.delays[: record.n_inputs].tolist())
         if record.n_inputs and settings.delay is None:
-            search = DelaySearch(problem, [family.order for family in _members(problem, "arx")])
-            delay, delays_tried = search.best(one_by_one=is_free), len(search.delays)
+            delay, delays_tried = find_delays(
+                problem, [family.order for family in _members(problem, "arx", problem.rows)]
+            )
         trial = _trial(prepare(record.dataset, replace(settings, delay=delay)) if any(delay) else problem)
+        members = [_members(trial, name, problem.rows) for name in names]
         candidates = [candidate for each in members for candidate in _weighed(trial, each, delay, problem)]
     best = min(candidates, key=lambda candidate: candidate.score)
     table = [replace(each, score=each.score - best.score, chosen=each is best) for each in candidates]
@@ -35,9 +37,9 @@ def select(problem: Problem, progress: Progress) -> tuple[Problem, list[Candidat
     return replace(chosen, candidates=1 if is_free else delays_tried * sum(map(len, members))), table
 
 
-def _members(problem: Problem, name: str) -> list[Family]:
+def _members(problem: Problem, name: str, scored_rows: int) -> list[Family]:
     """The family at each of its candidate orders that the rows can support."""
-    rows = min(problem.rows, count_rows(problem.record.learning_spans) // 2)
+    rows = min(scored_rows, count_rows(problem.record.learning_spans) // 2)
     orders = family_named(name, problem.family, 1).candidate_orders
     lowest, *others = (family_named(name, problem.family, order) for order in orders)
     return [lowest, *(each for each in others if each.rows_needed <= rows and each.n_gains <= MOST_GAINS // 2)]

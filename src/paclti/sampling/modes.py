@@ -27,6 +27,10 @@ class Mode(NamedTuple):
     def log_mass(self) -> float:
         return self.log_volume - self.potential
 
+    def distance(self, positions: np.ndarray) -> np.ndarray:
+        """Of (..., dimension), in units of this mode's own width."""
+        return np.linalg.norm((positions - self.position) @ np.linalg.inv(self.root).T, axis=-1)
+
     def contains(self, position: np.ndarray) -> bool:
         return bool(np.linalg.norm(np.linalg.solve(self.root, position - self.position)) < 1)
 

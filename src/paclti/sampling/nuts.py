@@ -77,10 +77,12 @@ class Sampler:
         walkers = [Walker(self.energy(data), modes, np.random.default_rng(child)) for child in seed.spawn(shape[0])]
         seen = [np.zeros((0, len(modes[0].position))) if hints is None else hints]
 
-        def run(frame: Frame, count: int, adapt: bool) -> Walk:
+        def course_in(frame: Frame) -> Course:
             students = proposal(modes, frame, np.concatenate(seen))
             fixed = (*on_device((frame, students)), data)
-            course = Course(frame, students, lambda leg: self.advance(leg, *fixed))
+            return Course(frame, students, lambda leg: self.advance(leg, *fixed))
+
+        def run(course: Course, count: int, adapt: bool) -> Walk:
             walks = in_threads(lambda walker: walker.walk(course, count, adapt, tick), walkers)
             seen.extend(walk.positions for walk in walks)
             return jax.tree.map(lambda *chains: np.stack(chains), *walks)
@@ -88,14 +90,15 @@ class Sampler:
         frame = Frame(modes[0].position, modes[0].root)
         stages = max(2, warmup // _STAGE)
         for _ in range(stages - 1):
-            frame = _refined(frame, run(frame, warmup // stages, adapt=True))
-        run(frame, warmup // stages + warmup % stages, adapt=True)
-        kept = run(frame, shape[1], adapt=False)
+            frame = _refined(frame, run(course_in(frame), warmup // stages, adapt=True))
+        run(course_in(frame), warmup // stages + warmup % stages, adapt=True)
+        course = course_in(frame)  # from here on it is fixed, so that the kept draws are one Markov chain
+        kept = run(course, shape[1], adapt=False)
         tolerance, thinning = 1 + patience * max(0.006, 4 / shape[1]), 1
         while thinning < _MOST_THINNING and kept.transitions.n_steps.sum() < _STEP_BUDGET * shape[0] * shape[1]:
             if max(map(r_hat, np.moveaxis(kept.positions[:, ::thinning], -1, 0))) < tolerance:
                 break
-            more = run(frame, thinning * shape[1], adapt=False)
+            more = run(course, thinning * shape[1], adapt=False)
             kept, thinning = joined([kept, more], axis=1), 2 * thinning
         statistics = {name: values[:, ::thinning] for name, values in kept.transitions._asdict().items()}
         statistics["diverging"] = kept.transitions.diverging.reshape(*shape, thinning).max(axis=-1)

@@ -38,6 +38,10 @@ class Target(ABC):
         """Whether positions at λ can be drawn directly. If not, `data` and `modes` are called."""
         return self.dimension == 0
 
+    def strays(self, rungs: list[np.ndarray]) -> bool:
+        """Whether later rungs' positions lie at an optimum that the first rung, the prior, was kept from."""
+        return False
+
     def data(self, inverse_temperature: float) -> Any:
         """The second argument of the sampler's potential."""
         raise NotImplementedError

@@ -89,7 +89,7 @@ def full_response(system: StateSpace, tolerance: float = TAIL_TOLERANCE) -> Resp
     while True:
         count = rows.shape[-2] // outputs
         decay = np.linalg.norm(power, axis=(-2, -1))[..., None, None]
-        if decay.max() < tolerance or count >= LONGEST_RESPONSE:
+        if not tolerance <= decay.max() < np.inf or count >= LONGEST_RESPONSE:
             break
         rows, power = np.concatenate([rows, rows @ power], axis=-2), power @ power
     row_norms = np.sqrt(np.einsum("...ij,...ij->...i", rows, rows))

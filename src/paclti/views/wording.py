@@ -2,13 +2,15 @@
 
 import math
 
-from paclti.results.summary import Candidate, Summary
+from paclti.registry import MODEL_FREE
+from paclti.results.summary import Candidate, ModelFreeFacts, Summary
+from paclti.results.verdict import capped, model_free_standing
 from paclti.rounding import number, upward
 
 Table = list[list[str]]
 
 BOUNDS_NOTE = (
-    "Each bound is the measured error + r_N, and holds on its own. The least of the three, picked afterwards, "
+    "Each bound is the measured error + r_N, and holds on its own. The least of them, picked afterwards, "
     "holds with a lower confidence. Only the one-step error is certified."
 )
 
@@ -47,6 +49,8 @@ def facts(summary: Summary) -> list[tuple[str, str]]:
         ("Renyi terms", _renyi_terms(summary)),
         ("Sampler", _sampler(summary)),
     ]
+    if summary.model_free:
+        rows.insert(0, ("Model-free", _model_free(summary, summary.model_free)))
     if len(summary.outputs) > 1:
         listed = ", ".join(f"{name} {number(value)}" for name, value in summary.loss_per_output.items())
         rows.append(("By output", f"{listed} (averaged predictor, unweighted)"))
@@ -63,6 +67,21 @@ def facts(summary: Summary) -> list[tuple[str, str]]:
             ("Best Gibbs", f"{against}; measured error {number(gibbs.empirical_loss)}, ln D2 {upward(gibbs.log_d2)}")
         )
     return rows
+
+
+def _model_free(summary: Summary, facts: ModelFreeFacts) -> str:
+    if not facts.stretches:
+        return f"none, because {facts.reasons[0]}"
+    long_run = "it stands too, because the errors look steady"
+    if doubts := summary.doubts_of(MODEL_FREE):
+        long_run = f"it does not stand, because {' and '.join(doubts)}"
+    elif facts.within_range:
+        long_run += ", but only within the recorded range of the signals, which wander"
+    return (
+        f"bounds the error {capped(summary)}: {facts.stretches:,} stretches, each after {facts.memory} or "
+        f"{(facts.memory or 0) + 1} skipped rows. The cap took {facts.capped_share:.1%} of the loss, which is added "
+        f"as measured. Over the recorded period: {model_free_standing(facts)}. In the long run: {long_run}"
+    )
 
 
 def _predictor(summary: Summary) -> str:

@@ -22,6 +22,7 @@ from paclti.sampling.nuts import Sampler
 
 _START_ROWS = 20000
 _UNVISITED_NATS = 5.0
+_STRAY_SHARE = 0.01
 
 
 @functools.lru_cache(maxsize=32)
@@ -83,6 +84,7 @@ class LatticeTarget(MarginalTarget):
             self.sampler.prepare(self.dimension, self._scored_loss)
             self._losses.prepare(np.zeros((BLOCK_OF_DRAWS, self.dimension)), self._scored_loss)
         self._budget = 2 if search_only else 60
+        self._unvisited: list[Mode] = []
         self._prior_modes = self._search_prior() if problem.prior_temperature else []
         # Searched now, while the sampler compiles in the background.
         self._candidates = [mode.position for mode in self._prior_modes] + ([] if search_only else self._search_all())
@@ -97,6 +99,14 @@ class LatticeTarget(MarginalTarget):
         if inverse_temperature == 0:
             return self._prior_modes
         return find_modes(self.sampler.energy(self.data(inverse_temperature)), self._candidates)
+
+    def strays(self, rungs: list[np.ndarray]) -> bool:
+        for mode in self._unvisited:
+            own = [np.min([each.distance(positions) for each in self._prior_modes], axis=0) for positions in rungs]
+            prior_share, *shares = (np.mean(mode.distance(each) < near) for each, near in zip(rungs, own, strict=True))
+            if not prior_share and max(shares) > _STRAY_SHARE:
+                return True
+        return False
 
     def conditional(self, positions: np.ndarray) -> Conditional:
         A, C, scored = self._forms(positions, self._scored_loss)
@@ -163,5 +173,7 @@ class LatticeTarget(MarginalTarget):
             lead = under_prior.log_mass - self._prior_modes[0].log_mass
             if lead < -_UNVISITED_NATS or any(mode.contains(under_prior.position) for mode in self._prior_modes):
                 kept.append(position)
+            else:
+                self._unvisited.append(under_prior)
             self.overlooked_nats = max(self.overlooked_nats, lead)
         return kept

@@ -70,6 +70,8 @@ def _error_filter(problem: Problem, evidence: Evidence, position: jax.Array) -> 
 def bound_objective(problem: Problem, rule: BoundRule[Any], gibbs: Sample, log_normaliser: float) -> Objective:
     """The bound as the particles estimate it, times λ so that it is in nats."""
     evidence = gibbs.prior.evidence
+    # Statistics that come from the rows have no gradient here, and are held at the Gibbs posterior's.
+    held = None if rule.assumes_process else means_of(rule.statistics(gibbs))
 
     def objective(positions: jax.Array, log_density: jax.Array, data: JointData) -> jax.Array:
         log_prior, loss = jax.lax.map(lambda position: prior_and_loss(problem.family, position, data), positions)
@@ -79,7 +81,7 @@ def bound_objective(problem: Problem, rule: BoundRule[Any], gibbs: Sample, log_n
         kl: Any = jnp.maximum(log_ratio.mean(), -math.log(2))
         errors: Any = jax.vmap(lambda position: _error_filter(problem, evidence, position))(positions)
         particles = cast(Predictors, _Particles(evidence.smooth_constants(errors[None], jnp)))
-        means = means_of(rule.statistics(gibbs._replace(posterior=particles, squared=particles), jnp))
+        means = held or means_of(rule.statistics(gibbs._replace(posterior=particles, squared=particles), jnp))
         margin = rule.margin(means, Charges(d2, kl, problem.alpha), gibbs.terms, jnp)
         return data.inverse_temperature * (loss.mean() + margin.total)
 

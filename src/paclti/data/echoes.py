@@ -1,0 +1,38 @@
+"""Where an input echoes in a series: the lag at which what was new in the input explains most of it."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+from numpy.lib.stride_tricks import sliding_window_view
+
+_WHITENING_LAGS = 10
+_CLEAR = 5.0  # standard errors, enough for the largest of some thousand lags
+
+
+class Echo(NamedTuple):
+    lag: int
+    column: int  # of the series
+    share: float  # of that column's variance
+
+
+def innovations(series: np.ndarray) -> np.ndarray:
+    """Of (time, channel): what each channel's own recent past does not predict. The first rows are 0."""
+    lags = min(_WHITENING_LAGS, len(series) // 10)
+    result = np.zeros(series.shape)
+    for channel, values in enumerate((series - series.mean(axis=0)).T):
+        window = sliding_window_view(values, lags + 1)
+        past = np.column_stack([window[:, :-1], np.ones(len(window))])
+        result[lags:, channel] = window[:, -1] - past @ np.linalg.lstsq(past, window[:, -1], rcond=1e-10)[0]
+    return result
+
+
+def strongest_echo(new_input: np.ndarray, series: np.ndarray, longest: int) -> Echo | None:
+    """`new_input` is one input's `innovations`. None if no lag up to `longest` is clear."""
+    rows, centred = len(series), series - series.mean(axis=0)
+    products = scipy.signal.fftconvolve(centred, new_input[::-1, None], axes=0)[rows - 1 : rows + longest]
+    shares = products**2 / (np.sum(centred**2, axis=0) * np.sum(new_input**2)).clip(1e-300)
+    lag, column = divmod(int(np.argmax(shares)), series.shape[1])
+    share = float(shares[lag, column])
+    return Echo(lag, column, share) if math.sqrt(share * rows) > _CLEAR else None
