@@ -3,13 +3,15 @@ from .api.blocks import one_step_predictions as one_step_predictions
 from .api.blocks import sample_ladder as sample_ladder
 from .api.blocks import stable_predictor as stable_predictor
 from .api.certificate import Certificate as Certificate
-from .api.certificate import Validation as Validation
 from .api.divergence import renyi_divergence as renyi_divergence
 from .api.entrance import bound as bound
 from .api.entrance import certify as certify
 from .api.entrance import load as load
 from .api.entrance import sample as sample
+from .api.given import certify_model as certify_model
 from .api.model import Model as Model
+from .api.plant import Plant as Plant
+from .api.validation import Validation as Validation
 from .bounds.claim import Bound as Bound
 from .data.dataset import Dataset as Dataset
 from .divergence.estimate import Divergence as Divergence
@@ -17,6 +19,7 @@ from .errors import InputError as InputError
 from .errors import Notice as Notice
 from .errors import PacltiError as PacltiError
 from .readers.files import read_data as read_data
+from .results.monitor import Monitor as Monitor
 from .results.prediction import Prediction as Prediction
 from .studies.batch import certify_files as certify_files
 from .studies.comparison import Comparison as Comparison

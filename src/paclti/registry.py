@@ -43,6 +43,7 @@ METHODS = {
     "optimal": "posteriors.optimal:optimal_posterior",
     **dict.fromkeys(GUIDES, "posteriors.variational:guide_posterior"),
 }
+GIVEN = "given"  # the method of a certificate for one model made elsewhere
 
 
 def load(place: str) -> Any:

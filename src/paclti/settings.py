@@ -17,7 +17,14 @@ from paclti.systems.limits import Limits
 DEFAULT_FAMILY = next(iter(FAMILIES))
 MOST_GAINS = 1000
 LONGEST_DELAY = 1000
+LONGEST_HORIZON = 1000
+MOST_DRAWS = 2_000_000  # in all chains together
 HIGHEST_CAP = 0.9995
+# Those that neither shape a model nor sample it, and so apply to predictors made elsewhere.
+MODEL_SETTINGS = (
+    *("delay", "weights", "confidence", "bound", "memory", "horizons", "holdout", "prior_fraction", "washout"),
+    *("standardize", "offsets", "generator", "limits", "gaussian", "sample_time", "seed", "progress"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +36,11 @@ class Settings:
     past_outputs: bool = True
     feedthrough: bool = False
     delay: Any = None
+    difference: int = 0
+    seasons: Any = None
     weights: Any = None
+    horizons: Any = None
+    holdout: float = 0.0
     confidence: float = 0.95
     bound: str = "kl"
     memory: int | str = "auto"
@@ -103,6 +114,10 @@ class Settings:
         if self.delay is not None:
             delays = [values.whole("delay", lag, 0, LONGEST_DELAY) for lag in np.ravel(self.delay).tolist()]
             checked["delay"] = tuple(delays) if np.ndim(self.delay) else delays[0]
+        if self.horizons is not None:
+            checked["horizons"] = values.wholes("Each of horizons", self.horizons, 1, LONGEST_HORIZON) or None
+        if self.seasons is not None:
+            checked["seasons"] = values.wholes("Each of seasons", self.seasons, 2) or None
         if self.sample_time is not None:
             checked["sample_time"] = values.positive("sample_time", self.sample_time)
         if not values.is_number(self.max_pole) or not 0 < self.max_pole <= HIGHEST_CAP:
@@ -112,6 +127,8 @@ class Settings:
             )
         return checked | {
             "max_pole": float(self.max_pole),
+            "difference": values.whole("difference", self.difference, 0, 2),
+            "holdout": values.share("holdout", self.holdout, 0.3, zero=True),
             "confidence": values.share("confidence", self.confidence, 0.95),
             "prior_fraction": values.share("prior_fraction", self.prior_fraction, 0.5, zero=True),
             "inverse_temperature": values.positive("inverse_temperature", self.inverse_temperature, ("auto", "bayes")),
@@ -129,6 +146,11 @@ class Settings:
 
     def _refuse_conflicts(self) -> None:
         is_guide = self.method in GUIDES
+        if self.chains * self.draws > MOST_DRAWS:
+            raise InputError(
+                f"{self.chains} chains of {self.draws:,} draws would take many gigabytes of memory, and at most "
+                f"{MOST_DRAWS:,} draws in all are supported. Lower draws or chains; a few thousand usually suffice."
+            )
         if self.generator and self.limits:
             raise InputError(
                 "Both generator and limits are given, but a certificate rests on one kind of evidence. "
@@ -138,6 +160,15 @@ class Settings:
             raise InputError(
                 "With a generator or limits the offsets are their mean: any other would put a bias into the error "
                 "that the bounds leave out. Leave offsets out, and state input_mean and output_mean there."
+            )
+        if self.seasons and (self.generator or self.limits):
+            raise InputError("A generator or limits describe a process with a constant mean. Leave seasons out.")
+        if self.seasons and not self.prior_fraction:
+            raise InputError("Seasonal means come from the prior rows, and there are none. Raise prior_fraction.")
+        if self.difference and not self.past_outputs:
+            raise InputError(
+                "A predictor of differences adds them to the last output, so it reads past outputs. Leave out "
+                "difference or past_outputs=False."
             )
         if self.bound == MODEL_FREE and not self.prior_fraction:
             raise InputError(
@@ -156,6 +187,10 @@ class Settings:
             raise InputError("objective='bound' trains the gains too. Leave exact_gains out.")
         if self.exact_gains and not is_guide:
             raise InputError(f"exact_gains applies to guides. Use it with a method among {', '.join(GUIDES)}.")
+        if any(hasattr(self.prior, name) for name in ("dt", "K")):
+            raise InputError(
+                "prior is a model, not a distribution. To bound a model made elsewhere, use certify_model."
+            )
         if self.prior is not None and not callable(self.prior):
             raise InputError(
                 "prior must be a NumPyro function that returns the lattice parameters and the gains. "

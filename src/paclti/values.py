@@ -27,6 +27,12 @@ def whole(name: str, value: Any, least: int, most: int | None = None, also: str 
     return int(value)
 
 
+def wholes(name: str, given: Any, least: int, most: int | None = None) -> tuple[int, ...]:
+    """One or several, in ascending order and without repeats."""
+    listed = given if isinstance(given, Collection) and not isinstance(given, str) else [given]
+    return tuple(sorted({whole(name, each, least, most) for each in listed}))
+
+
 def finite(name: str, value: Any) -> float:
     if not is_number(value):
         raise InputError(f"{name} must be a finite number, but is {value!r}.")

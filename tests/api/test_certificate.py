@@ -47,12 +47,11 @@ def test_format_1_still_opens(plant):
 
 
 def test_a_failed_save_loses_nothing(named, tmp_path, monkeypatch):
-    def disk_full(self, path, **_):
-        path.write_bytes(b"half")
+    def disk_full(descriptor):
         raise OSError(28, "No space left on device")
 
     (tmp_path / "run.nc").write_text("earlier work")
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", disk_full)
+    monkeypatch.setattr("os.fsync", disk_full)
     with pytest.raises(paclti.InputError, match="No space left"):
         named.save(tmp_path / "run.nc")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier work"]

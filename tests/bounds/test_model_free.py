@@ -1,4 +1,5 @@
 import math
+from itertools import pairwise
 from types import SimpleNamespace
 
 import numpy as np
@@ -46,7 +47,7 @@ def test_it_holds_exactly_where_it_is_nearly_tight():
 @given(st.lists(st.integers(1, 200), min_size=1, max_size=4), st.integers(0, 9), st.integers(1, 9), st.integers(0, 99))
 def test_stretches_skip_their_memory_and_cross_no_gap(lengths, memory, rows, seed):
     starts, edges = stretch_starts(lengths, memory, rows, seed), np.cumsum([0, *lengths])
-    for first, end in zip(edges, edges[1:], strict=False):
+    for first, end in pairwise(edges):
         own = starts[(starts >= first) & (starts < end)]
         assert set(own - np.append(first, own[:-1] + rows)[: len(own)]) <= {memory, memory + 1}
         assert np.all(own + rows <= end)

@@ -39,3 +39,8 @@ def save_matlab_73(path, variables):
 def test_matlab_73_with_a_struct(tmp_path):
     save_matlab_73(tmp_path / "run.mat", {"u": VALUES[:, :1], "log/y": VALUES[:, 1:]})
     np.testing.assert_array_equal(rows_in(tmp_path / "run.mat", outputs="log.y"), VALUES)
+
+
+def test_matlab_73_numbers_its_variables_as_they_were_saved(tmp_path):
+    save_matlab_73(tmp_path / "run.mat", {"valve": VALUES[:, :1], "level": VALUES[:, 1:]})
+    np.testing.assert_array_equal(rows_in(tmp_path / "run.mat", inputs=1, outputs=2), VALUES)

@@ -8,7 +8,7 @@ from oracles import TINY, real_file, real_record
 from scipy.io import savemat
 
 import paclti
-from paclti.readers import spool
+from paclti.data import spool
 
 VALUES = np.round(np.random.default_rng(0).normal(size=(40, 2)) * [1, 900], 2)
 FRAME = pd.DataFrame(VALUES, columns=["flow m³/h", "T °C"])

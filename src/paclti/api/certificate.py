@@ -1,7 +1,8 @@
 """The certificate: a posterior over predictors, and what is guaranteed of it."""
 
 import copy
-from dataclasses import dataclass, replace
+import math
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -9,67 +10,50 @@ import numpy as np
 
 from paclti import values
 from paclti.api.model import Model
+from paclti.api.plant import Plant
+from paclti.api.validation import Validation
 from paclti.divergence.chains import error_of_mean
 from paclti.divergence.traces import as_trace, groups_of
 from paclti.errors import InputError
 from paclti.output import FilePath
 from paclti.results import storage
+from paclti.results.alarm import ROWS_BETWEEN_FALSE_ALARMS, Alarm
 from paclti.results.codec import to_json
 from paclti.results.findings import STORED_KINDS
-from paclti.results.prediction import Forecaster, Prediction
+from paclti.results.monitor import Monitor
+from paclti.results.plant import plant_figures
+from paclti.results.prediction import Forecaster, Prediction, forecaster_of
 from paclti.results.single import model_bounds
 from paclti.results.summary import Summary
 from paclti.results.trace import Trace
-from paclti.rounding import number, upward
-from paclti.systems.lti import delayed, mean_response
+from paclti.systems.lti import shortened
 from paclti.systems.predictor import predictor_response
-from paclti.views import html, text
+from paclti.views import html, plant, text, wording
 from paclti.views.diagnosis import Diagnosis, diagnose
-from paclti.views.plots import Plots
-
-
-@dataclass(frozen=True, repr=False)
-class Validation:
-    """The averaged predictor's one-step error on new data, beside the certificate's bound."""
-
-    loss: float
-    standard_error: float
-    rows: int
-    bound: float
-
-    @property
-    def within_bound(self) -> bool:
-        return self.loss <= self.bound
-
-    def __repr__(self) -> str:
-        judgement = "within"
-        if not self.within_bound:
-            judgement = (
-                "clearly above" if self.loss - self.bound > 2 * self.standard_error else "above, perhaps by chance,"
-            )
-        return text.wrapped(
-            f"On {self.rows:,} new rows the one-step error is {number(self.loss)} +- "
-            f"{number(self.standard_error, 2)}, which is {judgement} the bound of "
-            f"{upward(self.bound)} on its long-run value."
-        )
+from paclti.views.plots import Plots, time_unit
 
 
 class Certificate:
     """What `certify`, `bound` and `load` return. Print it for the report.
 
     Attributes:
-        bounds: a `Bound` for each of "renyi", "weighted" and "kl".
+        bounds: a `Bound` for each of "renyi", "weighted", "kl" and "model-free".
+        horizons: for each further k that was asked for, a `Bound` on the k-step error, with its `empirical_loss`.
         bound: the name of the bound that the verdict quotes.
         verdict: one sentence that says what is guaranteed, and on what evidence.
         reliable: False if the verdict says that the bound should not be relied on.
         warnings: a `Notice` for each thing that was seen.
         empirical_loss, confidence, evidence, inverse_temperature: as in `to_dict`.
+
+    With `seasons`, new data must be placed in the cycle. Their index does that; otherwise `start` is the number that
+    their first row would have in the record, and 0 by default.
     """
 
     def __init__(self, trace: Trace, summary: Summary, saved_json: dict[str, Any] | None = None) -> None:
         self._own, self._summary, self._json = trace, summary, saved_json or to_json(summary)
         self._handed_out: Any = None
         self.bounds = dict(summary.bounds)
+        self.horizons = {int(steps): bound for steps, bound in (summary.horizons or {}).items()}
         self.bound = summary.bound
         self.verdict = summary.verdict
         self.reliable = summary.reliable
@@ -91,10 +75,10 @@ class Certificate:
         self._handed_out = trace
 
     def __repr__(self) -> str:
-        return text.report(self._summary)
+        return text.report(self._summary, self._sections)
 
     def _repr_html_(self) -> str:
-        return html.certificate(self._summary)
+        return html.certificate(self._summary, self._sections)
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints. Whatever is infinite or absent is None."""
@@ -102,7 +86,8 @@ class Certificate:
 
     def to_html(self) -> str:
         """One self-contained page, with the verdict first and the plots embedded."""
-        return html.page(self._summary, self.plot, self.diagnose()._repr_html_())
+        diagnosis = self.diagnose()._repr_html_() if "ladder" in self._own.groups else None
+        return html.page(self._summary, self._sections, self.plot._for_page(), diagnosis)
 
     def save(self, path: FilePath) -> None:
         """Write a NetCDF file for `paclti.load` or ArviZ. An existing file is replaced only by a whole one."""
@@ -117,36 +102,77 @@ class Certificate:
         """The plots, such as `cert.plot.bode()`."""
         return Plots(self._summary, self._own)
 
-    def predict(self, y: Any, x: Any = None, *, steps: int = 1) -> Any:
+    def plant(self, level: float = 0.9) -> Plant:
+        """Gains, dead times, poles, time constants, frequencies and damping, with credible intervals at `level`."""
+        figures = plant_figures(self._own, values.share("level", level, 0.9))
+        return Plant(figures, plant.section(figures, self._summary, level, time_unit(self._own)))
+
+    def predict(self, y: Any, x: Any = None, *, steps: int = 1, start: int | None = None) -> Any:
         """The averaged predictor's predictions, from the outputs up to `steps` rows earlier.
 
-        The result is shaped and labelled like `y`. The predictor starts at rest, and again after
-        each gap, whose rows get NaN. Only the error of `steps=1` is certified.
+        The result is shaped and labelled like `y`. The predictor starts at rest, and again after each gap, whose
+        rows get NaN. The error is certified for `steps=1` and for each of `horizons`, where the prediction is the
+        mean of the draws' own. For other steps the averaged predictor is fed its own outputs.
         """
-        return self._averaged.predict(y, x, steps)
+        return self._averaged.predict(y, x, steps, start)
 
-    def predict_interval(self, y: Any, x: Any = None, *, steps: int = 1, level: float = 0.9) -> Prediction:
+    def predict_interval(
+        self, y: Any, x: Any = None, *, steps: int = 1, level: float = 0.9, start: int | None = None
+    ) -> Prediction:
         """`predict`, with a posterior predictive interval of probability `level`. The interval is not certified."""
-        return self._averaged.interval(y, x, steps, level)
+        return self._averaged.interval(y, x, steps, level, start)
 
     def forecast(
-        self, y: Any, x: Any = None, x_future: Any = None, *, steps: int | None = None, level: float = 0.9
+        self,
+        y: Any,
+        x: Any = None,
+        x_future: Any = None,
+        *,
+        steps: int | None = None,
+        level: float = 0.9,
+        start: int | None = None,
     ) -> Prediction:
         """Continue the record (y, x) for each row of `x_future` or, with no inputs, for `steps` rows. Not certified."""
-        return self._averaged.forecast(y, x, x_future, steps, level)
+        return self._averaged.forecast(y, x, x_future, steps, level, start)
 
-    def simulate(self, x: Any, *, level: float = 0.9) -> Prediction:
-        """The outputs for inputs `x` alone, starting from the offsets. Not certified."""
-        return self._averaged.simulate(x, level)
+    def simulate(self, x: Any, *, level: float = 0.9, initial: Any = "offsets", start: int | None = None) -> Prediction:
+        """The outputs for inputs `x` alone. Not certified.
 
-    def validate(self, y: Any, x: Any = None, *, washout: int | str = "auto") -> Validation:
-        """The error on new data, after `washout` rows of each segment, beside the bound."""
-        errors = self._averaged.errors(y, x, washout if washout == "auto" else values.whole("washout", washout, 0))
-        if len(errors) < 2:
-            raise InputError(f"Only {len(errors)} row(s) follow the washout. Give more rows, or a shorter washout.")
-        squared = np.sum((errors @ self._summary.weights.T) ** 2, axis=1)
-        return Validation(
-            float(squared.mean()), error_of_mean(squared[None]), len(squared), self.bounds[self.bound].value
+        The plant is at first at its "offsets", "steady" at the first row of `x`, or where a pair (y, x) of
+        measured rows leaves it.
+        """
+        return self._averaged.simulate(x, level, initial, start)
+
+    def validate(self, y: Any, x: Any = None, *, washout: int | str = "auto", start: int | None = None) -> Validation:
+        """The error on new data, after `washout` rows of each segment, beside the bound; and the monitor's finding."""
+        washout = washout if washout == "auto" else values.whole("washout", washout, 0)
+        errors = self._averaged.errors(y, x, washout, start)
+        if len(errors.rows) < 2:
+            raise InputError(
+                f"Only {len(errors.rows)} row(s) follow the washout. Give more rows, or a shorter washout."
+            )
+        squared, bound = np.sum((errors.values @ self._summary.weights.T) ** 2, axis=1), self._summary.chosen.value
+        watched = errors.since_start >= self._unwatched_rows(washout)
+        raised = Alarm(bound, self._own.findings.deployment.monitor_rows).first_among(squared[watched])
+        alarm_row = None if raised is None else int(errors.rows[watched][raised])
+        return Validation(float(squared.mean()), error_of_mean(squared[None]), len(squared), bound, alarm_row)
+
+    def monitor(self, *, patience: float = ROWS_BETWEEN_FALSE_ALARMS, start: int = 0) -> Monitor:
+        """A streaming predictor that raises a false alarm at most once in `patience` rows on average."""
+        summary, forecaster = self._summary, self._averaged
+        if math.isinf(summary.chosen.value):
+            raise InputError("This certificate has no finite bound to watch the errors against. Read its verdict.")
+        return Monitor(
+            head=shortened(forecaster.head),
+            offsets=forecaster.offsets,
+            trend=forecaster.deployment.trend,
+            names=(summary.inputs, summary.outputs),
+            weights=summary.weights,
+            bound=summary.chosen.value,
+            stretch_rows=forecaster.deployment.monitor_rows,
+            washout=self._unwatched_rows("auto"),
+            patience=values.whole("patience", patience, 10 * forecaster.deployment.monitor_rows),
+            start=values.whole("start", start, -(10**12)),
         )
 
     def model(self, kind: str = "map") -> Model:
@@ -160,21 +186,21 @@ class Certificate:
         """
         values.choice("kind", kind, (*STORED_KINDS, "average"))
         forecaster, system = self._averaged, None
+        # A model shows no spread, so it need not carry the draws around.
+        forecaster = replace(forecaster, draws=forecaster.draws.take(slice(0)), horizons=())
         if kind != "average":
             system = self._own.predictors("models").take(STORED_KINDS.index(kind))
             forecaster = replace(forecaster, head=predictor_response(system, forecaster.delays).head)
         return Model(kind, system, forecaster, self._summary, model_bounds(kind, self._own, self._summary))
 
+    def _unwatched_rows(self, washout: int | str) -> int:
+        own = self._summary.washout if isinstance(washout, str) else washout
+        return max(own, self._own.findings.deployment.settling)
+
     @cached_property
     def _averaged(self) -> Forecaster:
-        summary, draws = self._summary, self._own.predictors("posterior")
-        return Forecaster(
-            head=delayed(mean_response(draws), summary.delays),
-            offsets=summary.channel_offsets,
-            inputs=summary.inputs,
-            outputs=summary.outputs,
-            delays=summary.delays,
-            draws=draws,
-            error_covariance=np.array(self._own.findings.error_covariance),
-            sample_time=summary.settings.sample_time,
-        )
+        return forecaster_of(self._own)
+
+    @cached_property
+    def _sections(self) -> list[wording.Section]:
+        return [*wording.further_sections(self._summary), self.plant()._section]

@@ -33,7 +33,7 @@ def takes_settings(function: Function) -> Function:
 
 def problem_of(y: Any, x: Any, settings: dict[str, Any]) -> Problem:
     checked = Settings.from_keywords(settings)
-    return prepare(as_dataset(y, x), checked)
+    return prepare(as_dataset(y, x, checked.sample_time), checked)
 
 
 @takes_settings
@@ -49,6 +49,10 @@ def certify(y: Any, x: Any = None, **settings: Any) -> Certificate:
         past_outputs: False gives a predictor that reads the inputs only.
         feedthrough: let the present input act on the present prediction.
         delay: by how many rows the inputs act late; one number, or one an input.
+        difference: 1 or 2 models the outputs' differences. Everything is still reported for y itself.
+        seasons: periods in rows. Each channel's means over them, from the prior rows, are taken off.
+        horizons: further k for which the k-step error is certified.
+        holdout: the share of the last rows that nothing is fitted to, and that the report tests on.
         weights: W in the loss ‖W(y − ŷ)‖²: a matrix, its diagonal, or "noise" to whiten the errors.
         confidence: the probability with which each bound holds.
         bound: "kl", "weighted", "renyi" or "model-free": the one that λ minimises and the verdict quotes.
@@ -104,6 +108,7 @@ def bound(trace: Any, *, confidence: float | None = None, bound: str | None = No
             "divergence of anyone's traces, use paclti.renyi_divergence."
         )
     ours = read_trace(groups_of(trace))
+    ours.require_unedited()
     return Certificate(ours, summarise(ours, confidence, bound))
 
 

@@ -4,6 +4,7 @@ import math
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import scipy
 
 from paclti import values
@@ -13,7 +14,7 @@ from paclti.results.single import ModelBounds
 from paclti.results.summary import Summary
 from paclti.rounding import number, percent, upward
 from paclti.systems.forecast import plant_of, with_delay_states
-from paclti.systems.lti import Response, StateSpace, mean_response, realisation
+from paclti.systems.lti import Response, StateSpace, advanced, realisation
 from paclti.systems.predictor import Predictor
 from paclti.views import text
 
@@ -24,7 +25,7 @@ class Model:
     Attributes:
         kind: "draw", "map", "mean" or "average".
         A, B, K, C, D, delay: as in `Predictor`. They act on the data less `offsets`.
-        offsets: those of the inputs, then of the outputs.
+        offsets: those of the inputs, then of the outputs. With seasons or a drift, see `baseline`.
         empirical_loss: this model's own error on the scored rows.
         loss_bound: with the certificate's confidence, its true loss is at most this.
         gap_bound: likewise for its true loss less its empirical loss.
@@ -45,7 +46,8 @@ class Model:
 
     @cached_property
     def _predictor(self) -> Predictor:
-        return Predictor.from_system(self._system or realisation(mean_response(self._forecaster.draws)), self.delay)
+        system = self._system or realisation(advanced(self._forecaster.head, self._forecaster.delays))
+        return Predictor.from_system(system, self.delay)
 
     A = property(lambda self: self._predictor.A)
     B = property(lambda self: self._predictor.B)
@@ -57,16 +59,20 @@ class Model:
     def _response(self) -> Response:
         return Response.exact(self._forecaster.head)
 
-    def predict(self, y: Any, x: Any = None, *, steps: int = 1) -> Any:
+    def predict(self, y: Any, x: Any = None, *, steps: int = 1, start: int | None = None) -> Any:
         """Predictions from the outputs up to `steps` rows earlier, shaped like `y`."""
-        return self._forecaster.predict(y, x, steps)
+        return self._forecaster.predict(y, x, steps, start)
+
+    def baseline(self, rows: int, start: int = 0) -> np.ndarray:
+        """(time, channel): the offsets plus seasonal means and drift. Exported systems act on the data less this."""
+        return self._forecaster.baseline(values.whole("start", start, -(10**12)), values.whole("rows", rows, 0))
 
     def to_scipy(self, system: str) -> Any:
         """A `scipy.signal.StateSpace`: the "predictor" (inputs and outputs → ŷ) or the "plant" (inputs → y).
 
         The plant is the one that the predictor implies, A + K C. It is not certified, and need not be stable.
         """
-        return scipy.signal.StateSpace(*self._exported(system), dt=self._forecaster.sample_time or 1.0)
+        return scipy.signal.StateSpace(*self._exported(system), dt=self._summary.settings.sample_time or 1.0)
 
     def to_control(self, system: str) -> Any:
         """The same as `to_scipy`, for python-control, with named signals."""
@@ -80,7 +86,7 @@ class Model:
         results = [name + suffix for name in sources[len(forecaster.inputs) :]]
         return control.ss(
             *exported,
-            forecaster.sample_time or True,
+            self._summary.settings.sample_time or True,
             inputs=sources[: exported.B.shape[1]],
             outputs=results,
             name=system,

@@ -11,6 +11,7 @@ FEWEST_STRETCHES = 10
 _MOST_STRETCHES = 2000  # more would not tighten the bound, and longer ones need a lower cap
 _FEWEST_BLOCKS = 12  # on the prior rows, to judge a memory or a length by
 _FAINT_CORRELATION = 0.15
+_TELLING_ROWS = 1200
 _HEADROOM = 1.25
 _EXPECTED_KL = 0.5
 _BOLDEST = 0.95  # of the largest stake allowed, at which one capped stretch would lose everything
@@ -59,7 +60,8 @@ def plan_stretches(
 ) -> Plan | str:
     """The plan that would give the least bound if the scored rows were like `losses`; or why there is none."""
     if memory is None:
-        memory = max(error_memory(losses), least_memory)
+        # A few hundred rows cannot rule out a faint dependence, so a little is taken for granted there.
+        memory = max(error_memory(losses), least_memory, min(4, math.ceil(_TELLING_ROWS / len(losses))))
     guess, totals, best = float(losses.mean()), np.append(0, np.cumsum(losses)), None
     shortest = max(1, math.ceil(sum(lengths) / _MOST_STRETCHES) - memory)
     for rows in np.unique(np.round(shortest * 2 ** np.arange(0, 12, 0.5))).astype(int).tolist():

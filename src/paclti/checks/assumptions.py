@@ -56,7 +56,7 @@ def regress_errors(residuals: Residuals, inputs: int, settings: Settings, parame
 
 
 def whiteness(regression: Regression, dataset: Dataset, settings: Settings, chosen: bool) -> Iterator[Notice]:
-    """`chosen` says that order="auto" picked this model."""
+    """`chosen` says that order="auto" picked this model, or that it was made elsewhere."""
     missed = (regression.p_value < LEVEL) & (regression.gain > _WORTH_MENTIONING)
     if missed.any():
         worst = int(np.argmax(regression.gain * missed))
@@ -73,6 +73,24 @@ def whiteness(regression: Regression, dataset: Dataset, settings: Settings, chos
             "feedthrough_helps",
             f"The present input would remove {gain:.0%} of an output's error. If it is known when the prediction "
             "is made, and does not itself react to the present output, use feedthrough=True.",
+        )
+
+
+def periods(regression: Regression, record: Record, order: int) -> Iterator[Notice]:
+    """A lag beyond the predictor's reach at which the errors repeat."""
+    rows, known = len(regression.innovations), record.origin.trend.periods
+    centred = regression.innovations - regression.innovations.mean(axis=0)
+    products = np.fft.irfft(np.abs(np.fft.rfft(centred, 2 * rows, axis=0)) ** 2, axis=0)[: rows // 4]
+    echoes = (products / products[0].clip(1e-300)).max(axis=1)
+    echoes[: max(order, 3) + 1] = 0
+    echoes[[lag for lag in range(len(echoes)) if any(period % max(lag, 1) == 0 for period in known)]] = 0
+    if echoes.max() > max(_WORTH_MENTIONING**0.5, 6 / rows**0.5):
+        first = int(np.argmax(echoes > 0.7 * echoes.max()))
+        period = first + int(np.argmax(echoes[first : first + 1 + first // 4]))
+        yield Notice(
+            "season_suspected",
+            f"The errors repeat after {period} rows (correlation {echoes[period]:.2f}). If that is a day, a week or "
+            f"another fixed period, use seasons={sorted([*known, period])}.",
         )
 
 

@@ -9,13 +9,15 @@ from scipy.special import stdtrit
 
 from paclti.checks.series_tests import UNIT_ROOT_CRITICAL, dickey_fuller
 from paclti.data.dataset import Dataset
-from paclti.data.record import row_in
+from paclti.data.filtering import running_totals
+from paclti.data.record import Record, row_in
 from paclti.data.residuals import Residuals
 from paclti.errors import Notice
 from paclti.rounding import number
 
 LEVEL = 1e-3  # of every test, so that together they seldom cry wolf
 _BLOCKS = 32
+_MEAN_BATCHES = 12
 _LARGE_FACTOR = 2.0
 _FEWEST_TIME_CONSTANTS = 20  # a fit to a random walk finds more in one record of a hundred
 
@@ -96,5 +98,26 @@ def stationarity(residuals: Residuals, dataset: Dataset, yardstick: Yardstick, k
         yield Notice(
             "nonstationary",
             f"The record does not look stationary: {'; '.join(seen)}. Future error may be unlike the past. "
-            "Use a steady stretch or a longer record, or difference or detrend the data.",
+            "Use a steady stretch or a longer record, or, for an output that wanders, difference=1.",
+        )
+
+
+def offsets_mismatch(record: Record) -> Iterator[Notice]:
+    """For offsets that came with a model. Away from the data's mean they bias the error, which the bounds leave out."""
+    dataset = record.dataset
+    mean, covariance = dataset.moments
+    marks = np.linspace(0, dataset.rows, min(_MEAN_BATCHES, dataset.rows) + 1).astype(int)
+    batches = np.diff(running_totals((chunk.T for chunk in dataset.chunks()), marks)) / np.diff(marks)
+    # The offsets may themselves be the mean of a record like this one.
+    error = math.sqrt(2) * batches.std(axis=1, ddof=1) / math.sqrt(batches.shape[1])
+    allowed = np.maximum(-stdtrit(batches.shape[1] - 1, LEVEL / 2) * error, 0.1 * np.sqrt(np.diag(covariance)))
+    seen = [
+        f"{dataset.names[channel]!r} has mean {mean[channel]:.4g}, not {record.offsets[channel]:.4g}"
+        for channel in np.flatnonzero(np.abs(mean - record.offsets) > allowed)
+    ]
+    if seen:
+        yield Notice(
+            "offsets_mismatch",
+            f"The data's mean lies clearly elsewhere than the offsets: {'; '.join(seen)}. Give the offsets that the "
+            "model was made with, use data from its own operating point, or use bound='model-free'.",
         )

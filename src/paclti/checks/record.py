@@ -22,6 +22,7 @@ def record_notices(
         notices += tails(regression.innovations, residuals, evidence, yardstick)
         notices += evidence.check(residuals, regression.innovations, complement(draws.averaged), parameters)
         notices += assumptions.whiteness(regression, record.dataset, settings, chosen)
+        notices += assumptions.periods(regression, record, family.order)
         notices += assumptions.late_inputs(residuals, record, family.order)
     else:
         message = (

@@ -10,6 +10,7 @@ _DISOWNING = {
     "heavy_tails": "the noise is heavy-tailed or not independent",
     "generator_mismatch": "the data contradict the generator",
     "limits_exceeded": "the data exceed the stated limits",
+    "offsets_mismatch": "the data's mean is not at the offsets",
     "replayed_input": "the experiments are not independent",
 }
 

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from paclti import registry
+from paclti.readers.request import Reading
 from paclti.settings import Settings
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -19,6 +20,10 @@ _HELP = {
     "past_outputs": (None, "Let the predictor read past outputs."),
     "feedthrough": (None, "Let the present input act on the present prediction."),
     "delay": ("N[,N...]", "By how many rows the inputs act late."),
+    "difference": ("0|1|2", "Model the outputs' differences, for outputs that wander."),
+    "seasons": ("N[,N...]", "Periods in rows, whose means are taken off."),
+    "horizons": ("K[,K...]", "Also certify the error of predicting this many steps ahead."),
+    "holdout": ("P", "The share of the last rows that nothing is fitted to, and that the report tests on."),
     "weights": ("noise|W[,W...]", "Output weights: 'noise', a diagonal, or a matrix as [[1,0],[0,2]]."),
     "confidence": ("P", "The probability with which each bound holds."),
     "bound": ("|".join(registry.BOUNDS), "The bound that the temperature minimises and the verdict quotes."),
@@ -98,20 +103,27 @@ def names(context: click.Context, parameter: click.Parameter, values: tuple[str,
 
 
 def reading(outputs_required: bool = True) -> Decorator:
-    columns: dict[str, Any] = {"multiple": True, "callback": names, "metavar": "COLUMNS"}
+    columns: dict[str, Any] = {"multiple": True, "callback": names, "metavar": "A,B,..."}
     return stack(
         click.option(
             "--outputs", required=outputs_required, help="Names or numbers (from 1), separated by commas.", **columns
         ),
         click.option("--inputs", help="Likewise. Leave it out for a series with no input.", **columns),
-        click.option("--time", metavar="COLUMN", help="Times or dates: gives the sample time, and finds skipped rows."),
+        click.option(
+            "--time",
+            metavar="COLUMN[,COLUMN]",
+            help="Times or dates, or a date and a time of day: gives the sample time, and finds skipped rows.",
+        ),
+        click.option("--time-format", metavar="FORMAT", help="How the times are spelled, such as '%d.%m.%Y %H:%M'."),
+        click.option("--header-row", type=int, metavar="N", help="The header's line, or 0 if there is none."),
+        click.option("--missing", help="Values or words that stand for a missing value.", **columns),
         click.option("--sheet", metavar="NAME", help="The worksheet, if several hold data."),
         click.option("--decimal", metavar=".|,", help="The decimal mark, if the numbers leave it unclear."),
     )
 
 
 def take_reading(flags: dict[str, Any]) -> dict[str, Any]:
-    return {name: flags.pop(name) for name in ("outputs", "inputs", "time", "sheet", "decimal")}
+    return {name: flags.pop(name) for name in ("outputs", "inputs", *(field.name for field in fields(Reading)))}
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of the report.")

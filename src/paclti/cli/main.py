@@ -3,6 +3,7 @@
 import hashlib
 import json
 import sys
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,11 @@ import pandas as pd
 import paclti
 from paclti import registry
 from paclti.cli import flags, runtime
-from paclti.data.arrays import default_names
+from paclti.cli.predicting import predict
+from paclti.data.names import default_names
 from paclti.output import write_text
-from paclti.readers.files import read_experiment
 from paclti.registry import GUIDES
-from paclti.settings import Settings
+from paclti.settings import MODEL_SETTINGS, Settings
 
 _DATA_SUFFIXES = {".csv", ".tsv", ".dat", ".txt", ".gz", ".xlsx", ".xls", ".ods", ".parquet", ".mat", ".npz", ".npy"}
 _save = click.option("--out", metavar="FILE", help="Save the certificate and its trace here, as NetCDF.")
@@ -30,6 +31,9 @@ class _Commands(click.Group):
         except paclti.PacltiError as error:
             click.echo(f"Error: {error}", err=True)
             context.exit(2 if isinstance(error, paclti.InputError) else 1)
+        except MemoryError:
+            click.echo("Error: The memory ran out. Lower draws, chains or the order.", err=True)
+            context.exit(1)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -47,22 +51,33 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     runtime.cache_compilations()
     runtime.collect_garbage_rarely()
-    commands(prog_name="paclti")
+    runtime.stop_at_signals()
+    try:
+        commands(prog_name="paclti")
+    except runtime.Stopped as stopped:
+        status = stopped.status
+    runtime.leave(status)
 
 
 def _show(result: Any, as_json: bool, out: str | None = None) -> None:
-    click.echo(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else repr(result))
-    if out is not None:
-        result.save(out)
-        click.echo(f"Saved {out}", err=True)
+    try:
+        runtime.show(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else repr(result))
+    finally:  # a result that cannot be printed is still worth saving
+        if out is not None:
+            result.save(out)
+            click.echo(f"Saved {out}", err=True)
 
 
-def _data_and_settings(files: tuple[str, ...], given: dict[str, Any], out: str | None) -> tuple[Any, dict[str, Any]]:
+def _data_and_settings(
+    files: tuple[str, ...], given: dict[str, Any], out: str | None, **assumed: Any
+) -> tuple[Any, dict[str, Any]]:
     """What is quick to check is checked before a file that may be long is read."""
     reading, settings = flags.take_reading(given), flags.given(given)
-    Settings.from_keywords(settings | {"method": settings.get("method", "full")})
+    Settings.from_keywords(assumed | settings)
     runtime.check_target(out, [*files, settings.get("generator"), settings.get("limits")])
-    return paclti.read_data(files, **reading), settings
+    data = paclti.read_data(files, **reading)
+    click.echo(repr(data), err=True)
+    return data, settings
 
 
 @commands.command()
@@ -78,6 +93,22 @@ def certify(
     data, settings = _data_and_settings(files, given, out)
     with runtime.workers(jobs, scheduler) as executor:
         _show(paclti.certify(data, executor=executor, **settings), as_json, out)
+
+
+@commands.command("certify-model")
+@click.argument("model")
+@click.argument("files", nargs=-1, required=True, metavar="FILE...")
+@flags.stack(
+    flags.reading(), _save, flags.as_json, flags.settings({each.name for each in fields(Settings)} - {*MODEL_SETTINGS})
+)
+def certify_model(model: str, files: tuple[str, ...], out: str | None, as_json: bool, **given: Any) -> None:
+    """Bound the error of a model made elsewhere, on data that it was not fitted to.
+
+    MODEL is a TOML or MATLAB file with A, B, C and D; and with K for a predictor that reads past outputs.
+    """
+    runtime.check_target(out, [model])
+    data, settings = _data_and_settings(files, given, out, order=1)
+    _show(paclti.certify_model(model, data, **settings), as_json, out)
 
 
 @commands.command()
@@ -98,7 +129,7 @@ def demo(rows: int, out: str | None, as_json: bool, **given: Any) -> None:
 @flags.stack(flags.reading(), flags.as_json, flags.settings(("method",)))
 def compare(files: tuple[str, ...], guides: list[str], out: str | None, as_json: bool, **given: Any) -> None:
     """Set variational posteriors beside the sampled one."""
-    data, settings = _data_and_settings(files, given, out)
+    data, settings = _data_and_settings(files, given, out, method="full")
     comparison = paclti.compare(data, guides=guides or list(GUIDES), **settings)
     _show(comparison, as_json)
     for name, certificate in comparison.items() if out else ():
@@ -115,72 +146,11 @@ def simulate(generator: str, rows: int, seed: int, out: str | None) -> None:
     """Write a record from a generator's TOML file, with columns u1… and y1…."""
     runtime.check_target(out, [generator])
     y, x = paclti.Generator.from_toml(generator).simulate(rows, seed)
-    runtime.write_csv(out, default_names("u", x.shape[1]) + default_names("y", y.shape[1]), np.hstack([x, y]))
+    names = default_names("u", x.shape[1]) + default_names("y", y.shape[1])
+    runtime.write_csv(out, pd.DataFrame(np.hstack([x, y]), columns=names))
 
 
-@commands.command()
-@click.argument("certificate", metavar="RUN.nc")
-@click.argument("file")
-@flags.reading(outputs_required=False)
-@click.option(
-    "--steps", type=click.IntRange(min=1), default=1, help="Predict from the outputs up to this many rows earlier."
-)
-@click.option("--future", metavar="FILE", help="Forecast beyond FILE, for the inputs in this file.")
-@click.option(
-    "--horizon", type=click.IntRange(min=1), help="Forecast this many rows beyond FILE, where there are no inputs."
-)
-@click.option("--simulate", "free", is_flag=True, help="Simulate from the inputs alone.")
-@click.option("--level", type=float, default=0.9, show_default=True, help="The probability of the interval.")
-@click.option("--out", metavar="FILE", help="The CSV to write; by default, standard output.")
-def predict(
-    certificate: str,
-    file: str,
-    steps: int,
-    future: str | None,
-    horizon: int | None,
-    free: bool,
-    level: float,
-    out: str | None,
-    **reading: Any,
-) -> None:
-    """Predict FILE's outputs with a saved certificate. Columns are found by the names it was made with."""
-    if sum([steps > 1, bool(future or horizon), free]) > 1:
-        raise click.UsageError("--steps, a forecast and --simulate exclude each other. Give one.")
-    runtime.check_target(out, [certificate, file, future])
-    loaded = paclti.load(certificate)
-    inputs, outputs = (loaded.to_dict()[role] for role in ("inputs", "outputs"))
-
-    def frame(path: str, roles: dict[str, list[str]]) -> Any:
-        columns = tuple(column for role, own in roles.items() for column in reading[role] or own)
-        names = [name for own in roles.values() for name in own]
-        if len(columns) != len(names) or not names:
-            raise paclti.InputError(
-                f"The certificate has {len(inputs)} input(s) and {len(outputs)} output(s). Name as many columns."
-            )
-        read = read_experiment(path, columns, reading["time"], reading["sheet"], reading["decimal"])[0]
-        return pd.DataFrame(read.rows[:], None if read.times is None else read.times[:][:, 0], names)
-
-    if free:
-        result = loaded.simulate(frame(file, {"inputs": inputs}), level=level)
-    else:
-        data = frame(file, {"inputs": inputs, "outputs": outputs})
-        y, x = data[outputs], data[inputs]
-        if future or horizon:
-            result = loaded.forecast(
-                y, x, frame(future, {"inputs": inputs}) if future else None, steps=horizon, level=level
-            )
-        else:
-            result = loaded.predict_interval(y, x, steps=steps, level=level)
-            if steps == 1 and len(y.dropna()) > 20:
-                click.echo(repr(loaded.validate(y, x)), err=True)
-    columns = {
-        name + suffix: part[name]
-        for name in outputs
-        for suffix, part in zip(("", "_lower", "_upper"), result, strict=True)
-    }
-    table = pd.DataFrame(columns).reset_index(names="time", drop=reading["time"] is None, allow_duplicates=True)
-    runtime.write_csv(out, list(table.columns), table.to_numpy(float))
-    click.echo("Only the one-step error is certified: not the intervals, nor predictions further ahead.", err=True)
+commands.add_command(predict)
 
 
 @commands.command()
@@ -251,7 +221,7 @@ def batch(
     with runtime.workers(jobs, scheduler) as executor:
         results = paclti.certify_files(files, out_dir=out_dir, executor=executor, **reading, **flags.given(given))
     table = registry.load("studies.batch:table")  # not imported above, so that --help loads no statistics library
-    click.echo(json.dumps({"files": results}, indent=2, allow_nan=False) if as_json else table(results))
+    runtime.show(json.dumps({"files": results}, indent=2, allow_nan=False) if as_json else table(results))
     if any("error" in result for result in results.values()):
         sys.exit(2)
 

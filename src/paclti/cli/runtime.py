@@ -2,22 +2,46 @@
 
 import atexit
 import contextlib
-import csv
 import gc
 import multiprocessing
 import os
+import signal
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+import warnings
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, NoReturn
 
-import numpy as np
+import pandas as pd
 
-from paclti.errors import InputError
+from paclti.errors import InputError, PacltiError
 from paclti.output import check_writable, replacing
 
 _CACHED_PROGRAMS = 300
+_DASK_SECONDS = 10
+
+
+class Stopped(BaseException):
+    """By a signal. It unwinds the stack, which ends the workers and removes half-written files."""
+
+    def __init__(self, number: int) -> None:
+        self.status = 128 + number
+
+
+def stop_at_signals() -> None:
+    def stop(number: int, frame: object) -> NoReturn:
+        raise Stopped(number)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop)
+
+
+def leave(status: int) -> NoReturn:
+    """At once: a usual exit would wait for threads that are inside compiled code."""
+    print("Stopped. Whatever was finished and saved is kept.", file=sys.stderr, flush=True)
+    gc.collect()  # which releases the pool's semaphores
+    os._exit(status)
 
 
 def cache_folder(name: str) -> Path | None:
@@ -41,6 +65,20 @@ def cache_compilations() -> None:
                 stale.unlink()
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+        _empty_if_damaged(folder)
+
+
+def _empty_if_damaged(folder: Path) -> None:
+    """JAX warns of an entry that it cannot read or write, without naming its file, and never replaces it."""
+    usual = warnings.showwarning
+
+    def show_or_empty(message: Any, *rest: Any, **named: Any) -> None:
+        if "persistent compilation cache" not in str(message):
+            return usual(message, *rest, **named)
+        for entry in folder.iterdir():
+            entry.unlink(missing_ok=True)
+
+    warnings.showwarning = show_or_empty
 
 
 def collect_garbage_rarely() -> None:
@@ -57,14 +95,27 @@ def workers(jobs: int, scheduler: str | None) -> Iterator[Executor | None]:
         except ImportError:
             raise InputError("--scheduler needs Dask. Install it with: pip install distributed") from None
         try:
-            client = Client(scheduler, timeout=10)
+            client = Client(scheduler, timeout=_DASK_SECONDS)
         except (OSError, ValueError) as error:
             raise InputError(f"No Dask scheduler answers at {scheduler}: {error}. Check the address.") from None
         with client:
+            try:
+                client.wait_for_workers(1, timeout=_DASK_SECONDS)
+            except TimeoutError:
+                raise InputError(
+                    f"The Dask scheduler at {scheduler} has no workers. Start one: dask worker {scheduler}"
+                ) from None
             yield client.get_executor(pure=False)
     elif jobs > 1:
-        with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:  # JAX does not survive a fork
-            yield pool
+        # JAX does not survive a fork. Ctrl-C reaches the workers too, but ending them is this process's job.
+        spawning, deaf = multiprocessing.get_context("spawn"), (signal.SIGINT, signal.SIG_IGN)
+        with ProcessPoolExecutor(jobs, spawning, initializer=signal.signal, initargs=deaf) as pool:
+            try:
+                yield pool
+            except BaseException:
+                for worker in multiprocessing.active_children():
+                    worker.kill()
+                raise
     else:
         yield None
 
@@ -78,15 +129,32 @@ def check_target(out: str | None, sources: Iterable[str | None]) -> None:
             raise InputError(f"--out {out} is also an input, and would be overwritten. Give another name.")
 
 
-def write_csv(out: str | None, names: Sequence[str], table: np.ndarray) -> None:
-    def write(file: IO[str]) -> None:
-        writer = csv.writer(file, lineterminator="\n")
-        # A spreadsheet would run a name that starts like a formula.
-        writer.writerow([f"'{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name for name in names])
-        for start in range(0, len(table), 2**14):
-            writer.writerows(table[start : start + 2**14].tolist())
+@contextlib.contextmanager
+def _standard_output() -> Iterator[IO[str]]:
+    try:
+        yield sys.stdout
+        sys.stdout.flush()
+    except BrokenPipeError:
+        raise  # the reader has seen enough, and Click ends quietly
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the exit would try again
+        raise PacltiError(
+            f"Cannot write to standard output: {error.strerror}. Make room, or send it elsewhere."
+        ) from None
 
+
+def show(text: str) -> None:
+    with _standard_output() as file:
+        print(text, file=file)
+
+
+def write_csv(out: str | None, table: pd.DataFrame) -> None:
+    # A spreadsheet would run a name that starts like a formula.
+    names = [f"'{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name for name in table.columns]
+    options: dict[str, Any] = {"header": names, "index": False, "na_rep": "nan", "lineterminator": "\n"}
     if out is None:
-        return write(sys.stdout)
-    with replacing(out) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        write(file)
+        with _standard_output() as file:
+            table.to_csv(file, **options)
+    else:
+        with replacing(out) as draft:
+            table.to_csv(draft, encoding="utf-8", **options)

@@ -1,13 +1,18 @@
 """Arrays, Series and DataFrames, as they arrive at the entrance."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from paclti.data.dataset import Dataset
-from paclti.data.segments import MOST_CHANNELS, Experiment, build_dataset
-from paclti.errors import InputError, suggestion
+from paclti.data.channels import MOST_CHANNELS
+from paclti.data.dataset import Dataset, Experiment
+from paclti.data.labels import times_of
+from paclti.data.names import default_names, positions_of
+from paclti.data.segments import build_dataset
+from paclti.data.unused_time import index_notices
+from paclti.errors import InputError
 
 
 class Channels(NamedTuple):
@@ -16,6 +21,7 @@ class Channels(NamedTuple):
     values: np.ndarray  # a float64 copy, (time, channel)
     names: tuple[str, ...] | None
     labels: Any  # a pandas index, or None
+    is_numbered: bool = False  # whether the names are only pandas's numbers
 
 
 def is_pandas(given: Any) -> bool:
@@ -33,12 +39,11 @@ def is_several(given: Any) -> bool:
 
 
 def as_channels(given: Any, label: str) -> Channels:
-    names, index = None, None
+    names, index, is_numbered = None, None, False
     if is_pandas(given):
         frame = given.to_frame() if given.ndim == 1 else given
-        if any(not isinstance(name, int) for name in frame.columns):
-            names = tuple(map(str, frame.columns))
-        index = frame.index
+        names, index = tuple(map(str, frame.columns)), frame.index
+        is_numbered = all(isinstance(name, int) for name in frame.columns)
         raw = frame.to_numpy(
             dtype=float if all(kind.kind in "biuf" for kind in frame.dtypes) else object, na_value=np.nan
         )
@@ -64,7 +69,7 @@ def as_channels(given: Any, label: str) -> Channels:
             f"{label} has shape {raw.shape}: {raw.shape[0]} row(s) of {raw.shape[1]} channels, and at most "
             f"{MOST_CHANNELS} channels are supported. Arrays are (time, channel), so transpose it."
         )
-    return Channels(_numbers(raw, names, label), names, index)
+    return Channels(_numbers(raw, names, label), names, index, is_numbered)
 
 
 def _numbers(raw: np.ndarray, names: tuple[str, ...] | None, label: str) -> np.ndarray:
@@ -83,40 +88,36 @@ def _numbers(raw: np.ndarray, names: tuple[str, ...] | None, label: str) -> np.n
     return result
 
 
-def matched(channels: Channels, wanted: Sequence[str], label: str, prefix: str) -> np.ndarray:
-    """The columns `wanted`: by name where there are names, and otherwise by position."""
-    # Names that we made up do not bind a user who now gives names.
-    by_name = tuple(wanted) != default_names(prefix, len(wanted))
-    if channels.names and wanted and (by_name or set(wanted) & set(channels.names)):
-        for name in wanted:
-            if name not in channels.names:
-                raise InputError(
-                    f"{label} has no column {name!r}; it has {', '.join(map(repr, channels.names))}."
-                    f"{suggestion(name, channels.names)} Rename the column, or pass a plain array."
-                )
-        return channels.values[:, [channels.names.index(name) for name in wanted]]
+class Wanted(NamedTuple):
+    """The channels to find in new data."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    numbers: Mapping[str, str]  # for a channel that came from a numbered column of a frame, that number
+
+    def columns_in(self, channels: Channels, role: str, label: str) -> list[int]:
+        """By name where there are names, and otherwise by position. `role` is "u" or "y"."""
+        wanted, names = self.inputs if role == "u" else self.outputs, channels.names or ()
+        if channels.is_numbered:
+            numbers = [self.numbers.get(name) for name in wanted]
+            if wanted and set(numbers) <= set(names):
+                return [names.index(number) for number in numbers]
+        # Names that we made up do not bind a user who now gives names.
+        elif names and wanted and (wanted != default_names(role, len(wanted)) or set(wanted) & set(names)):
+            return positions_of(wanted, names, label)
+        return _by_position(channels, wanted, label)
+
+    def values_in(self, channels: Channels, role: str, label: str) -> np.ndarray:
+        return channels.values[:, self.columns_in(channels, role, label)]
+
+
+def _by_position(channels: Channels, wanted: Sequence[str], label: str) -> list[int]:
     if channels.values.shape[1] != len(wanted):
         raise InputError(
             f"{label} has shape {channels.values.shape}, but {len(wanted)} column(s) are expected "
             f"({', '.join(wanted) or 'none'}). Give it as (time, channel)."
         )
-    return channels.values
-
-
-def times_of(index: Any) -> tuple[np.ndarray | None, bool]:
-    """The rows' times as (time, 1), in seconds for dates, and whether they are real times."""
-    kind = getattr(getattr(index, "dtype", None), "kind", None)
-    if hasattr(index, "asfreq"):  # periods
-        return index.asi8[:, None].astype(float), False
-    if kind in ("m", "M") and len(index) > 2:
-        seconds = np.asarray((index - index.dropna()[0]).total_seconds())
-        if (index.freq or index.inferred_freq) and np.ptp(np.diff(seconds)) > 0:
-            return None, False  # a calendar, such as business days or months, with no row skipped
-        return seconds[:, None], True
-    if kind in ("i", "u", "f") and len(index) > 1:
-        times = np.asarray(index, dtype=float)[:, None]
-        return times, kind == "f" or bool(np.nanmedian(np.diff(times[:, 0])) > 1)
-    return None, False
+    return list(range(len(wanted)))
 
 
 def paired(y: Any, x: Any) -> list[tuple[Channels, Channels, str]]:
@@ -146,26 +147,36 @@ def paired(y: Any, x: Any) -> list[tuple[Channels, Channels, str]]:
     return pairs
 
 
-def experiment_of(pair: tuple[Channels, Channels, str], inputs: Sequence[str], outputs: Sequence[str]) -> Experiment:
+def experiment_of(pair: tuple[Channels, Channels, str], wanted: Wanted) -> Experiment:
     y, x, label = pair
-    columns = [matched(x, inputs, f"x in {label}", "u"), matched(y, outputs, f"y in {label}", "y")]
-    times, timed = times_of(y.labels)
-    return Experiment(np.hstack(columns), times, label, timed)
+    columns = [wanted.values_in(x, "u", f"x in {label}"), wanted.values_in(y, "y", f"y in {label}")]
+    times = times_of(y.labels)
+    return Experiment(np.hstack(columns), times, label, () if times else index_notices(y.labels, label))
 
 
-def default_names(prefix: str, count: int) -> tuple[str, ...]:
-    return tuple(f"{prefix}{number}" for number in range(1, count + 1))
-
-
-def as_dataset(y: Any, x: Any = None) -> Dataset:
+def as_dataset(y: Any, x: Any = None, sample_time: float | None = None) -> Dataset:
     if isinstance(y, Dataset):
         if x is not None:
             raise InputError("The result of read_data holds the inputs already. Leave x out.")
+        if y.calendar and y.calendar.slots and sample_time:
+            return build_dataset(y.experiments, y.inputs, y.outputs, sample_time)
         return y
     pairs = paired(y, x)
     first_y, first_x, _ = pairs[0]
-    outputs = first_y.names or default_names("y", first_y.values.shape[1])
-    inputs = first_x.names or default_names("u", first_x.values.shape[1])
+    outputs, inputs = _names(first_y, "y"), _names(first_x, "u")
     if not outputs:
         raise InputError("y has no columns. Give at least one output.")
-    return build_dataset([experiment_of(pair, inputs, outputs) for pair in pairs], inputs, outputs)
+    numbers = {
+        name: number
+        for names, channels in ((inputs, first_x), (outputs, first_y))
+        if channels.is_numbered
+        for name, number in zip(names, channels.names or (), strict=True)
+    }
+    experiments = [experiment_of(pair, Wanted(inputs, outputs, numbers)) for pair in pairs]
+    return replace(build_dataset(experiments, inputs, outputs, sample_time), numbers=numbers)
+
+
+def _names(channels: Channels, prefix: str) -> tuple[str, ...]:
+    if channels.names and not channels.is_numbered:
+        return channels.names
+    return default_names(prefix, channels.values.shape[1])

@@ -1,12 +1,13 @@
 """The user's data once checked: named channels, in segments without missing values."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from paclti.data.calendar import Calendar
 from paclti.errors import Notice
 
 CHUNK_ROWS = 2**15
@@ -20,15 +21,51 @@ class Rows(Protocol):
     def __getitem__(self, rows: slice, /) -> np.ndarray: ...
 
 
+class Times(NamedTuple):
+    values: Rows  # (time, 1), from `origin`
+    origin: float = 0.0  # for dates, in seconds from 1970
+    dated: bool = False
+    are_counts: bool = False  # whether they only number the rows, and so give no sample time
+    zone: float | None = None  # the first date's offset from UTC in seconds, if it states one
+
+
+class Experiment(NamedTuple):
+    """Rows of (inputs, outputs), NaN where missing."""
+
+    rows: Rows
+    times: Times | None = None
+    label: str = "the data"
+    notices: tuple[Notice, ...] = ()
+    remarks: tuple[str, ...] = ()  # how its file was read
+
+    @property
+    def description(self) -> str:
+        return "; ".join([f"Read {self.label}: {len(self.rows):,} rows", *self.remarks]) + "."
+
+
+class Stretch:
+    """Some consecutive rows of a table, read only when asked for."""
+
+    def __init__(self, source: Rows, start: int, stop: int) -> None:
+        self._source, self._rows = source, range(start, stop)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        wanted = self._rows[rows]
+        return self._source[wanted.start : max(wanted.start, wanted.stop)]
+
+
 class Place(NamedTuple):
     """Where a segment starts."""
 
     experiment: int
     row: int  # in its experiment, from 0
-    step: int  # the same, but counting the rows that the time shows to be skipped
+    step: int  # from the first experiment's first row, by the calendar if there is one. Seasons go by it
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Dataset:
     """Each segment holds z = (inputs, outputs) in the user's units."""
 
@@ -38,6 +75,19 @@ class Dataset:
     sample_time: float | None = None
     notices: tuple[Notice, ...] = ()
     places: tuple[Place, ...] = ()  # without them, each segment is an experiment
+    calendar: Calendar | None = None
+    experiments: tuple[Experiment, ...] = ()  # as they were given, gaps included
+    numbers: dict[str, str] = field(default_factory=dict)  # of the frames' columns that had no other name
+
+    def __repr__(self) -> str:
+        lines = [each.description for each in self.experiments]
+        step = (
+            f"{self.sample_time:g}{' s' if self.calendar and self.calendar.dated else ''}"
+            if self.sample_time
+            else "unknown"
+        )
+        inputs = ", ".join(self.inputs) or "none"
+        return "\n".join([*lines, f"Inputs: {inputs}. Outputs: {', '.join(self.outputs)}. Sample time: {step}."])
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -54,6 +104,15 @@ class Dataset:
         """A row of a segment, as the user counts it."""
         place, several = self.place(segment), self.place(len(self.segments) - 1).experiment > 0
         return f"row {place.row + row + 1:,}" + (f" of experiment {place.experiment + 1}" if several else "")
+
+    def cut_at(self, rows: int) -> "Dataset":
+        """The first `rows` rows."""
+        kept: list[Rows] = []
+        for segment in self.segments:
+            if rows > 0:
+                kept.append(Stretch(segment, 0, min(rows, len(segment))))
+            rows -= len(segment)
+        return replace(self, segments=tuple(kept))
 
     def chunks(self) -> Iterator[np.ndarray]:
         for segment in self.segments:

@@ -6,15 +6,19 @@ from typing import NamedTuple
 import numpy as np
 
 from paclti import values
-from paclti.data.dataset import Dataset
+from paclti.data.channels import check_channels
+from paclti.data.dataset import Dataset, Stretch
+from paclti.data.detrending import detrended, learn_trend
 from paclti.data.operating_point import operating_shift
-from paclti.data.record import Record, Split, count_rows, split_rows
-from paclti.data.segments import Stretch
+from paclti.data.record import Origin, Record, Split, count_rows, split_rows
 from paclti.errors import InputError
 from paclti.registry import MODEL_FREE
 from paclti.settings import Settings
 from paclti.systems.predictor import channel_delays
 from paclti.systems.structure import Structure
+from paclti.systems.trend import Trend
+
+_FEWEST_HELD = 10
 
 
 class Stated(NamedTuple):
@@ -41,21 +45,44 @@ def record_of(dataset: Dataset, settings: Settings, structure: Structure, stated
         )
     delays = _delays(dataset, settings)
     split = _split(dataset, settings, structure, int(delays.max()))
-    early = _prior_moments(dataset, split)
+    trend = replace(Trend.none(len(delays)), difference=settings.difference)
+    if not stated:
+        trend = learn_trend(dataset, split.prior or split.scored, settings.difference, settings.seasons or ())
+    modelled = detrended(dataset, trend)
+    early = _prior_moments(modelled, split)
+    # The level of a differenced output cancels, so it has no offset to find.
+    has_level = (np.arange(len(delays)) < structure.n_inputs) | (not settings.difference)
     if stated:
-        return Record(dataset, split, stated.mean, _scales(settings, early, stated.variances), delays, is_blind=True)
-
-    # Only here may offsets and scales see the scored rows, and not even here for the model-free bound.
+        scales = _scales(settings, early, stated.variances)
+        return Record(
+            modelled, split, stated.mean * has_level, scales, delays, True, Origin(dataset, trend, stated.mean)
+        )
     blind = settings.bound == MODEL_FREE
-    mean, variances = (early.mean, np.ones(len(delays))) if early and blind else _moments(dataset)
-    offsets, movable = _first_offsets(dataset, settings, mean)
+    mean, variances = (early.mean, np.ones(len(delays))) if early and blind else _moments(modelled)
+    offsets, movable = _first_offsets(modelled, settings, mean)
+    offsets, movable = offsets * has_level, movable & has_level
     scales_are_blind = not settings.standardize or (early is not None and bool(early.variances.all()))
     is_blind = blind or (scales_are_blind and not movable.any() and settings.offsets != "mean")
-    record = Record(dataset, split, offsets, _scales(settings, early, variances), delays, is_blind)
-    if not movable.any():
-        return record
-    spans = split.prior if blind else (*split.prior, *split.scored)
-    return replace(record, offsets=offsets + operating_shift(record, structure, spans, movable))
+    origin = Origin(dataset, trend, offsets)
+    record = Record(modelled, split, offsets, _scales(settings, early, variances), delays, is_blind, origin)
+    if movable.any():
+        spans = split.prior if blind else (*split.prior, *split.scored)
+        offsets = offsets + operating_shift(record, structure, spans, movable)
+    first_row = (dataset.segments[0][0:1] - trend.at(np.array([dataset.place(0).step])))[0]
+    return replace(record, offsets=offsets, origin=origin._replace(offsets=np.where(has_level, offsets, first_row)))
+
+
+def without_holdout(dataset: Dataset, settings: Settings) -> Dataset:
+    if not settings.holdout:
+        return dataset
+    held = round(settings.holdout * dataset.rows)
+    if held < _FEWEST_HELD:
+        raise InputError(
+            f"holdout={settings.holdout:g} leaves {held} row(s) to test on, and at least {_FEWEST_HELD} are needed. "
+            "Raise it."
+        )
+    check_channels(kept := dataset.cut_at(dataset.rows - held))
+    return kept
 
 
 def _split(dataset: Dataset, settings: Settings, structure: Structure, delay: int) -> Split:
@@ -63,7 +90,8 @@ def _split(dataset: Dataset, settings: Settings, structure: Structure, delay: in
     prior = 10 + 2 * structure.n_channels if settings.prior_fraction else 0
 
     def split_of(lengths: list[int]) -> Split:
-        return split_rows(lengths, settings.prior_fraction, settings.washout).after_delay(delay)
+        split = split_rows(lengths, settings.prior_fraction, settings.washout)
+        return split.after_delay(delay).from_row(settings.difference)
 
     def suffices(split: Split) -> bool:
         return count_rows(split.scored) >= scored and count_rows(split.prior) >= prior

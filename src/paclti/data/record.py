@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from paclti.data.dataset import CHUNK_ROWS, Dataset
+from paclti.systems.trend import Trend
 
 LONGEST_AUTO_WASHOUT = 50
 SHORT_DELAY = 15  # a usual washout covers this much
@@ -35,11 +36,12 @@ class Split(NamedTuple):
     def prior_rows(self) -> int:
         return count_rows(self.prior)
 
+    def from_row(self, first: int) -> "Split":
+        return Split(*(tuple(with_history(spans, first)) for spans in self))
+
     def after_delay(self, delay: int) -> "Split":
         """Without the rows that a long-delayed input has not reached, or only just. No row changes sides."""
-        if delay <= SHORT_DELAY:
-            return self
-        return Split(*(tuple(with_history(spans, delay + 10)) for spans in self))
+        return self if delay <= SHORT_DELAY else self.from_row(delay + 10)
 
 
 def with_history(spans: Sequence[Span], lags: int) -> list[Span]:
@@ -87,6 +89,14 @@ def split_rows(lengths: Sequence[int], prior_fraction: float, washout: int | str
     return Split(tuple(prior), tuple(scored))
 
 
+class Origin(NamedTuple):
+    """What a record's dataset was made from, by taking off a trend and differencing."""
+
+    dataset: Dataset
+    trend: Trend
+    offsets: np.ndarray  # of that dataset's own channels
+
+
 @dataclass(frozen=True)
 class Record:
     """What the predictor sees: (z − offsets) / scales, each channel `delays` rows late."""
@@ -96,7 +106,8 @@ class Record:
     offsets: np.ndarray
     scales: np.ndarray
     delays: np.ndarray
-    is_blind: bool = False  # whether the offsets and scales were found without the scored rows
+    is_blind: bool  # whether the offsets and scales were found without the scored rows
+    origin: Origin
 
     @property
     def n_inputs(self) -> int:
@@ -124,6 +135,10 @@ class Record:
 
     def undelayed(self) -> "Record":
         return replace(self, delays=np.zeros_like(self.delays))
+
+    def as_recorded(self) -> "Record":
+        """The user's own channels less their offsets: with their trend, and neither differenced nor delayed."""
+        return replace(self.in_user_units().undelayed(), dataset=self.origin.dataset, offsets=self.origin.offsets)
 
     def window(self, segment: int, start: int, stop: int) -> np.ndarray:
         """Rows start … stop − 1; those before the segment's beginning are zero."""

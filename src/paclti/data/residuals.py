@@ -20,7 +20,6 @@ class Scores(NamedTuple):
 
     covariance: np.ndarray  # the mean of e eᵀ, unweighted
     long_run_variance: float  # of ‖W e‖², by batch means
-    persistence: float  # the loss of "same as the last value"
 
     def loss(self, weights: np.ndarray) -> float:
         return float(np.trace(weights @ self.covariance @ weights.T))
@@ -36,6 +35,7 @@ class Residuals(NamedTuple):
     signals: np.ndarray  # the most recent rows of z
     errors: np.ndarray  # and of e
     first_comparable: int  # the block from which errors may be compared with each other
+    settling: int  # the rows after a start in which the predictor's own start-up error shows
 
     @property
     def rows(self) -> int:
@@ -60,24 +60,29 @@ class _BlockMeans:
 
 
 def _predicted(record: Record, head: np.ndarray, spans: Sequence[Span]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Pieces of the record, unscaled and not delayed, each with one earlier row in front, and their errors."""
+    """Pieces of the record, unscaled and not delayed, and their errors."""
     plain, head = record.in_user_units().undelayed(), delayed(head, record.delays)
     for span in spans:
         history = min(len(head), span.stop)
         for chunk in plain.chunks([span], history):
-            yield chunk[history - 1 :], (chunk[:, record.n_inputs :] - apply_response(head, chunk))[history:]
+            yield chunk[history:], (chunk[:, record.n_inputs :] - apply_response(head, chunk))[history:]
 
 
 def score(record: Record, head: np.ndarray, weights: np.ndarray) -> Scores:
     """`head` is the predictor's response to the record as it sees it, in the user's units."""
     rows, outputs = count_rows(record.split.scored), record.n_outputs
     batches = _BlockMeans(rows, math.isqrt(rows), 1)
-    covariance, persistence = np.zeros((outputs, outputs)), 0.0
-    for signals, errors in _predicted(record, head, record.split.scored):
+    covariance = np.zeros((outputs, outputs))
+    for _, errors in _predicted(record, head, record.split.scored):
         covariance += errors.T @ errors / rows
-        persistence += np.sum((np.diff(signals[:, -outputs:], axis=0) @ weights.T) ** 2) / rows
         batches.add(np.sum((errors @ weights.T) ** 2, axis=1, keepdims=True))
-    return Scores(covariance, float(batches.means.var(ddof=1) * batches.counts.mean()), float(persistence))
+    return Scores(covariance, float(batches.means.var(ddof=1) * batches.counts.mean()))
+
+
+def persistence_loss(record: Record, weights: np.ndarray) -> float:
+    """Of "same as the last value", on the scored rows."""
+    changes = (np.diff(z[:, record.n_inputs :], axis=0) for z in record.as_recorded().chunks(record.split.scored, 1))
+    return float(sum(np.sum((each @ weights.T) ** 2) for each in changes) / count_rows(record.split.scored))
 
 
 def settled_residuals(record: Record, head: np.ndarray, weights: np.ndarray, loss: float, parameters: int) -> Residuals:
@@ -94,8 +99,8 @@ def settled_residuals(record: Record, head: np.ndarray, weights: np.ndarray, los
     held = 0
     for signals, errors in _predicted(record, head, spans):
         weighted = errors @ weights.T
-        blocks.add(np.column_stack([signals[1:], weighted, np.sum(weighted**2, axis=1)]))
-        recent.append(np.hstack([signals[1:], errors]))
+        blocks.add(np.column_stack([signals, weighted, np.sum(weighted**2, axis=1)]))
+        recent.append(np.hstack([signals, errors]))
         held += len(errors)
         while held - len(recent[0]) >= _RECENT_ROWS:
             held -= len(recent.popleft())
@@ -104,4 +109,4 @@ def settled_residuals(record: Record, head: np.ndarray, weights: np.ndarray, los
     scored_blocks = min(len(levels), len(levels) * count_rows(record.split.scored) // rows)
     is_flattered = 10 * parameters > record.split.prior_rows and scored_blocks >= _FEWEST_BLOCKS
     first = len(levels) - scored_blocks if is_flattered else 0
-    return Residuals(spans, levels, biases, blocks.means[:, -1], signals, errors, first)
+    return Residuals(spans, levels, biases, blocks.means[:, -1], signals, errors, first, settling)

@@ -1,60 +1,57 @@
-"""Cut experiments into segments at missing values and skipped times, and check the channels."""
+"""Cut experiments into segments at missing values and skipped times."""
 
+import math
 from collections.abc import Sequence
-from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
-from paclti.data.dataset import CHUNK_ROWS, Dataset, Place, Rows
+from paclti.data.calendar import DAY, HOUR, Calendar, calendar_of
+from paclti.data.channels import check_channels, check_names, outliers, replays
+from paclti.data.dataset import CHUNK_ROWS, Dataset, Experiment, Place, Rows, Stretch, Times
 from paclti.errors import InputError, Notice
 
-MOST_CHANNELS = 16
-_SKIP = 1.5  # a step of this many sample times has skipped a row
-_USABLE_SIZES = (1e-30, 1e30)  # the bounds hold eighth powers of the data
+_GAPS_LISTED = 20
 
 
-class Experiment(NamedTuple):
-    """Rows of (inputs, outputs), NaN where missing, with their times (time, 1) if known."""
+class Run(NamedTuple):
+    """Complete, consecutive rows of an experiment."""
 
-    rows: Rows
-    times: Rows | None = None
-    label: str = "the data"
-    timed: bool = True  # False if `times` only counts rows
-
-
-class Stretch:
-    """Some consecutive rows of a table, read only when asked for."""
-
-    def __init__(self, source: Rows, start: int, stop: int) -> None:
-        self._source, self._rows = source, range(start, stop)
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    def __getitem__(self, rows: slice) -> np.ndarray:
-        wanted = self._rows[rows]
-        return self._source[wanted.start : max(wanted.start, wanted.stop)]
+    start: int
+    stop: int
+    step: int  # as in `Place`
 
 
-def sample_time(times: Rows, label: str) -> float | None:
-    """The usual step of a time column, which may jitter and skip but not wander."""
-    steps = np.diff(times[0:CHUNK_ROWS][:, 0])
-    steps = steps[steps > 0]
-    if not len(steps):
-        return None
-    usual = np.median(steps)
-    if np.mean(steps < usual / 2) > 0.1:
+class Cut(NamedTuple):
+    runs: list[Run]
+    lost: int
+
+
+def calendars(experiments: Sequence[Experiment], sample_time: float | None = None) -> list[Calendar | None]:
+    """One for each. A `sample_time` that is the dates' own step says that nights and weekends are gaps."""
+    found = [each.times and _calendar(each.times, each.label) for each in experiments]
+    steps = [each.step for each in found if each]
+    if steps and max(steps) > 1.1 * min(steps):
         raise InputError(
-            f"The times of {label} are not evenly spaced: many steps are under half the usual {usual:.4g}. "
-            "A linear predictor needs one sample time. Resample the record, or put empty rows where some are missing."
+            f"The experiments have different sample times, from {min(steps):.4g} to {max(steps):.4g}. "
+            "One predictor needs one sample time: resample them, or certify them separately."
         )
-    return float(f"{steps[steps < _SKIP * usual].mean():.6g}")
+    return [each.unjoined() if each and sample_time and is_near(each.step, sample_time) else each for each in found]
 
 
-def stretches(experiment: Experiment, step: float | None) -> tuple[list[tuple[int, int]], int]:
-    """The (start, stop) of each run of complete, consecutive rows, and how many rows are lost between."""
-    length = len(experiment.rows)
+def is_near(step: float, other: float) -> bool:
+    return 0.9 < step / other < 1.1
+
+
+def _calendar(times: Times, label: str) -> Calendar | None:
+    if times.are_counts and not times.dated:
+        return Calendar(1.0, times.origin, dated=False)
+    return calendar_of(times.values[0:CHUNK_ROWS][:, 0], times.origin, times.dated, label)
+
+
+def cut(experiment: Experiment, calendar: Calendar | None, reference: Calendar | None) -> Cut:
+    """Steps are counted on the `reference` calendar, if the experiment's times are of its kind."""
+    length, times = len(experiment.rows), experiment.times
     incomplete, skips, skipped = [np.zeros(0, int)], [np.zeros(0, int)], 0
     for start in range(0, length, CHUNK_ROWS):
         chunk = experiment.rows[start : start + CHUNK_ROWS]
@@ -64,106 +61,126 @@ def stretches(experiment: Experiment, step: float | None) -> tuple[list[tuple[in
                 f"Row {row + 1} of {experiment.label} holds an infinite value. Correct it, or mark it missing (NaN)."
             )
         missing = np.isnan(chunk).any(axis=1)
-        if experiment.times is not None:
+        if times:
             first = max(start - 1, 0)
-            times = experiment.times[first : start + CHUNK_ROWS][:, 0]
-            missing |= np.isnan(times[start - first :])
-            steps = np.diff(times)
-            if (steps <= 0).any():
-                raise InputError(
-                    f"The time (or index) of {experiment.label} repeats or runs backwards at row "
-                    f"{first + np.argmax(steps <= 0) + 2}. It must increase: sort the rows, or give each "
-                    "experiment separately."
-                )
-            long = np.flatnonzero(steps >= _SKIP * (step or np.inf))
-            skips.append(first + 1 + long)
-            skipped += int(np.sum(np.round(steps[long] / (step or 1)) - 1))
+            piece = times.values[first : start + CHUNK_ROWS][:, 0]
+            missing |= np.isnan(piece[start - first :])
+            own = calendar or Calendar(math.inf, times.origin, dated=False)
+            between = _rows_skipped(piece + (times.origin - own.origin), own, first, experiment.label)
+            skips.append(first + 1 + np.flatnonzero(between))
+            skipped += int(between.sum())
         incomplete.append(start + np.flatnonzero(missing))
     bad = np.concatenate(incomplete)
-    cuts = np.unique(np.concatenate([[0, length], bad, bad + 1, *skips]))
-    whole = ~np.isin(cuts[:-1], bad)
-    return list(zip(cuts[:-1][whole].tolist(), cuts[1:][whole].tolist(), strict=True)), len(bad) + skipped
+    edges = np.unique(np.concatenate([[0, length], bad, bad + 1, *skips]))
+    whole = ~np.isin(edges[:-1], bad)
+    pairs = zip(edges[:-1][whole].tolist(), edges[1:][whole].tolist(), strict=True)
+    return Cut([Run(start, stop, _step(start, times, reference)) for start, stop in pairs], len(bad) + skipped)
 
 
-def common_step(experiments: Sequence[Experiment]) -> float | None:
-    found = [sample_time(each.times, each.label) if each.timed else 1 for each in experiments if each.times is not None]
-    steps = [step for step in found if step]
-    if steps and max(steps) > 1.1 * min(steps):
+def _rows_skipped(times: np.ndarray, calendar: Calendar, first: int, label: str) -> np.ndarray:
+    between = calendar.rows_skipped(times)
+    if (between < 0).any():
+        row = int(np.argmax(between < 0))
+        remedy = "sort the rows, or give each experiment separately"
+        if times[row] == times[row + 1]:
+            remedy = (
+                "drop repeated rows or, if the clock is printed too coarsely, leave it out and give the sample time"
+            )
+        elif calendar.dated and times[row] - times[row + 1] <= HOUR:
+            remedy = "if the clocks were changed there, leave the time out and give the sample time; else sort the rows"
         raise InputError(
-            f"The experiments have different sample times, from {min(steps):.4g} to {max(steps):.4g}. "
-            "One predictor needs one sample time: resample them, or certify them separately."
+            f"The time (or index) of {label} repeats or runs backwards at row {first + row + 2}. "
+            f"It must increase: {remedy}."
         )
-    return steps[0] if steps else None
+    return between
 
 
-def check_channel_count(count: int) -> None:
-    if count > MOST_CHANNELS:
-        raise InputError(f"There are {count} inputs and outputs, and at most {MOST_CHANNELS} are supported. Use fewer.")
+def _step(row: int, times: Times | None, reference: Calendar | None) -> int:
+    if times is None or times.dated != bool(reference and reference.dated):
+        return row
+    if reference is None and not times.are_counts:
+        return row
+    reference = reference or Calendar(1.0, 0.0, dated=False)
+    if times.are_counts and not times.dated and reference.step != 1:
+        return int(times.origin + times.values[row : row + 1].item())
+    return int(reference.row_at(times.origin - reference.origin + times.values[row : row + 1]).item())
 
 
-def build_dataset(experiments: Sequence[Experiment], inputs: Sequence[str], outputs: Sequence[str]) -> Dataset:
+def build_dataset(
+    experiments: Sequence[Experiment], inputs: Sequence[str], outputs: Sequence[str], sample_time: float | None = None
+) -> Dataset:
     names = [*inputs, *outputs]
-    check_channel_count(len(names))
-    if repeated := [name for name in names if names.count(name) > 1]:
-        raise InputError(f"{repeated[0]!r} is given twice among the inputs and outputs. Name each channel once.")
-    step = common_step(experiments)
+    check_names(names)
+    own = calendars(experiments, sample_time)
+    first = next((each for each in own if each), None)
+    cuts = [cut(each, calendar, first) for each, calendar in zip(experiments, own, strict=True)]
     segments: list[Rows] = []
-    lost, places = 0, []
-    for number, experiment in enumerate(experiments):
-        runs, missing = stretches(experiment, step)
-        segments += [Stretch(experiment.rows, start, stop) for start, stop in runs]
-        places += [Place(number, start, start) for start, _ in runs]
-        lost += missing
-    if lost and not segments:
+    places = []
+    for number, (experiment, (runs, _)) in enumerate(zip(experiments, cuts, strict=True)):
+        segments += [Stretch(experiment.rows, run.start, run.stop) for run in runs]
+        places += [Place(number, run.start, run.step) for run in runs]
+    if not segments and any(each.lost for each in cuts):
         empty = np.isnan(experiments[0].rows[0:CHUNK_ROWS]).all(axis=0)
         cause = f"the column {names[int(empty.argmax())]!r} is empty" if empty.any() else "each lacks some value"
         raise InputError(f"No row is complete: {cause}. Check the columns, or leave that one out.")
-    notices = _replays(experiments, len(inputs))
-    if lost:
-        message = (
-            f"{lost} row(s) are missing or incomplete and were lost, which leaves {len(segments)} segment(s). Nothing "
-            "was joined or filled in: the predictor restarts after each gap. Each segment adds a little to the "
-            "bounds, and gaps that depend on the values (such as dropped outliers) would void them."
-        )
-        notices.append(Notice("gaps", message))
-    timed = any(each.timed and each.times is not None for each in experiments)
+    timed = any(each.times and not each.times.are_counts for each in experiments)
     dataset = Dataset(
-        tuple(segments), tuple(inputs), tuple(outputs), step if timed else None, tuple(notices), tuple(places)
+        segments=tuple(segments),
+        inputs=tuple(inputs),
+        outputs=tuple(outputs),
+        sample_time=first.step if first and timed else None,
+        notices=(
+            *(notice for each in experiments for notice in each.notices),
+            *replays(experiments, len(inputs)),
+            *_gaps(experiments, cuts),
+            *_joined(own),
+            *outliers(experiments, names),
+        ),
+        places=tuple(places),
+        calendar=first,
+        experiments=tuple(experiments),
     )
-    _check_channels(dataset)
+    check_channels(dataset)
     return dataset
 
 
-def _check_channels(dataset: Dataset) -> None:
-    if dataset.rows < 10:  # the row count is the real trouble, and is reported once the order is known
-        return
-    ranges = np.array([(chunk.min(axis=0), chunk.max(axis=0)) for chunk in dataset.chunks()])
-    for name, low, high in zip(dataset.names, ranges[:, 0].min(axis=0), ranges[:, 1].max(axis=0), strict=True):
-        role = "input" if name in dataset.inputs else "output"
-        if high - low <= 1e-14 * abs(high):
-            raise InputError(
-                f"The {role} {name!r} is constant (always {high:g}), so nothing can be learned "
-                f"{'from' if role == 'input' else 'about'} it. Leave it out, or check the column."
-            )
-        if not _USABLE_SIZES[0] < high - low < _USABLE_SIZES[1]:
-            raise InputError(
-                f"The {role} {name!r} spans {high - low:.3g}, too extreme to compute with. Change its "
-                "unit, or check it for a diverging signal or a placeholder value."
-            )
+def gap_places(runs: Sequence[Run], length: int) -> list[str]:
+    """As the user counts rows."""
+    places = []
+    for stop, start in zip([0, *(run.stop for run in runs)], [*(run.start for run in runs), length], strict=True):
+        if start > stop:
+            places.append(f"at row {start}" if start == stop + 1 else f"at rows {stop + 1} to {start}")
+        elif 0 < stop < length:
+            places.append(f"after row {stop}")
+    return places
 
 
-def _replays(experiments: Sequence[Experiment], inputs: int) -> list[Notice]:
-    beginnings = [each.rows[0:500][:, :inputs] for each in experiments[:100]]
-    for (i, first), (j, second) in combinations(enumerate(beginnings, 1), 2):
-        for column in range(inputs):
-            pair = np.stack([first[: len(second), column], second[: len(first), column]])
-            pair = pair[:, np.isfinite(pair).all(axis=0)]
-            # Differences, because two short and slow inputs can look alike by chance.
-            moves = np.diff(pair)
-            if moves.shape[1] >= 15 and moves.std(axis=1).all() and np.corrcoef(moves)[0, 1] > 0.98:
-                message = (
-                    f"Experiments {i} and {j} replay the same input, but the bounds need independent experiments, "
-                    "inputs included. Keep one experiment for each input sequence."
-                )
-                return [Notice("replayed_input", message)]
+def _gaps(experiments: Sequence[Experiment], cuts: Sequence[Cut]) -> list[Notice]:
+    if not (lost := sum(each.lost for each in cuts)):
+        return []
+    places = [
+        f"{place} of {experiment.label}" if len(experiments) > 1 else place
+        for experiment, (runs, _) in zip(experiments, cuts, strict=True)
+        for place in gap_places(runs, len(experiment.rows))
+    ]
+    more = f", and {len(places) - _GAPS_LISTED:,} more" if len(places) > _GAPS_LISTED else ""
+    message = (
+        f"{lost} row(s) are missing or incomplete and were lost ({', '.join(places[:_GAPS_LISTED])}{more}), which "
+        f"leaves {sum(len(each.runs) for each in cuts)} segment(s). Nothing was joined or filled in: the predictor "
+        "restarts after each gap. Each segment adds a little to the bounds, and gaps that depend on the values (such "
+        "as dropped outliers) would void them."
+    )
+    return [Notice("gaps", message)]
+
+
+def _joined(found: Sequence[Calendar | None]) -> list[Notice]:
+    for each in found:
+        if each and each.slots:
+            message = (
+                f"The time skips regularly: there are rows at only {len(each.slots)} of the {each.cycle} steps of a "
+                f"{'day' if is_near(each.cycle * each.step, DAY) else 'week'}, as when nights or weekends are left "
+                "out. The rows were taken as consecutive. If the plant runs on in between, give "
+                f"sample_time={each.step:g} (--sample-time), which makes each skip a gap."
+            )
+            return [Notice("calendar_joined", message)]
     return []

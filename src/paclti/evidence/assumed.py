@@ -63,7 +63,7 @@ class Assumed(Evidence):
         self, residuals: Residuals, innovations: np.ndarray, averaged_errors: np.ndarray, parameters: int
     ) -> list[Notice]:
         """Only what must hold for every Φ and ξ within the limits is tested."""
-        limits, head, seen = self.limits, fit_autoregression(self.record.undelayed()).process.response.head, []
+        limits, head, seen = self.limits, fit_autoregression(self.record.as_recorded()).process.response.head, []
         margin = 1.1 + 10 / math.sqrt(self.record.dataset.rows)
         peak = np.linalg.norm(np.fft.rfft(head, 4 * len(head), axis=0), ord=2, axis=(1, 2)).max()
         if peak > margin * limits.l1:

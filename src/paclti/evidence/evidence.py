@@ -14,6 +14,7 @@ from paclti.data.residuals import Residuals, Scores
 from paclti.errors import Notice
 from paclti.evidence.constants import Constants, in_series, process_constants
 from paclti.settings import Settings
+from paclti.systems.differences import on_undifferenced
 from paclti.systems.generator import Generator
 from paclti.systems.lti import Response
 from paclti.systems.predictor import delayed_response, mean_square
@@ -107,7 +108,8 @@ class Evidence(ABC):
 
     def own_signals(self, response: Response) -> Response:
         """A filter as it acts on the signals that this evidence describes."""
-        return delayed_response(response, self.record.delays)
+        undifferenced = on_undifferenced(response, self.record.n_inputs, self.settings.difference)
+        return delayed_response(undifferenced, self.record.delays)
 
     def inflation(self, averaged_errors: np.ndarray, scores: Scores) -> float:
         """By how much the squared error varies more than the constants say."""

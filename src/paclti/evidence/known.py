@@ -49,7 +49,7 @@ class Known(ProcessEvidence):
     def check(
         self, residuals: Residuals, innovations: np.ndarray, averaged_errors: np.ndarray, parameters: int
     ) -> list[Notice]:
-        dataset, offsets, seen = self.record.dataset, self.record.offsets, []
+        dataset, offsets, seen = self.record.origin.dataset, self.record.origin.offsets, []
         mean, covariance = dataset.moments
         for channel, (name, shift) in enumerate(zip(dataset.names, mean - offsets, strict=True)):
             alone = in_series(np.eye(len(mean))[None, [channel]], self.process)

@@ -14,14 +14,16 @@ from paclti.data.residuals import Scores, score
 from paclti.evidence.constants import Constants
 from paclti.evidence.evidence import TYPICAL_LAGS, Evidence
 from paclti.settings import Settings
-from paclti.systems.lti import Response, StateSpace, full_response, is_shared, mean_response
+from paclti.systems.horizon import errors_ahead, mean_prediction
+from paclti.systems.lti import Response, StateSpace, full_response, is_shared
 from paclti.systems.predictor import complement, error_filter
 from paclti.threads import in_threads
 
 _BATCH_VALUES = 2**19
 _WORK_BUDGET = 6e6
 _MOST_RUN = 400
-_ROWS_A_DRAW = 1000  # the share of the draws that is run over the record is this, over its length
+_MOST_AHEAD = 200
+_ROWS_BUDGET = 4e6
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,15 +72,25 @@ class Predictors:
     def affordable_on_rows(self) -> "Predictors":
         """As many as may be run over the scored rows. On a long record they hardly differ, so a few suffice."""
         record = self.evidence.record
-        by_length = math.ceil(count_rows(record.split.scored) * record.n_outputs / _ROWS_A_DRAW)
-        return self._thinned(max(self._step_for(_MOST_RUN), by_length))
+        affordable = _ROWS_BUDGET / (count_rows(record.split.scored) * record.n_outputs)
+        return self._thinned(self._step_for(min(_MOST_RUN, affordable)))
+
+    def ahead(self, steps: int) -> "Predictors":
+        """Some of the draws, as they predict `steps` ahead. Their `loss` is still that of one step."""
+        return replace(self._thinned(self._step_for(_MOST_AHEAD)), steps=steps)
+
+    def scored_losses(self) -> np.ndarray:
+        """From the rows themselves."""
+        rows = count_rows(scored := self.evidence.record.split.scored)
+        return self.totals(scored, np.array([rows]))[..., 0] / rows
 
     def _thinned(self, step: int) -> "Predictors":
         system = StateSpace(*(matrix[:, ::step] for matrix in self.system))
-        return replace(self, system=system, loss=self.loss[:, ::step], log_weights=None)
+        log_weights = None if self.log_weights is None else self.log_weights[:, ::step]
+        return replace(self, system=system, loss=self.loss[:, ::step], log_weights=log_weights)
 
     def error_filters(self, draws: StateSpace) -> Response:
-        return error_filter(full_response(draws))
+        return errors_ahead(error_filter(full_response(draws)), self.steps, self.evidence.settings.difference)
 
     def totals(self, spans: Sequence[Span], marks: np.ndarray) -> np.ndarray:
         """(chain, draw, mark): the weighted squared error, summed over the spans' first `marks[i]` rows."""
@@ -124,7 +136,7 @@ class Predictors:
     @cached_property
     def averaged(self) -> np.ndarray:
         """The response of the predictor that predicts the mean of the draws' predictions."""
-        return mean_response(self.flat())
+        return mean_prediction(self.flat(), self.steps, self.evidence.settings.difference)
 
     @cached_property
     def scores(self) -> Scores:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from paclti import registry
+from paclti.data.dataset import Dataset
 from paclti.data.pilot import Pilot
 from paclti.data.record import Record, count_rows
 from paclti.families.marginal import MarginalTarget, Parameters
@@ -93,6 +94,7 @@ class Problem:
     """One fit, with every setting resolved that needs no sampling."""
 
     settings: Settings
+    dataset: Dataset  # all of it, with the rows that are held out
     record: Record
     family: Family
     pilot: Pilot

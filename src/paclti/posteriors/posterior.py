@@ -73,6 +73,7 @@ class Posterior:
     sample_stats: dict[str, np.ndarray] = field(default_factory=dict)
     parameters: Parameters | None = None
     prior_scale: float | str = "auto"
+    given_order: int | None = None  # of predictors made elsewhere, which belong to no family of ours
     curve: Curve | None = None
     guide: GuideFacts | None = None
     optimal: OptimalFacts | None = None

@@ -6,9 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
+from paclti.data.unused_time import looks_like_time
 from paclti.errors import InputError
 
 _MISSING = {"", "nan", "-nan", "na", "n/a", "#n/a", "#nv", "null", "none", "nat", "<na>", "-", "--", "–", "—", "?", "."}
@@ -21,8 +19,8 @@ _SPELLINGS = {
     )
     for mark, group in ((".", ","), (",", "."))
 }
-_CLOCK = re.compile(r"\d+:\d\d(:\d\d([.,]\d+)?)?")
-_DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([ T].*)?|\d{4}-\d\d")
+_PAIRS = """false/true off/on no/yes n/y closed/open close/open shut/open low/high stop/run stop/start stopped/running
+inactive/active disabled/enabled aus/ein aus/an zu/auf falsch/wahr nein/ja faux/vrai non/oui"""
 
 
 @functools.lru_cache(maxsize=2**14)  # a file's first cells are each judged many times
@@ -45,7 +43,7 @@ def is_number(cell: Any) -> bool:
 
 def is_value(cell: Any) -> bool:
     """A number, a date or a time of day."""
-    return is_number(cell) or bool(_CLOCK.fullmatch(cell.strip()) or _DATE.fullmatch(cell.strip()))
+    return is_number(cell) or looks_like_time(cell)
 
 
 def is_text(cell: Any) -> bool:
@@ -81,8 +79,16 @@ def decimal_mark(cells: Sequence[Any], elsewhere: set[str], where: str) -> str:
     )
 
 
-def number(cell: Any, mark: str) -> float:
-    """NaN if missing. Raises ValueError for text."""
+def two_words(cells: Sequence[Any]) -> dict[str, float]:
+    """For a column of nothing but a pair such as off and on, their numbers. Among numbers, such a word is a status."""
+    seen = {cell.strip().casefold() if isinstance(cell, str) else f"{cell:g}" for cell in cells if not is_missing(cell)}
+    pairs = (pair.split("/") for pair in _PAIRS.split())
+    fitting = [pair for pair in pairs if seen & {*pair} and seen <= {*pair, "0", "1"}]
+    return {word: float(value) for pair in fitting for value, word in enumerate(pair)}
+
+
+def number(cell: Any, mark: str, words: dict[str, float]) -> float:
+    """NaN if missing. Raises ValueError for other text than `words`."""
     if not isinstance(cell, str):
         return float(cell)
     if is_missing(cell):
@@ -90,54 +96,13 @@ def number(cell: Any, mark: str) -> float:
     text = tidy(cell)
     if _SPELLINGS[mark].fullmatch(text):
         return float(text.replace("," if mark == "." else ".", "").replace(",", "."))
-    if text.casefold() in ("true", "false"):
-        return float(text.casefold() == "true")
+    if text.casefold() in words:
+        return words[text.casefold()]
     raise ValueError(cell)
 
 
-class Clock:
-    """Reads dates or times of day as seconds, in the style that a first sample shows."""
-
-    def __init__(self, sample: Sequence[Any], where: str) -> None:
-        self._where, self._origin = where, None
-        given = [str(cell).strip() for cell in sample if not is_missing(cell)]
-        self._style: dict[str, Any] | None = None
-        if all(_CLOCK.fullmatch(cell) for cell in given):
-            return
-        styles: list[dict[str, Any]] = [{"format": "ISO8601"}]
-        if pd.to_datetime(pd.Series(given[:1]), errors="coerce", **styles[0]).isna().all():
-            styles = [{"format": "mixed", "dayfirst": first} for first in (False, True)]
-        readings = []
-        for self._style in styles:
-            self._origin = None
-            steps = np.diff(self._parsed(given))
-            # Day and month swapped make time jump about, so the steadier reading is the right one.
-            readings.append((np.sum(~(np.abs(steps - np.median(steps)) <= 0.5 * np.median(steps))), np.median(steps)))
-        if len(styles) > 1 and readings[0][0] == readings[1][0] and readings[0][1] > 0 and readings[0] != readings[1]:
-            raise InputError(
-                f"{where} holds dates like {given[0]!r}, which could be day or month first. Write them as 2024-12-31."
-            )
-        self._style, self._origin = styles[int(np.argmin([misfits for misfits, _ in readings]))], None
-
-    def seconds(self, cells: Sequence[Any], lines: Sequence[int]) -> np.ndarray:
-        result = self._parsed([str(cell).strip() for cell in cells])
-        for index in np.flatnonzero(np.isnan(result)).tolist():
-            if not is_missing(cells[index]):
-                raise InputError(
-                    f"{self._where}, line {lines[index]}: {cells[index]!r} is not a time. Use numbers, or dates such "
-                    "as 2024-12-31 13:00:00."
-                )
-        return result
-
-    def _parsed(self, cells: list[str]) -> np.ndarray:
-        if self._style is None:
-            padded = [cell.replace(",", ".") + ":00" * (cell.count(":") == 1) for cell in cells]
-            return pd.to_timedelta(pd.Series(padded), errors="coerce").dt.total_seconds().to_numpy()
-        times = pd.to_datetime(pd.Series(cells), errors="coerce", utc=True, **self._style)
-        if self._origin is None and times.notna().any():
-            self._origin = times.dropna().iloc[0]
-        return (
-            np.full(len(cells), np.nan)
-            if self._origin is None
-            else (times - self._origin).dt.total_seconds().to_numpy()
-        )
+def not_a_number(cell: str, mark: str, where: str) -> InputError:
+    return InputError(
+        f"{where}: {cell.strip()!r} is not a number (with {mark!r} as the decimal mark). Correct it or, if it stands "
+        f"for a missing value, say so with --missing {cell.strip()!r} (missing= in Python)."
+    )

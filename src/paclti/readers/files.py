@@ -9,22 +9,30 @@ import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any, NamedTuple, cast
 
-from paclti import values
-from paclti.data.arrays import default_names
-from paclti.data.dataset import Dataset
-from paclti.data.segments import Experiment, build_dataset, check_channel_count
+import numpy as np
+
+from paclti.data.channels import check_channel_count
+from paclti.data.clock import Clock
+from paclti.data.dataset import Dataset, Experiment
+from paclti.data.names import Column, default_names, require_same_unit, without_unit
+from paclti.data.segments import build_dataset
+from paclti.data.spool import Spool
+from paclti.data.unused_time import UnusedTime
 from paclti.errors import InputError
 from paclti.output import FilePath
-from paclti.readers import binary
-from paclti.readers.columns import Column
-from paclti.readers.grid import Request, Table
-from paclti.readers.spool import Spool
+from paclti.readers.parquet import read_parquet
+from paclti.readers.request import Columns, Reading, Table, listed
 from paclti.readers.text import read_text
+from paclti.readers.variables import LARGEST_LOADED_FILE, is_matlab, read_matlab, read_numpy
+from paclti.readers.workbook import read_workbook
 
-Columns = Column | Sequence[Column]
-LARGEST_LOADED_FILE = 2**30  # bytes, for formats that cannot be read a piece at a time
+
+class Read(NamedTuple):
+    experiment: Experiment
+    names: list[str]  # as in the file
+    units: Sequence[str]  # from a row of their own
 
 
 def read_data(
@@ -32,90 +40,122 @@ def read_data(
     *,
     outputs: Columns,
     inputs: Columns = (),
-    time: Column | None = None,
+    time: Columns | None = None,
     sheet: str | None = None,
     decimal: str | None = None,
+    header_row: int | None = None,
+    time_format: str | None = None,
+    missing: Any = (),
 ) -> Dataset:
-    """Read a record for `certify`: delimited text, Excel, Parquet, MATLAB or NumPy.
+    """Read a record for `certify`: delimited text, Excel, Parquet, MATLAB or NumPy. Print the result to see how.
 
     Args:
         files: one path, or one for each experiment. "-" is standard input.
         outputs, inputs: columns by name (case and blanks are forgiven) or by number from 1.
-        time: a column of times or dates, which gives the sample time and shows skipped rows.
+        time: a column of times or dates, which gives the sample time and shows skipped rows; or two, with the date
+            and the time of day.
         sheet: the worksheet, if several hold data.
         decimal: "." or ",", if the numbers leave it unclear.
+        header_row: the header's line, from 1, or 0 if there is none.
+        time_format: how the times are spelled, in `strptime`'s codes, such as "%d.%m.%Y %H:%M".
+        missing: further values or words that stand for a missing value.
     """
-    paths = [files] if isinstance(files, str | os.PathLike) else list(files)
-    outputs, inputs = _listed(outputs), _listed(inputs)
+    paths, outputs, inputs = (
+        [files] if isinstance(files, str | os.PathLike) else list(files),
+        listed(outputs),
+        listed(inputs),
+    )
     if not paths or not outputs:
         raise InputError(f"No {'output' if paths else 'file'} is named. Give at least one.")
     check_channel_count(len(inputs) + len(outputs))
-    read = [read_experiment(path, inputs + outputs, time, sheet, decimal) for path in paths]
+    reading = Reading(time, sheet, decimal, header_row, time_format, missing)
+    first, *others = (read_experiment(path, (*inputs, *outputs), reading) for path in paths)
+    for other in others:
+        _require_same_channels(first, other)
     unnamed = default_names("u", len(inputs)) + default_names("y", len(outputs))
-    names = [name or default for name, default in zip(read[0][1], unnamed, strict=True)]
-    return build_dataset([experiment for experiment, _ in read], names[: len(inputs)], names[len(inputs) :])
+    names = [name or default for name, default in zip(first.names, unnamed, strict=True)]
+    return build_dataset([each.experiment for each in (first, *others)], names[: len(inputs)], names[len(inputs) :])
 
 
-def _listed(columns: Columns | None) -> tuple[Column, ...]:
-    return () if columns is None else (columns,) if isinstance(columns, str | int) else tuple(columns)
+def _require_same_channels(first: Read, other: Read) -> None:
+    label, expected = other.experiment.label, list(map(without_unit, first.names))
+    for index, (name, wanted) in enumerate(zip(other.names, first.names, strict=True)):
+        if name and without_unit(name) != expected[index] and without_unit(name) in expected:
+            raise InputError(
+                f"{label} has {name!r} where {first.experiment.label} has {wanted!r}. Give the columns by name."
+            )
+        require_same_unit(name, wanted, label)
+        if first.units and other.units:
+            require_same_unit(f"{name} ({other.units[index]})", f"{wanted} ({first.units[index]})", label)
 
 
-def read_experiment(
-    path: FilePath, columns: tuple[Column, ...], time: Column | None, sheet: str | None, decimal: str | None
-) -> tuple[Experiment, list[str]]:
-    """The rows of `columns`, and their names in the file."""
+def read_experiment(path: FilePath, columns: Sequence[Column], reading: Reading) -> Read:
     label = "standard input" if path == "-" else str(path)
-    decimal = None if decimal is None else values.choice("decimal", decimal, (".", ","))
-    request = Request(columns + _listed(time), time is not None, decimal, sheet)
-    rows, times = Spool(len(columns)), Spool(1)
-    try:
-        with _opened(path) as stream:
-            table = _reader(stream, label)(stream, request, label)
-            for block in table.blocks:
-                rows.add(block[:, : len(columns)])
-                if request.timed:
-                    times.add(block[:, -1:])
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # each library has its own errors for a damaged file
-        cause = getattr(error, "strerror", None) or error
-        raise InputError(f"Cannot read {label}: {cause}. Check the path, and that the file is whole.") from error
-    return Experiment(rows.finish(), times.finish() if request.timed else None, label), table.names[: len(columns)]
+    with opened(path) as stream:
+        table = _reader(stream, label)(stream, columns, reading, label)
+        return Read(_experiment(table, reading, label), table.names, table.units)
+
+
+def _experiment(table: Table, reading: Reading, label: str) -> Experiment:
+    rows, clock = Spool(len(table.names)), Clock(reading.time_format, table.time_name)
+    unused = [UnusedTime(where, "Name it with --time, so that gaps are found") for where in table.unused]
+    for block in table.blocks:
+        is_placeholder = np.isclose(block.values[..., None], reading.missing_numbers, rtol=1e-7, atol=0).any(axis=-1)
+        rows.add(np.where(is_placeholder, np.nan, block.values))
+        if block.time is not None:
+            clock.add(block.time, block.lines)
+        for each, cells in zip(unused, block.unused, strict=True):
+            each.add(cells, block.lines)
+    times, remarks = None, table.remarks
+    if table.time_name:
+        times, spelling = clock.finish()
+        remarks = [*remarks, f"times as {spelling}"]
+    notices = tuple(notice for each in unused for notice in each.notices())
+    return Experiment(rows.finish(), times, label, notices[:1], tuple(remarks))
 
 
 @contextmanager
-def _opened(path: FilePath) -> Iterator[IO[bytes]]:
-    """A stream that can be rewound, unpacked if it is gzip."""
-    with tempfile.TemporaryFile() as copy:
-        if path == "-":
-            shutil.copyfileobj(sys.stdin.buffer, copy)
-        with copy if path == "-" else Path(path).expanduser().open("rb") as source:
-            stream = cast(IO[bytes], source)
-            if not stream.seekable():
-                shutil.copyfileobj(stream, copy)
-                stream = copy
-            stream.seek(0)
-            packed = stream.read(2) == b"\x1f\x8b"
-            stream.seek(0)
-            yield cast(IO[bytes], gzip.GzipFile(fileobj=stream, mode="rb")) if packed else stream
+def opened(path: FilePath) -> Iterator[IO[bytes]]:
+    """A stream that can be rewound, unpacked if it is gzip. Whatever goes wrong with it becomes an `InputError`."""
+    try:
+        with tempfile.TemporaryFile() as copy:
+            if path == "-":
+                shutil.copyfileobj(sys.stdin.buffer, copy)
+            with copy if path == "-" else Path(path).expanduser().open("rb") as source:
+                stream = cast(IO[bytes], source)
+                if not stream.seekable():
+                    shutil.copyfileobj(stream, copy)
+                    stream = copy
+                stream.seek(0)
+                packed = stream.read(2) == b"\x1f\x8b"
+                stream.seek(0)
+                yield cast(IO[bytes], gzip.GzipFile(fileobj=stream, mode="rb")) if packed else stream
+    except InputError:
+        raise
+    except Exception as error:  # each library has its own errors for a damaged file
+        cause = getattr(error, "strerror", None) or error
+        label = "standard input" if path == "-" else path
+        raise InputError(f"Cannot read {label}: {cause}. Check the path, and that the file is whole.") from error
 
 
-def _reader(stream: IO[bytes], label: str) -> Callable[[IO[bytes], Request, str], Table]:
+def _reader(stream: IO[bytes], label: str) -> Callable[[IO[bytes], Sequence[Column], Reading, str], Table]:
     """By content, since names often mislead."""
     start = stream.read(128)
     reader = read_text
     if start.startswith(b"PAR1"):
-        reader = binary.read_parquet
+        reader = read_parquet
     elif start.startswith(b"PK\x03\x04"):
-        arrays = any(name.endswith(".npy") for name in zipfile.ZipFile(stream).namelist())
-        reader = binary.read_numpy if arrays else binary.read_workbook
+        members = zipfile.ZipFile(stream).infolist()
+        reader = read_numpy if any(each.filename.endswith(".npy") for each in members) else read_workbook
+        if sum(each.file_size for each in members) > 4 * LARGEST_LOADED_FILE:
+            raise InputError(f"{label} unpacks to over 4 GiB, and must be loaded whole. Save it as CSV or Parquet.")
     elif start.startswith(b"\xd0\xcf\x11\xe0"):
-        reader = binary.read_workbook
+        reader = read_workbook
     elif start.startswith(b"\x93NUMPY"):
-        reader = binary.read_numpy
-    elif b"\0" in start and (start.startswith(b"MATLAB") or label.endswith(".mat")):
-        reader = binary.read_matlab
-    if reader not in (read_text, binary.read_parquet) and stream.seek(0, os.SEEK_END) > LARGEST_LOADED_FILE:
+        reader = read_numpy
+    elif is_matlab(start, label):
+        reader = read_matlab
+    if reader not in (read_text, read_parquet) and stream.seek(0, os.SEEK_END) > LARGEST_LOADED_FILE:
         raise InputError(f"{label} is over 1 GiB, and its format must be loaded whole. Save it as CSV or Parquet.")
     stream.seek(0)
     return reader

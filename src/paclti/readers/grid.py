@@ -3,145 +3,189 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from paclti.data.names import Column, locate
 from paclti.errors import InputError
 from paclti.readers import cells
-from paclti.readers.columns import Column, locate
-from paclti.readers.header import Line, counts_up, find_header
-
-_SUMMARY = {"total", "totals", "grand total", "subtotal", "sum", "mean", "average", "min", "max"}
-
-
-class Request(NamedTuple):
-    columns: tuple[Column, ...]  # the time column, if any, comes last
-    timed: bool
-    decimal: str | None = None
-    sheet: str | None = None
-
-
-class Table(NamedTuple):
-    """The requested columns: their names ('' if unnamed), and their rows a block at a time."""
-
-    names: list[str]
-    blocks: Iterator[np.ndarray]
+from paclti.readers.header import Line, column_names, counts_up, find_header
+from paclti.readers.request import Block, Reading, Table, listed
+from paclti.readers.rows import Rows
+from paclti.readers.time_columns import MOST_UNUSED, joined, locate_time, may_be_time
 
 
 class Grid:
     """Learns the layout from the first lines, and then converts blocks of lines."""
 
-    def __init__(self, head: list[Line], request: Request, label: str, positional: bool = False) -> None:
-        """With `positional`, an empty cell leaves no trace, so every row must have all its cells."""
-        self._label, self._positional = label, positional
-        header, self.data = find_header(head, request.columns, label)
-        rows = [line for line in self.data if line.values]
-        self.width = Counter(line.width for line in rows).most_common(1)[0][0]
-        names = header.names if header else []
-        if positional and len(names) != self.width:
-            names = self._regrouped(names, rows)
-        elif header and len(names) == self.width - 1 and _is_row_label(rows):
-            names = ["", *names]
-        self.width = len(names) or (self.width if positional else max(line.width for line in rows))
-        names = names or [""] * self.width
-        self.columns = [locate(column, names, label) for column in request.columns]
-        if len(set(self.columns)) < len(self.columns):
-            raise InputError(
-                f"One column of {label} is asked for twice among the inputs, outputs and time. Name each once."
-            )
-        self.names = [names[column] for column in self.columns]
-        self.timed = request.timed
-
-        samples = [[line.cells[column] for line in rows if column < len(line.cells)] for column in self.columns]
-        self.clock = None
-        if request.timed and 2 * sum(cells.is_number(cell) or cells.is_missing(cell) for cell in samples[-1]) < len(
-            samples[-1]
-        ):
-            self.clock = cells.Clock(samples[-1], self._where(-1))
-        elsewhere = cells.marks_shown([cell for line in rows[:300] for cell in line.cells])[0]
-        self.marks = [
-            request.decimal or cells.decimal_mark(sample, elsewhere, self._where(index))
-            for index, sample in enumerate(samples)
+    def __init__(
+        self,
+        head: list[Line],
+        wanted: Sequence[Column],
+        reading: Reading,
+        label: str,
+        positional: bool = False,
+        margin: int = 0,
+    ) -> None:
+        """`positional` is as in `Rows`. `margin` counts the empty columns to the left, which the lines lack."""
+        self._label, self._missing = label, reading.missing_words
+        header, self.data = find_header(self._marked(head), (*wanted, *listed(reading.time)), reading.header_row, label)
+        sample = [line for line in self.data if line.values]
+        self._names = _names(header, sample, wanted, positional)
+        self.width, numbered = len(self._names), [""] * margin + self._names
+        self.columns = [locate(column, numbered, label) - margin for column in wanted]
+        self._time = [column - margin for column in locate_time(reading.time, numbered, label)]
+        _check_choice(self.columns + self._time, margin, label)
+        self._remarks = [f"header on line {header.number}" if header else "no header"]
+        self._units = self._units_below(header, head, sample)
+        sample = [line for line in self.data if line.values]
+        if above := sum(bool(line.width) for line in head if line.number < self.data[0].number) - bool(header):
+            self._remarks.append(f"skipped {above} line(s) above the data")
+        self.rows = Rows(sample, self.columns, self.width, bool(self._time), positional, label)
+        self._samples = [
+            [line.cells[column] for line in sample if column < len(line.cells)] for column in range(self.width)
         ]
-        numbers = [line.number for line in rows]
-        self._spacing = 2 if len(rows) > 2 and all(later - earlier > 1 for earlier, later in pairwise(numbers)) else 1
-        self._empty_lines = 0
-        self._footer: Line | None = None
+        self._elsewhere = cells.marks_shown([cell for line in sample[:300] for cell in line.cells])[0]
+        self._marks = {column: self._mark(column, reading) for column in self.columns}
+        self._words = {column: cells.two_words(self._samples[column]) for column in self.columns}
+        if len(self._time) == 1 and not reading.time_format and self._is_numeric(self._time[0]):
+            self._marks[self._time[0]] = self._mark(self._time[0], reading)
+        self._unused = [] if self._time else self._unused_times()
 
-    def _regrouped(self, names: list[str], rows: list[Line]) -> list[str]:
-        """Names with blanks in them, between blank-separated columns: a unit belongs to the name before it."""
-        joined = re.split(r" (?![(\[])", " ".join(names)) if names else []
-        if len(joined) == self.width - 1 and _is_row_label(rows):
-            return ["", *joined]
-        return joined if len(joined) == self.width else []
+    @property
+    def has_decimal_points(self) -> bool:
+        return set(self._marks.values()) == {"."}
 
-    def _where(self, index: int) -> str:
-        return f"Column {self.names[index] or self.columns[index] + 1!r} of {self._label}"
+    def table(self, blocks: Iterator[Block]) -> Table:
+        def with_remarks() -> Iterator[Block]:
+            yield from blocks
+            self._remarks += self.rows.skipped()
 
-    def plain(self, table: np.ndarray) -> np.ndarray | None:
-        """The requested columns of a block that holds nothing but numbers, if nothing else is pending."""
-        if self._empty_lines or self._footer or table.shape[1] != self.width or not np.isfinite(table).all():
+        time_name = " and ".join(map(self._where, self._time))
+        names, unused = [self._names[column] for column in self.columns], list(map(self._where, self._unused))
+        return Table(names, with_remarks(), time_name, unused, self._units, self._remarks)
+
+    def plain(self, columns: Sequence[Any], first_line: int) -> Block | None:
+        """From all columns of consecutive lines, if none of the wanted cells needs judgement."""
+        is_text = [column not in self._marks for column in self._time]
+        if self.rows.is_pending or len(columns) < self.width or (any(is_text) and isinstance(columns, np.ndarray)):
             return None
-        return table[:, self.columns]
-
-    def convert(self, lines: Sequence[Line]) -> np.ndarray:
-        """Empty lines become missing rows, but only once more data follow them."""
-        kept: list[Line] = []
-        for line in lines:
-            if line.comment:
-                self._empty_lines += sum(map(cells.is_value, line.names)) >= self.width  # a row commented out
-            elif not line.width:
-                self._empty_lines += 1
-            elif self._is_footer(line):
-                self._footer = self._footer or line
-            else:
-                self._check(line)
-                gaps, self._empty_lines = 0 if self.timed else self._empty_lines // self._spacing, 0
-                kept += [Line(line.number, [])] * gaps + [line]
-        padded = [line.cells + [""] * (self.width - len(line.cells)) for line in kept]
-        table = np.empty((len(kept), len(self.columns)))
-        for index, column in enumerate(self.columns):
-            given = [row[column] for row in padded]
-            if self.clock and index == len(self.columns) - 1:
-                table[:, index] = self.clock.seconds(given, [line.number for line in kept]) if kept else []
-            else:
-                table[:, index] = [self._number(cell, index, line) for cell, line in zip(given, kept, strict=True)]
-        return table
-
-    def _is_footer(self, line: Line) -> bool:
-        words = [cell for cell in line.cells if cells.is_text(cell)]
-        summary = any(word.strip().rstrip(":").casefold() in _SUMMARY for word in words[:1]) and not any(
-            map(cells.is_text, self.data[0].cells)
-        )
-        return bool(words) and (summary or (not line.values and (self.width > 1 or self._empty_lines > 0)))
-
-    def _check(self, line: Line) -> None:
-        if self._footer:
-            text = next(cell for cell in self._footer.cells if cells.is_text(cell))
-            raise InputError(
-                f"{self._label}, line {self._footer.number}: the text {text!r} stands among the rows of numbers. "
-                "Delete that line or, if a new experiment starts there, give each its own file."
-            )
-        extra = any(map(cells.is_value, line.cells[self.width :]))
-        if extra or (self._positional and line.width < self.width):
-            raise InputError(
-                f"{self._label}, line {line.number}: there are {line.width} cells where {self.width} are "
-                "expected, so it is unclear which belongs to which column. Look for a decimal comma or a lost "
-                "separator; write NaN for a missing value."
-            )
-
-    def _number(self, cell: Any, index: int, line: Line) -> float:
         try:
-            return cells.number(cell, self.marks[index])
+            numbers = {column: np.asarray(columns[column], dtype=float) for column in self._marks}
         except ValueError:
-            raise InputError(
-                f"{self._where(index)}, line {line.number}: {cell.strip()!r} is not a number (with "
-                f"{self.marks[index]!r} as the decimal mark). Correct it, or leave the cell empty to mark it missing."
-            ) from None
+            return None
+        has_extra_cells = any(str(cell).strip() for each in columns[self.width :] for cell in each)
+        if has_extra_cells or not all(np.isfinite(each).all() for each in numbers.values()):
+            return None
+
+        def times(chosen: list[int]) -> list[pd.Series]:
+            return [pd.Series(numbers[each]) if each in numbers else self._texts(columns[each]) for each in chosen]
+
+        values = np.column_stack([numbers[column] for column in self.columns])
+        return Block(
+            values, range(first_line, first_line + len(values)), joined(times(self._time)), times(self._unused)
+        )
+
+    def convert(self, lines: Sequence[Line]) -> Block:
+        kept = self.rows.data_among(self._marked(lines))
+        values = np.array([self._numbers(kept, column) for column in self.columns]).reshape(len(self.columns), -1).T
+        time = [
+            pd.Series(self._numbers(kept, each), dtype=float)
+            if each in self._marks
+            else self._texts([line.cells[each] for line in kept])
+            for each in self._time
+        ]
+        unused = [self._loosely([line.cells[each] for line in kept], each in self._marks) for each in self._unused]
+        return Block(values, [line.number for line in kept], joined(time), unused)
+
+    def _marked(self, lines: Sequence[Line]) -> list[Line]:
+        """With the user's words for a missing value replaced by ours."""
+        if not self._missing:
+            return list(lines)
+        return [
+            line._replace(
+                cells=["NaN" if str(cell).strip().casefold() in self._missing else cell for cell in line.cells]
+            )
+            for line in lines
+        ]
+
+    def _units_below(self, header: Line | None, head: list[Line], sample: list[Line]) -> list[str]:
+        """Words in all the wanted columns, right below the header, are units even if other columns hold settings."""
+        below = next((line for line in head if header and line.number == header.number + 1), None)
+        if below is None or below.comment or below.width <= max(self.columns):
+            return []
+        units = [below.cells[column] for column in self.columns]
+        if not all(cells.is_text(unit) and not cells.two_words([unit]) for unit in units):
+            return []
+        if below.number == self.data[0].number and len(sample) > 1:
+            self.data = self.data[self.data.index(sample[1]) :]
+        return [unit.strip(" ()[]") for unit in units]
+
+    def _is_numeric(self, column: int) -> bool:
+        sample = self._samples[column]
+        return 2 * sum(cells.is_number(cell) or cells.is_missing(cell) for cell in sample) >= len(sample)
+
+    def _mark(self, column: int, reading: Reading) -> str:
+        return reading.decimal or cells.decimal_mark(self._samples[column], self._elsewhere, self._where(column))
+
+    def _unused_times(self) -> list[int]:
+        found: list[int] = []
+        for column in [each for each in range(self.width) if each not in self.columns]:
+            sample, is_numeric = self._samples[column][:50], self._is_numeric(column)
+            if len(found) < MOST_UNUSED and may_be_time(self._names[column], self._loosely(sample, is_numeric)):
+                found.append(column)
+                if is_numeric:
+                    self._marks[column] = "."
+        return found
+
+    def _loosely(self, given: Sequence[Any], is_numeric: bool) -> pd.Series:
+        """For a column that nobody asked for, and that so must cause no refusal."""
+        texts = self._texts(given)
+        return pd.to_numeric(texts.str.replace(",", "."), errors="coerce") if is_numeric else texts
+
+    @staticmethod
+    def _texts(given: Sequence[Any]) -> pd.Series:
+        texts = (cell.strip() if isinstance(cell, str) else f"{cell:.15g}" for cell in given)
+        return pd.Series([None if cells.is_missing(text) else text for text in texts], dtype=object)
+
+    def _where(self, column: int) -> str:
+        return f"Column {self._names[column] or column + 1!r} of {self._label}"
+
+    def _numbers(self, lines: list[Line], column: int) -> list[float]:
+        mark, words, found = self._marks[column], self._words.get(column, {}), []
+        for line in lines:
+            try:
+                found.append(cells.number(line.cells[column], mark, words))
+            except ValueError:
+                raise cells.not_a_number(
+                    line.cells[column], mark, f"{self._where(column)}, line {line.number}"
+                ) from None
+        return found
 
 
-def _is_row_label(rows: list[Line]) -> bool:
-    """R writes a first column 1, 2, 3 … with no name above it."""
-    return len(rows) > 2 and counts_up([line.cells[0] for line in rows[:3]])
+def _names(header: Line | None, rows: list[Line], wanted: Sequence[Column], positional: bool) -> list[str]:
+    """One for each column, and '' where there is none."""
+    width = Counter(line.width for line in rows).most_common(1)[0][0]
+    names = column_names(header, rows, wanted, positional) if header else []
+    if positional and names and len(names) != width:
+        names = re.split(r" (?![(\[])", " ".join(names))  # a unit belongs to the name before it
+    # R writes a first column 1, 2, 3 … with no name above it.
+    if header and len(names) == width - 1 and len(rows) > 2 and counts_up([line.cells[0] for line in rows[:3]]):
+        names = ["", *names]
+    if positional and len(names) != width:
+        return [""] * width
+    return names or [""] * max(line.width for line in rows)
+
+
+def _check_choice(columns: list[int], margin: int, label: str) -> None:
+    if min(columns) < 0:
+        raise InputError(
+            f"Column {min(columns) + margin + 1} of {label} is empty. Columns are numbered as in the sheet, where A is "
+            f"1 and the data start in column {margin + 1}."
+        )
+    if len(set(columns)) < len(columns):
+        raise InputError(
+            f"One column of {label} is asked for twice among the inputs, outputs and time. Name each once."
+        )

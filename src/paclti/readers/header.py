@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from paclti.data.names import Column, matches
 from paclti.errors import InputError
 from paclti.readers import cells
-from paclti.readers.columns import Column, matches
 
 COMMENT = re.compile(r"\s*(#(?!N/A|NV|[A-Z/0]+[!?])|%|//)+\s*")
 
@@ -43,6 +43,17 @@ class Line(NamedTuple):
         return names
 
 
+def column_names(header: Line, rows: list[Line], wanted: Sequence[Column], positional: bool) -> list[str]:
+    """What starts like a comment may be a name, such as `#` above a column that numbers the rows."""
+    if not header.comment:
+        return header.names
+    first = " ".join(header.cells[0].split())
+    if not COMMENT.fullmatch(first):
+        return [first, *header.names[1:]] if first in wanted else header.names
+    cells_in_a_row = max(line.width if positional else len(line.cells) for line in rows)
+    return [first, *header.names] if len(header.names) < cells_in_a_row else header.names
+
+
 def named_columns(line: Line, wanted: Sequence[Column]) -> int:
     """How many of the wanted names this line holds."""
     names = line.names
@@ -55,8 +66,16 @@ def counts_up(texts: Sequence[Any]) -> bool:
     return [str(text).strip() for text in texts] in (numbers[:-1], numbers[1:])
 
 
-def find_header(head: list[Line], wanted: Sequence[Column], label: str) -> tuple[Line | None, list[Line]]:
-    """The header, and the lines from the first row of data on."""
+def find_header(
+    head: list[Line], wanted: Sequence[Column], header_row: int | None, label: str
+) -> tuple[Line | None, list[Line]]:
+    """The header, and the lines from the first row of data on. A `header_row` of 0 says that there is none."""
+    if header_row is not None:
+        header = next((line for line in head if line.number == header_row and line.width), None)
+        first = next((index for index, line in enumerate(head) if line.number > header_row and line.values), None)
+        if first is None or (header_row and not header):
+            raise InputError(f"Line {header_row} of {label} is no header with numbers below it. Check --header-row.")
+        return header, head[first:]
     counts = [line.values for line in head if line.values]
     if not counts:
         raise InputError(

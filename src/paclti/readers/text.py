@@ -5,19 +5,22 @@ import io
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
+from paclti.data.names import Column
 from paclti.encoding import encoding_of
 from paclti.errors import InputError
 from paclti.readers import cells
-from paclti.readers.grid import Grid, Request, Table
+from paclti.readers.grid import Grid
 from paclti.readers.header import COMMENT, Line
+from paclti.readers.request import MOST_HEAD_LINES, Block, Reading, Table, listed
+from paclti.readers.rows import SUMMARY
 
-_HEAD_LINES = 2000
+_LONGEST_LINE = 2**20
 _BLOCK_LINES = 2**14
 _BLANKS = " "
 _WORD = re.compile(r'"([^"]*)"|([^ \t]+)')
@@ -31,7 +34,7 @@ def _split(lines: list[str], separator: str, first: int, label: str) -> list[Lin
             for index, line in enumerate(lines)
         ]
     # A quote in a comment must not swallow the lines after it.
-    lines = [line.replace('"', "") if COMMENT.match(line) else line for line in lines]
+    lines = [line.replace('"', "") if COMMENT.match(line) and line.count('"') % 2 else line for line in lines]
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
         parsed = [Line(first + reader.line_num - 1, row) for row in reader]
@@ -47,7 +50,7 @@ def _split(lines: list[str], separator: str, first: int, label: str) -> list[Lin
     return parsed
 
 
-def _separator(lines: list[str], request: Request, label: str) -> str:
+def _separator(lines: list[str], columns: int, decimal: str | None, label: str) -> str:
     if declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0] if lines else ""):
         return declared[1]
     used = [line for line in lines if line.strip() and not COMMENT.match(line)]
@@ -69,16 +72,16 @@ def _separator(lines: list[str], request: Request, label: str) -> str:
     if spaced and all(cells.is_value(word) for row in rows[-20:] for word in row.split()):
         return _BLANKS
     if all(re.fullmatch(r"[-+]?\d+(,\d+([eE][-+]?\d+)?)?", row) for row in rows[1:]):
-        return _comma_or_decimal(used, request, label)
+        return _comma_or_decimal(used, columns, decimal, label)
     return ","
 
 
-def _comma_or_decimal(used: list[str], request: Request, label: str) -> str:
+def _comma_or_decimal(used: list[str], columns: int, decimal: str | None, label: str) -> str:
     """Lines like 12,5 are two columns of whole numbers, or one with a decimal comma."""
-    if request.decimal:
-        return ";" if request.decimal == "," else ","
+    if decimal:
+        return ";" if decimal == "," else ","
     headers = [line for line in used if any(map(cells.is_text, line.split(",")))]
-    if len(request.columns) > 1 or (headers and "," in headers[-1]):
+    if columns > 1 or (headers and "," in headers[-1]):
         return ","
     if headers or Counter(line.count(",") for line in used)[0]:
         return ";"
@@ -88,25 +91,30 @@ def _comma_or_decimal(used: list[str], request: Request, label: str) -> str:
     )
 
 
-def read_text(stream: IO[bytes], request: Request, label: str) -> Table:
+def read_text(stream: IO[bytes], columns: Sequence[Column], reading: Reading, label: str) -> Table:
     encoding = encoding_of(stream.read(2**16), label)
     stream.seek(0)
     text = io.TextIOWrapper(stream, encoding, errors="replace", newline=None)
-    head = _lines(text, _HEAD_LINES)
-    separator = _separator(head, request, label)
-    grid = Grid(_split(head, separator, 1, label), request, label, positional=separator == _BLANKS)
-    simple = not grid.clock and set(grid.marks) == {"."}
+    head = _lines(text, MOST_HEAD_LINES)
+    if max(map(len, head), default=0) > _LONGEST_LINE:
+        raise InputError(f"{label} has a line of over a million characters. Give a table with one row a time step.")
+    separator = _separator(head, len(columns) + len(listed(reading.time)), reading.decimal, label)
+    grid = Grid(_split(head, separator, 1, label), columns, reading, label, positional=separator == _BLANKS)
 
-    def blocks() -> Iterator[np.ndarray]:
+    def blocks() -> Iterator[Block]:
         yield grid.convert(grid.data)
-        first = len(head) + 1
-        while lines := _lines(text, _BLOCK_LINES):
-            table = _all_numbers(lines, separator) if simple else None
-            table = None if table is None else grid.plain(table)
-            yield grid.convert(_split(lines, separator, first, label)) if table is None else table
-            first += len(lines)
+        first, lines = len(head) + 1, _lines(text, _BLOCK_LINES)
+        while lines:
+            following, found = _lines(text, _BLOCK_LINES), None
+            if grid.has_decimal_points:
+                found = _all_numbers(lines, separator)
+                if found is None and following:  # the last lines may be closing ones
+                    found = _all_alike(lines, separator)
+            block = None if found is None else grid.plain(found, first)
+            yield block or grid.convert(_split(lines, separator, first, label))
+            first, lines = first + len(lines), following
 
-    return Table(grid.names, blocks())
+    return grid.table(blocks())
 
 
 def _lines(text: IO[str], count: int) -> list[str]:
@@ -118,12 +126,22 @@ def _lines(text: IO[str], count: int) -> list[str]:
     return lines
 
 
-def _all_numbers(lines: list[str], separator: str) -> np.ndarray | None:
-    """The fast way, for a block in which nothing needs judgement."""
+def _all_numbers(lines: list[str], separator: str) -> Any:
+    """The columns of a block that holds nothing else, or None."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             table = np.loadtxt(lines, delimiter=None if separator == _BLANKS else separator, comments=None, ndmin=2)
     except ValueError:
         return None
-    return table if len(table) == len(lines) else None
+    return table.T if len(table) == len(lines) else None
+
+
+def _all_alike(lines: list[str], separator: str) -> Any:
+    """The columns of a block with no quote, comment or summary and with as many cells in every line, or None."""
+    text = "".join(lines)
+    if separator == _BLANKS or any(mark in text for mark in ('"', "#", "%", "//", "_")):
+        return None
+    rows = [line.split(separator) for line in lines]
+    words = " ".join(set(re.findall("[A-Za-z]{3,}", text)))
+    return list(zip(*rows, strict=True)) if len(set(map(len, rows))) == 1 and not SUMMARY.search(words) else None

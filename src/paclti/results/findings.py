@@ -3,16 +3,22 @@
 from dataclasses import dataclass
 from typing import Any
 
+from paclti.data.calendar import Calendar
 from paclti.divergence.estimate import Divergence
 from paclti.errors import Notice
 from paclti.evidence.evidence import Identifiability, Terms
 from paclti.posteriors.posterior import Curve
-from paclti.results.summary import Description, ModelFreeFacts
+from paclti.results.summary import Description, Fit, ModelFreeFacts
+from paclti.systems.trend import Trend
 
 FORMAT = 2  # of the trace, and of the file that holds it
 ATTRIBUTE = "paclti"  # of the posterior group
 STORED_KINDS = ("draw", "map", "mean")
 ONE_STEP, DRAW = "one_step", "draw"  # the keys of the claims
+
+
+def horizon_key(steps: int) -> str:
+    return f"steps_{steps}"
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,34 @@ class Correlations:
     values: list[list[list[float]]]  # [output][its own past, then each input's][lag − 1]
 
 
+@dataclass(frozen=True)
+class Widening:
+    """By what factor the variance of the error so many steps ahead exceeded the model's own, on the record."""
+
+    steps: list[int]
+    factors: list[list[float]]  # [steps][output]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Deployment:
+    """What using the predictor on new data needs, beside its matrices and offsets."""
+
+    trend: Trend
+    calendar: Calendar | None
+    numbers: dict[str, str]  # as in `Dataset`
+    widening: Widening
+    monitor_rows: int
+    settling: int  # rows
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """The held-out rows' squared errors are in the trace's `holdout` group."""
+
+    fit: Fit
+    band_coverage: list[float]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Findings:
     format: int
@@ -52,3 +86,5 @@ class Findings:
     error_covariance: list[list[float]]
     correlations: Correlations
     curve: Curve | None
+    deployment: Deployment
+    held_out: HeldOut | None = None

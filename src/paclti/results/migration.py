@@ -15,8 +15,9 @@ from paclti.errors import InputError
 from paclti.evidence.constants import Constants
 from paclti.evidence.evidence import Terms
 from paclti.results.codec import from_json, to_json
-from paclti.results.findings import ATTRIBUTE, DRAW, FORMAT, ONE_STEP, STORED_KINDS, Findings
+from paclti.results.findings import ATTRIBUTE, DRAW, FORMAT, ONE_STEP, STORED_KINDS, Deployment, Findings, Widening
 from paclti.results.trace import Trace, saved_claims, statistics_group
+from paclti.systems.trend import Trend
 
 
 def read_trace(groups: Groups) -> Trace:
@@ -71,14 +72,30 @@ def _from_format_1(groups: Groups, old: dict[str, Any]) -> Trace:
         "error_covariance": old["error_covariance"],
         "correlations": old["correlations"],
         "curve": curve | {"bounds": {name: curve[name] for name in one_step}},
+        "deployment": to_json(_plain_deployment(old)),
     }
     return Trace.of(groups | {"statistics": statistics_group(claims)}, from_json(findings, Findings))
+
+
+def _plain_deployment(old: dict[str, Any]) -> Deployment:
+    """Format 1 did not measure how its errors cluster, so the monitor goes by its warnings."""
+    inputs, outputs = (len(old["summary"][role]) for role in ("inputs", "outputs"))
+    may_cluster = {code for code, _ in old["notices"]} & {"heavy_tails", "residuals_correlated"}
+    return Deployment(
+        trend=Trend.none(inputs + outputs),
+        calendar=None,
+        numbers={},
+        widening=Widening([1], [[1.0] * outputs]),
+        monitor_rows=50 if may_cluster or not old["summary"]["settings"]["past_outputs"] else 1,
+        settling=int(np.max(old["summary"]["settings"]["delay"], initial=0)),
+    )
 
 
 def with_later_settings(summary: dict[str, Any]) -> dict[str, Any]:
     """A summary of any format, with the settings that format 1 lacked at the values that give its behaviour."""
     offsets = "mean" if summary["evidence"] == "estimated" and summary["settings"]["standardize"] else "auto"
-    return summary | {"settings": {"memory": "auto", "offsets": offsets} | summary["settings"]}
+    later = {"memory": "auto", "offsets": offsets, "difference": 0, "seasons": None, "horizons": None, "holdout": 0.0}
+    return summary | {"settings": later | summary["settings"]}
 
 
 def _stand_ins(mean: float, error: float) -> np.ndarray:

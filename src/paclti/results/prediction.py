@@ -1,7 +1,7 @@
-"""Predicting new data, which come back in the shape and with the labels that they came in."""
+"""Predictions, forecasts and free runs of one predictor, with bands from the draws around it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
@@ -10,12 +10,18 @@ import pandas as pd
 
 from paclti import values
 from paclti.data import arrays
+from paclti.data.labels import continued
 from paclti.data.record import washout_rows
-from paclti.data.segments import common_step, stretches
 from paclti.errors import InputError
+from paclti.results.findings import Deployment
+from paclti.results.new_data import Given, Matcher
+from paclti.results.trace import Trace
 from paclti.systems import forecast
-from paclti.systems.lti import StateSpace, apply_response, run
+from paclti.systems.horizon import carried_forward, mean_prediction
+from paclti.systems.lti import StateSpace, apply_response, delayed, mean_response, run
+from paclti.systems.predictor import complement
 
+BAND_LEVEL = 0.9
 _MOST_STEPS = 10**5
 
 
@@ -27,137 +33,207 @@ class Prediction(NamedTuple):
     upper: Any
 
 
+class Piece(NamedTuple):
+    """Consecutive rows: what the predictor reads, and what was taken off their outputs."""
+
+    z: np.ndarray
+    baseline: np.ndarray
+
+
+class Errors(NamedTuple):
+    values: np.ndarray  # (row, output)
+    rows: np.ndarray  # counted through all experiments
+    since_start: np.ndarray
+
+
 @dataclass(frozen=True)
 class Forecaster:
-    """One predictor, given by its response `head` to z less `offsets`, and draws that show its spread."""
+    """One predictor, given by its response `head` to z less offsets and trend, and draws that show its spread."""
 
     head: np.ndarray
     offsets: np.ndarray
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
     delays: np.ndarray
     draws: StateSpace
     error_covariance: np.ndarray
-    sample_time: float | None
+    deployment: Deployment
+    matcher: Matcher
+    horizons: tuple[int, ...]  # at these, the prediction is the mean of the draws' own
+    _horizon_heads: dict[int, np.ndarray] = field(default_factory=dict)
 
-    def predict(self, y: Any, x: Any, steps: int) -> Any:
-        psi = self._psi(steps)
-        return self._by_segment(y, x, 1, lambda z: [self._ahead(z, psi)])[0]
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.matcher.wanted.inputs
 
-    def interval(self, y: Any, x: Any, steps: int, level: float) -> Prediction:
-        psi, width = self._psi(steps), _width(level)
-        noise = forecast.noise_variance(psi, self.error_covariance)[-1]
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self.matcher.wanted.outputs
 
-        def banded(z: np.ndarray) -> list[np.ndarray]:
-            draws = self._affordable(len(z))
+    def predict(self, y: Any, x: Any, steps: int, start: int | None) -> Any:
+        steps = values.whole("steps", steps, 1, _MOST_STEPS)
+        return self._by_segment(y, x, start, 1, lambda piece: [self.ahead(piece, steps)])[0]
+
+    def interval(self, y: Any, x: Any, steps: int, level: float, start: int | None) -> Prediction:
+        steps, width = values.whole("steps", steps, 1, _MOST_STEPS), _width(level)
+        noise = self._noise_variance(steps)[-1]
+
+        def banded(piece: Piece) -> list[np.ndarray]:
+            draws, z = self._affordable(len(piece.z)), piece.z
             pairs = zip(
                 run(draws, forecast.delay_inputs(z, self.delays)), forecast.noise_response(draws, steps), strict=True
             )
             spread = np.var([forecast.further_ahead(one, self._outputs(z), own) for one, own in pairs], axis=0)
-            return _band(self._ahead(z, psi), noise + spread, width)
+            return _band(self.ahead(piece, steps), noise + spread, width)
 
-        return Prediction(*self._by_segment(y, x, 3, banded))
+        return Prediction(*self._by_segment(y, x, start, 3, banded))
 
-    def forecast(self, y: Any, x: Any, future: Any, steps: int | None, level: float) -> Prediction:
-        if arrays.is_several(y):
+    def forecast(self, y: Any, x: Any, future: Any, steps: int | None, level: float, start: int | None) -> Prediction:
+        record, *others = self.matcher.experiments(y, x)
+        if others or arrays.is_several(y):
             raise InputError("A forecast continues one record, but y lists several. Give the one to continue.")
-        ((rows, runs),) = self._experiments(y, x)
-        if not runs or runs[-1][1] < len(rows):
+        if not record.runs or record.runs[-1].stop < len(record.rows):
             raise InputError(
                 "The last row of y or x is missing, so there is no state to go on from. End at a complete row."
             )
-        ahead, labels = self._future(future, steps)
-        if labels is None and arrays.is_pandas(y):
-            labels = _continued(y.index, len(ahead))
-        bands = self._run_on(rows[runs[-1][0] :][-len(self.head) :], ahead, level)
-        return Prediction(*(self._like(y, band, labels) for band in bands))
+        if future is None and self.inputs:
+            raise InputError(f"The future inputs are missing. Give {', '.join(self.inputs)} for every step ahead.")
+        if future is None:
+            ahead, labels = np.zeros((values.whole("steps", steps, 1, _MOST_STEPS), 0)), None
+        else:
+            ahead, labels, _ = self.matcher.future(future, after=record)
+        if steps not in (None, len(ahead)):
+            raise InputError(f"The future inputs must have one complete row for every step ahead, that is {steps}.")
+        if labels is None and arrays.is_pandas(record.y):
+            labels = continued(record.y.index, len(ahead))
+        last = record.runs[-1]
+        first = max(last.start, last.stop - len(self.head))
+        step = _first_steps(record, start)[-1] + first - last.start
+        piece = self.centred(np.vstack([record.rows[first:], self._without_outputs(ahead)]), step)
+        bands = self.run_on(piece, last.stop - first, level)
+        return Prediction(*(self.matcher.like(record.y, band, labels) for band in bands))
 
-    def simulate(self, x: Any, level: float) -> Prediction:
+    def simulate(self, x: Any, level: float, initial: Any, start: int | None) -> Prediction:
         if not self.inputs:
             raise InputError("A free simulation is driven by inputs, and this predictor has none. Use forecast.")
-        ahead, labels = self._future(x, None)
-        bands = self._run_on(ahead[:0], ahead, level)
+        if isinstance(initial, tuple) and len(initial) == 2:
+            return self.forecast(*initial, x, None, level, start)
+        values.choice("initial, unless it is a pair (y, x) of measured rows,", initial, ("offsets", "steady"))
+        ahead, labels, step = self.matcher.future(x)
+        baseline = self.baseline(step if start is None else start, len(ahead))
+        z = self._without_outputs(ahead - baseline[:, : len(self.inputs)])
+        past = np.tile(self._steady(z[0]), (len(self.head), 1)) if initial == "steady" else z[:0]
+        piece = Piece(np.vstack([past, z]), np.vstack([self._outputs(past), self._outputs(baseline)]))
+        bands = self.run_on(piece, len(past), level)
         if labels is None:
             return Prediction(*(band[:, 0] if np.ndim(x) == 1 and band.shape[1] == 1 else band for band in bands))
         return Prediction(*(pd.DataFrame(band, labels, list(self.outputs)) for band in bands))
 
-    def errors(self, y: Any, x: Any, washout: int | str) -> np.ndarray:
+    def errors(self, y: Any, x: Any, washout: int | str, start: int | None) -> Errors:
         """The one-step errors after each segment's washout."""
-        pieces = [np.zeros((0, len(self.outputs)))]
-        for rows, runs in self._experiments(y, x):
-            for start, stop in runs:
-                z = rows[start:stop]
-                pieces.append((self._outputs(z) - apply_response(self.head, z))[washout_rows(len(z), washout) :])
-        return np.concatenate(pieces)
+        found, before = [Errors(np.zeros((0, len(self.outputs))), np.zeros(0, int), np.zeros(0, int))], 0
+        for given in self.matcher.experiments(y, x):
+            for each, step in zip(given.runs, _first_steps(given, start), strict=True):
+                z = self.centred(given.rows[each.start : each.stop], step).z
+                kept = np.arange(max(washout_rows(len(z), washout), self.deployment.trend.difference), len(z))
+                errors = self._outputs(z) - apply_response(self.head, z)
+                found.append(Errors(errors[kept], before + each.start + kept, kept))
+            before += len(given.rows)
+        return Errors(*map(np.concatenate, zip(*found, strict=True)))
+
+    def baseline(self, step: int, rows: int) -> np.ndarray:
+        return self.offsets + self.deployment.trend.at(step + np.arange(rows))
+
+    def centred(self, rows: np.ndarray, step: int) -> Piece:
+        """A predictor of differences has no level of its own, so it starts from the first row's."""
+        baseline = self.baseline(step, len(rows))
+        if self.deployment.trend.difference:
+            baseline[:, len(self.inputs) :] += self._outputs(rows[0] - baseline[0])
+        return Piece(rows - baseline, self._outputs(baseline))
+
+    def measured(self, piece: Piece) -> np.ndarray:
+        return self._outputs(piece.z) + piece.baseline
+
+    def ahead(self, piece: Piece, steps: int) -> np.ndarray:
+        if steps > 1 and steps in self.horizons:
+            if steps not in self._horizon_heads:
+                self._horizon_heads[steps] = delayed(mean_prediction(self.draws, steps), self.delays)
+            return apply_response(self._horizon_heads[steps], piece.z) + piece.baseline
+        one_step, carried = apply_response(self.head, piece.z), carried_forward(complement(self.head), steps)
+        return forecast.further_ahead(one_step, self._outputs(piece.z), carried) + piece.baseline
+
+    def run_on(self, piece: Piece, observed: int, level: float) -> list[np.ndarray]:
+        """The outputs after the first `observed` rows, from the inputs alone, and their band."""
+        z, width = piece.z, _width(level)
+        # The plant that a stable predictor implies may itself be unstable, and then overflows.
+        with np.errstate(over="ignore", invalid="ignore"):
+            paths = run(self._affordable(len(z)), forecast.delay_inputs(z, self.delays), observed)[:, observed:]
+            variance = self._noise_variance(len(z) - observed) + paths.var(axis=0)
+            mean = forecast.run_on(self.head, z, observed) + piece.baseline[observed:]
+            return _band(mean, np.nan_to_num(variance, nan=np.inf, posinf=np.inf), width)
 
     def _outputs(self, z: np.ndarray) -> np.ndarray:
         return z[..., len(self.inputs) :]
 
-    def _psi(self, steps: int) -> np.ndarray:
-        return forecast.noise_response_of(self.head, values.whole("steps", steps, 1, _MOST_STEPS))
+    def _without_outputs(self, x: np.ndarray) -> np.ndarray:
+        return np.pad(x, ((0, 0), (0, len(self.outputs))))
 
-    def _ahead(self, z: np.ndarray, psi: np.ndarray) -> np.ndarray:
-        return forecast.further_ahead(apply_response(self.head, z), self._outputs(z), psi) + self._outputs(self.offsets)
+    def _steady(self, row: np.ndarray) -> np.ndarray:
+        """The row of z that stays as it is, with this row's inputs."""
+        total, inputs = complement(self.head).sum(axis=0), len(self.inputs)
+        if self.deployment.trend.difference or np.linalg.matrix_rank(total[:, inputs:], tol=1e-12) < len(total):
+            raise InputError("This plant integrates, so it has no steady state. Give initial=(y, x), of measured rows.")
+        return np.append(row[:inputs], -np.linalg.solve(total[:, inputs:], total[:, :inputs] @ row[:inputs]))
+
+    def _noise_variance(self, steps: int) -> np.ndarray:
+        """(step, output): the model's own, widened as far as the record's errors exceeded it."""
+        own = forecast.noise_variance(carried_forward(complement(self.head), steps), self.error_covariance)
+        widening, ahead = self.deployment.widening, np.log(np.arange(1, steps + 1))
+        return own * np.transpose(
+            [np.interp(ahead, np.log(widening.steps), each) for each in zip(*widening.factors, strict=True)]
+        )
 
     def _affordable(self, rows: int) -> StateSpace:
-        count = int(np.clip(2e7 / (rows * len(self.outputs)), 20, 200))
+        work = rows * max(len(self.outputs), self.draws.A.shape[-1] ** 2 / 100)
+        count = int(np.clip(2e7 / work, 20, 200))
         return self.draws.take(slice(None, None, max(1, len(self.draws.A) // count)))
 
-    def _experiments(self, y: Any, x: Any) -> list[tuple[np.ndarray, list[tuple[int, int]]]]:
-        """Each experiment's rows less the offsets, and its runs of complete rows."""
-        if x is None and self.inputs:
-            raise InputError(f"x is missing. This predictor needs the inputs {', '.join(self.inputs)}.")
-        experiments = [arrays.experiment_of(pair, self.inputs, self.outputs) for pair in arrays.paired(y, x)]
-        step = common_step(experiments)
-        if step and self.sample_time and experiments[0].timed and not 0.9 < step / self.sample_time < 1.1:
-            raise InputError(
-                f"These data have sample time {step:.4g}, but the predictor was learned at {self.sample_time:.4g}. "
-                "Resample them or, if only the unit differs, pass plain arrays."
-            )
-        return [(each.rows[:] - self.offsets, stretches(each, step)[0]) for each in experiments]
-
-    def _by_segment(self, y: Any, x: Any, count: int, compute: Callable[[np.ndarray], list[np.ndarray]]) -> list[Any]:
+    def _by_segment(
+        self, y: Any, x: Any, start: int | None, count: int, compute: Callable[[Piece], list[np.ndarray]]
+    ) -> list[Any]:
         """`count` results shaped like y. The predictor restarts after a gap, whose rows get NaN."""
-        several, results = arrays.is_several(y), []
-        for given, (rows, runs) in zip(y if several else [y], self._experiments(y, x), strict=True):
-            filled = np.full((count, len(rows), len(self.outputs)), np.nan)
-            for start, stop in runs:
-                filled[:, start:stop] = compute(rows[start:stop])
-            results.append(
-                [self._like(given, each, given.index if arrays.is_pandas(given) else None) for each in filled]
-            )
-        return [list(each) for each in zip(*results, strict=True)] if several else results[0]
+        results = []
+        for given in self.matcher.experiments(y, x):
+            filled = np.full((count, len(given.rows), len(self.outputs)), np.nan)
+            for each, step in zip(given.runs, _first_steps(given, start), strict=True):
+                filled[:, each.start : each.stop] = compute(self.centred(given.rows[each.start : each.stop], step))
+            labels = given.y.index if arrays.is_pandas(given.y) else None
+            results.append([self.matcher.like(given.y, each, labels) for each in filled])
+        is_several = arrays.is_several(y) or len(results) > 1
+        return [list(each) for each in zip(*results, strict=True)] if is_several else results[0]
 
-    def _like(self, y: Any, result: np.ndarray, labels: Any) -> Any:
-        if not arrays.is_pandas(y):
-            return result[:, 0] if np.ndim(y) == 1 else result
-        if y.ndim == 1:
-            return pd.Series(result[:, 0], labels, name=y.name)
-        named = [column for column in y.columns if str(column) in self.outputs]
-        if len(named) < len(self.outputs):
-            return pd.DataFrame(result, labels, y.columns)
-        return pd.DataFrame(result[:, [self.outputs.index(str(column)) for column in named]], labels, named)
 
-    def _future(self, future: Any, steps: int | None) -> tuple[np.ndarray, Any]:
-        """Rows of z with the future inputs filled in, and their labels."""
-        if future is None and self.inputs:
-            raise InputError(f"The future inputs are missing. Give {', '.join(self.inputs)} for every step ahead.")
-        if future is None:
-            return np.zeros((values.whole("steps", steps, 1, _MOST_STEPS), len(self.outputs))), None
-        given = arrays.as_channels(future, "the future inputs")
-        x = arrays.matched(given, self.inputs, "the future inputs", "u")
-        if not len(x) or not np.isfinite(x).all() or steps not in (None, len(x)):
-            raise InputError("The future inputs must have one complete row for every step ahead, and no missing value.")
-        return np.pad(x - self.offsets[: x.shape[1]], ((0, 0), (0, len(self.outputs)))), given.labels
+def forecaster_of(trace: Trace) -> Forecaster:
+    """For the averaged predictor."""
+    findings, draws = trace.findings, trace.predictors("posterior")
+    described, deployment = findings.description, findings.deployment
+    wanted = arrays.Wanted(described.inputs, described.outputs, deployment.numbers)
+    return Forecaster(
+        head=delayed(mean_response(draws), described.delays),
+        offsets=described.channel_offsets,
+        delays=described.delays,
+        draws=draws,
+        error_covariance=np.array(findings.error_covariance),
+        deployment=deployment,
+        matcher=Matcher(wanted, deployment.calendar, described.settings.sample_time),
+        horizons=tuple(described.settings.horizons or ()),
+    )
 
-    def _run_on(self, past: np.ndarray, ahead: np.ndarray, level: float) -> list[np.ndarray]:
-        z, width = np.vstack([past, ahead]), _width(level)
-        # The plant that a stable predictor implies may itself be unstable, and then overflows.
-        with np.errstate(over="ignore", invalid="ignore"):
-            paths = run(self._affordable(len(z)), forecast.delay_inputs(z, self.delays), len(past))[:, len(past) :]
-            noise = forecast.noise_variance(forecast.noise_response_of(self.head, len(ahead)), self.error_covariance)
-            mean = forecast.run_on(self.head, z, len(past)) + self._outputs(self.offsets)
-            return _band(mean, np.nan_to_num(noise + paths.var(axis=0), nan=np.inf, posinf=np.inf), width)
+
+def _first_steps(given: Given, start: int | None) -> list[int]:
+    """Of each run. `start` is the user's word for that of the first row."""
+    if start is None or not given.runs:
+        return [each.step for each in given.runs]
+    shift = values.whole("start", start, -(10**12)) - (given.runs[0].step - given.runs[0].start)
+    return [each.step + shift for each in given.runs]
 
 
 def _width(level: float) -> float:
@@ -166,14 +242,3 @@ def _width(level: float) -> float:
 
 def _band(mean: np.ndarray, variance: np.ndarray, width: float) -> list[np.ndarray]:
     return [mean, mean - width * np.sqrt(variance), mean + width * np.sqrt(variance)]
-
-
-def _continued(index: Any, steps: int) -> Any:
-    frequency = getattr(index, "freq", None) or getattr(index, "inferred_freq", None)
-    if frequency:
-        step = 1 if isinstance(index, pd.PeriodIndex) else pd.tseries.frequencies.to_offset(frequency)
-    elif len(index) > 1 and getattr(index.dtype, "kind", "O") in "iufmM":
-        step = (index[1:] - index[:-1]).sort_values()[(len(index) - 1) // 2]
-    else:
-        return pd.RangeIndex(len(index), len(index) + steps)
-    return pd.Index([index[-1] + ahead * step for ahead in range(1, steps + 1)], name=index.name)

@@ -10,6 +10,7 @@ from paclti.bounds.claim import Bound
 from paclti.bounds.renyi import RenyiConstants
 from paclti.checks.reliability import broken_assumptions, doubts
 from paclti.checks.sampler import Health
+from paclti.data.record import LONGEST_AUTO_WASHOUT
 from paclti.errors import Notice
 from paclti.evidence.evidence import ProcessFacts, evidence_named
 from paclti.posteriors.posterior import GuideFacts, OptimalFacts
@@ -51,6 +52,10 @@ class Resolved:
     sample_time: float | None
     memory: int | str
     offsets: str | dict[str, float]
+    difference: int
+    seasons: list[int] | None
+    horizons: list[int] | None
+    holdout: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,6 +122,11 @@ class Description:
         return (1 - self.confidence) / self.candidates
 
     @property
+    def washout(self) -> int:
+        """After a start in new data, whose length is not known."""
+        return LONGEST_AUTO_WASHOUT if isinstance(self.settings.washout, str) else self.settings.washout
+
+    @property
     def delays(self) -> np.ndarray:
         return channel_delays(np.broadcast_to(self.settings.delay, len(self.inputs)), len(self.outputs))
 
@@ -137,6 +147,34 @@ class DivergenceFigures:
     kl_mcse: float
 
 
+@dataclass(frozen=True)
+class HorizonBound(Bound):
+    """A `Bound` on the error several steps ahead, by the rule that `bound` names."""
+
+    empirical_loss: float
+    bound: str
+    cap: float | None = None  # under the model-free rule
+
+
+@dataclass(frozen=True)
+class Fit:
+    """100 (1 − ‖y − ŷ‖/‖y − ȳ‖) for each output."""
+
+    one_step: list[float]
+    simulation: list[float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Holdout:
+    rows: int
+    loss: float
+    standard_error: float
+    within_bound: bool
+    alarm_row: int | None
+    fit: Fit
+    band_coverage: list[float]  # the share of each output within the 90% band of the free run
+
+
 @dataclass(frozen=True, kw_only=True)
 class Summary(Description):
     divergence: DivergenceFigures
@@ -147,6 +185,8 @@ class Summary(Description):
     verdict: str
     reliable: bool
     model_free: ModelFreeFacts | None = None
+    horizons: dict[str, HorizonBound] | None = None
+    holdout: Holdout | None = None
 
     @property
     def chosen(self) -> Bound:

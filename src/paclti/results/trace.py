@@ -1,6 +1,8 @@
 """A trace of ours: its groups, and what they hold as typed records. docs/files.md describes the groups."""
 
+import hashlib
 import json
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -16,6 +18,10 @@ from paclti.results.codec import from_json, to_json
 from paclti.results.findings import ATTRIBUTE, Findings, SavedClaim
 from paclti.systems.lti import StateSpace
 
+_DIGEST = "paclti_digest"  # an attribute of the posterior group
+_ESSENTIAL = {"posterior": "loss|[ABKCD]", "models": "[ABKCD]", "statistics": ".*", "ladder": ".*", "holdout": ".*"}
+_MOST_HASHED = 2**24  # values; only the shift register that ARX draws share is likely to be larger
+
 
 class Trace(NamedTuple):
     groups: Groups
@@ -24,8 +30,25 @@ class Trace(NamedTuple):
     @classmethod
     def of(cls, groups: Groups, findings: Findings) -> "Trace":
         # One string, because NetCDF attributes cannot hold None, booleans or dicts.
-        posterior = groups["posterior"].assign_attrs({ATTRIBUTE: json.dumps(to_json(findings), allow_nan=False)})
-        return cls(groups | {"posterior": posterior}, findings)
+        text = json.dumps(to_json(findings), allow_nan=False)
+        posterior = groups["posterior"].assign_attrs({ATTRIBUTE: text})
+        sealed = posterior.assign_attrs({_DIGEST: digest(groups | {"posterior": posterior})})
+        return cls(groups | {"posterior": sealed}, findings)
+
+    def require_unedited(self) -> None:
+        """The findings describe the draws as they were made, and would flatter any others."""
+        posterior, described = self.groups["posterior"], self.findings.description
+        for name in ("statistics", *(() if self.findings.divergence else ("ladder",))):
+            self.required(name)
+        loss = posterior["loss"].values if "loss" in posterior else np.zeros(1)
+        # A trace of format 1 got its digest only now, so its draws are also held against its own figures.
+        is_whole = loss.shape == (described.settings.chains, described.settings.draws)
+        is_same = is_whole and np.isclose(loss.mean(), described.empirical_loss, rtol=1e-9, atol=0)
+        if not is_same or posterior.attrs.get(_DIGEST) != digest(self.groups):
+            raise InputError(
+                "This trace was cut, thinned or edited after sampling, so what it records of its draws no longer "
+                "describes them. Give the trace as `sample` returned it, or sample again with other chains and draws."
+            )
 
     def required(self, name: str) -> xr.Dataset:
         if name not in self.groups:
@@ -63,6 +86,18 @@ class Trace(NamedTuple):
         gains = np.concatenate([part("B", states, inputs), part("K", states, outputs)], axis=-1)
         direct = np.pad(part("D", outputs, inputs), ((0, 0), (0, 0), (0, outputs)))
         return StateSpace(part("A", states, states), gains, part("C", outputs, states), direct)
+
+
+def digest(groups: Groups, text: str = "") -> str:
+    """Of all that a certificate's figures and predictions come from, and of `text`. Users may add to a trace."""
+    found = hashlib.sha256((text + groups["posterior"].attrs.get(ATTRIBUTE, "")).encode())
+    for name, variables in _ESSENTIAL.items():
+        held = groups.get(name, xr.Dataset())
+        for variable in sorted(str(each) for each in held.data_vars if re.fullmatch(variables, str(each))):
+            values = held[variable].values
+            found.update(f"{name} {variable} {values.shape}".encode())
+            found.update(np.ascontiguousarray(values[:1, :1] if values.size > _MOST_HASHED else values, float).data)
+    return found.hexdigest()
 
 
 def is_ours(trace: Any) -> bool:

@@ -9,13 +9,15 @@ from paclti.bounds.rule import means_of
 from paclti.divergence.estimate import Divergence
 from paclti.errors import InputError, Notice
 from paclti.evidence.evidence import evidence_named
-from paclti.registry import MODEL_FREE
+from paclti.registry import GIVEN, MODEL_FREE
 from paclti.results.findings import ONE_STEP
+from paclti.results.further import holdout, horizon_bounds
 from paclti.results.summary import Description, DivergenceFigures, ModelFreeFacts, Summary
 from paclti.results.trace import Trace
 from paclti.rounding import number, percent, upward
 
 _VACUOUS = ", which is vacuous: no better than the outputs' variance"
+_VOUCHED = {GIVEN: "You vouch that the model was made without the scored rows."}
 
 
 def summarise(trace: Trace, confidence: float | None = None, bound: str | None = None) -> Summary:
@@ -35,6 +37,8 @@ def summarise(trace: Trace, confidence: float | None = None, bound: str | None =
         verdict="",
         reliable=False,
         model_free=trace.findings.model_free,
+        horizons=horizon_bounds(trace, described, divergence),
+        holdout=holdout(trace, bounds[described.bound].value),
     )
     return replace(
         summary, verdict=_verdict(summary), reliable=math.isfinite(summary.chosen.value) and not summary.doubts
@@ -76,8 +80,11 @@ def on_evidence(name: str) -> str:
 
 
 def _verdict(summary: Summary) -> str:
-    if summary.bound == MODEL_FREE:
-        return _model_free_verdict(summary)
+    verdict = _model_free_verdict(summary) if summary.bound == MODEL_FREE else _verdict_with_fallback(summary)
+    return f"{verdict} {_VOUCHED[summary.method]}" if summary.method in _VOUCHED else verdict
+
+
+def _verdict_with_fallback(summary: Summary) -> str:
     verdict = _evidence_verdict(summary)
     if (summary.doubts or math.isinf(summary.chosen.value)) and _model_free_stands(summary):
         together = percent(max(0.0, 1 - 2 * (1 - summary.confidence)))
@@ -90,7 +97,12 @@ def _verdict(summary: Summary) -> str:
 
 
 def _error(summary: Summary) -> str:
-    return f"{'weighted ' if summary.settings.weights else ''}mean squared one-step error"
+    kind = "one-step" if summary.settings.past_outputs else "simulation"
+    return f"{'weighted ' if summary.settings.weights else ''}mean squared {kind} error"
+
+
+def _whose(summary: Summary) -> str:
+    return "for the given model" if summary.method == GIVEN else "averaged over the posterior's predictors"
 
 
 def _evidence_verdict(summary: Summary) -> str:
@@ -98,8 +110,8 @@ def _evidence_verdict(summary: Summary) -> str:
     if math.isinf(chosen.value):
         return f"No {summary.bound} bound can be given, because the divergence from the prior could not be estimated."
     sentence = (
-        f"With {percent(summary.confidence)} confidence, the long-run {_error(summary)}, averaged over the "
-        f"posterior's predictors, is at most {upward(chosen.value)}, {on_evidence(summary.evidence)}"
+        f"With {percent(summary.confidence)} confidence, the long-run {_error(summary)}, {_whose(summary)}, "
+        f"is at most {upward(chosen.value)}, {on_evidence(summary.evidence)}"
     )
     if chosen.vacuous:
         sentence += _VACUOUS
@@ -140,7 +152,7 @@ def _model_free_verdict(summary: Summary) -> str:
         return f"No model-free bound can be given, because {reason}."
     recorded = (
         f"With {percent(summary.confidence)} confidence, the {_error(summary)} that was to be expected over the "
-        f"recorded period, {capped(summary)} and averaged over the posterior's predictors, is at most "
+        f"recorded period, {capped(summary)} and {_whose(summary)}, is at most "
         f"{upward(chosen.value)} (model-free: {model_free_standing(facts)}){_VACUOUS if chosen.vacuous else ''}."
     )
     if summary.doubts:

@@ -14,11 +14,23 @@ from paclti.data.residuals import Residuals, settled_residuals
 from paclti.evidence.predictors import Predictors
 from paclti.families.family import Problem
 from paclti.posteriors.posterior import Posterior
-from paclti.results.findings import DRAW, FORMAT, ONE_STEP, STORED_KINDS, Correlations, Findings, ModelFigures
+from paclti.results.findings import (
+    DRAW,
+    FORMAT,
+    ONE_STEP,
+    STORED_KINDS,
+    Correlations,
+    Findings,
+    ModelFigures,
+    horizon_key,
+)
 from paclti.results.summary import Candidate
 from paclti.results.trace import Trace, saved_claims, statistics_group
+from paclti.route.deployment import deployment
 from paclti.route.description import describe
 from paclti.route.groups import groups_for
+from paclti.route.holdout import with_holdout
+from paclti.route.horizons import horizon_claim
 from paclti.route.model_free import model_free_facts
 from paclti.systems.lti import response_difference
 
@@ -45,11 +57,16 @@ def assess(problem: Problem, posterior: Posterior, selection: list[Candidate] | 
         ONE_STEP: Claim.of(sample, rules),
         DRAW: Claim.of(Sample(sample.prior, drawn, drawn, sample.terms), for_draw),
     }
+    for steps in problem.settings.horizons or ():
+        claims[horizon_key(steps)] = (
+            claims[ONE_STEP] if steps == 1 else horizon_claim(sample, steps, problem.settings.bound, problem.alpha)
+        )
     tail = heaviest_tail(claims[ONE_STEP].statistics["renyi"])
     loss = claims[ONE_STEP].empirical_loss
     usual = {name: loss + float(claims[ONE_STEP].margin(name, _USUAL_CHARGES).total) for name in rules}
     least = min(value for name, value in usual.items() if rules[name].assumes_process)
-    notices = record_notices(problem, draws, residuals, Yardstick(loss, least), chosen=selection is not None)
+    is_settled = selection is not None or posterior.given_order is not None
+    notices = record_notices(problem, draws, residuals, Yardstick(loss, least), chosen=is_settled)
     findings = Findings(
         format=FORMAT,
         description=describe(problem, posterior, selection),
@@ -64,8 +81,10 @@ def assess(problem: Problem, posterior: Posterior, selection: list[Candidate] | 
         error_covariance=draws.scores.covariance.tolist(),
         correlations=_correlations(residuals, problem.record.n_inputs),
         curve=posterior.curve,
+        deployment=deployment(problem, draws, residuals),
     )
-    return Trace.of(groups_for(problem, posterior, models) | {"statistics": statistics_group(claims)}, findings)
+    trace = Trace.of(groups_for(problem, posterior, models) | {"statistics": statistics_group(claims)}, findings)
+    return with_holdout(trace, problem) if problem.settings.holdout else trace
 
 
 def _figures(model: Predictors, draws: Predictors) -> ModelFigures:

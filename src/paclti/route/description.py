@@ -4,20 +4,23 @@ import numpy as np
 
 from paclti import registry
 from paclti.data.record import washout_rows
+from paclti.data.residuals import persistence_loss
 from paclti.divergence.chains import Estimate
 from paclti.families.family import Problem
 from paclti.posteriors.posterior import Posterior
 from paclti.results.summary import JSON_FORMAT, Candidate, Description, Offsets, Resolved
+from paclti.settings import DEFAULT_FAMILY
 
 
 def describe(problem: Problem, posterior: Posterior, selection: list[Candidate] | None) -> Description:
     record, draws, W = problem.record, posterior.draws, problem.weights
     inputs, loss, evidence = record.n_inputs, Estimate.of_mean(draws.loss), draws.evidence
+    origin = record.origin
     return Description(
         format=JSON_FORMAT,
         method=posterior.method,
-        family=problem.family.name,
-        order=problem.family.order,
+        family=problem.family.name if posterior.given_order is None else DEFAULT_FAMILY,
+        order=posterior.given_order or problem.family.order,
         inputs=record.dataset.inputs,
         outputs=record.dataset.outputs,
         prior_rows=record.split.prior_rows,
@@ -29,11 +32,11 @@ def describe(problem: Problem, posterior: Posterior, selection: list[Candidate] 
         bound=problem.settings.bound,
         empirical_loss=loss.value,
         empirical_loss_mcse=loss.error,
-        output_variance=float(np.trace(W @ record.dataset.moments[1][inputs:, inputs:] @ W.T)),
-        persistence_loss=draws.scores.persistence,
+        output_variance=float(np.trace(W @ origin.dataset.moments[1][inputs:, inputs:] @ W.T)),
+        persistence_loss=persistence_loss(record, W),
         loss_per_output=dict(zip(record.dataset.outputs, np.diag(draws.scores.covariance).tolist(), strict=True)),
         true_loss=float(draws.constants.true_loss.mean()) if evidence.knows_process else None,
-        offsets=Offsets(record.offsets[:inputs].tolist(), record.offsets[inputs:].tolist()),
+        offsets=Offsets(origin.offsets[:inputs].tolist(), origin.offsets[inputs:].tolist()),
         settings=_resolved(problem, posterior),
         candidates=problem.candidates,
         custom_prior=problem.settings.prior is not None,
@@ -56,8 +59,8 @@ def _resolved(problem: Problem, posterior: Posterior) -> Resolved:
         max_pole=settings.max_pole,
         standardize=settings.standardize,
         gaussian=settings.gaussian,
-        chains=settings.chains,
-        draws=settings.draws,
+        chains=posterior.draws.loss.shape[0],
+        draws=posterior.draws.loss.shape[1],
         warmup=settings.warmup,
         seed=settings.seed,
         delay=delays if len(set(delays)) > 1 else max(delays, default=0),
@@ -70,6 +73,10 @@ def _resolved(problem: Problem, posterior: Posterior) -> Resolved:
         objective="bound" if posterior.guide and posterior.guide.objective == "bound" else "elbo",
         exact_gains=settings.exact_gains and posterior.method in registry.GUIDES,
         memory=settings.memory,
+        difference=settings.difference,
+        seasons=settings.seasons and list(settings.seasons),
+        horizons=settings.horizons and list(settings.horizons),
+        holdout=settings.holdout,
         offsets=settings.offsets if isinstance(settings.offsets, str) else dict(settings.offsets),
         sample_time=settings.sample_time or record.dataset.sample_time,
     )

@@ -9,6 +9,7 @@ from paclti.divergence.traces import DRAW, Groups, Variables, draws_group, group
 from paclti.evidence.predictors import Predictors
 from paclti.families.family import Problem
 from paclti.posteriors.posterior import Posterior, RungTrace
+from paclti.systems.differences import folded
 from paclti.systems.lti import StateSpace, impulse_response, run
 
 _PREDICTIVE_ROWS = 300
@@ -53,13 +54,14 @@ def _matrices(problem: Problem, system: StateSpace, axes: tuple[str, ...]) -> Va
 
 def _models_group(problem: Problem, models: Mapping[str, Predictors]) -> xr.Dataset:
     systems = [model.flat() for model in models.values()]
-    stacked = StateSpace(*map(np.concatenate, zip(*systems, strict=True)))
+    stacked = folded(StateSpace(*map(np.concatenate, zip(*systems, strict=True))), problem.settings.difference)
     return group(_matrices(problem, stacked, ("model",)), {**_labels(problem), "model": list(models)})
 
 
 def _predictor_group(problem: Problem, draws: Predictors) -> xr.Dataset:
-    lags = problem.family.impulse_lags
-    response = impulse_response(draws.flat(), lags + 1)[:, 1:, :, : problem.family.n_driving]
+    system = folded(draws.system, problem.settings.difference)
+    lags = problem.family.impulse_lags + problem.settings.difference
+    response = impulse_response(system.reshaped(-1), lags + 1)[:, 1:, :, : problem.family.n_driving]
     own: Variables = {
         "loss": (DRAW, draws.loss),
         "impulse_response": (
@@ -67,7 +69,7 @@ def _predictor_group(problem: Problem, draws: Predictors) -> xr.Dataset:
             response.reshape(*draws.loss.shape, *response.shape[1:]),
         ),
     }
-    return group(own | _matrices(problem, draws.system, DRAW), {**_labels(problem), "lag": np.arange(1, lags + 1)})
+    return group(own | _matrices(problem, system, DRAW), {**_labels(problem), "lag": np.arange(1, lags + 1)})
 
 
 def _ladder_group(ladder: Mapping[float, RungTrace]) -> xr.Dataset:
@@ -88,7 +90,7 @@ def _predictive_groups(problem: Problem, posterior: Posterior) -> Groups:
     segment, start, stop = max(reversed(record.split.scored), key=lambda span: min(span.rows, _PREDICTIVE_ROWS))
     start, inputs = max(start, stop - _PREDICTIVE_ROWS), record.n_inputs
     seen = record.in_user_units().window(segment, max(0, start - len(posterior.draws.averaged)), stop)
-    raw = record.dataset.segments[segment][start:stop]
+    raw = record.origin.dataset.segments[segment][start:stop]
     labels = {**_labels(problem), "time": np.arange(start, stop)}
     groups = {"observed_data": group({"y": (("time", "output"), raw[:, inputs:])}, labels)}
     if inputs:

@@ -2,16 +2,24 @@
 
 from paclti.data.dataset import Dataset
 from paclti.data.pilot import fit_pilot
-from paclti.data.prepare import record_of, structure_of
+from paclti.data.prepare import record_of, structure_of, without_holdout
+from paclti.data.record import count_rows
 from paclti.errors import InputError
 from paclti.evidence.evidence import evidence_for
-from paclti.families.family import Problem, family_named
+from paclti.families.family import Family, Problem, family_named
 from paclti.settings import DEFAULT_FAMILY, MOST_GAINS, Settings
+from paclti.threads import memory
 
 
 def prepare(dataset: Dataset, settings: Settings) -> Problem:
     structure = structure_of(dataset, settings)
-    record = record_of(dataset, settings, structure, evidence_for(settings).stated(settings, structure))
+    stated = evidence_for(settings).stated(settings, structure)
+    record = record_of(without_holdout(dataset, settings), settings, structure, stated)
+    if settings.horizons and 2 * max(settings.horizons) > count_rows(record.split.scored):
+        raise InputError(
+            f"A horizon of {max(settings.horizons)} is too long for {count_rows(record.split.scored)} scored rows. "
+            "Give at most half as many steps, or a longer record."
+        )
     pilot = fit_pilot(record, structure, settings)
     family = family_named(settings.family or DEFAULT_FAMILY, structure, structure.order)
     if family.n_gains > MOST_GAINS:
@@ -19,4 +27,16 @@ def prepare(dataset: Dataset, settings: Settings) -> Problem:
             f"This order and these channels make {family.n_gains} gains, and at most {MOST_GAINS} "
             "are supported. Lower the order, or use fewer channels."
         )
-    return Problem(settings, record, family, pilot)
+    if (needed := _bytes_needed(family, settings)) > (available := memory()):
+        raise InputError(
+            f"{settings.chains} chains of {settings.draws:,} draws of this model need about {needed / 2**30:.1f} GiB, "
+            f"and there are {available / 2**30:.1f}. Lower draws, chains or the order."
+        )
+    return Problem(settings, dataset, record, family, pilot)
+
+
+def _bytes_needed(family: Family, settings: Settings) -> int:
+    """Roughly, for a usual ladder and for the copies that the trace and its file take."""
+    own_dynamics = family.n_states**2 if family.n_lattice else 0
+    response = family.impulse_lags * family.n_outputs * family.n_channels
+    return 8 * settings.chains * settings.draws * (50 + 10 * family.n_gains + 5 * own_dynamics + 4 * response)

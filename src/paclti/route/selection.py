@@ -28,12 +28,12 @@ def select(problem: Problem, progress: Progress) -> tuple[Problem, list[Candidat
             delay, delays_tried = find_delays(
                 problem, [family.order for family in _members(problem, "arx", problem.rows)]
             )
-        trial = _trial(prepare(record.dataset, replace(settings, delay=delay)) if any(delay) else problem)
+        trial = _trial(prepare(problem.dataset, replace(settings, delay=delay)) if any(delay) else problem)
         members = [_members(trial, name, problem.rows) for name in names]
         candidates = [candidate for each in members for candidate in _weighed(trial, each, delay, problem)]
     best = min(candidates, key=lambda candidate: candidate.score)
     table = [replace(each, score=each.score - best.score, chosen=each is best) for each in candidates]
-    chosen = prepare(record.dataset, replace(settings, family=best.family, order=best.order, delay=delay))
+    chosen = prepare(problem.dataset, replace(settings, family=best.family, order=best.order, delay=delay))
     return replace(chosen, candidates=1 if is_free else delays_tried * sum(map(len, members))), table
 
 

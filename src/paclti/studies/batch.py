@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,8 @@ from paclti.api.entrance import certify, takes_settings
 from paclti.errors import InputError, PacltiError
 from paclti.output import FilePath, check_writable
 from paclti.progress import Progress
-from paclti.readers.files import Columns, read_data
+from paclti.readers.files import read_data
+from paclti.readers.request import Columns, Reading
 from paclti.results.codec import from_json
 from paclti.results.summary import Summary
 from paclti.settings import Settings
@@ -27,15 +29,18 @@ def certify_files(
     *,
     outputs: Columns,
     inputs: Columns = (),
-    time: str | int | None = None,
+    time: Columns | None = None,
     sheet: str | None = None,
     decimal: str | None = None,
+    header_row: int | None = None,
+    time_format: str | None = None,
+    missing: Any = (),
     out_dir: FilePath | None = None,
     **settings: Any,
 ) -> dict[str, dict[str, Any]]:
     """Certify each of `files` on its own, on the `executor` if one is given.
 
-    `outputs`, `inputs`, `time`, `sheet` and `decimal` are as in `read_data`, and the settings as in
+    The arguments from `outputs` to `missing` are as in `read_data`, and the settings as in
     `certify`. Each certificate is saved in `out_dir` as soon as it is finished. Returns {file: its
     certificate's dict}; a file that failed has {"error": message}, and does not stop the others.
     """
@@ -49,7 +54,11 @@ def certify_files(
         except OSError as error:
             raise InputError(f"Cannot make the folder {out_dir}: {error.strerror}. Give another.") from None
         check_writable(target)
-    reading = {"outputs": outputs, "inputs": inputs, "time": time, "sheet": sheet, "decimal": decimal}
+    reading = {
+        "outputs": outputs,
+        "inputs": inputs,
+        **asdict(Reading(time, sheet, decimal, header_row, time_format, missing)),
+    }
     alone = settings | {"generator": checked.generator, "limits": checked.limits, "executor": None, "progress": False}
     results: dict[Path, dict[str, Any]] = {}
     with Progress(checked.progress).stage(f"Certifying {len(paths)} files", len(paths)) as tick:

@@ -31,10 +31,10 @@ class Coverage:
     """How often each bound failed. Print it for a table.
 
     Attributes:
-        bounds: for "renyi", "weighted" and "kl": the `failures`, their `rate` and its exact 95%
+        bounds: for each bound: the `failures`, their `rate` and its exact 95%
             binomial `interval`, the `silent_failures` (the verdict did not advise against the
             bound), and the `slack`: the median of bound / truth.
-        models: the same for each single model's bound, and for that on its distance from θ_true.
+        models: the same for each single model's bound, for that on its distance from θ_true, and for each horizon.
         warnings: in how many repeats each code appeared.
     """
 

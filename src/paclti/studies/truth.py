@@ -9,8 +9,9 @@ from paclti.api.certificate import Certificate
 from paclti.api.model import Model
 from paclti.results.findings import STORED_KINDS
 from paclti.systems.generator import Generator, process_of
+from paclti.systems.horizon import errors_ahead
 from paclti.systems.lti import response_difference
-from paclti.systems.predictor import complement, mean_square, predictor_response
+from paclti.systems.predictor import error_filter, mean_square, predictor_response
 
 _MOST_DRAWS = 400
 
@@ -20,14 +21,14 @@ class Outcome(NamedTuple):
     true: float
 
 
-def posterior_true_loss(certificate: Certificate, generator: Generator) -> float:
+def posterior_true_loss(certificate: Certificate, generator: Generator, steps: int = 1) -> float:
     """E_ρ L, including the bias from offsets that are not the true means."""
     summary = certificate._summary
-    if summary.true_loss is not None:
+    if summary.true_loss is not None and steps == 1:
         return summary.true_loss
     draws = certificate._own.predictors("posterior")
     draws = draws.take(slice(None, None, max(1, len(draws.A) // _MOST_DRAWS)))
-    errors = summary.weights @ complement(predictor_response(draws, summary.delays).head)
+    errors = summary.weights @ errors_ahead(error_filter(predictor_response(draws, summary.delays)), steps).head
     bias = errors.sum(axis=1) @ (generator.mean - summary.channel_offsets)
     source = process_of(generator).response.head
     batches = np.array_split(errors, 1 + len(errors) * len(source) // 2**16)
@@ -39,6 +40,8 @@ def outcomes(certificate: Certificate, generator: Generator) -> dict[str, Outcom
     """For every claim that the certificate makes."""
     truth, weights = posterior_true_loss(certificate, generator), certificate._summary.weights
     found = {name: Outcome(bound.value, truth) for name, bound in certificate.bounds.items()}
+    for steps, bound in certificate.horizons.items():
+        found[f"{steps} steps ahead"] = Outcome(bound.value, posterior_true_loss(certificate, generator, steps))
     for kind in (*STORED_KINDS, "average"):
         model = certificate.model(kind)
         found[f"{kind} model"] = Outcome(model.loss_bound, generator.true_loss(model, weights))

@@ -22,22 +22,15 @@ def delay_inputs(signal: np.ndarray, delays: np.ndarray) -> np.ndarray:
     return delayed(signal[:, None, :], delays)[: len(signal), 0]
 
 
-def run_on(head: np.ndarray, signal: np.ndarray, observed: int, kicks: np.ndarray | None = None) -> np.ndarray:
+def run_on(head: np.ndarray, signal: np.ndarray, observed: int) -> np.ndarray:
     """The outputs from row `observed` on, each predicted by the response `head` from those before it."""
     lags, outputs = len(head), head.shape[1]
     rows = np.vstack([np.zeros((lags - 1, signal.shape[1])), signal])
     rows[lags - 1 + observed :, -outputs:] = 0
     backwards = head[::-1].transpose(1, 0, 2).reshape(outputs, -1)
     for time in range(observed, len(signal)):
-        kick = kicks if kicks is not None and time == observed else 0
-        rows[time + lags - 1, -outputs:] = backwards @ rows[time : time + lags].ravel() + kick
+        rows[time + lags - 1, -outputs:] = backwards @ rows[time : time + lags].ravel()
     return rows[lags - 1 + observed :, -outputs:]
-
-
-def noise_response_of(head: np.ndarray, steps: int) -> np.ndarray:
-    """`noise_response` for a predictor given by its response."""
-    rest = np.zeros((steps, head.shape[2]))
-    return np.stack([run_on(head, rest, 0, kick) for kick in np.eye(head.shape[1])], axis=-1)
 
 
 def further_ahead(one_step: np.ndarray, outputs: np.ndarray, psi: np.ndarray) -> np.ndarray:

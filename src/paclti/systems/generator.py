@@ -136,7 +136,7 @@ class Generator:
                 f"A − K C has a pole of radius {radius:.4g}, so e is not this generator's innovation "
                 "and θ_true is not defined. Give the plant in innovation form."
             )
-        return Predictor(A, self.B - self.K @ self.D, self.K, self.C, self.D, (0,) * self.n_inputs)
+        return Predictor(A, self.B - self.K @ self.D, self.K, self.C, self.D, (0,) * self.n_inputs, self.mean)
 
     def true_loss(self, predictor: Any, weights: ArrayLike | None = None) -> float:
         """The long-run mean of ‖W(y − ŷ)‖² for a model of a certificate, a `Predictor` or a dict."""
@@ -148,7 +148,8 @@ class Generator:
         if predicted.head.shape[1:] != (self.n_outputs, len(self._mean)):
             raise InputError("The predictor and the generator must have the same inputs and outputs.")
         errors = values.weight_matrix(weights, self.n_outputs) @ complement(predicted.head)
-        bias = errors.sum(axis=0) @ (self._mean - getattr(predictor, "offsets", self._mean))
+        offsets = getattr(predictor, "offsets", None)
+        bias = errors.sum(axis=0) @ (self._mean - (self._mean if offsets is None else offsets))
         return mean_square(errors, self._process.response.head) + float(bias @ bias)
 
     def limits(self) -> Limits:

@@ -127,9 +127,14 @@ def mean_response(batch: StateSpace, tolerance: float = 1e-14) -> np.ndarray:
     return np.concatenate(pieces)
 
 
+def shortened(head: np.ndarray) -> np.ndarray:
+    """Less the lags at its end that are lost in rounding."""
+    return _trimmed(Response.exact(head), 1e-13).head
+
+
 def realisation(head: np.ndarray) -> StateSpace:
-    """A shift register with the response `head`, less the lags at its end that are lost in rounding."""
-    head = _trimmed(Response.exact(head), 1e-13).head
+    """A shift register with the response `head`."""
+    head = shortened(head)
     head = np.pad(head, ((0, int(len(head) == 1)), (0, 0), (0, 0)))
     outputs, states = head.shape[1], (len(head) - 1) * head.shape[1]
     return StateSpace(np.eye(states, k=outputs), head[1:].reshape(states, -1), np.eye(outputs, states), head[0])
@@ -149,6 +154,12 @@ def delayed(head: np.ndarray, delays: np.ndarray) -> np.ndarray:
     for channel, delay in enumerate(delays):
         shifted[..., delay : delay + lags, :, channel] = head[..., channel]
     return shifted
+
+
+def advanced(head: np.ndarray, delays: np.ndarray) -> np.ndarray:
+    """The inverse of `delayed`, for one response."""
+    lags = len(head) - max(delays)
+    return np.stack([head[delay : delay + lags, :, channel] for channel, delay in enumerate(delays)], axis=-1)
 
 
 def apply_response(head: np.ndarray, signal: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ class Predictor:
     """ŝ(t+1) = A ŝ(t) + B x(t − delay) + K y(t) and ŷ(t) = C ŝ(t) + D x(t − delay).
 
     x and y are the inputs and outputs less their offsets. `delay` has one entry an input.
+    `offsets`, if known, are those of the inputs and then of the outputs.
     """
 
     A: np.ndarray
@@ -23,6 +24,7 @@ class Predictor:
     C: np.ndarray
     D: np.ndarray
     delay: tuple[int, ...]
+    offsets: np.ndarray | None = None
 
     @classmethod
     def from_system(cls, system: StateSpace, delay: tuple[int, ...]) -> "Predictor":

@@ -45,6 +45,20 @@ def against_temperature(summary: Summary, curve: Curve, axes: Any) -> Any:
     return panel
 
 
+def horizons(summary: Summary, axes: Any) -> Any:
+    panel, further = grid(axes, size=(7.4, 3.2)).item(), {int(k): each for k, each in (summary.horizons or {}).items()}
+    name = next(iter(further.values())).bound
+    measured = {1: summary.empirical_loss} | {steps: each.empirical_loss for steps, each in further.items()}
+    bounds = {1: summary.bounds[name].value} | {steps: each.value for steps, each in further.items()}
+    panel.semilogy(list(bounds), list(bounds.values()), "o:", color=BOUND_COLOURS[name], label=f"{name} bound")
+    panel.semilogy(list(measured), list(measured.values()), "o:", color=BLACK, label="measured error")
+    panel.axhline(summary.output_variance, color=GREY, linestyle=":", label="variance of the outputs")
+    panel.set(xlabel="steps ahead", ylabel="mean squared error")
+    panel.xaxis.get_major_locator().set_params(integer=True)
+    panel.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+    return panel
+
+
 def margins(summary: Summary, claim: Claim, axes: Any) -> Any:
     panel = grid(axes, size=(7.4, 2.8)).item()
     charges = Charges(math.exp(min(summary.divergence.log_d2, 700)), summary.divergence.kl, summary.alpha)

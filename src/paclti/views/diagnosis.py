@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from paclti.divergence.chains import effective_size, r_hat
 from paclti.divergence.estimate import link
@@ -59,8 +60,8 @@ class Diagnosis:
 
 
 def diagnose(summary: Summary, trace: Trace) -> Diagnosis:
-    ladder = trace.groups["ladder"]
-    tilts = ladder_tilts(ladder)
+    ladder = trace.groups.get("ladder", xr.Dataset())
+    tilts = ladder_tilts(ladder) if ladder else {}
     links = [link(tilts, low, high) for low, high in pairwise(tilts)]
     rungs, advice = [], []
     for index, temperature in enumerate(tilts):

@@ -14,7 +14,6 @@ from paclti.results.summary import Summary
 from paclti.views import comparison as compared
 from paclti.views import wording
 from paclti.views.canvas import pyplot
-from paclti.views.plots import Plots
 
 _STYLE = """<style>
 .paclti{font-family:system-ui,sans-serif;line-height:1.45;max-width:58rem;overflow-wrap:anywhere}
@@ -48,10 +47,13 @@ def _tag(name: str, text: str, style: str = "") -> str:
     return f"<{name}{f' class={style!r}' if style else ''}>{escape(text)}</{name}>"
 
 
+def _with_symbols(text: str) -> str:
+    return text.replace("<- ", "← ").replace(" -> ", " → ").replace(" +- ", " ± ")
+
+
 def table(rows: list[list[str]]) -> str:
     lines = (
-        "".join(_tag("td" if index else "th", cell.replace("<-", "←")) for cell in row)
-        for index, row in enumerate(rows)
+        "".join(_tag("td" if index else "th", _with_symbols(cell)) for cell in row) for index, row in enumerate(rows)
     )
     return f'<div class="scroll"><table><tr>{"</tr><tr>".join(lines)}</tr></table></div>'
 
@@ -60,30 +62,43 @@ def bullets(items: Iterable[str]) -> str:
     return f"<ul>{''.join(_tag('li', item) for item in items)}</ul>"
 
 
-def _warnings(found: list[Notice]) -> str:
+def _warnings(found: list[Notice], heading: str = "h4") -> str:
     if not found:
         return _tag("p", "No warnings.")
-    return _tag("h4", "Warnings") + bullets(f"{code}: {message}" for code, message in found)
+    return _tag(heading, "Warnings") + bullets(f"{code}: {message}" for code, message in found)
 
 
-def _body(summary: Summary, heading: str) -> str:
+def section(part: wording.Section, heading: str) -> str:
+    notes = _tag("p", _with_symbols(" ".join(part.notes)), "note")
+    return _tag(heading, part.title) + "".join(map(table, part.tables)) + notes
+
+
+def _headline(summary: Summary, heading: str, subheading: str) -> str:
     sound = summary.reliable and not summary.chosen.vacuous
-    facts = "".join(f"<tr>{_tag('th', label)}{_tag('td', text)}</tr>" for label, text in wording.facts(summary))
     parts = [
         _tag(heading, wording.title(summary)),
         _tag("p", summary.verdict, "verdict" if sound else "verdict doubtful"),
         table(wording.error_table(summary)),
         _tag("p", wording.BOUNDS_NOTE, "note"),
-        _warnings(summary.warnings),
-        f'<table class="facts">{facts}</table>',
+        _warnings(summary.warnings, subheading),
     ]
-    if summary.selection:
-        parts += [_tag("h4", "The model was chosen from these"), table(wording.selection_table(summary.selection))]
     return "".join(parts)
 
 
-def certificate(summary: Summary) -> str:
-    return framed(_body(summary, "h3"))
+def _details(summary: Summary, heading: str) -> str:
+    facts = "".join(
+        f"<tr>{_tag('th', label)}{_tag('td', _with_symbols(text))}</tr>" for label, text in wording.facts(summary)
+    )
+    parts = [_tag(heading, "How it was made"), f'<table class="facts">{facts}</table>']
+    if summary.selection:
+        chosen = _tag("summary", "The models that this one was chosen from (the score is BIC above the best)")
+        parts.append(f"<details>{chosen}{table(wording.selection_table(summary.selection))}</details>")
+    return "".join(parts)
+
+
+def certificate(summary: Summary, sections: list[wording.Section]) -> str:
+    further = "".join(section(each, "h4") for each in sections)
+    return framed(_headline(summary, "h3", "h4") + further + _details(summary, "h4"))
 
 
 def comparison(rows: dict[str, compared.Compared]) -> str:
@@ -102,18 +117,11 @@ def _picture(draw: Callable[[], Any], description: str) -> str:
     return f'<img alt="{escape(description)}" width="{100 * figure.get_figwidth():.0f}" src="{source}">'
 
 
-def page(summary: Summary, plots: Plots, diagnosis: str) -> str:
-    pictures = {
-        "One-step predictions of the last scored rows": plots.predictions,
-        "The bounds against the inverse temperature": plots.bounds,
-        "What each r_N is made of": plots.margins,
-        "Correlations left in the errors": plots.residuals,
-        "Poles": plots.poles,
-        "Impulse response of the implied plant (not certified)": plots.impulse,
-        "Step response of the implied plant (not certified)": plots.step,
-        "Frequency response of the implied plant (not certified)": plots.bode,
-        "The ladder of temperatures": plots.ladder,
-    }
+def page(
+    summary: Summary, sections: list[wording.Section], pictures: dict[str, Callable[[], Any]], diagnosis: str | None
+) -> str:
+    further = "".join(section(each, "h2") for each in sections)
     figures = "".join(_tag("h2", title) + _picture(draw, title) for title, draw in pictures.items())
-    body = framed(_body(summary, "h1") + figures + _tag("h2", "The sampler, rung by rung")) + diagnosis
+    body = _headline(summary, "h1", "h2") + further + figures + _details(summary, "h2")
+    body = framed(body + _tag("h2", "The sampler, rung by rung")) + diagnosis if diagnosis else framed(body)
     return _PAGE.format(title=escape(wording.title(summary)), body=body)

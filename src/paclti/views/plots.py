@@ -1,5 +1,6 @@
 """`cert.plot`: thin views that take and return Matplotlib axes."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,16 @@ from paclti.views import bound_plots
 from paclti.views.canvas import BLACK, BLUE, GREY, MOST_PANELS, RED, band, grid, handed_back, label
 
 _DRAWS = 300
+_LONGEST = 8192  # lags of a response
+_MOST_VALUES = 3e7
+
+
+def time_unit(trace: Trace) -> str:
+    """Dates give seconds. Of any other sample time only the user knows the unit."""
+    calendar, sample_time = trace.findings.deployment.calendar, trace.findings.description.settings.sample_time
+    if not sample_time:
+        return "rows"
+    return "s" if calendar and calendar.dated and calendar.step == sample_time else "time units"
 
 
 class Plots:
@@ -30,7 +41,55 @@ class Plots:
         self._summary, self._trace, self._groups = summary, trace, trace.groups
         self._inputs, self._outputs = list(map(label, summary.inputs)), list(map(label, summary.outputs))
         self._step = summary.settings.sample_time or 1.0
-        self._time = "time" if summary.settings.sample_time else "rows"
+        self._unit = time_unit(trace)
+        self._time = f"time ({self._unit})"
+
+    def _for_page(self) -> dict[str, Callable[[], Any]]:
+        """Every plot that this certificate has, by its title."""
+        summary, found = self._summary, {}
+        if summary.horizons:
+            found["The error and its bound against the horizon"] = self.horizons
+        if summary.holdout:
+            found["A free run over the held-out rows (not certified)"] = self.holdout
+        always: dict[str, Callable[[], Any]] = {
+            "One-step predictions of the last scored rows": self.predictions,
+            "Step response of the implied plant (not certified)": self.step,
+            "Impulse response of the implied plant (not certified)": self.impulse,
+            "Frequency response of the implied plant (not certified)": self.bode,
+            "Poles": self.poles,
+            "Correlations left in the errors": self.residuals,
+            "What each r_N is made of": self.margins,
+        }
+        if self._trace.findings.curve:
+            always["The bounds against the inverse temperature"] = self.bounds
+        if "ladder" in self._groups:
+            always["The ladder of temperatures"] = self.ladder
+        return found | always
+
+    def horizons(self, axes: Any = None) -> Any:
+        """The measured error and its bound against the steps ahead."""
+        if not self._summary.horizons:
+            raise InputError("No further horizon was certified. Certify with horizons=[5, 30], say.")
+        return bound_plots.horizons(self._summary, axes)
+
+    def holdout(self, axes: Any = None) -> Any:
+        """The first held-out rows, and a free run over them with its 90% band: one axis an output."""
+        if not self._summary.holdout:
+            raise InputError("No rows were held out. Certify with holdout=0.3, say.")
+        held, panels = self._groups["holdout"], grid(axes, len(self._outputs[:MOST_PANELS]), size=(8.4, 2.6))
+        time = held["time"].values * self._step
+        for output, panel in enumerate(panels.flat):
+            measured, simulated, lower, upper = (
+                held[name].values[:, output] for name in ("measured", "simulated", "lower", "upper")
+            )
+            reach = 2 * np.ptp(measured)  # a free run may diverge
+            simulated, lower, upper = np.clip([simulated, lower, upper], measured.min() - reach, measured.max() + reach)
+            panel.fill_between(time, lower, upper, color=BLUE, alpha=0.25, linewidth=0, label="90% band")
+            panel.plot(time, simulated, color=BLUE, linewidth=1.2, label="simulated")
+            panel.plot(time, measured, color=BLACK, linewidth=0.7, label="measured")
+            panel.set(xlabel=self._time, ylabel=self._outputs[output])
+        panels[0, 0].legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+        return handed_back(panels)
 
     def bounds(self, axes: Any = None) -> Any:
         """The measured error and the bounds of the Gibbs posterior against λ."""
@@ -44,6 +103,8 @@ class Plots:
 
     def ladder(self, axes: Any = None) -> Any:
         """Each rung's losses, and how the rungs overlap. Two axes."""
+        if "ladder" not in self._groups:
+            raise InputError("This certificate has no ladder, because nothing was sampled for it. Plot `margins`.")
         return bound_plots.overlap(self._groups["ladder"], axes)
 
     def poles(self, axes: Any = None, *, group: str = "posterior") -> Any:
@@ -89,11 +150,12 @@ class Plots:
 
     def bode(self, axes: Any = None, *, system: str = "plant", level: float = 0.9, group: str = "posterior") -> Any:
         """Gain and phase with credible bands: two rows of axes for each output, and a column for each input."""
-        sources, frequencies = self._sources(system), np.geomspace(np.pi / 300, np.pi, 120)
+        sources, draws = self._sources(system), self._systems(system, group)
+        frequencies = np.geomspace(min(np.pi / 300, 0.3 / _settling_lags(draws, len(sources))), np.pi, 160)
         panels = grid(
             axes, 2 * len(self._outputs[:MOST_PANELS]), len(sources), (5.2 if len(sources) == 1 else 4.2, 1.9)
         )
-        drawn = _frequency_response(self._systems(system, group), frequencies)
+        drawn = _frequency_response(draws, frequencies)
         drawn *= np.exp(-1j * frequencies[:, None, None] * self._summary.delays)
         truth = None if (known := self._truth(system)) is None else _frequency_response(known, frequencies)
         for (row, source), panel in np.ndenumerate(panels):
@@ -102,9 +164,7 @@ class Plots:
             if is_phase:  # measured from a central draw's phase, so that all are on one branch
                 centre = np.median(every.real, axis=0) + 1j * np.median(every.imag, axis=0)
                 shown = np.degrees(np.unwrap(np.angle(centre)) + np.angle(every * centre.conj()))
-                panel.set(
-                    ylabel="phase (°)", xlabel=f"frequency (rad / {'time unit' if self._time == 'time' else 'row'})"
-                )
+                panel.set(ylabel="phase (°)", xlabel=f"frequency (rad / {self._unit.removesuffix('s') or 's'})")
             else:
                 shown = 20 * np.log10(np.abs(every).clip(1e-12))
                 panel.set(ylabel="gain (dB)", title=f"{sources[source]} → {self._outputs[output]}")
@@ -186,8 +246,8 @@ class Plots:
     ) -> Any:
         sources, draws, delays = self._sources(system), self._systems(system, group), self._summary.delays
         if lags is None:
-            radius = float(np.clip(np.median(spectral_radius(draws.A)), 0.1, 0.999))
-            lags = int(np.clip(np.log(0.005) / np.log(radius), 20, 200)) + int(delays.max())
+            lags = _settling_lags(draws, len(sources)) + int(delays.max())
+        draws = draws.take(slice(None, None, math.ceil(2 * lags * draws.C.size / _MOST_VALUES)))
         panels = grid(axes, len(self._outputs[:MOST_PANELS]), len(sources), (5.2 if len(sources) == 1 else 4.2, 2.8))
         with np.errstate(over="ignore", invalid="ignore"):  # an implied plant may be unstable
             drawn = np.nan_to_num(shape(delayed(impulse_response(draws, lags), delays)[:, :lags])).clip(-1e100, 1e100)
@@ -205,6 +265,19 @@ class Plots:
             )
         panels[0, 0].legend(frameon=False, fontsize="small")
         return handed_back(panels)
+
+
+def _settling_lags(draws: StateSpace, sources: int) -> int:
+    """Somewhat beyond where the median step response settles to within 1%, or else turns straight."""
+    few = draws.take(slice(None, None, math.ceil(len(draws.A) / 15)))
+    with np.errstate(over="ignore", invalid="ignore"):  # an implied plant may be unstable
+        impulses = impulse_response(few, _LONGEST)[..., :sources]
+        for responses in (impulses.cumsum(axis=1), impulses):
+            median = np.median(responses, axis=0)
+            is_moving = ~(np.abs(median - median[-1]) <= 0.01 * np.abs(median).max(axis=0)).all(axis=(1, 2))
+            if (last := int(np.flatnonzero(is_moving).max(initial=0))) < 0.9 * _LONGEST and np.isfinite(median).all():
+                return int(np.clip(1.4 * last, 20, _LONGEST))
+    return 200
 
 
 def _frequency_response(systems: StateSpace, frequencies: np.ndarray) -> np.ndarray:

@@ -36,12 +36,17 @@ def _warnings(warnings: list[Notice]) -> str:
     return "\n".join(["Warnings", *lines]) if lines else "No warnings."
 
 
-def report(summary: Summary) -> str:
+def section(part: wording.Section) -> str:
+    return "\n".join([part.title, "\n\n".join([*map(table, part.tables), wrapped(" ".join(part.notes))])])
+
+
+def report(summary: Summary, sections: list[wording.Section]) -> str:
     parts = [
         wrapped(wording.title(summary)),
         wrapped(summary.verdict),
         table(wording.error_table(summary)),
         wrapped(wording.BOUNDS_NOTE),
+        *map(section, sections),
         "\n".join(wrapped(text, f"  {label:<13}") for label, text in wording.facts(summary)),
     ]
     if summary.selection:

@@ -1,9 +1,10 @@
 """Tables and sentences that the text report and the HTML page share. A table is rows of cells, the header first."""
 
 import math
+from typing import NamedTuple
 
-from paclti.registry import MODEL_FREE
-from paclti.results.summary import Candidate, ModelFreeFacts, Summary
+from paclti.registry import GIVEN, MODEL_FREE
+from paclti.results.summary import Candidate, Holdout, HorizonBound, ModelFreeFacts, Summary
 from paclti.results.verdict import capped, model_free_standing
 from paclti.rounding import number, upward
 
@@ -11,8 +12,14 @@ Table = list[list[str]]
 
 BOUNDS_NOTE = (
     "Each bound is the measured error + r_N, and holds on its own. The least of them, picked afterwards, "
-    "holds with a lower confidence. Only the one-step error is certified."
+    "holds with a lower confidence."
 )
+
+
+class Section(NamedTuple):
+    title: str
+    tables: list[Table]
+    notes: list[str]
 
 
 def root(value: float) -> float:
@@ -41,6 +48,52 @@ def error_table(summary: Summary) -> Table:
     return [*rows, plain("variance of the outputs", summary.output_variance)]
 
 
+def further_sections(summary: Summary) -> list[Section]:
+    horizons = [_horizons(summary, summary.horizons)] if summary.horizons else []
+    return [*horizons, _holdout(summary, summary.holdout)] if summary.holdout else horizons
+
+
+def _horizons(summary: Summary, horizons: dict[str, HorizonBound]) -> Section:
+    rows, name = (
+        [["steps ahead", "measured error", "bound", "its RMS", "MC error", ""]],
+        next(iter(horizons.values())).bound,
+    )
+    for steps, each in horizons.items():
+        remarks = [f"capped at {number(each.cap)}"] if each.cap and math.isfinite(each.cap) else []
+        remarks += ["vacuous"] if each.vacuous and math.isfinite(each.value) else []
+        figures = [number(each.empirical_loss), upward(each.value), upward(root(each.value)), upward(each.mcse, 2)]
+        rows.append([steps, *figures, ", ".join(remarks)])
+    notes = [f"By the {name} bound, with the inputs known. Each horizon holds on its own."]
+    if doubts := summary.doubts_of(name):
+        notes.append(f"For the long run these should not be relied on, because {' and '.join(doubts)}.")
+    return Section("The mean squared error further ahead", [rows], notes)
+
+
+def _holdout(summary: Summary, held: Holdout) -> Section:
+    def fit(share: float) -> str:
+        return f"{share:.1f}%" if math.isfinite(share) and share > -1000 else "none"
+
+    rows = [["output", "fit, one step", "fit, free run", "within the free run's 90% band", ""]]
+    for name, one_step, free, covered in zip(
+        summary.outputs, held.fit.one_step, held.fit.simulation, held.band_coverage, strict=True
+    ):
+        rows.append([name, fit(one_step), fit(free), f"{covered:.0%}", ""])
+    comparison = beside_bound(held.loss, held.standard_error, summary.chosen.value, held.alarm_row)
+    return Section(f"A test on {held.rows:,} held-out rows", [rows], [f"On them {comparison}"])
+
+
+def beside_bound(loss: float, error: float, bound: float, alarm_row: int | None) -> str:
+    judgement = "within"
+    if loss > bound:
+        is_clear = alarm_row is not None or loss - bound > 2 * error
+        judgement = "clearly above" if is_clear else "above, perhaps by chance,"
+    alarm = "raised no alarm" if alarm_row is None else f"raised an alarm at row {alarm_row:,}, counting from 0"
+    return (
+        f"the one-step error is {number(loss)} +- {number(error, 2)}, which is {judgement} the bound of "
+        f"{upward(bound)} on its long-run value. The monitor {alarm}."
+    )
+
+
 def facts(summary: Summary) -> list[tuple[str, str]]:
     rows = [
         ("Predictor", _predictor(summary)),
@@ -49,6 +102,10 @@ def facts(summary: Summary) -> list[tuple[str, str]]:
         ("Renyi terms", _renyi_terms(summary)),
         ("Sampler", _sampler(summary)),
     ]
+    if summary.method == GIVEN:
+        rows = [rows[0], ("Data", f"{summary.rows_scored:,} scored rows in {summary.segments} segment(s)"), rows[3]]
+    offsets = zip(summary.inputs + summary.outputs, summary.channel_offsets, strict=True)
+    rows.insert(2, ("Offsets", ", ".join(f"{name} {number(value, 5)}" for name, value in offsets)))
     if summary.model_free:
         rows.insert(0, ("Model-free", _model_free(summary, summary.model_free)))
     if len(summary.outputs) > 1:
@@ -92,6 +149,10 @@ def _predictor(summary: Summary) -> str:
         traits.append("feedthrough")
     if settings.delay:
         traits.append(f"delay {settings.delay}")
+    if settings.difference:
+        traits.append(f"outputs differenced {'once' if settings.difference == 1 else 'twice'}")
+    if settings.seasons:
+        traits.append(f"seasons of {' and '.join(map(str, settings.seasons))} rows")
     if settings.sample_time:
         traits.append(f"sample time {number(settings.sample_time)}")
     return ", ".join(traits)

@@ -1,0 +1,31 @@
+"""What `Certificate.plant` returns."""
+
+from paclti.results.plant import PlantFigures
+from paclti.views import html, text
+from paclti.views.wording import Section
+
+
+class Plant:
+    """The plant from inputs to outputs that the posterior implies. Print it for a table. It is not certified.
+
+    Each figure has a `mean`, and the `lower` and `upper` end of a credible interval; NaN where it is undefined.
+    Times are in the unit of the sample time, or in rows if there is none.
+
+    Attributes:
+        gain, dead_time: (outputs, inputs). The gain is the steady-state one.
+        poles: of the discrete plant, the slowest first. The ends bound the real and imaginary parts separately.
+        time_constants, frequencies, damping: for each pole. Frequencies are natural ones, in radians.
+        unstable_share: of the draws, those with a pole that does not decay.
+    """
+
+    def __init__(self, figures: PlantFigures, section: Section) -> None:
+        self.gain, self.dead_time, self.poles = figures.gain, figures.dead_time, figures.poles
+        self.time_constants, self.frequencies = figures.time_constants, figures.frequencies
+        self.damping, self.unstable_share = figures.damping, figures.unstable_share
+        self._section = section
+
+    def __repr__(self) -> str:
+        return text.section(self._section)
+
+    def _repr_html_(self) -> str:
+        return html.framed(html.section(self._section, "h4"))

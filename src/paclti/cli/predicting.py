@@ -1,0 +1,90 @@
+"""The `predict` command."""
+
+from typing import Any
+
+import click
+import pandas as pd
+
+import paclti
+from paclti.cli import flags, runtime
+from paclti.data.channels import outliers
+from paclti.data.labels import index_of
+from paclti.data.names import matches, require_same_unit
+from paclti.readers.files import read_experiment
+from paclti.readers.request import Reading
+
+
+@click.command()
+@click.argument("certificate", metavar="RUN.nc")
+@click.argument("file")
+@flags.reading(outputs_required=False)
+@click.option(
+    "--steps", type=click.IntRange(min=1), default=1, help="Predict from the outputs up to this many rows earlier."
+)
+@click.option("--future", metavar="FILE", help="Forecast beyond FILE, for the inputs in this file.")
+@click.option(
+    "--horizon", type=click.IntRange(min=1), help="Forecast this many rows beyond FILE, where there are no inputs."
+)
+@click.option("--simulate", "free", is_flag=True, help="Simulate from the inputs alone.")
+@click.option("--initial", default="offsets", metavar="offsets|steady", help="Where a simulation starts.")
+@click.option("--start", type=int, help="With seasons and no --time: the number of FILE's first row in the record.")
+@click.option("--level", type=float, default=0.9, show_default=True, help="The probability of the interval.")
+@click.option("--out", metavar="FILE", help="The CSV to write; by default, standard output.")
+def predict(
+    certificate: str,
+    file: str,
+    steps: int,
+    future: str | None,
+    horizon: int | None,
+    free: bool,
+    initial: str,
+    start: int | None,
+    level: float,
+    out: str | None,
+    **given: Any,
+) -> None:
+    """Predict FILE's outputs with a saved certificate. Columns are found by the names it was made with."""
+    if sum([steps > 1, bool(future or horizon), free]) > 1:
+        raise click.UsageError("--steps, a forecast and --simulate exclude each other. Give one.")
+    runtime.check_target(out, [certificate, file, future])
+    loaded = paclti.load(certificate)
+    inputs, outputs = (loaded.to_dict()[role] for role in ("inputs", "outputs"))
+    input_columns, output_columns = given.pop("inputs") or inputs, given.pop("outputs") or outputs
+    if (len(input_columns), len(output_columns)) != (len(inputs), len(outputs)) or ((free or future) and not inputs):
+        raise paclti.InputError(
+            f"The certificate has {len(inputs)} input(s) and {len(outputs)} output(s). Name as many columns and, "
+            "without inputs, forecast with --horizon."
+        )
+    reading = Reading(**given)
+    options: dict[str, Any] = {"level": level, "start": start}
+    if free:
+        result = loaded.simulate(_frame(file, input_columns, inputs, reading), initial=initial, **options)
+    else:
+        data = _frame(file, input_columns + output_columns, inputs + outputs, reading)
+        y, x = data[outputs], data[inputs]
+        if future or horizon:
+            ahead = _frame(future, input_columns, inputs, reading) if future else None
+            result = loaded.forecast(y, x, ahead, steps=horizon, **options)
+        else:
+            result = loaded.predict_interval(y, x, steps=steps, **options)
+            if len(y.dropna()) > 20:
+                click.echo(repr(loaded.validate(y, x, start=start)), err=True)
+    parts = dict(zip(("", "_lower", "_upper"), result, strict=True))
+    table = pd.DataFrame({name + suffix: part[name] for name in outputs for suffix, part in parts.items()})
+    runtime.write_csv(out, table.reset_index(names="time", drop=reading.time is None, allow_duplicates=True))
+    further = f", and that {' and '.join(map(str, loaded.horizons))} steps ahead" if loaded.horizons else ""
+    click.echo(f"Only the one-step error is certified{further}: not the intervals, nor other predictions.", err=True)
+
+
+def _frame(path: str, columns: list[str], names: list[str], reading: Reading) -> pd.DataFrame:
+    """Columns that have the certificate's names go by them, and others in the order given."""
+    experiment, found, _ = read_experiment(path, columns, reading)
+    by_name = {index: name for name in names for index in matches(name, found)[:1]}
+    others = iter(name for name in names if name not in by_name.values())
+    own = [by_name.get(index) or next(others) for index in range(len(found))]
+    for in_file, name in zip(found, own, strict=True):
+        require_same_unit(in_file, name, experiment.label)
+    click.echo(experiment.description, err=True)
+    for code, message in (*experiment.notices, *outliers([experiment], own)):
+        click.echo(f"{code}: {message}", err=True)
+    return pd.DataFrame(experiment.rows[:], index_of(experiment.times), own)[names]

@@ -1,0 +1,82 @@
+"""Seasonal means and drift, from the prior rows, and the dataset that is left once they are off."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from paclti.data.dataset import CHUNK_ROWS, Dataset, Rows
+from paclti.data.record import Span, count_rows
+from paclti.errors import InputError
+from paclti.systems.trend import Trend
+
+_CLEAR = 4.0  # standard errors
+_FEWEST_PERIODS = 2
+
+
+class _Detrended:
+    """A segment less its trend, with the outputs differenced. They are taken to have stood still before."""
+
+    def __init__(self, source: Rows, first_step: int, trend: Trend, inputs: int) -> None:
+        self._source, self._first_step, self._trend, self._inputs = source, first_step, trend, inputs
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        wanted, difference = range(len(self))[rows], self._trend.difference
+        if not wanted:
+            return self._source[0:0]
+        first = max(wanted.start - difference, 0)
+        z = self._source[first : wanted.stop] - self._trend.at(self._first_step + np.arange(first, wanted.stop))
+        z = np.pad(z, ((difference - (wanted.start - first), 0), (0, 0)), mode="edge")
+        return np.hstack([z[difference:, : self._inputs], np.diff(z[:, self._inputs :], difference, axis=0)])
+
+
+def detrended(dataset: Dataset, trend: Trend) -> Dataset:
+    if trend.is_flat and not trend.difference:
+        return dataset
+    segments = (
+        _Detrended(rows, dataset.place(index).step, trend, len(dataset.inputs))
+        for index, rows in enumerate(dataset.segments)
+    )
+    return replace(dataset, segments=tuple(segments))
+
+
+def learn_trend(dataset: Dataset, spans: Sequence[Span], difference: int, periods: Sequence[int]) -> Trend:
+    """Inputs lose their seasonal means too, or their effect would be taken off the outputs twice."""
+    trend, inputs = replace(Trend.none(len(dataset.names)), difference=difference), len(dataset.inputs)
+    for period in sorted(periods):
+        means = _phase_means(detrended(dataset, trend), spans, period)
+        for _ in range(difference):
+            means[:, inputs:] = np.cumsum(means - means.mean(axis=0), axis=0)[:, inputs:]
+        trend = replace(trend, seasons=[*trend.seasons, (means - means.mean(axis=0)).tolist()])
+    if not difference:
+        return trend
+    rows = count_rows(spans)
+    mean, square = np.sum([(z.sum(0), (z**2).sum(0)) for _, z in _pieces(detrended(dataset, trend), spans)], 0) / rows
+    drifts = (rows * mean**2 > _CLEAR**2 * (square - mean**2)) & (np.arange(len(mean)) >= inputs)
+    return replace(trend, drift=np.where(drifts, mean, 0).tolist())
+
+
+def _pieces(dataset: Dataset, spans: Sequence[Span]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    for segment, first, last in spans:
+        for start in range(first, last, CHUNK_ROWS):
+            stop = min(start + CHUNK_ROWS, last)
+            yield dataset.place(segment).step + np.arange(start, stop), dataset.segments[segment][start:stop]
+
+
+def _phase_means(dataset: Dataset, spans: Sequence[Span], period: int) -> np.ndarray:
+    refusal = InputError(
+        f"A season of {period} rows is too long: its means come from the {count_rows(spans):,} prior rows, which must "
+        f"hold each of its rows at least {_FEWEST_PERIODS} times. Raise prior_fraction, or leave that season out."
+    )
+    if count_rows(spans) < _FEWEST_PERIODS * period:
+        raise refusal
+    sums, counts = np.zeros((period, len(dataset.names))), np.zeros((period, 1))
+    for steps, z in _pieces(dataset, spans):
+        np.add.at(sums, steps % period, z)
+        np.add.at(counts, steps % period, 1)
+    if counts.min() < _FEWEST_PERIODS:
+        raise refusal
+    return sums / counts

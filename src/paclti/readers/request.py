@@ -1,0 +1,68 @@
+"""What a reader is asked for, and what it gives."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from paclti import values
+from paclti.data.names import Column
+from paclti.errors import InputError
+
+Columns = Column | Sequence[Column]
+
+
+def listed(given: Any) -> tuple[Any, ...]:
+    return () if given is None else (given,) if np.ndim(given) == 0 else tuple(given)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The keywords of `read_data` that say how a file is to be read."""
+
+    time: Any = None
+    sheet: str | None = None
+    decimal: str | None = None
+    header_row: int | None = None
+    time_format: str | None = None
+    missing: Any = ()
+
+    def __post_init__(self) -> None:
+        if self.decimal is not None:
+            values.choice("decimal", self.decimal, (".", ","))
+        if self.header_row is not None:
+            values.whole("header_row", self.header_row, 0, MOST_HEAD_LINES // 2)
+        if len(listed(self.time)) > 2:
+            raise InputError(f"time names {len(self.time)} columns. Give one, or two for a date and a time of day.")
+        if self.time_format is not None and (self.time is None or not isinstance(self.time_format, str)):
+            raise InputError("time_format must be text such as '%d.%m.%Y', and needs a time column. Give --time too.")
+
+    @property
+    def missing_words(self) -> frozenset[str]:
+        return frozenset(each.strip().casefold() for each in listed(self.missing) if isinstance(each, str))
+
+    @property
+    def missing_numbers(self) -> np.ndarray:
+        return pd.to_numeric(pd.Series(listed(self.missing), dtype=object), errors="coerce").dropna().to_numpy(float)
+
+
+MOST_HEAD_LINES = 2000
+
+
+class Block(NamedTuple):
+    values: np.ndarray  # (row, requested column)
+    lines: Sequence[int]  # where each row stands in the file
+    time: pd.Series | None = None
+    unused: Sequence[pd.Series] = ()  # the cells of `Table.unused`
+
+
+@dataclass(frozen=True)
+class Table:
+    names: list[str]  # of the requested columns; '' if unnamed
+    blocks: Iterator[Block]
+    time_name: str = ""
+    unused: Sequence[str] = ()  # the columns that look like time, if none was asked for
+    units: Sequence[str] = ()  # from a row of their own
+    remarks: list[str] = field(default_factory=list)  # whole once the blocks are read

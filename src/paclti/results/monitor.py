@@ -1,0 +1,112 @@
+"""Watching a deployed predictor, row by row. It needs only NumPy."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from paclti.errors import InputError
+from paclti.results.alarm import Alarm
+from paclti.systems.trend import Trend
+
+
+class Monitor:
+    """Predicts one row at a time in constant memory, and raises an alarm when the errors outgrow the bound.
+
+    Rows are sequences in the certificate's order of channels, or dicts or Series by name. A missing value (NaN or
+    None) restarts the predictor and raises no alarm. Errors count only from `washout` rows after each start.
+
+    Attributes:
+        alarm_row: None, or the row, from 0, at which the alarm came. It stays set.
+        rows: how many rows have been seen.
+        bound, patience: while the error to be expected over each stretch of `stretch_rows` rows is within `bound`,
+            a false alarm comes at most once in `patience` rows on average.
+    """
+
+    def __init__(
+        self,
+        *,
+        head: np.ndarray,
+        offsets: np.ndarray,
+        trend: Trend,
+        names: tuple[tuple[str, ...], tuple[str, ...]],
+        weights: np.ndarray,
+        bound: float,
+        stretch_rows: int,
+        washout: int,
+        patience: float,
+        start: int,
+    ) -> None:
+        self._inputs, self._outputs = names
+        self._offsets, self._trend, self._weights, self._start = offsets, trend, weights, start
+        self._direct = head[0, :, : len(self._inputs)].copy()
+        self._memory = np.ascontiguousarray(head[:0:-1].transpose(1, 0, 2).reshape(len(self._outputs), -1))
+        self._lags = len(head) - 1
+        # Each row is written twice, so that the last rows always lie side by side.
+        self._past = np.zeros((2 * self._lags + 1, len(offsets)))
+        self._level = np.zeros(len(self._outputs))  # at the last start, for outputs that are differenced
+        self._since_start = 0
+        self._alarm = Alarm(bound, stretch_rows, patience)
+        self.bound, self.stretch_rows, self.washout, self.patience = bound, stretch_rows, washout, patience
+        self.rows = 0
+        self.alarm_row: int | None = None
+
+    def predict(self, x_row: Any = None) -> np.ndarray:
+        """The next row's outputs, from the rows so far and that row's inputs."""
+        baseline, inputs = self._baseline(), len(self._inputs)
+        x = _row(x_row, self._inputs, "x_row") - baseline[:inputs]
+        return self._predicted(x) + baseline[inputs:] + self._level
+
+    def update(self, y_row: Any, x_row: Any = None) -> bool:
+        """Take the next row. Returns whether the alarm has come, now or earlier."""
+        inputs = len(self._inputs)
+        z = np.concatenate([_row(x_row, self._inputs, "x_row"), _row(y_row, self._outputs, "y_row")]) - self._baseline()
+        if math.isfinite(z.sum()):
+            self._take(z[:inputs], z[inputs:], z)
+        else:
+            self._past[:], self._since_start = 0, 0
+        self.rows += 1
+        return self.alarm_row is not None
+
+    def _take(self, x: np.ndarray, y: np.ndarray, z: np.ndarray) -> None:
+        """`x` and `y` are views of `z`."""
+        if self._trend.difference:
+            self._level = self._level if self._since_start else y.copy()
+            y -= self._level
+        if self._since_start >= self.washout and self.alarm_row is None:
+            error = self._weights @ (y - self._predicted(x))
+            if self._alarm.add(float(error @ error)):
+                self.alarm_row = self.rows
+        oldest = self.rows % max(self._lags, 1)
+        self._past[oldest] = self._past[oldest + self._lags] = z
+        self._since_start += 1
+
+    def _predicted(self, x: np.ndarray) -> np.ndarray:
+        oldest = self.rows % max(self._lags, 1)
+        return self._memory @ self._past[oldest : oldest + self._lags].ravel() + self._direct @ x
+
+    def _baseline(self) -> np.ndarray:
+        if self._trend.is_flat:
+            return self._offsets
+        return self._offsets + self._trend.at(np.array([self._start + self.rows]))[0]
+
+    def __repr__(self) -> str:
+        state = "no alarm" if self.alarm_row is None else f"an alarm at row {self.alarm_row:,}"
+        return (
+            f"Monitor after {self.rows:,} rows: {state}. While the error to be expected over each {self.stretch_rows} "
+            f"row(s) is within the bound, a false alarm comes at most once in {self.patience:,.0f} rows on average."
+        )
+
+
+def _row(given: Any, names: tuple[str, ...], label: str) -> np.ndarray:
+    if hasattr(given, "keys") and all(name in given for name in names):
+        given = [given[name] for name in names]
+    elif hasattr(given, "keys") and any(isinstance(key, str) for key in given.keys()):  # noqa: SIM118 (a Series)
+        raise InputError(f"{label} must have the names {', '.join(names)}. Rename it, or give plain numbers.")
+    try:
+        return np.asarray(() if given is None and not names else given, dtype=float).reshape(len(names))
+    except (TypeError, ValueError):
+        raise InputError(
+            f"{label} must hold {len(names)} number(s) ({', '.join(names) or 'none'}), but is {given!r}. "
+            "Give one row at a time, with NaN for a missing value."
+        ) from None

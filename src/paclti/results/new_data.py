@@ -1,0 +1,120 @@
+"""New data, matched to a certificate's channels and calendar. Results go back in the shape that the data came in."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from paclti.data import arrays
+from paclti.data.calendar import Calendar
+from paclti.data.dataset import Dataset, Experiment, Times
+from paclti.data.labels import index_of, times_of
+from paclti.data.names import default_names, positions_of
+from paclti.data.segments import Run, calendars, cut, is_near
+from paclti.errors import InputError
+
+
+class Given(NamedTuple):
+    """One experiment."""
+
+    rows: np.ndarray
+    runs: list[Run]
+    times: Times | None
+    calendar: Calendar | None
+    y: Any  # as the user gave it
+
+
+class Future(NamedTuple):
+    x: np.ndarray
+    labels: Any
+    step: int  # of its first row, as in `Place`
+
+
+@dataclass(frozen=True)
+class Matcher:
+    wanted: arrays.Wanted
+    calendar: Calendar | None  # the record's
+    sample_time: float | None
+
+    def experiments(self, y: Any, x: Any) -> list[Given]:
+        if isinstance(y, Dataset):
+            y, x = self._frames(arrays.as_dataset(y, x))
+        if x is None and self.wanted.inputs:
+            raise InputError(f"x is missing. This predictor needs the inputs {', '.join(self.wanted.inputs)}.")
+        found = [arrays.experiment_of(pair, self.wanted) for pair in arrays.paired(y, x)]
+        return [self._given(*each) for each in zip(found, y if arrays.is_several(y) else [y], strict=True)]
+
+    def future(self, x: Any, after: Given | None = None) -> Future:
+        channels = arrays.as_channels(x, "the future inputs")
+        rows = self.wanted.values_in(channels, "u", "the future inputs")
+        if not len(rows) or not np.isfinite(rows).all():
+            raise InputError("The future inputs must have one complete row for every step ahead, and no missing value.")
+        times = times_of(channels.labels)
+        if times and times.are_counts and not times.dated:  # such an index is often what filtering a frame left
+            return Future(rows, channels.labels, int(times.origin))
+        given = self._given(Experiment(rows, times, "the future inputs"), None, after and after.calendar)
+        if len(given.runs) > 1:
+            raise InputError(
+                f"The time of the future inputs skips after row {given.runs[0].stop}. Give a row for every step ahead."
+            )
+        if after:
+            _require_next(after, times)
+        return Future(rows, channels.labels, given.runs[0].step)
+
+    def like(self, y: Any, result: np.ndarray, labels: Any) -> Any:
+        if not arrays.is_pandas(y):
+            return result[:, 0] if np.ndim(y) == 1 else result
+        if y.ndim == 1:
+            return pd.Series(result[:, 0], labels, name=y.name)
+        columns = self.wanted.columns_in(arrays.as_channels(y.iloc[: arrays.MOST_CHANNELS + y.shape[1]], "y"), "y", "y")
+        return pd.DataFrame(result[:, np.argsort(columns)], labels, y.columns[sorted(columns)])
+
+    def _frames(self, dataset: Dataset) -> tuple[Any, Any]:
+        """A file's channels, under the certificate's names."""
+        sides = (dataset.inputs, self.wanted.inputs, "u"), (dataset.outputs, self.wanted.outputs, "y")
+        names, columns = [*self.wanted.inputs, *self.wanted.outputs], list(range(len(dataset.names)))
+        is_unnamed = any(default_names(role, len(each)) in (own, each) for own, each, role in sides if each)
+        if set(names) <= set(dataset.names) or not is_unnamed or len(dataset.inputs) != len(self.wanted.inputs):
+            columns = positions_of(names, dataset.names, "The data")
+        elif len(columns) != len(names):
+            raise InputError(f"The data have {len(dataset.outputs)} output(s). Read {', '.join(self.wanted.outputs)}.")
+        frames = [pd.DataFrame(each.rows[:][:, columns], index_of(each.times), names) for each in dataset.experiments]
+        y, x = ([frame[list(each)] for frame in frames] for each in (self.wanted.outputs, self.wanted.inputs))
+        return (y, x) if len(frames) > 1 else (y[0], x[0])
+
+    def _given(self, experiment: Experiment, y: Any, otherwise: Calendar | None = None) -> Given:
+        times, (own,) = experiment.times, calendars([experiment])
+        known = self.calendar if times and self.calendar and self.calendar.dated == times.dated else None
+        has_sample_time = (
+            times and own and not times.are_counts and not (known and known.slots and len(times.values) < 4)
+        )
+        if has_sample_time and own and self.sample_time and not self._is_sample_time(own, known):
+            raise InputError(
+                f"These data have sample time {own.step:.4g}, but the predictor was learned at {self.sample_time:.4g}. "
+                "Resample them or, if only the unit differs, pass plain arrays."
+            )
+        if times and known and known.dated:  # a few days cannot show which nights and weekends the record skipped
+            own = known if known.slots else own and own.unjoined()
+        own = own or (otherwise if otherwise and times and otherwise.dated == times.dated else None)
+        return Given(experiment.rows[:], cut(experiment, own, self.calendar).runs, times, own, y)
+
+    def _is_sample_time(self, own: Calendar, known: Calendar | None) -> bool:
+        """The record's own step counts too, because the user may have stated its sample time in another unit."""
+        return any(step and is_near(own.step, step) for step in (self.sample_time, known and known.step))
+
+
+def _require_next(record: Given, future: Times | None) -> None:
+    past, calendar = record.times, record.calendar
+    if not (past and future and calendar) or past.dated != future.dated or (past.are_counts and not past.dated):
+        return
+    last, first = past.origin + past.values[-1:].item(), future.origin
+    ends = np.array([last, first]) - calendar.origin
+    # With a time zone, an origin is on the wall clock, which summer time may have moved by an hour since.
+    shifts = (0, 3600, -3600) if past.zone is not None and past.zone != future.zone else (0,)
+    if all(calendar.rows_skipped(ends + np.array([0, shift])).item() for shift in shifts):
+        show = (lambda time: str(pd.Timestamp(time, unit="s"))) if past.dated else "{:g}".format
+        raise InputError(
+            f"The future must start one step after the record, which ends at {show(last)}, but it starts at "
+            f"{show(first)}. Give the inputs that follow the record or, to reuse these, drop their times."
+        )

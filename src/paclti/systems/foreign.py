@@ -1,0 +1,127 @@
+"""A model made elsewhere, as a `Predictor`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy
+
+from paclti import values
+from paclti.errors import InputError
+from paclti.systems.generator import SLOWEST_POLE
+from paclti.systems.lti import StateSpace, spectral_radius
+from paclti.systems.predictor import Predictor, as_predictor
+
+KEYS = ("A", "B", "C", "D", "K", "form", "delay", "sample_time", "dt", "Ts", "offsets")
+_CONTINUOUS = 0.0
+
+
+class Foreign(NamedTuple):
+    predictor: Predictor
+    sample_time: float | None
+
+
+def foreign_model(given: Any, n_inputs: int, n_outputs: int, sample_time: float | None) -> Foreign:
+    """`sample_time` is the data's, if it is known."""
+    keys = dict(given) if isinstance(given, Mapping) else _keys_of(given)
+    values.check_keys(keys, KEYS, required=("A", "C"))
+    stated = [values.positive(key, keys[key], zero=True) for key in ("sample_time", "dt", "Ts") if key in keys]
+    own_time = stated[0] if stated else None
+    shapes = {name: np.shape(values.matrix(f"The model's {name}", keys[name])) for name in "BC" if name in keys}
+    inputs, outputs = shapes["B"][1] if "B" in shapes else 0, shapes["C"][0]
+    if (inputs, outputs) != (n_inputs, n_outputs):
+        raise InputError(
+            f"The model has {inputs} input(s) and {outputs} output(s), but the data have {n_inputs} and {n_outputs}. "
+            "Name the model's own channels, in its order."
+        )
+    if own_time == _CONTINUOUS:
+        keys, own_time = _discretised(keys, sample_time), sample_time
+    if own_time and sample_time and not np.isclose(own_time, sample_time, rtol=0.02, atol=0):
+        raise InputError(
+            f"The model has sample time {own_time:.4g}, but the data have {sample_time:.4g}. Resample one of them or, "
+            "if only the unit differs, state the data's sample_time in the model's unit."
+        )
+    if (
+        values.choice("form", keys.get("form", "predictor"), ("predictor", "innovation")) == "innovation"
+        and "K" in keys
+    ):
+        keys = _from_innovation_form(keys, inputs, outputs)
+    _require_stable(keys)
+    predictor = as_predictor(keys, n_inputs, n_outputs)
+    if keys.get("offsets") is not None:
+        predictor = replace(predictor, offsets=values.vector("offsets", keys["offsets"], n_inputs + n_outputs))
+    return Foreign(predictor, sample_time or own_time)
+
+
+def _keys_of(system: Any) -> dict[str, Any]:
+    if hasattr(system, "K"):
+        return {key: getattr(system, key) for key in (*"ABCDK", "delay", "offsets") if hasattr(system, key)}
+    if hasattr(system, "to_ss"):  # SciPy's, where a continuous system has no dt
+        (A, B, C, D), dt = (getattr(system.to_ss(), name) for name in "ABCD"), system.dt or _CONTINUOUS
+    elif hasattr(system, "dt") and (hasattr(system, "A") or hasattr(system, "num")):  # python-control's
+        A, B, C, D = (getattr(system, name) for name in "ABCD") if hasattr(system, "A") else _realised(system)
+        dt = system.dt
+    else:
+        raise InputError(
+            f"The model is a {type(system).__name__}. Give a linear python-control or SciPy system, a "
+            "paclti.Predictor, or the path of a TOML or MATLAB file with its matrices."
+        )
+    if not np.size(A):  # a plain gain
+        A, B, C = np.zeros((1, 1)), np.zeros((1, np.shape(D)[1])), np.zeros((len(D), 1))
+    return {"A": A, "B": B, "C": C, "D": D} | ({} if dt is None or dt is True else {"dt": dt})
+
+
+def _realised(transfer: Any) -> StateSpace:
+    """Entry by entry, because python-control needs an optional library for several channels."""
+    outputs, inputs = np.eye(transfer.noutputs), np.eye(transfer.ninputs)
+    parts = []
+    for row, column in np.ndindex(len(outputs), len(inputs)):
+        if np.any(numerator := transfer.num[row][column]):
+            try:
+                A, B, C, D = scipy.signal.tf2ss(numerator, transfer.den[row][column])
+            except ValueError:
+                raise InputError("The model has more zeros than poles, so it reads the future. Add poles.") from None
+            to_output, from_input = outputs[:, [row]], inputs[[column]]
+            parts.append(StateSpace(A, B @ from_input, to_output @ C, to_output @ D @ from_input))
+    if not parts:
+        raise InputError("The model is zero in every channel. Give one that predicts something.")
+    As, Bs, Cs, Ds = zip(*parts, strict=True)
+    return StateSpace(scipy.linalg.block_diag(*As), np.vstack(Bs), np.hstack(Cs), np.sum(Ds, axis=0))
+
+
+def _discretised(keys: dict[str, Any], sample_time: float | None) -> dict[str, Any]:
+    """With the inputs held between rows."""
+    if not sample_time:
+        raise InputError("The model is continuous, and the data's sample time is unknown. Give sample_time, or --time.")
+    if "K" in keys or "B" not in keys:
+        raise InputError("A continuous model must have B and no K. Discretise a predictor yourself, or leave K out.")
+    states = len(values.matrix("The model's A", keys["A"]))
+    A, B = values.matrix("The model's A", keys["A"], states, states), values.matrix("The model's B", keys["B"], states)
+    held = scipy.linalg.expm(sample_time * np.pad(np.hstack([A, B]), ((0, B.shape[1]), (0, 0))))
+    return keys | {"A": held[:states, :states], "B": held[:states, states:]}
+
+
+def _from_innovation_form(keys: dict[str, Any], inputs: int, outputs: int) -> dict[str, Any]:
+    states = len(values.matrix("The model's A", keys["A"]))
+    shapes = {
+        "A": (states, states),
+        "B": (states, inputs),
+        "C": (outputs, states),
+        "D": (outputs, inputs),
+        "K": (states, outputs),
+    }
+    A, B, C, D, K = (
+        values.matrix(f"The model's {name}", keys.get(name, np.zeros(shape)), *shape) for name, shape in shapes.items()
+    )
+    return keys | {"A": A - K @ C, "B": B - K @ D}
+
+
+def _require_stable(keys: dict[str, Any]) -> None:
+    states = len(values.matrix("The model's A", keys["A"]))
+    if (radius := spectral_radius(values.matrix("The model's A", keys["A"], states, states))) > SLOWEST_POLE:
+        raise InputError(
+            f"The model is unstable, or too nearly so: it has a pole of radius {radius:.6g}, and all must be within "
+            f"{SLOWEST_POLE}, or its error grows without limit. Give a stable model or, for an unstable or integrating "
+            "plant, a Predictor whose gain K on the outputs makes it stable."
+        )
