@@ -38,11 +38,14 @@ GUIDES = {
     "laplace": "posteriors.guides.laplace:Laplace",
     "flow": "posteriors.guides.flow:Flow",
 }
+ANY_GUIDE = "posteriors.variational:guide_posterior"
 METHODS = {
     "nuts": "posteriors.gibbs:gibbs_posterior",
     "optimal": "posteriors.optimal:optimal_posterior",
-    **dict.fromkeys(GUIDES, "posteriors.variational:guide_posterior"),
+    **dict.fromkeys(GUIDES, ANY_GUIDE),
 }
+OWN_GUIDE = "posteriors.guides.own:own_guide"
+EXTERNAL = "external"  # the method of a certificate for draws made elsewhere
 GIVEN = "given"  # the method of a certificate for one model made elsewhere
 
 

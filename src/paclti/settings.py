@@ -56,9 +56,10 @@ class Settings:
     generator: Any = None
     limits: Any = None
     gaussian: bool = False
-    method: str = "nuts"
+    method: str | Callable[..., Any] = "nuts"
     objective: str = "elbo"
-    exact_gains: bool = False
+    exact_gains: bool | None = None
+    log_likelihood: bool = False
     sample_time: float | None = None
     chains: int = 4
     draws: int = 1000
@@ -92,12 +93,15 @@ class Settings:
         if self.family is not None:
             values.choice("family", self.family, FAMILIES)
         values.choice("bound", self.bound, BOUNDS)
-        values.choice("method", self.method, METHODS)
+        if not callable(self.method):
+            values.choice("method, unless it is a NumPyro autoguide class,", self.method, METHODS)
         values.choice("objective", self.objective, ("elbo", "bound"))
         if self.noise_weights:
             values.choice("weights, as a word,", self.weights, ("noise",))
-        switches = ("past_outputs", "feedthrough", "standardize", "gaussian", "exact_gains")
+        switches = ("past_outputs", "feedthrough", "standardize", "gaussian", "log_likelihood")
         checked: dict[str, Any] = {name: values.flag(name, getattr(self, name)) for name in switches}
+        if self.exact_gains is not None:
+            checked["exact_gains"] = values.flag("exact_gains", self.exact_gains)
         if self.order != "auto":
             highest = FAMILIES[self.family or DEFAULT_FAMILY].highest_order
             checked["order"] = values.whole("order", self.order, 1, highest, " or 'auto'")
@@ -145,7 +149,7 @@ class Settings:
         }
 
     def _refuse_conflicts(self) -> None:
-        is_guide = self.method in GUIDES
+        is_guide = callable(self.method) or self.method in GUIDES
         if self.chains * self.draws > MOST_DRAWS:
             raise InputError(
                 f"{self.chains} chains of {self.draws:,} draws would take many gigabytes of memory, and at most "
@@ -196,8 +200,13 @@ class Settings:
                 "prior must be a NumPyro function that returns the lattice parameters and the gains. "
                 "For the width of the usual prior, use prior_scale."
             )
-        if self.prior is not None and (self.order == "auto" or self.method != "nuts"):
-            raise InputError("A prior of your own needs a fixed order and method='nuts'. Give both.")
+        if self.prior is not None and (self.order == "auto" or self.method == "optimal"):
+            raise InputError("A prior of your own needs a fixed order, and method 'nuts' or a guide. Give both.")
+        if self.prior is not None and (self.exact_gains or self.objective == "bound"):
+            raise InputError(
+                "Under a prior of your own a guide is fitted to all parameters, by the ELBO. Leave out exact_gains "
+                "and objective."
+            )
         if self.executor is not None and not isinstance(self.executor, Executor):
             raise InputError("executor must be a concurrent.futures.Executor. For Dask, give client.get_executor().")
 

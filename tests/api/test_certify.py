@@ -3,6 +3,7 @@ import json
 import math
 import re
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -213,6 +214,13 @@ def test_arviz_works_on_the_trace(cert):
     arviz().plot_trace(cert.trace, var_names=["loss"])
     arviz().plot_pair(cert.trace, var_names=["loss", "B"])
     arviz().plot_energy(cert.trace)
+    # ArviZ 1 refuses over 40 panels, where ArviZ 0 draws the first ones.
+    whole = cert.trace if arviz().__version__.startswith("0.") else cert.brief_trace
+    assert len(arviz().summary(cert.brief_trace)) == 6
+    arviz().plot_trace(whole)
+    arviz().plot_pair(whole)
+    (getattr(arviz(), "plot_ppc_dist", None) or arviz().plot_ppc)(cert.trace)
+    plt.close("all")
     assert cert.trace["posterior_predictive"]["y"].shape[2:] == cert.trace["observed_data"]["y"].shape
 
 

@@ -115,8 +115,8 @@ def test_every_form_of_one_system_gives_its_simulation_error(plant, example, tmp
         cert = paclti.certify_model(form, y, x, sample_time=0.5, standardize=False)
         assert cert.empirical_loss == pytest.approx(expected)
     assert "simulation error" in cert.verdict
-    pd.DataFrame({"u": x[:, 0], "y": y[:, 0]}).to_csv(tmp_path / "data.csv", index=False)
-    flags = [str(tmp_path / "model.mat"), str(tmp_path / "data.csv"), "--outputs=y", "--inputs=u", "--no-standardize"]
+    pd.DataFrame({"u1": x[:, 0], "y1": y[:, 0]}).to_csv(tmp_path / "data.csv", index=False)
+    flags = [str(tmp_path / "model.mat"), str(tmp_path / "data.csv"), "--outputs=y1", "--inputs=u1", "--no-standardize"]
     assert CliRunner().invoke(commands, ["certify-model", *flags]).stdout.strip() == str(cert)
 
 

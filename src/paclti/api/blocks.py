@@ -1,20 +1,18 @@
 """Building blocks for people who write their own NumPyro models."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro
 from jax.typing import ArrayLike
 
 from paclti import values
 from paclti.api.entrance import problem_of, takes_settings
+from paclti.api.gibbs_model import GibbsModel
 from paclti.divergence.traces import as_trace, draws_group
 from paclti.errors import InputError
-from paclti.families.joint import base_prior, joint_model
 from paclti.families.state_space.lattice import lattice
 from paclti.progress import Progress
 from paclti.sampling.ladder import Ladder, Sampling
@@ -44,28 +42,16 @@ def one_step_predictions(A: ArrayLike, gains: ArrayLike, C: ArrayLike, signals: 
 
 @takes_settings
 def gibbs_model(y: Any, x: Any = None, **settings: Any) -> Callable[..., None]:
-    """The plain joint Gibbs posterior, as a NumPyro model `model(inverse_temperature=0.0)`.
+    """The plain joint Gibbs posterior, as a NumPyro model `model(inverse_temperature)`.
 
-    It samples `u`, `B`, `K` and `D` (those that exist) for the standardised data, and records
-    `loss`. The data and settings are those of `certify`. Run it under `jax.enable_x64(True)`.
+    It samples `u`, `B`, `K` and `D` (those that exist) for the standardised data, and records `A`, `C` and `loss`.
+    The data and settings are those of `certify`; `inverse_temperature` is the model's default, and 0 if it is not
+    given. Run it under `jax.enable_x64(True)`, and give a ladder of its traces to `bound` with `model=`.
     """
     problem = problem_of(y, x, settings)
     if problem.settings.order == "auto":
         raise InputError("gibbs_model needs a fixed order. Give a number.")
-    prior = problem.settings.prior or base_prior(problem.given_scale or problem.family.target(problem).prior_scale)
-    data = jax.tree.map(np.array, problem.family.loss_data(problem))
-
-    def model(inverse_temperature: ArrayLike = 0.0) -> None:
-        if jnp.result_type(float) != jnp.float64:
-            warnings.warn(
-                "The loss needs float64. Run this model under jax.enable_x64(True).", RuntimeWarning, stacklevel=2
-            )
-        fresh = jax.tree.map(lambda leaf: jnp.asarray(leaf.copy()), data)
-        with numpyro.handlers.block(hide_fn=lambda site: str(site.get("name")).startswith("paclti_")):
-            loss = joint_model(problem.family, problem.settings.max_pole, prior, fresh)
-        numpyro.factor("gibbs", -loss * inverse_temperature)
-
-    return model
+    return GibbsModel(problem)
 
 
 def sample_ladder(
@@ -81,7 +67,7 @@ def sample_ladder(
     """Run NUTS on π·exp(−λ·loss) from λ = 0 to twice `inverse_temperature`, adding rungs until they overlap.
 
     `model(*arguments)` is any NumPyro model of the prior π that records its untempered loss with
-    `numpyro.deterministic("loss", ...)`. The result {λ: trace} goes to `renyi_divergence`.
+    `numpyro.deterministic("loss", ...)`. The result {λ: trace} goes to `renyi_divergence` or `bound`.
     `chains`, `draws`, `warmup`, `seed` and `progress` are as in `certify`.
     """
     goal = values.positive("inverse_temperature", inverse_temperature)
@@ -91,6 +77,8 @@ def sample_ladder(
         values.whole("warmup", warmup, 4),
         values.whole("seed", seed, 0),
     )
+    if isinstance(model, GibbsModel):
+        arguments = (0.0,)  # the ladder does the tempering
     # Copies, because an array that float64 code has closed over breaks the caller's float32 code.
     copies = jax.tree.map(lambda leaf: np.array(leaf) if isinstance(leaf, np.ndarray | jax.Array) else leaf, arguments)
     with single_threaded_blas():

@@ -74,6 +74,11 @@ class Certificate:
     def trace(self, trace: Any) -> None:
         self._handed_out = trace
 
+    @property
+    def brief_trace(self) -> Any:
+        """The loss and the five largest terms of the impulse response: few enough for any of ArviZ's plots."""
+        return as_trace(self._own.brief())
+
     def __repr__(self) -> str:
         return text.report(self._summary, self._sections)
 

@@ -1,7 +1,7 @@
 """The public functions that make a certificate. Each is a few lines on the one route."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from paclti import registry, values
@@ -71,9 +71,11 @@ def certify(y: Any, x: Any = None, **settings: Any) -> Certificate:
         limits: a `Limits` or the path of its file, for `assumed` evidence.
         gaussian: your word that all the noise is Gaussian, the input's included.
         method: "nuts", "optimal" (the renyi bound's minimiser among all densities), or a guide:
-            "diagonal", "full", "laplace" or "flow".
+            "diagonal", "full", "laplace", "flow", a NumPyro autoguide class, or a function from a model to a guide.
         objective: what a guide is trained on: "elbo", or the chosen "bound" itself.
         exact_gains: let a guide approximate only the lattice parameters, and leave the gains exact.
+            Unnamed, it is true for state-space predictors.
+        log_likelihood: add ArviZ's `log_likelihood` and `log_prior` groups, over the scored rows.
         sample_time: the time between rows, for plots and export; by default from a time index.
         chains, draws, warmup: `draws` and `warmup` are for each chain. The prior and the other rungs
             get half the draws, but not under 500 unless you ask for fewer.
@@ -98,15 +100,43 @@ def _fitted(problem: Problem) -> Trace:
     return fit(problem, [problem.settings.method])[0].trace
 
 
-def bound(trace: Any, *, confidence: float | None = None, bound: str | None = None) -> Certificate:
-    """The certificate for a trace from `sample`, at its own `confidence` and `bound` or at others."""
+def bound(
+    trace: Any,
+    *,
+    confidence: float | None = None,
+    bound: str | None = None,
+    inverse_temperature: float | None = None,
+    model: Any = None,
+    y: Any = None,
+    x: Any = None,
+    **settings: Any,
+) -> Certificate:
+    """The certificate for a trace from `sample`, or for a ladder of traces made elsewhere.
+
+    Args:
+        trace: ours, unedited; or {λ: trace} of π·exp(−λ·loss), with rungs at 0 and λ and up to 2λ.
+        confidence, bound: as in `certify`. By default they are our trace's own.
+        inverse_temperature: the ladder's rung that is the posterior.
+        model: what `gibbs_model` returned, if that was sampled.
+        y, x: otherwise the data. Each trace then holds `A`, `C` and whichever of `B`, `K` and `D` exist, shaped and
+            scaled as in our own. The loss is computed again, and a `loss` in the trace must equal it.
+        settings: with `y`, those of `certify_model`, and `prior_rows`: how many rows after the washout your prior
+            has learned from. `prior_rows`, `washout` and the offsets are 0 unless given.
+    """
     confidence = None if confidence is None else values.share("confidence", confidence, 0.95)
     bound = None if bound is None else values.choice("bound", bound, registry.BOUNDS)
     if not is_ours(trace):
-        raise InputError(
-            "This is not a trace from paclti.sample, so it lacks the constants that a bound needs. For the "
-            "divergence of anyone's traces, use paclti.renyi_divergence."
-        )
+        if groups_of(trace) or not isinstance(trace, Mapping) or not trace:
+            raise InputError(
+                "This is not a trace from paclti.sample, and one trace cannot give D̄₂. Give a dict {λ: trace} with "
+                "rungs at 0, λ and 2λ, inverse_temperature=λ, and model= or y= and x=."
+            )
+        named = {name: value for name, value in (("confidence", confidence), ("bound", bound)) if value is not None}
+        # By name, because it imports JAX.
+        made = registry.load("api.ladders:trace_of_ladder")(trace, inverse_temperature, model, y, x, settings | named)
+        return Certificate(made, summarise(made))
+    if settings or any(each is not None for each in (inverse_temperature, model, y, x)):
+        raise InputError("A trace from paclti.sample holds its own data and settings. Give only confidence and bound.")
     ours = read_trace(groups_of(trace))
     ours.require_unedited()
     return Certificate(ours, summarise(ours, confidence, bound))

@@ -12,6 +12,7 @@ from paclti.systems.lti import spectral_radius
 
 _SWAMPING = 0.95
 _FAINT = 1e-4
+_UNEQUAL = 1.5  # a 90% band for so much more noise covers 82%
 
 
 def excitation(record: Record, order: int) -> Iterator[Notice]:
@@ -55,6 +56,18 @@ def crowded_cap(A: np.ndarray, max_pole: float) -> Iterator[Notice]:
             "pole_at_cap",
             f"In {crowding:.0%} of the draws a pole of the predictor is at the cap, max_pole = {max_pole:g}. "
             "Raise the cap, lower the order, or remove a trend from the data.",
+        )
+
+
+def unequal_noise(covariance: np.ndarray) -> Iterator[Notice]:
+    """For weighted errors with this covariance. One temperature serves all outputs, as if their noise were alike."""
+    relative = np.diag(covariance) / np.mean(np.diag(covariance))
+    if relative.max() > _UNEQUAL or relative.min() < 1 / _UNEQUAL**2:
+        yield Notice(
+            "unequal_noise",
+            f"The outputs' errors have from {relative.min():.2g} to {relative.max():.2g} times their mean variance, so "
+            "credible bands are too narrow for the noisier outputs and too wide for the others. The bounds are "
+            "unaffected. For calibrated bands, use weights='noise'.",
         )
 
 

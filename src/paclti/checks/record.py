@@ -32,6 +32,8 @@ def record_notices(
     notices += advice.excitation(record, family.order)
     if family.n_lattice:
         notices += advice.crowded_cap(draws.flat(5).A, settings.max_pole)
+    if draws.loss.size > 1 and not settings.noise_weights:
+        notices += advice.unequal_noise(problem.weights @ draws.scores.covariance @ problem.weights.T)
     if settings.weights is None:
         notices += advice.swamping(draws.scores.covariance, record.dataset.outputs)
     return notices

@@ -7,6 +7,8 @@ import multiprocessing
 import os
 import signal
 import sys
+import threading
+import time
 import warnings
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
@@ -38,10 +40,12 @@ def stop_at_signals() -> None:
 
 
 def leave(status: int) -> NoReturn:
-    """At once: a usual exit would wait for threads that are inside compiled code."""
+    """A usual exit waits for threads that are inside compiled code, so it gets only a moment."""
     print("Stopped. Whatever was finished and saved is kept.", file=sys.stderr, flush=True)
-    gc.collect()  # which releases the pool's semaphores
-    os._exit(status)
+    deadline = threading.Timer(1.0, os._exit, [status])
+    deadline.daemon = True
+    deadline.start()
+    sys.exit(status)
 
 
 def cache_folder(name: str) -> Path | None:
@@ -113,6 +117,8 @@ def workers(jobs: int, scheduler: str | None) -> Iterator[Executor | None]:
             try:
                 yield pool
             except BaseException:
+                pool.shutdown(wait=False, cancel_futures=True)
+                time.sleep(0.2)  # Python 3.11's pool must drop its cancelled work before it finds a worker dead
                 for worker in multiprocessing.active_children():
                     worker.kill()
                 raise

@@ -17,6 +17,7 @@ LEAST_OVERLAP = 0.03
 LEAST_SHARED_DRAWS = 15
 LARGEST_R_HAT = 1.1
 _MISMATCH_ERRORS = 6.0
+_FEWEST_MOVES = 0.02  # the share of a chain's steps
 
 
 @dataclass(frozen=True)
@@ -126,12 +127,24 @@ def _mean_loss(pooled: Mbar, inverse_temperature: float) -> tuple[float, np.ndar
     return mean, weights * (losses - mean)
 
 
+def _is_stuck(rung: Tilt) -> bool:
+    """A constant looks perfectly mixed to R-hat and the effective sample size."""
+    moves = np.mean(rung.level[:, 1:] != rung.level[:, :-1], axis=1) if rung.level.shape[1] > 1 else np.ones(1)
+    return bool(moves.min() < _FEWEST_MOVES)
+
+
 def gibbs_divergence(rungs: Mapping[float, Tilt], inverse_temperature: float) -> Divergence:
     """D̄₂² = Z(2λ) / Z(λ)² and KL = −λ E_ρ L̂ − ln Z(λ), from a ladder {λ: tilt}."""
     temperatures = sorted(rungs)
     require_span(temperatures, inverse_temperature)
     needed = 1 + int(np.searchsorted(temperatures, 2 * inverse_temperature * (1 - 1e-9)))
     temperatures = temperatures[:needed]
+    if stuck := [each for each in temperatures if _is_stuck(rungs[each])]:
+        problem = (
+            f"A chain at λ = {stuck[0]:.4g} is stuck: its loss hardly ever changes, so it has not converged. "
+            "Check its step size and its starting point, and sample again."
+        )
+        return Divergence(math.inf, math.inf, math.inf, math.inf, (), None, (problem,))
     links = [link(rungs, low, high) for low, high in pairwise(temperatures)]
     overlap = tuple(each.overlap for each in links)
     broken = [each for each in links if each.problem]

@@ -92,7 +92,7 @@ def ladder_tilts(ladder: xr.Dataset) -> dict[float, Tilt]:
 def variable_of(trace: Any, name: str, inverse_temperature: float) -> np.ndarray | None:
     """A variable of anyone's trace, with chain and draw first. The rung at 0 may keep it in its prior group."""
     groups = groups_of(trace)
-    holders = [groups.get("posterior"), trace]
+    holders = [groups.get("posterior"), groups.get("sample_stats"), trace]
     if inverse_temperature == 0:
         holders.append(groups.get("prior"))
     for holder in holders:

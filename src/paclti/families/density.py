@@ -12,7 +12,7 @@ from paclti.divergence.mbar import Mbar
 from paclti.divergence.tilt import Tilt
 from paclti.families.marginal import MarginalTarget
 from paclti.sampling.ladder import Rung
-from paclti.sampling.target import standard_normal_density
+from paclti.sampling.target import Target, standard_normal_density
 
 
 class Evaluated(NamedTuple):
@@ -38,9 +38,16 @@ def evaluate(target: MarginalTarget, u: np.ndarray, gains: np.ndarray, inverse_t
     return pieces[0] if len(pieces) == 1 else Evaluated(*map(np.concatenate, zip(*pieces, strict=True)))
 
 
-def log_prior_normaliser(target: MarginalTarget, prior: Rung, rng: np.random.Generator) -> tuple[float, float]:
+def log_marginal_prior(target: Target, positions: np.ndarray) -> np.ndarray:
+    """ln π of flat positions, less its normaliser."""
+    if isinstance(target, MarginalTarget):
+        return evaluate(target, positions, np.zeros((len(positions), target.n_gains))).log_marginal
+    return -target.sampler.energy(target.data(0.0))(positions)[0]
+
+
+def log_prior_normaliser(target: Target, prior: Rung, rng: np.random.Generator) -> tuple[float, float]:
     """ln ∫ base prior × exp(−λ₀ L̂₀) and its error, by a bridge from a Student density to rung 0."""
-    if target.is_standard_normal(0):
+    if isinstance(target, MarginalTarget) and target.is_standard_normal(0):
         return float(target.conditional(np.zeros((1, target.dimension))).log_evidence[0]), 0.0
     half = prior.positions.shape[1] // 2
     training, held_out = np.concatenate(prior.positions[:, :half]), prior.positions[:, half:]
@@ -52,9 +59,9 @@ def log_prior_normaliser(target: MarginalTarget, prior: Rung, rng: np.random.Gen
         return Tilt.of_loss((student.logpdf(white) - log_volume - log_marginal.ravel()).reshape(held_out.shape[:2]))
 
     white = student.rvs(held_out.size // target.dimension, random_state=rng).reshape(-1, target.dimension)
-    proposed = evaluate(target, centre + white @ root.T, np.zeros((len(white), target.n_gains)))
+    proposed = np.nan_to_num(log_marginal_prior(target, centre + white @ root.T), nan=-1e100, neginf=-1e100)
     sampled = np.linalg.solve(root, (np.concatenate(held_out) - centre).T).T
-    bridge = Mbar({0.0: excess(white, proposed.log_marginal), 1.0: excess(sampled, prior.statistics["lp"][:, half:])})
+    bridge = Mbar({0.0: excess(white, proposed), 1.0: excess(sampled, prior.statistics["lp"][:, half:])})
     return bridge.log_z(1.0), log_z_error(bridge, 1.0)
 
 

@@ -135,5 +135,12 @@ class Problem:
             return asked
         return None if self.prior_temperature else 1.0
 
+    @property
+    def has_exact_gains(self) -> bool:
+        """Whether a guide approximates u alone. Unasked, it does wherever there is a u and the gains are Gaussian."""
+        settings = self.settings
+        usual = self.family.n_lattice > 0 and settings.prior is None and settings.objective == "elbo"
+        return usual if settings.exact_gains is None else settings.exact_gains
+
     def rng(self, stream: int) -> np.random.Generator:
         return np.random.default_rng([self.settings.seed, stream])

@@ -23,6 +23,15 @@ class Parameters(NamedTuple):
     A: np.ndarray
     C: np.ndarray
 
+    @classmethod
+    def of(cls, draws: Draws) -> "Parameters":
+        return cls(*(draws.values[name] for name in cls._fields))
+
+
+def hyperparameters(draws: Draws) -> dict[str, np.ndarray]:
+    """The other sites of a prior of the user's own."""
+    return {name: values for name, values in draws.values.items() if name not in Parameters._fields}
+
 
 def unflattened(pieces: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
     """Batches of draws as (chain, draw, ...). What all draws share is one batch of one, and becomes (1, 1, ...)."""
@@ -49,6 +58,16 @@ class MarginalTarget(Target):
     @abstractmethod
     def conditional(self, positions: np.ndarray) -> Conditional:
         """For flat positions (batch, dimension). With no u at all, it is a batch of one."""
+
+    def draw_u(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """From the base prior."""
+        return rng.standard_normal((count, self.dimension))
+
+    def matrices(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A and C, one for each of the flat positions."""
+        given = self.conditional(positions)
+        A, C = (np.broadcast_to(each, (len(positions), *each.shape[1:])) for each in (given.A, given.C))
+        return A, C
 
     def batches(self, count: int) -> list[np.ndarray]:
         size = int(np.clip(_BATCH_VALUES // self.n_gains**2 // BLOCK_OF_DRAWS, 1, 8)) * BLOCK_OF_DRAWS

@@ -19,4 +19,8 @@ class OwnPriorTarget(ModelTarget):
 
     def complete(self, positions: np.ndarray, inverse_temperature: float, rng: np.random.Generator) -> Draws:
         draws = super().complete(positions, inverse_temperature, rng)
-        return draws._replace(values={name: draws.values[f"paclti_{name}"] for name in Parameters._fields})
+        ours = {name: draws.values[f"paclti_{name}"] for name in Parameters._fields}
+        theirs = {
+            name: each for name, each in draws.values.items() if name.removeprefix("paclti_") not in (*ours, *"BKD")
+        }
+        return draws._replace(values=ours | theirs)

@@ -10,17 +10,19 @@ from paclti import registry
 from paclti.bounds.claim import planned_rules
 from paclti.bounds.rule import Sample
 from paclti.checks.sampler import Health, local_optimum, sampler_health
+from paclti.divergence.chains import Estimate
 from paclti.divergence.estimate import Divergence, gibbs_divergence
 from paclti.errors import Notice
 from paclti.evidence.evidence import Evidence
 from paclti.evidence.predictors import Predictors
-from paclti.families.density import evaluate, joint_mode
+from paclti.families.density import evaluate, joint_mode, log_marginal_prior, log_prior_normaliser
 from paclti.families.family import Problem
-from paclti.families.marginal import MarginalTarget, Parameters
+from paclti.families.marginal import BLOCK_OF_DRAWS, MarginalTarget, Parameters, hyperparameters
 from paclti.posteriors.posterior import Posterior, RungTrace
 from paclti.posteriors.temperature import BoundCurve
 from paclti.progress import Progress
 from paclti.sampling.ladder import Ladder, Sampling
+from paclti.sampling.modes import Mode
 from paclti.sampling.target import Draws, Target
 from paclti.systems.lti import impulse_response
 
@@ -54,7 +56,7 @@ class GibbsLadder:
         self.rung = self.ladder.span(self.inverse_temperature)
 
     def predictors(self, draws: Draws) -> Predictors:
-        system = self.problem.family.assemble(Parameters(**draws.values), self.problem.record.scales)
+        system = self.problem.family.assemble(Parameters.of(draws), self.problem.record.scales)
         return Predictors(self.evidence, system, draws.loss)
 
     def log_z(self) -> float:
@@ -63,7 +65,7 @@ class GibbsLadder:
     @cached_property
     def posterior(self) -> Posterior:
         temperature, rungs = self.inverse_temperature, self.ladder.rungs
-        draws, parameters = self.predictors(self.rung.draws), Parameters(**self.rung.draws.values)
+        draws, parameters = self.predictors(self.rung.draws), Parameters.of(self.rung.draws)
         terms = replace(self.evidence.terms, inflation=draws.inflation)
         divergence = gibbs_divergence(self.ladder.tilts, temperature)
         if self.target.strays([rung.positions for rung in rungs.values()]):
@@ -94,9 +96,38 @@ class GibbsLadder:
             is_gibbs=True,
             sample_stats=self.rung.statistics,
             parameters=parameters,
+            hyperparameters=hyperparameters(self.rung.draws),
+            prior_hyperparameters=hyperparameters(rungs[0.0].draws),
+            log_prior=self.log_prior(self.rung.positions, parameters) if self.problem.settings.log_likelihood else None,
+            base_prior=self._base_prior(),
             prior_scale=getattr(self.target, "prior_scale", "auto"),
             curve=self._curve.evaluate(rules, terms, self.ladder.reach(16 * max(rungs)) / 2),
         )
+
+    @cached_property
+    def log_prior_normaliser(self) -> Estimate:
+        return Estimate(*log_prior_normaliser(self.target, self.ladder.rungs[0.0], self.problem.rng(5)))
+
+    @cached_property
+    def mode(self) -> Mode:
+        return self.target.modes(self.inverse_temperature)[0]
+
+    def log_prior(self, positions: np.ndarray, parameters: Parameters) -> np.ndarray:
+        """ln π less its normaliser, as (chain, draw)."""
+        if isinstance(self.target, MarginalTarget):
+            flat = evaluate(self.target, np.concatenate(parameters.u), np.concatenate(parameters.gains)).log_prior
+        else:
+            flat = log_marginal_prior(self.target, np.concatenate(positions))
+        return flat.reshape(positions.shape[:2])
+
+    def _base_prior(self) -> Predictors | None:
+        if not isinstance(target := self.target, MarginalTarget):
+            return None
+        rng, count = self.problem.rng(10), BLOCK_OF_DRAWS
+        u, gains = target.draw_u(rng, count), target.prior_scale * rng.standard_normal((count, target.n_gains))
+        A, C = target.matrices(u)
+        system = self.problem.family.assemble(Parameters(u, gains, A, C), self.problem.record.scales)
+        return Predictors(self.evidence, system.reshaped(1, count), np.full((1, count), np.nan))
 
     def health(self, draws: Predictors, chained: bool, sound: bool) -> tuple[Health, tuple[Notice, ...]]:
         family, response = self.problem.family, None
@@ -130,5 +161,5 @@ class GibbsLadder:
         return self._curve.minimiser(name, planned_rules([name], self.prior, terms, problem.alpha), terms)
 
 
-def gibbs_posterior(fit: GibbsLadder, name: str) -> Posterior:
+def gibbs_posterior(fit: GibbsLadder, method: str) -> Posterior:
     return fit.posterior

@@ -12,8 +12,7 @@ from paclti.bounds.renyi import Renyi
 from paclti.bounds.rule import Charges
 from paclti.divergence.estimate import Divergence
 from paclti.divergence.tilt import Tilt
-from paclti.families.density import evaluate
-from paclti.families.marginal import MarginalTarget, Parameters
+from paclti.families.marginal import Parameters
 from paclti.posteriors.gibbs import GibbsLadder
 from paclti.posteriors.posterior import BestGibbs, OptimalFacts, Posterior
 from paclti.sampling.ladder import systematic
@@ -79,9 +78,8 @@ def optimal_posterior(fit: GibbsLadder, name: str) -> Posterior:
     gibbs_loss, gibbs_d2 = float(tilted @ loss), math.sqrt(np.sum(tilted**2 / prior_weights.clip(1e-300)))
     best_gibbs = BestGibbs(gibbs_loss, math.log(gibbs_d2), price * gibbs_d2, gibbs_loss + price * gibbs_d2)
     log_ratio = np.log(ratio[chosen]) if math.isfinite(divergence.kl) else np.full(shape, np.inf)
-    predictors, parameters = fit.predictors(draws), Parameters(**draws.values)
-    assert isinstance(fit.target, MarginalTarget)  # the settings allow this method no other prior
-    log_prior = evaluate(fit.target, np.concatenate(parameters.u), np.concatenate(parameters.gains)).log_prior
+    predictors, parameters = fit.predictors(draws), Parameters.of(draws)
+    log_prior = fit.log_prior(parameters.u, parameters)
     # The health stays that of the chains, because resampled draws would only look independent.
     return replace(
         gibbs,
@@ -89,7 +87,8 @@ def optimal_posterior(fit: GibbsLadder, name: str) -> Posterior:
         sample=gibbs.sample._replace(posterior=predictors, squared=fit.predictors(resampled(squared)[0])),
         divergence=divergence,
         log_ratio=log_ratio,
-        most_likely=predictors.likeliest(log_ratio + log_prior.reshape(shape)),
+        most_likely=predictors.likeliest(log_ratio + log_prior),
+        log_prior=log_prior,
         mean=fit.mean_model(parameters),
         is_gibbs=False,
         sample_stats={},

@@ -21,7 +21,8 @@ class GuideFacts:
     converged: bool
     approximates: str
     kl_to_gibbs: float
-    pareto_k: float | None
+    pareto_k: float | None  # of the weights q/π, before the cut
+    kept: float | None = None  # P, the guide's mass that the cut leaves; None only from format 1
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,10 @@ class Posterior:
     is_gibbs: bool = False  # whether the ladder gives the divergence
     sample_stats: dict[str, np.ndarray] = field(default_factory=dict)
     parameters: Parameters | None = None
+    hyperparameters: dict[str, np.ndarray] = field(default_factory=dict)
+    prior_hyperparameters: dict[str, np.ndarray] = field(default_factory=dict)
+    log_prior: np.ndarray | None = None  # less its normaliser
+    base_prior: Predictors | None = None  # a few draws of the prior before it learned
     prior_scale: float | str = "auto"
     given_order: int | None = None  # of predictors made elsewhere, which belong to no family of ours
     curve: Curve | None = None

@@ -3,19 +3,17 @@
 import functools
 import math
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp, softmax
 
 from paclti import registry
-from paclti.checks.sampler import LARGEST_PARETO_K
-from paclti.divergence.chains import Estimate, pareto_k
-from paclti.divergence.estimate import Divergence
 from paclti.divergence.tilt import Tilt
 from paclti.errors import Notice, PacltiError
-from paclti.families.density import evaluate, joint_mode, log_prior_normaliser
+from paclti.families.density import evaluate, joint_mode, log_marginal_prior
 from paclti.families.family import Family
-from paclti.families.marginal import MarginalTarget, Parameters
+from paclti.families.marginal import MarginalTarget, Parameters, hyperparameters
+from paclti.posteriors.cut import LEAST_KEPT, cut_divergence, log_ceiling
 from paclti.posteriors.gibbs import GibbsLadder
 from paclti.posteriors.guides.guide import Approximand, Guide
 from paclti.posteriors.guides.objectives import JointData, bound_objective, joint_potential
@@ -24,7 +22,9 @@ from paclti.sampling.compiled import on_device
 from paclti.sampling.modes import laplace
 from paclti.sampling.nuts import Sampler
 from paclti.sampling.target import Draws
+from paclti.systems.lti import members
 
+_PILOT_DRAWS = 1024
 _UNSETTLED = Notice(
     "not_converged",
     "The guide's fit did not converge. Its bounds hold for the guide as it stands, but it is not the best "
@@ -32,35 +32,54 @@ _UNSETTLED = Notice(
 )
 
 
-def guide_posterior(fit: GibbsLadder, name: str) -> Posterior:
-    gibbs, target, settings = fit.posterior, fit.target, fit.problem.settings
-    assert isinstance(target, MarginalTarget)  # the settings allow a guide no other prior
-    guide: Guide = registry.load(registry.GUIDES[name])()
-    objective = settings.objective if guide.is_trained else "mode"
-    if settings.exact_gains and not target.dimension:
+class Weighed(NamedTuple):
+    """Flat draws of a guide, completed."""
+
+    values: dict[str, np.ndarray]
+    loss: np.ndarray
+    log_density: np.ndarray
+    log_prior: np.ndarray  # less its normaliser
+
+
+def guide_posterior(fit: GibbsLadder, method: Any) -> Posterior:
+    gibbs, problem, temperature = fit.posterior, fit.problem, fit.inverse_temperature
+    guide: Guide = (
+        registry.load(registry.OWN_GUIDE)(method) if callable(method) else registry.load(registry.GUIDES[method])()
+    )
+    name = getattr(method, "__name__", "own").replace("<lambda>", "own") if callable(method) else method
+    objective = problem.settings.objective if guide.is_trained else "mode"
+    if problem.has_exact_gains and not fit.target.dimension:
         nothing = "nothing (ARX has only gains)"
-        facts = GuideFacts(objective=objective, converged=True, approximates=nothing, kl_to_gibbs=0.0, pareto_k=None)
+        facts = GuideFacts(
+            objective=objective, converged=True, approximates=nothing, kl_to_gibbs=0.0, pareto_k=None, kept=1.0
+        )
         return replace(gibbs, method=name, guide=facts)
-
-    shape, rng, temperature = gibbs.draws.loss.shape, fit.problem.rng(6), fit.inverse_temperature
-    normaliser = Estimate(*log_prior_normaliser(target, fit.ladder.rungs[0.0], fit.problem.rng(5)))
+    shape, rng, normaliser = gibbs.draws.loss.shape, problem.rng(6), fit.log_prior_normaliser
+    count = math.prod(shape)
     with fit.progress.stage(f"Fitting the {name} guide"):
-        drawn = guide.draw(_approximand(fit, target, normaliser.value), math.prod(shape), rng)
-    if not np.isfinite(drawn.log_density).all():
-        raise PacltiError(f"The {name} guide diverged in training. Use another guide, or method='nuts'.")
-    u, gains = np.split(drawn.positions, [target.dimension], axis=1)
-    if settings.exact_gains:
-        gains = target.complete(u[None], temperature, rng).values["gains"][0]
-    at, log_density = evaluate(target, u, gains, temperature), drawn.log_density
-    if settings.exact_gains:
-        log_density = log_density + at.log_prior - at.log_marginal - temperature * at.loss - at.log_tilt
-    log_ratio, loss = (log_density - at.log_prior + normaliser.value).reshape(shape), at.loss.reshape(shape)
-    parameters = Parameters(*(each.reshape(*shape, *each.shape[1:]) for each in (u, gains, at.A, at.C)))
-    draws = fit.predictors(Draws(Tilt.of_loss(loss), loss, parameters._asdict()))
+        drawn = guide.draw(_approximand(fit), _PILOT_DRAWS + _enough(count, 0.9 * LEAST_KEPT), rng)
 
-    divergence = _divergence(log_ratio, normaliser.error)
-    gap = np.mean(log_ratio + temperature * loss) + fit.log_z()
-    approximates = "u and the gains" if u.size else "the gains"
+    def weighed(start: int, stop: int) -> tuple[Weighed, np.ndarray]:
+        found = _weighed(fit, drawn.positions[start:stop], drawn.log_density[start:stop], rng)
+        return found, np.nan_to_num(found.log_density - found.log_prior + normaliser.value, nan=np.inf, posinf=np.inf)
+
+    diverged = PacltiError(f"The {name} guide diverged in training. Use another guide, or method='nuts'.")
+    if not (np.isfinite(drawn.log_density).all() and np.isfinite(drawn.positions).all()):
+        raise diverged
+    ceiling = log_ceiling(pilot := weighed(0, _PILOT_DRAWS)[1])
+    found, uncut_ratio = weighed(_PILOT_DRAWS, _PILOT_DRAWS + _enough(count, float(np.mean(pilot <= ceiling))))
+    is_kept = uncut_ratio <= ceiling
+    if math.isinf(ceiling) or is_kept.sum() < count:
+        raise diverged
+    chosen, divergence = np.flatnonzero(is_kept)[:count], cut_divergence(uncut_ratio, is_kept, normaliser.error)
+
+    def kept(values: np.ndarray) -> np.ndarray:
+        some = members(values, chosen)
+        return some.reshape(*shape, *some.shape[1:])
+
+    loss, log_ratio = kept(found.loss), kept(uncut_ratio) - math.log(is_kept.mean())
+    sites = Draws(Tilt.of_loss(loss), loss, {site: kept(values) for site, values in found.values.items()})
+    draws, gap = fit.predictors(sites), np.mean(log_ratio + temperature * loss) + fit.log_z()
     health, notices = fit.health(draws, chained=False, sound=gibbs.divergence.reliable)
     return replace(
         gibbs,
@@ -68,37 +87,55 @@ def guide_posterior(fit: GibbsLadder, name: str) -> Posterior:
         sample=gibbs.sample._replace(posterior=draws, squared=draws.with_weights(log_ratio)),
         divergence=divergence,
         log_ratio=log_ratio,
-        most_likely=draws.likeliest(log_density),
-        mean=fit.mean_model(parameters),
+        most_likely=draws.likeliest(kept(found.log_density)),
+        mean=fit.mean_model(Parameters.of(sites)),
         health=health,
         notices=notices if drawn.converged else (*notices, _UNSETTLED),
         is_gibbs=False,
-        sample_stats={"lp": log_density.reshape(shape)},
-        parameters=parameters,
+        sample_stats={"lp": kept(found.log_density)},
+        parameters=Parameters.of(sites),
+        hyperparameters=hyperparameters(sites),
+        log_prior=kept(found.log_prior),
         guide=GuideFacts(
             objective=objective,
             converged=drawn.converged,
-            approximates="u; the gains are exact" if settings.exact_gains else approximates,
+            approximates=_approximated(fit),
             kl_to_gibbs=max(float(gap), 0.0) if math.isfinite(gibbs.divergence.kl) else math.inf,
             pareto_k=divergence.pareto_k,
+            kept=float(is_kept.mean()),
         ),
     )
 
 
-def _divergence(log_ratio: np.ndarray, shared: float) -> Divergence:
-    """D̄₂² = E_q[q/π] and KL = E_q ln(q/π), from independent draws. `shared` is the error of π's normaliser."""
-    count, k = log_ratio.size, pareto_k(log_ratio)
-    kl, kl_error = max(float(log_ratio.mean()), 0.0), math.hypot(log_ratio.std() / math.sqrt(count), shared)
-    if not k <= LARGEST_PARETO_K:
-        problem = (
-            f"The guide's weights q/π are too heavy-tailed for D̄₂ to be estimated (Pareto k = {k:.2f}, above "
-            f"{LARGEST_PARETO_K}): it reaches where the prior hardly does. The renyi and weighted bounds are "
-            "withheld; the kl bound stands. Use exact_gains=True or method='nuts' to get them."
-        )
-        return Divergence(math.inf, math.inf, kl, kl_error, (), k, (problem,))
-    log_d2 = max(0.5 * (float(logsumexp(log_ratio)) - math.log(count)), kl / 2)
-    error = 0.5 * math.hypot(np.linalg.norm(softmax(log_ratio, axis=None) - 1 / count), shared)
-    return Divergence(log_d2, error, kl, kl_error, (), k)
+def _enough(count: int, share: float) -> int:
+    """Draws of which `count` all but surely survive, if a pilot sample kept this share."""
+    return (
+        math.ceil(count / (share - 0.01 - 5 * math.sqrt(share * (1 - share) * (1 / _PILOT_DRAWS + 1 / (count + 100)))))
+        + 100
+    )
+
+
+def _approximated(fit: GibbsLadder) -> str:
+    if fit.problem.has_exact_gains:
+        return "u; the gains are exact"
+    if fit.problem.settings.prior is not None:
+        return "all the prior's parameters"
+    return "u and the gains" if fit.problem.family.n_lattice else "the gains"
+
+
+def _weighed(fit: GibbsLadder, positions: np.ndarray, log_density: np.ndarray, rng: np.random.Generator) -> Weighed:
+    target, temperature = fit.target, fit.inverse_temperature
+    if not isinstance(target, MarginalTarget):
+        _, loss, values = target.complete(positions[None], temperature, rng)
+        flat = {name: each[0] for name, each in values.items()}
+        return Weighed(flat, loss[0], log_density, log_marginal_prior(target, positions))
+    u, gains = np.split(positions, [target.dimension], axis=1)
+    if fit.problem.has_exact_gains:
+        gains = target.complete(u[None], temperature, rng).values["gains"][0]
+    at = evaluate(target, u, gains, temperature)
+    if fit.problem.has_exact_gains:
+        log_density = log_density + at.log_prior - at.log_marginal - temperature * at.loss - at.log_tilt
+    return Weighed(Parameters(u, gains, at.A, at.C)._asdict(), at.loss, log_density, at.log_prior)
 
 
 @functools.lru_cache(maxsize=16)
@@ -106,17 +143,18 @@ def _joint_sampler(family: Family) -> Sampler:
     return Sampler(functools.partial(joint_potential, family))
 
 
-def _approximand(fit: GibbsLadder, target: MarginalTarget, log_normaliser: float) -> Approximand:
-    problem, temperature, sample = fit.problem, fit.inverse_temperature, fit.posterior.sample
-    if problem.settings.exact_gains:
-        return Approximand(target.sampler, target.data(temperature), target.modes(temperature)[0])
+def _approximand(fit: GibbsLadder) -> Approximand:
+    problem, target, temperature = fit.problem, fit.target, fit.inverse_temperature
+    if problem.has_exact_gains or not isinstance(target, MarginalTarget):
+        return Approximand(target.sampler, target.data(temperature), fit.mode)
     sampler = _joint_sampler(problem.family)
     data = on_device(JointData(problem.family.loss_data(problem), target.prior_scale, temperature))
-    peak = np.concatenate(joint_mode(target, fit.rung, temperature))
-    sampled = Parameters(**fit.rung.draws.values)
+    peak, sampled = np.concatenate(joint_mode(target, fit.rung, temperature)), Parameters.of(fit.rung.draws)
     spread = np.concatenate([sampled.u, sampled.gains], axis=-1).std(axis=(0, 1))
     mode = laplace(sampler.energy(data), peak, 3 * max(1.0, target.prior_scale), np.diag(spread))
     if problem.settings.objective == "elbo":
         return Approximand(sampler, data, mode)
     rule = fit.posterior.rules[problem.settings.bound]
-    return Approximand(sampler, data, mode, bound_objective(problem, rule, sample, log_normaliser))
+    return Approximand(
+        sampler, data, mode, bound_objective(problem, rule, fit.posterior.sample, fit.log_prior_normaliser.value)
+    )

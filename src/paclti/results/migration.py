@@ -94,7 +94,15 @@ def _plain_deployment(old: dict[str, Any]) -> Deployment:
 def with_later_settings(summary: dict[str, Any]) -> dict[str, Any]:
     """A summary of any format, with the settings that format 1 lacked at the values that give its behaviour."""
     offsets = "mean" if summary["evidence"] == "estimated" and summary["settings"]["standardize"] else "auto"
-    later = {"memory": "auto", "offsets": offsets, "difference": 0, "seasons": None, "horizons": None, "holdout": 0.0}
+    later = {
+        "log_likelihood": False,
+        "memory": "auto",
+        "offsets": offsets,
+        "difference": 0,
+        "seasons": None,
+        "horizons": None,
+        "holdout": 0.0,
+    }
     return summary | {"settings": later | summary["settings"]}
 
 

@@ -56,6 +56,7 @@ class Resolved:
     seasons: list[int] | None
     horizons: list[int] | None
     holdout: float
+    log_likelihood: bool
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,7 @@ import xarray as xr
 from paclti.bounds.claim import Claim
 from paclti.bounds.rule import rule_named
 from paclti.divergence.estimate import Divergence, gibbs_divergence
-from paclti.divergence.traces import Groups, Variables, group, groups_of, ladder_tilts
+from paclti.divergence.traces import DRAW, Groups, Variables, draws_group, group, groups_of, ladder_tilts
 from paclti.errors import InputError
 from paclti.results.codec import from_json, to_json
 from paclti.results.findings import ATTRIBUTE, Findings, SavedClaim
@@ -20,6 +20,7 @@ from paclti.systems.lti import StateSpace
 
 _DIGEST = "paclti_digest"  # an attribute of the posterior group
 _ESSENTIAL = {"posterior": "loss|[ABKCD]", "models": "[ABKCD]", "statistics": ".*", "ladder": ".*", "holdout": ".*"}
+_BRIEF_TERMS = 5
 _MOST_HASHED = 2**24  # values; only the shift register that ARX draws share is likely to be larger
 
 
@@ -72,6 +73,19 @@ class Trace(NamedTuple):
                 return self.findings.divergence
             inverse_temperature = self.findings.description.inverse_temperature
         return gibbs_divergence(ladder_tilts(self.required("ladder")), inverse_temperature)
+
+    def brief(self) -> Groups:
+        response, found = self.groups["posterior"]["impulse_response"], {}
+        sizes = np.abs(response.mean(DRAW).values)
+        places = sorted(zip(*np.unravel_index(np.argsort(-sizes, axis=None)[:_BRIEF_TERMS], sizes.shape), strict=True))
+        for name in ("posterior", "prior"):
+            terms = [self.groups[name]["impulse_response"][(..., *place)] for place in places]
+            named = {f"{each.channel.item()} to {each.output.item()}, lag {each.lag.item()}": each for each in terms}
+            values = {key.replace("/", "."): each.values for key, each in named.items()}
+            found[name] = draws_group({"loss": self.groups[name]["loss"].values} | values)
+        return found | {
+            name: each for name, each in self.groups.items() if re.search("^sample_stats|_data$|_predictive$", name)
+        }
 
     def predictors(self, name: str) -> StateSpace:
         """A group's draws as one batch, from (delayed inputs, outputs) to predictions. Absent matrices are zero."""

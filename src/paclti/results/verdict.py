@@ -9,7 +9,7 @@ from paclti.bounds.rule import means_of
 from paclti.divergence.estimate import Divergence
 from paclti.errors import InputError, Notice
 from paclti.evidence.evidence import evidence_named
-from paclti.registry import GIVEN, MODEL_FREE
+from paclti.registry import EXTERNAL, GIVEN, MODEL_FREE
 from paclti.results.findings import ONE_STEP
 from paclti.results.further import holdout, horizon_bounds
 from paclti.results.summary import Description, DivergenceFigures, ModelFreeFacts, Summary
@@ -17,7 +17,10 @@ from paclti.results.trace import Trace
 from paclti.rounding import number, percent, upward
 
 _VACUOUS = ", which is vacuous: no better than the outputs' variance"
-_VOUCHED = {GIVEN: "You vouch that the model was made without the scored rows."}
+_VOUCHED = {
+    GIVEN: "You vouch that the model was made without the scored rows.",
+    EXTERNAL: "The draws were made elsewhere: you vouch that their prior has not seen the scored rows.",
+}
 
 
 def summarise(trace: Trace, confidence: float | None = None, bound: str | None = None) -> Summary:

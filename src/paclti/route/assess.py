@@ -31,6 +31,7 @@ from paclti.route.description import describe
 from paclti.route.groups import groups_for
 from paclti.route.holdout import with_holdout
 from paclti.route.horizons import horizon_claim
+from paclti.route.likelihood import likelihood_notices
 from paclti.route.model_free import model_free_facts
 from paclti.systems.lti import response_difference
 
@@ -70,7 +71,7 @@ def assess(problem: Problem, posterior: Posterior, selection: list[Candidate] | 
     findings = Findings(
         format=FORMAT,
         description=describe(problem, posterior, selection),
-        notices=[*notices, *posterior.notices, *unreliable_constants(tail)],
+        notices=[*notices, *posterior.notices, *likelihood_notices(problem, posterior), *unreliable_constants(tail)],
         claims=saved_claims(claims),
         divergence=None if posterior.is_gibbs else posterior.divergence,
         model_free=model_free_facts(claims[ONE_STEP], sample, residuals, Yardstick(loss, usual[registry.MODEL_FREE])),

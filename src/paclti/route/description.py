@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from paclti import registry
 from paclti.data.record import washout_rows
 from paclti.data.residuals import persistence_loss
 from paclti.divergence.chains import Estimate
@@ -39,7 +38,7 @@ def describe(problem: Problem, posterior: Posterior, selection: list[Candidate] 
         offsets=Offsets(origin.offsets[:inputs].tolist(), origin.offsets[inputs:].tolist()),
         settings=_resolved(problem, posterior),
         candidates=problem.candidates,
-        custom_prior=problem.settings.prior is not None,
+        custom_prior=problem.settings.prior is not None or posterior.given_order is not None,
         process=evidence.facts,
         sampler=posterior.health,
         guide=posterior.guide,
@@ -71,7 +70,8 @@ def _resolved(problem: Problem, posterior: Posterior) -> Resolved:
         generator=settings.generator and settings.generator.to_dict(),
         limits=settings.limits and settings.limits.to_dict(),
         objective="bound" if posterior.guide and posterior.guide.objective == "bound" else "elbo",
-        exact_gains=settings.exact_gains and posterior.method in registry.GUIDES,
+        exact_gains=problem.has_exact_gains and posterior.guide is not None,
+        log_likelihood=settings.log_likelihood,
         memory=settings.memory,
         difference=settings.difference,
         seasons=settings.seasons and list(settings.seasons),

@@ -7,8 +7,9 @@ import xarray as xr
 
 from paclti.divergence.traces import DRAW, Groups, Variables, draws_group, group, ladder_variables
 from paclti.evidence.predictors import Predictors
-from paclti.families.family import Problem
+from paclti.families.family import IMPULSE_LAGS, Problem
 from paclti.posteriors.posterior import Posterior, RungTrace
+from paclti.route.likelihood import likelihood_groups
 from paclti.systems.differences import folded
 from paclti.systems.lti import StateSpace, impulse_response, run
 
@@ -17,10 +18,11 @@ _PREDICTIVE_DRAWS = 25  # a chain
 
 
 def groups_for(problem: Problem, posterior: Posterior, models: Mapping[str, Predictors]) -> Groups:
+    lags = IMPULSE_LAGS if posterior.given_order else problem.family.impulse_lags + problem.settings.difference
     groups = {
-        "posterior": _predictor_group(problem, posterior.draws),
+        "posterior": _predictor_group(problem, posterior.draws, lags, posterior.hyperparameters),
         "sample_stats": draws_group(posterior.sample_stats | {"log_ratio": posterior.log_ratio}),
-        "prior": _predictor_group(problem, posterior.sample.prior),
+        "prior": _predictor_group(problem, posterior.sample.prior, lags, posterior.prior_hyperparameters),
         "models": _models_group(problem, models),
     }
     if posterior.parameters:
@@ -29,6 +31,8 @@ def groups_for(problem: Problem, posterior: Posterior, models: Mapping[str, Pred
     if posterior.ladder:
         groups["sample_stats_prior"] = draws_group(posterior.ladder[0.0].sample_stats)
         groups["ladder"] = _ladder_group(posterior.ladder)
+    if problem.settings.log_likelihood:
+        groups |= likelihood_groups(problem, posterior)
     return groups | _predictive_groups(problem, posterior)
 
 
@@ -58,9 +62,8 @@ def _models_group(problem: Problem, models: Mapping[str, Predictors]) -> xr.Data
     return group(_matrices(problem, stacked, ("model",)), {**_labels(problem), "model": list(models)})
 
 
-def _predictor_group(problem: Problem, draws: Predictors) -> xr.Dataset:
+def _predictor_group(problem: Problem, draws: Predictors, lags: int, others: Mapping[str, np.ndarray]) -> xr.Dataset:
     system = folded(draws.system, problem.settings.difference)
-    lags = problem.family.impulse_lags + problem.settings.difference
     response = impulse_response(system.reshaped(-1), lags + 1)[:, 1:, :, : problem.family.n_driving]
     own: Variables = {
         "loss": (DRAW, draws.loss),
@@ -69,7 +72,10 @@ def _predictor_group(problem: Problem, draws: Predictors) -> xr.Dataset:
             response.reshape(*draws.loss.shape, *response.shape[1:]),
         ),
     }
-    return group(own | _matrices(problem, system, DRAW), {**_labels(problem), "lag": np.arange(1, lags + 1)})
+    ours = group(own | _matrices(problem, system, DRAW), {**_labels(problem), "lag": np.arange(1, lags + 1)})
+    # A name must be free, and NetCDF allows no slash in one.
+    renamed = {(f"{name}_" if name in ours else name).replace("/", "."): values for name, values in others.items()}
+    return ours.assign(draws_group(renamed).data_vars)
 
 
 def _ladder_group(ladder: Mapping[float, RungTrace]) -> xr.Dataset:
@@ -96,12 +102,15 @@ def _predictive_groups(problem: Problem, posterior: Posterior) -> Groups:
     if inputs:
         groups["constant_data"] = group({"x": (("time", "input"), raw[:, :inputs])}, labels)
     left_out = raw[:, inputs:] - seen[start - stop :, inputs:]  # what the predictor does not see of the outputs
-    for name, draws in (("posterior_predictive", posterior.draws), ("prior_predictive", posterior.sample.prior)):
+    sources = {"posterior": posterior.draws, "prior": posterior.sample.prior, "base_prior": posterior.base_prior}
+    for name, draws in sources.items():
+        if draws is None:
+            continue
         chains, count = draws.loss.shape
         step = max(1, count // _PREDICTIVE_DRAWS)
         predicted = run(draws.flat(step), seen)[:, start - stop :] + left_out
         predicted += rng.multivariate_normal(np.zeros(len(noise)), noise, predicted.shape[:2], check_valid="ignore")
-        groups[name] = group(
+        groups[f"{name}_predictive"] = group(
             {"y": ((*DRAW, "time", "output"), predicted.reshape(chains, -1, *predicted.shape[1:]))},
             labels | {"draw": np.arange(0, count, step)},
         )

@@ -27,16 +27,19 @@ def prepare(dataset: Dataset, settings: Settings) -> Problem:
             f"This order and these channels make {family.n_gains} gains, and at most {MOST_GAINS} "
             "are supported. Lower the order, or use fewer channels."
         )
-    if (needed := _bytes_needed(family, settings)) > (available := memory()):
+    if (needed := _bytes_needed(family, settings, count_rows(record.split.scored))) > (available := memory()):
         raise InputError(
             f"{settings.chains} chains of {settings.draws:,} draws of this model need about {needed / 2**30:.1f} GiB, "
-            f"and there are {available / 2**30:.1f}. Lower draws, chains or the order."
+            f"and there are {available / 2**30:.1f}. Lower draws, chains or the order, or leave log_likelihood out."
         )
     return Problem(settings, dataset, record, family, pilot)
 
 
-def _bytes_needed(family: Family, settings: Settings) -> int:
+def _bytes_needed(family: Family, settings: Settings, rows: int) -> int:
     """Roughly, for a usual ladder and for the copies that the trace and its file take."""
     own_dynamics = family.n_states**2 if family.n_lattice else 0
     response = family.impulse_lags * family.n_outputs * family.n_channels
-    return 8 * settings.chains * settings.draws * (50 + 10 * family.n_gains + 5 * own_dynamics + 4 * response)
+    by_row = rows if settings.log_likelihood else 0
+    return (
+        8 * settings.chains * settings.draws * (50 + 10 * family.n_gains + 5 * own_dynamics + 4 * (response + by_row))
+    )

@@ -50,15 +50,23 @@ class Comparison(Mapping[str, Certificate]):
 
 @takes_settings
 def compare(
-    y: Any, x: Any = None, *, guides: Sequence[str] | str = tuple(registry.GUIDES), **settings: Any
+    y: Any, x: Any = None, *, guides: Mapping[str, Any] | Sequence[Any] | str = tuple(registry.GUIDES), **settings: Any
 ) -> Comparison:
-    """Fit the same data, prior and λ by NUTS and by each of `guides`. The rest is as in `certify`."""
-    named = [guides] if isinstance(guides, str) else list(guides)
-    for name in named:
-        values.choice("Each guide", name, ("nuts", *registry.GUIDES))
-    if "method" in settings or settings.get("prior") is not None:
-        raise InputError("compare takes no method and no prior of your own. Name the guides with `guides`.")
-    methods = list(dict.fromkeys(["nuts", *named]))
+    """Fit the same data, prior and λ by NUTS and by each of `guides`. The rest is as in `certify`.
+
+    `guides` lists what `method` takes, or maps names of your choice to that.
+    """
+    if not isinstance(guides, Mapping):
+        listed = [guides] if isinstance(guides, str) or callable(guides) else list(guides)
+        guides = {getattr(guide, "__name__", str(guide)): guide for guide in listed}
+        if len(guides) < len(set(listed)):
+            raise InputError("Two guides have the same name. Give a dict {name: guide}.")
+    for guide in guides.values():
+        if not callable(guide):
+            values.choice("Each guide", guide, ("nuts", *registry.GUIDES))
+    if "method" in settings or guides.get("nuts", "nuts") != "nuts":
+        raise InputError("compare takes no method, and 'nuts' is always its first row. Name the guides with `guides`.")
+    methods = {"nuts": "nuts", **{str(name): guide for name, guide in guides.items()}}
     # Checked as for a guide, so that the guides' own settings are accepted.
     problem = problem_of(y, x, settings | {"method": "full"})
-    return Comparison(dict(zip(methods, fit(problem, methods), strict=True)))
+    return Comparison(dict(zip(methods, fit(problem, list(methods.values())), strict=True)))

@@ -19,7 +19,7 @@ class StateSpace(NamedTuple):
     D: np.ndarray
 
     def take(self, index: int | slice | np.ndarray | None) -> "StateSpace":
-        return StateSpace(*(_members(matrix, index) for matrix in self))
+        return StateSpace(*(members(matrix, index) for matrix in self))
 
     def reshaped(self, *batch: int) -> "StateSpace":
         return StateSpace(*(matrix.reshape(*batch, *matrix.shape[-2:]) for matrix in self))
@@ -30,7 +30,7 @@ def is_shared(matrices: np.ndarray) -> bool:
     return matrices.ndim == 3 and matrices.strides[0] == 0
 
 
-def _members(matrices: np.ndarray, index: int | slice | np.ndarray | None) -> np.ndarray:
+def members(matrices: np.ndarray, index: int | slice | np.ndarray | None) -> np.ndarray:
     if isinstance(index, np.ndarray) and is_shared(matrices):
         return np.broadcast_to(matrices[0], (*index.shape, *matrices.shape[1:]))
     return matrices[index]

@@ -30,7 +30,7 @@ def _cells(row: Compared) -> dict[str, str]:
     unsettled = any(warning.code == "not_converged" for warning in summary.warnings)
     return cells | {
         "KL to Gibbs": number(guide.kl_to_gibbs, 2) if guide else "-",
-        "Pareto k": number(guide.pareto_k, 2) if guide else "-",
+        "kept": f"{guide.kept:.1%}" if guide and guide.kept else "-",
         "seconds": f"{row.seconds:.1f}",
         "": "not converged" if unsettled else "",
     }
@@ -41,7 +41,9 @@ def notes(rows: dict[str, Compared]) -> list[str]:
     found = [
         f"Each bound holds on its own with {percent(first.confidence)} confidence, for all of these at once, "
         f"{on_evidence(first.evidence)}. 'none' is a figure that is infinite or cannot be estimated. A guide's "
-        "seconds leave out the ladder, which every row needs for its prior and its temperature."
+        "seconds leave out the ladder, which every row needs for its prior and its temperature. A guide is cut where "
+        "it "
+        "most outweighs the prior: 'kept' is the share of it that is left, and all its figures are of that part."
     ]
     found += [
         f"{name} approximates {row.summary.guide.approximates}." for name, row in rows.items() if row.summary.guide

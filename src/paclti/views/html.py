@@ -27,6 +27,8 @@ _STYLE = """<style>
 .paclti .facts td{white-space:normal}
 .paclti .note{opacity:.75;font-size:.9em}
 .paclti img{max-width:100%;height:auto}
+@media (max-width:36rem){.paclti table{font-size:.8em}.paclti h1{font-size:1.4em}.paclti h2{font-size:1.15em}
+  .paclti th,.paclti td{padding:.2rem .3rem;white-space:normal;overflow-wrap:normal}}
 </style>"""
 
 

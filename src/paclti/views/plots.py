@@ -174,10 +174,12 @@ class Plots:
         return panels
 
     def predictions(self, axes: Any = None, *, rows: int = 120, level: float = 0.9, group: str = "posterior") -> Any:
-        """The last scored rows, and their one-step predictive interval: one axis an output."""
-        predicted = self._groups[f"{values.choice('group', group, ('posterior', 'prior'))}_predictive"]["y"][
-            ..., -rows:, :
-        ]
+        """The last scored rows, and their one-step predictive interval: one axis an output.
+
+        `group` may also be "base_prior": the prior before it learned from the prior rows.
+        """
+        known = [name.removesuffix("_predictive") for name in self._groups if name.endswith("_predictive")]
+        predicted = self._groups[f"{values.choice('group', group, known)}_predictive"]["y"][..., -rows:, :]
         panels, time = (
             grid(axes, len(self._outputs[:MOST_PANELS]), size=(8.4, 2.6)),
             predicted["time"].values * self._step,

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from paclti.registry import GIVEN, MODEL_FREE
+from paclti.registry import EXTERNAL, GIVEN, MODEL_FREE
 from paclti.results.summary import Candidate, Holdout, HorizonBound, ModelFreeFacts, Summary
 from paclti.results.verdict import capped, model_free_standing
 from paclti.rounding import number, upward
@@ -161,7 +161,7 @@ def _predictor(summary: Summary) -> str:
 def _prior(summary: Summary) -> str:
     scale = summary.settings.prior_scale
     kind = "your own" if isinstance(scale, str) else f"scale {number(scale)}"
-    if summary.settings.prior_inverse_temperature:
+    if summary.settings.prior_inverse_temperature or (summary.method == EXTERNAL and summary.prior_rows):
         return f"prior learned from {summary.prior_rows:,} earlier rows, {kind}"
     return f"prior fixed, {kind}"
 
@@ -187,11 +187,11 @@ def _posterior(summary: Summary) -> str:
 def _sampler(summary: Summary) -> str:
     health, size = summary.sampler, f"{summary.settings.chains} x {summary.settings.draws} draws"
     if guide := summary.guide:
-        return (
-            f"{size} from the guide; KL to the Gibbs posterior {number(guide.kl_to_gibbs)}, Pareto k "
-            f"{number(guide.pareto_k, 2)}"
-        )
+        cut = f", cut to {guide.kept:.1%} of its mass where it most outweighs the prior" if guide.kept else ""
+        return f"{size} from the guide{cut}; KL to the Gibbs posterior {number(guide.kl_to_gibbs)}"
     how = "exact" if summary.family == "arx" and not summary.custom_prior else "NUTS"
+    if summary.method == EXTERNAL:
+        how = "your own"
     return (
         f"{how}, {size} on {health.rungs} rungs; R-hat {upward(health.r_hat, 4)}, "
         f"ESS {health.ess:.0f}, {health.divergences} divergences"

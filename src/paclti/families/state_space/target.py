@@ -116,6 +116,9 @@ class LatticeTarget(MarginalTarget):
             return LearnedGains(prior, tempering).conditional(A, C, scored, self.prior_scale)
         return quadratic_conditional(A, C, prior, scored, tempering, self.prior_scale)
 
+    def matrices(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self._forms(positions, self._scored_loss)[:2]
+
     def _forms(self, positions: np.ndarray, data: Tempered) -> Any:
         padded = np.pad(positions, ((0, -len(positions) % BLOCK_OF_DRAWS), (0, 0)))
         pieces = [self._losses(batch, data) for batch in padded.reshape(-1, BLOCK_OF_DRAWS, self.dimension)]

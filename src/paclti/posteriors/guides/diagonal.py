@@ -10,8 +10,7 @@ from paclti.sampling.modes import Frame, Mode
 
 
 class Diagonal(TrainedGuide):
-    @classmethod
-    def autoguide(cls, model: Callable[[], None], dimension: int) -> autoguide.AutoContinuous:
+    def autoguide(self, model: Callable[[], None], dimension: int) -> autoguide.AutoContinuous:
         return autoguide.AutoDiagonalNormal(model, init_loc_fn=init_to_mean, init_scale=1.0)
 
     def frame(self, mode: Mode) -> Frame:

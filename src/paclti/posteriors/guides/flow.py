@@ -14,13 +14,11 @@ class Flow(TrainedGuide):
     has_cheap_inverse = False
     initial_shrinkage = 0.1  # to start near the identity, which the frame has made a good guess
 
-    @classmethod
-    def autoguide(cls, model: Callable[[], None], dimension: int) -> autoguide.AutoContinuous:
+    def autoguide(self, model: Callable[[], None], dimension: int) -> autoguide.AutoContinuous:
         hidden = [2 * dimension, 2 * dimension]
         return autoguide.AutoIAFNormal(model, init_loc_fn=init_to_mean, num_flows=2, hidden_dims=hidden)
 
-    @classmethod
-    def learning_rate(cls, dimension: int) -> float:
+    def learning_rate(self, dimension: int) -> float:
         return 0.01
 
     def draw(self, approximand: Approximand, count: int, rng: np.random.Generator) -> GuideDraws:

@@ -8,6 +8,5 @@ from paclti.posteriors.guides.training import TrainedGuide
 
 
 class Full(TrainedGuide):
-    @classmethod
-    def autoguide(cls, model: Callable[[], None], dimension: int) -> autoguide.AutoContinuous:
+    def autoguide(self, model: Callable[[], None], dimension: int) -> autoguide.AutoContinuous:
         return autoguide.AutoMultivariateNormal(model, init_loc_fn=init_to_mean, init_scale=1.0)

@@ -1,11 +1,8 @@
 """The Gaussian at the mode, with the Hessian there. Nothing is trained."""
 
-import math
-
 import numpy as np
 
 from paclti.posteriors.guides.guide import Approximand, Guide, GuideDraws
-from paclti.posteriors.guides.training import BALL, ball_noise
 from paclti.sampling.target import standard_normal_density
 
 
@@ -14,8 +11,9 @@ class Laplace(Guide):
 
     def draw(self, approximand: Approximand, count: int, rng: np.random.Generator) -> GuideDraws:
         mode = approximand.mode
-        noise = ball_noise(rng, count, len(mode.position))
-        log_density = standard_normal_density(noise) - mode.log_volume - math.log(BALL)
+        noise = rng.standard_normal((count, len(mode.position)))
         gradient = approximand.sampler.energy(approximand.data)(mode.position)[1]
         at_peak = np.linalg.norm(gradient @ mode.root) < 0.1
-        return GuideDraws(mode.position + noise @ mode.root.T, log_density, bool(at_peak))
+        return GuideDraws(
+            mode.position + noise @ mode.root.T, standard_normal_density(noise) - mode.log_volume, bool(at_peak)
+        )

@@ -4,6 +4,7 @@ import functools
 import math
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -11,42 +12,61 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from numpyro.infer import SVI, Trace_ELBO, autoguide
-from scipy import stats
+from numpyro.infer import SVI, Trace_ELBO
 
 from paclti.posteriors.guides.guide import Approximand, Guide, GuideDraws, Objective
 from paclti.sampling.compiled import Compiled
 from paclti.sampling.modes import Frame, Mode
 from paclti.sampling.nuts import Sampler
 
-BALL = 0.999
 STEPS = 1500
-_PAIRS = 4
+SITE = "w"
+_PARTICLES = 8
 
 
+def unit_model(dimension: int) -> Callable[[], None]:
+    """What a guide is built from. Only its one site matters: the guide is trained on our own potential."""
+
+    def model() -> None:
+        numpyro.sample(SITE, dist.Normal().expand([dimension]).to_event(1))
+
+    return model
+
+
+@dataclass(frozen=True)  # equal guides share their compiled training
 class TrainedGuide(Guide):
     """An autoguide that is a transform of standard normal noise."""
 
     has_cheap_inverse: ClassVar[bool] = True
     initial_shrinkage: ClassVar[float] = 1.0
 
-    @classmethod
     @abstractmethod
-    def autoguide(cls, model: Callable[[], None], dimension: int) -> autoguide.AutoContinuous: ...
+    def autoguide(self, model: Callable[[], None], dimension: int) -> Any: ...
 
-    @classmethod
-    def learning_rate(cls, dimension: int) -> float:
+    def learning_rate(self, dimension: int) -> float:
         return 0.03 / math.sqrt(max(1, dimension / 8))
 
     def frame(self, mode: Mode) -> Frame:
         """The guide lives in these coordinates, where the posterior is roughly a unit Gaussian."""
         return Frame(mode.position, mode.root)
 
+    def sampled(self, guide: Any, parameters: Any, key: jax.Array, shape: tuple[int, int], use: str) -> tuple[Any, Any]:
+        """Draws of w and their log density, for the "elbo", another "objective", or the "result"."""
+        base = jax.random.normal(key, shape)
+        if use != "result":  # in mirrored pairs, which steadies the gradient
+            base = jnp.concatenate([base[: len(base) // 2], -base[: len(base) // 2]])
+        transform = guide.get_transform(parameters)
+        w, intermediates = transform.call_with_intermediates(base)
+        if use == "elbo" and self.has_cheap_inverse:
+            # The same gradient on average, and no noise at all where the guide is exact.
+            transform = guide.get_transform(jax.lax.stop_gradient(parameters))
+            base = transform.inv(w)
+        stretch = transform.log_abs_det_jacobian(base, w, intermediates).reshape(len(w), -1).sum(axis=1)
+        return w, jax.scipy.stats.norm.logpdf(base).sum(axis=1) - stretch
+
     def draw(self, approximand: Approximand, count: int, rng: np.random.Generator) -> GuideDraws:
-        noise = ball_noise(rng, count, len(approximand.mode.position))
-        key = rng.integers(2**32, size=2, dtype=np.uint32)
-        training = _training(type(self), approximand.sampler, approximand.final_objective)
-        trained = training(self.frame(approximand.mode), key, noise, approximand.data)
+        training = _training(self, approximand.sampler, approximand.final_objective, count)
+        trained = training(self.frame(approximand.mode), rng.integers(2**32, size=2, dtype=np.uint32), approximand.data)
         return GuideDraws(trained.positions, trained.log_density, has_settled(trained.losses))
 
 
@@ -56,61 +76,43 @@ class Trained(NamedTuple):
     losses: jax.Array  # of the last objective, step by step
 
 
-def ball_noise(rng: np.random.Generator, count: int, dimension: int) -> np.ndarray:
-    """Standard normal draws within their 99.9% ball. Cutting the tails keeps D̄₂ finite."""
-    directions = rng.standard_normal((count, dimension))
-    radii = np.sqrt(stats.chi2.ppf(BALL * rng.random(count), dimension))
-    return directions * (radii / np.linalg.norm(directions, axis=1))[:, None]
-
-
 @functools.lru_cache(maxsize=32)
-def _training(kind: type[TrainedGuide], sampler: Sampler, final_objective: Objective | None) -> Compiled:
+def _training(kind: TrainedGuide, sampler: Sampler, final_objective: Objective | None, count: int) -> Compiled:
     def negative_elbo(positions: jax.Array, log_density: jax.Array, data: Any) -> jax.Array:
         return jnp.mean(log_density + jax.lax.map(lambda position: sampler.potential(position, data), positions))
 
-    objectives: list[Objective] = [negative_elbo, final_objective] if final_objective else [negative_elbo]
-    return Compiled(functools.partial(_train, kind, objectives))
+    objectives: dict[str, Objective] = {"elbo": negative_elbo}
+    if final_objective:
+        objectives["objective"] = final_objective
+    return Compiled(functools.partial(_train, kind, objectives, count))
 
 
 def _train(
-    kind: type[TrainedGuide], objectives: list[Objective], frame: Frame, key: jax.Array, noise: jax.Array, data: Any
+    kind: TrainedGuide, objectives: dict[str, Objective], count: int, frame: Frame, key: jax.Array, data: Any
 ) -> Trained:
-    """Minimise each objective in turn, then map `noise` through the guide."""
+    """Minimise each objective in turn, and then make `count` draws."""
     dimension = len(frame.centre)
-
-    def model() -> None:
-        numpyro.sample("w", dist.Normal().expand([dimension]).to_event(1))
-
-    guide, rate = kind.autoguide(model, dimension), kind.learning_rate(dimension)
+    model, rate = unit_model(dimension), kind.learning_rate(dimension)
+    guide = kind.autoguide(model, dimension)
     optimiser = numpyro.optim.ClippedAdam(lambda step: rate * 0.01 ** (step % STEPS / STEPS), clip_norm=50.0)
-    first_key, key = jax.random.split(jax.random.wrap_key_data(key, impl="threefry2x32"))
-    svi: Any = SVI(guide.model, guide, optimiser, Trace_ELBO())
+    first_key, last_key, key = jax.random.split(jax.random.wrap_key_data(key, impl="threefry2x32"), 3)
+    svi: Any = SVI(model, guide, optimiser, Trace_ELBO())
     initial = optimiser.get_params(svi.init(first_key).optim_state)
     state = optimiser.init(jax.tree.map(lambda weights: kind.initial_shrinkage * weights, initial))
 
-    def draw(free: Any, base: jax.Array, path_only: bool) -> tuple[jax.Array, jax.Array]:
-        transform = guide.get_transform(svi.constrain_fn(free))
-        w, intermediates = transform.call_with_intermediates(base)
-        if path_only:  # the same gradient on average, and no noise at all where the guide is exact
-            transform = guide.get_transform(svi.constrain_fn(jax.lax.stop_gradient(free)))
-            base = transform.inv(w)
-        stretch = transform.log_abs_det_jacobian(base, w, intermediates).reshape(len(w), -1).sum(axis=1)
-        log_density = jax.scipy.stats.norm.logpdf(base).sum(axis=1) - stretch - jnp.linalg.slogdet(frame.root)[1]
-        return frame.centre + w @ frame.root.T, log_density
+    def draw(free: Any, key: jax.Array, count: int, use: str) -> tuple[jax.Array, jax.Array]:
+        w, log_density = kind.sampled(guide, svi.constrain_fn(free), key, (count, dimension), use)
+        return frame.centre + w @ frame.root.T, log_density - jnp.linalg.slogdet(frame.root)[1]
 
-    for stage, objective in enumerate(objectives):
+    def step(use: str, state: Any, key: jax.Array) -> Any:
+        (loss, _), state = optimiser.eval_and_stable_update(
+            lambda free: (objectives[use](*draw(free, key, _PARTICLES, use), data), None), state
+        )
+        return state, loss
 
-        def step(state: Any, key: jax.Array, objective: Objective = objective, stage: int = stage) -> Any:
-            half = jax.random.normal(key, (_PAIRS, dimension))
-            base, path_only = jnp.concatenate([half, -half]), kind.has_cheap_inverse and stage == 0
-            (loss, _), state = optimiser.eval_and_stable_update(
-                lambda free: (objective(*draw(free, base, path_only), data), None), state
-            )
-            return state, loss
-
-        state, losses = jax.lax.scan(step, state, jax.random.split(jax.random.fold_in(key, stage), STEPS))
-    positions, log_density = draw(optimiser.get_params(state), noise, path_only=False)
-    return Trained(positions, log_density - math.log(BALL), losses)
+    for use, own_key in zip(objectives, jax.random.split(key, len(objectives)), strict=True):
+        state, losses = jax.lax.scan(functools.partial(step, use), state, jax.random.split(own_key, STEPS))
+    return Trained(*draw(optimiser.get_params(state), last_key, count, "result"), losses)
 
 
 def has_settled(losses: np.ndarray) -> bool:

@@ -1,0 +1,47 @@
+"""What `gibbs_model` returns."""
+
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from jax.typing import ArrayLike
+
+from paclti.families.family import Problem
+from paclti.families.joint import base_prior, joint_model
+
+
+class GibbsModel:
+    """A NumPyro model that remembers its data and settings, so that `bound` can take it as `model=`."""
+
+    __name__ = "gibbs_model"
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, settings = problem, problem.settings
+        self.prior_scale: float | str = "auto"
+        if settings.prior is None:
+            self.prior_scale = scale = problem.given_scale or problem.family.target(problem).prior_scale
+        self._prior = settings.prior or base_prior(scale)
+        asked = settings.inverse_temperature
+        self.inverse_temperature = (
+            {"auto": 0.0, "bayes": problem.bayes_temperature}[asked] if isinstance(asked, str) else asked
+        )
+        self._data = jax.tree.map(np.array, problem.family.loss_data(problem))
+
+    def __call__(self, inverse_temperature: ArrayLike | None = None) -> None:
+        if jnp.result_type(float) != jnp.float64:
+            warnings.warn(
+                "The loss needs float64. Run this model under jax.enable_x64(True).", RuntimeWarning, stacklevel=2
+            )
+        fresh, settings = jax.tree.map(lambda leaf: jnp.asarray(leaf.copy()), self._data), self.problem.settings
+        # A prior of the user's own may call its sites anything, so only then are the gains recorded apart.
+        hidden = ["paclti_u", "paclti_A", "paclti_C", *([] if settings.prior else ["paclti_gains"])]
+        with numpyro.handlers.block(hide=hidden), numpyro.handlers.trace() as sites:
+            loss = joint_model(self.problem.family, settings.max_pole, self._prior, fresh)
+        for name in "AC":
+            if name not in sites:
+                numpyro.deterministic(name, sites[f"paclti_{name}"]["value"])
+        numpyro.factor(
+            "gibbs", -loss * (self.inverse_temperature if inverse_temperature is None else inverse_temperature)
+        )

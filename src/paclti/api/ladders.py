@@ -1,0 +1,135 @@
+"""The entrance for a ladder of traces made elsewhere."""
+
+import functools
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from paclti import values
+from paclti.api.gibbs_model import GibbsModel
+from paclti.data.arrays import as_dataset
+from paclti.data.dataset import Dataset
+from paclti.data.record import count_rows, split_rows
+from paclti.divergence.estimate import require_span
+from paclti.divergence.traces import variable_of
+from paclti.errors import InputError
+from paclti.evidence.evidence import Evidence
+from paclti.families.family import Problem
+from paclti.families.joint import parameter_shapes
+from paclti.families.marginal import Parameters
+from paclti.posteriors.external import external_posterior
+from paclti.posteriors.posterior import Posterior
+from paclti.results.trace import Trace
+from paclti.route.elsewhere import assess_elsewhere, problem_for
+from paclti.settings import MODEL_SETTINGS
+from paclti.systems.lti import StateSpace
+
+
+def trace_of_ladder(
+    ladder: Mapping[Any, Any], inverse_temperature: Any, model: Any, y: Any, x: Any, settings: dict[str, Any]
+) -> Trace:
+    if (model is None) == (y is None) or (model is not None and not isinstance(model, GibbsModel)):
+        raise InputError(
+            "A ladder needs its data: either model=, which must be what paclti.gibbs_model returned, or else y= and x=."
+        )
+    if inverse_temperature is None and not (model and model.inverse_temperature):
+        raise InputError("inverse_temperature is missing. Say which rung of the ladder is the posterior.")
+    wanted = values.positive("inverse_temperature", inverse_temperature or (model and model.inverse_temperature))
+    traces = dict(sorted((values.positive("Each key of the ladder", key, zero=True), ladder[key]) for key in ladder))
+    require_span(list(traces), wanted)
+    temperature = min(traces, key=lambda at: abs(at - wanted))
+    if not math.isclose(temperature, wanted, rel_tol=1e-9):
+        raise InputError(f"The ladder has no rung at λ = {wanted:g}, whose draws would be the posterior. Add one.")
+    if model:
+        values.check_keys(settings, ("confidence", "bound", "horizons"))
+        problem = replace(model.problem, settings=replace(model.problem.settings, **settings))
+        systems = {at: _from_gibbs_model(problem, trace, at) for at, trace in traces.items()}
+        facts: dict[str, Any] = {"prior_scale": model.prior_scale}
+    else:
+        dataset = as_dataset(y, x)
+        systems = {at: _from_matrices(dataset, trace, at) for at, trace in traces.items()}
+        problem = _problem(dataset, systems[temperature], settings)
+        facts = {"given_order": systems[temperature].A.shape[-1]}
+
+    def method(problem: Problem, evidence: Evidence) -> Posterior:
+        return replace(external_posterior(traces, systems, temperature, problem, evidence), **facts)
+
+    return assess_elsewhere(
+        problem, method, offsets_are_stated=not model and not isinstance(settings.get("offsets"), str)
+    )
+
+
+def _problem(dataset: Dataset, draws: StateSpace, settings: dict[str, Any]) -> Problem:
+    """Nothing that the user did not ask for is assumed: no prior rows, no washout, and no offsets."""
+    values.check_keys(settings, (*MODEL_SETTINGS, "prior_rows"))
+    keywords = {"prior_fraction": 0, "washout": 0} | settings
+    if (rows := keywords.pop("prior_rows", None)) is not None:
+        washout = (
+            keywords["washout"] if keywords["washout"] == "auto" else values.whole("washout", keywords["washout"], 0)
+        )
+        usable = count_rows(split_rows([len(each) for each in dataset.segments], 0, washout).scored)
+        keywords["prior_fraction"] = values.whole("prior_rows", rows, 0, usable - 1) / max(usable, 1)
+    offsets = keywords.get("offsets", {})
+    if isinstance(offsets, Mapping) and not (keywords.get("generator") or keywords.get("limits")):
+        keywords["offsets"] = dict.fromkeys(dataset.names, 0.0) | dict(offsets)
+    return problem_for(dataset, draws, keywords, None)
+
+
+def _variable(
+    trace: Any, at: float, name: str, shape: tuple[int, ...], batch: tuple[int, ...] | None = None
+) -> np.ndarray:
+    """As (chain, draw, *shape), where −1 in `shape` allows any size. With `batch`, one matrix may serve all draws."""
+    found, where = variable_of(trace, name, at), f"The trace at λ = {at:g}"
+    if found is None:
+        raise InputError(
+            f"{where} has no variable `{name}` in its posterior group. Record it, and keep it in the trace."
+        )
+    if batch and found.ndim == len(shape):
+        found = np.broadcast_to(found, (*batch, *found.shape))
+    fits = found.ndim == 2 + len(shape) and all(
+        want in (-1, size) for want, size in zip(shape, found.shape[2:], strict=True)
+    )
+    if not fits or found.shape[1] < 10 or (batch and found.shape[:2] != batch):
+        sizes = ", ".join("states" if size < 0 else str(size) for size in shape)
+        raise InputError(
+            f"{where} has `{name}` of shape {found.shape}, but it must be (chain, draw, {sizes}), with at least 10 "
+            "draws. For NumPyro's get_samples, pass group_by_chain=True."
+        )
+    return found
+
+
+def _from_matrices(dataset: Dataset, trace: Any, at: float) -> StateSpace:
+    inputs, outputs, get = len(dataset.inputs), len(dataset.outputs), functools.partial(_variable, trace, at)
+    present = [name for name in "BKD" if variable_of(trace, name, at) is not None]
+    if not {"B", "K"} & set(present):
+        raise InputError(f"The trace at λ = {at:g} has neither `B` nor `K` in its posterior group. Record the gains.")
+    *batch, states, _ = get(present[0], (-1, inputs if present[0] == "B" else outputs)).shape
+    shapes = {
+        "A": (states, states),
+        "B": (states, inputs),
+        "K": (states, outputs),
+        "C": (outputs, states),
+        "D": (outputs, inputs),
+    }
+    A, B, K, C, D = (
+        get(name, shape, tuple(batch)) if name in (*"AC", *present) else np.zeros((*batch, *shape))
+        for name, shape in shapes.items()
+    )
+    return StateSpace(A, np.concatenate([B, K], axis=-1), C, np.pad(D, ((0, 0), (0, 0), (0, 0), (0, outputs))))
+
+
+def _from_gibbs_model(problem: Problem, trace: Any, at: float) -> StateSpace:
+    family, get = problem.family, functools.partial(_variable, trace, at)
+    if problem.settings.prior is None:
+        drawn = {name: get(name, shape) for name, shape in parameter_shapes(family).items() if name != "u"}
+        parts = [np.concatenate([drawn[name] for name in "BK" if name in drawn], axis=-1)]
+        parts += [drawn["D"]] if "D" in drawn else []
+        gains = np.concatenate([part.reshape(*part.shape[:2], -1) for part in parts], axis=-1)
+    else:
+        gains = get("paclti_gains", (family.n_gains,))
+    batch, states = gains.shape[:2], family.n_states
+    A, C = get("A", (states, states), batch), get("C", (family.n_outputs, states), batch)
+    return family.assemble(Parameters(np.zeros((*batch, 0)), gains, A, C), problem.record.scales)
