@@ -9,9 +9,12 @@ import numpy as np
 from common import MODELS, RESULTS, header, machine, row
 
 import paclti
+from paclti.registry import BOUNDS
+from paclti.rounding import number
 
 REPEATS = 100
-LIGHT = {"chains": 2, "draws": 100, "progress": False}
+HORIZONS = (5, 20)
+LIGHT = {"chains": 2, "draws": 50, "progress": False}
 ARX_ORDERS = {"running_example": 4, "mimo": 4, "closed_loop": 4, "slow_pole": 8, "heavy_tails": 4}
 ASSUMPTIONS = {"nonstationary", "heavy_tails", "generator_mismatch", "limits_exceeded", "replayed_input"}
 ASSUMPTIONS |= {"residuals_correlated", "poor_excitation", "pole_at_cap"}
@@ -27,16 +30,18 @@ def cell(name, rows, evidence, family, **settings):
         evidence=evidence,
         family=family,
         checkpoint=journal,
+        horizons=HORIZONS,
         **settings,
     )
-    bounds = [f"{each['failures']} ({each['slack']:.2f})" for each in found.bounds.values()]
+    bounds = [f"{each['failures']} ({number(each['slack'])})" for each in found.bounds.values()]
     warned = ", ".join(f"{code} {count}" for code, count in found.warnings.items() if code in ASSUMPTIONS)
+    ahead = [found.models.pop(f"{steps} steps ahead")["failures"] for steps in HORIZONS]
     single = max(each["failures"] for each in found.models.values())
-    row(name, rows, evidence, family, *bounds, single, warned or "none")
+    row(name, rows, evidence, family, *bounds, ", ".join(map(str, ahead)), single, warned or "none")
 
 
 def cells_header():
-    header("generator", "rows", "evidence", "family", "renyi", "weighted", "kl", "single models", "warnings")
+    header("generator", "rows", "evidence", "family", *BOUNDS, "k = 5, 20", "single models", "warnings")
 
 
 def inside():
@@ -91,7 +96,7 @@ def outside():
 def segments():
     from paclti.studies.truth import posterior_true_loss
 
-    header("record", "evidence", "renyi", "weighted", "kl")
+    header("record", "evidence", *BOUNDS)
     plant = paclti.running_example()
 
     def experiments(rng):

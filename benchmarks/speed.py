@@ -1,6 +1,6 @@
 """Wall time, peak memory and effective draws a second, each in a fresh process, imports and compilation included.
 
-python benchmarks/speed.py [--cap SECONDS] [CASE ...]      (the Kalman peer needs: pip install dynamax)
+python benchmarks/speed.py [--repeats N] [--cap SECONDS] [CASE ...]      (the Kalman peer needs: pip install dynamax)
 """
 
 import argparse
@@ -18,7 +18,6 @@ from common import MODELS, header, machine, record, row
 
 import paclti
 
-REPEATS = 3
 ENOUGH_SECONDS = 120  # a case that has taken this long is not repeated
 
 
@@ -39,6 +38,13 @@ def three_by_three():
     )
 
 
+def random_plant(inputs, outputs, states):
+    rng = np.random.default_rng(0)
+    A, C = 0.85 * np.linalg.qr(rng.normal(size=(states, states)))[0], rng.normal(size=(outputs, states))
+    noises = {"noise_cov": 0.25 * np.eye(outputs), "input_cov": np.eye(inputs)}
+    return paclti.Generator(A=A, B=rng.normal(size=(states, inputs)), K=0.3 * A @ np.linalg.pinv(C), C=C, **noises)
+
+
 def dryer():
     return [part[:700].to_numpy() for part in record("hair_dryer")]
 
@@ -51,8 +57,28 @@ def ours(data, order, seed, again=False, **settings):
     if again:
         paclti.certify(*(part[100:] for part in data), order=order)
     started = time.perf_counter()
-    health = paclti.certify(*data, order=order, seed=seed, **settings).to_dict()["sampler"]
-    return health | {"seconds": time.perf_counter() - started}
+    cert = paclti.certify(*data, order=order, seed=seed, **settings)
+    seconds = time.perf_counter() - started
+    with tempfile.TemporaryDirectory() as folder:
+        cert.save(path := Path(folder) / "run.nc")
+        return cert.to_dict()["sampler"] | {"seconds": seconds, "saved": path.stat().st_size / 2**20}
+
+
+def guides(data, order, seed):
+    started = time.perf_counter()
+    found = paclti.compare(*data, order=order, seed=seed)
+    return found["nuts"].to_dict()["sampler"] | {"seconds": time.perf_counter() - started}
+
+
+def sarimax(data, order):
+    """One point fit by maximum likelihood, with as many lags of the input. It makes no draws."""
+    started = time.perf_counter()
+    from statsmodels.tsa.statespace.sarimax import SARIMAX
+
+    y, x = (part[:, 0] - part.mean() for part in data)
+    lagged = np.column_stack([np.r_[np.zeros(lag), x[:-lag]] for lag in range(1, order + 1)])
+    SARIMAX(y, lagged, order=(order, 0, order)).fit(disp=False, maxiter=500)
+    return {"seconds": time.perf_counter() - started, "ess": 0, "r_hat": np.nan}
 
 
 def peer(name, data, order, noise_variance, seed, cap):
@@ -65,26 +91,34 @@ def peer(name, data, order, noise_variance, seed, cap):
 
 CASES = {
     "dryer": lambda seed, cap: ours(dryer(), 4, seed),
-    "dryer-2000-draws": lambda seed, cap: ours(dryer(), 4, seed, draws=2000),
     "dryer-again": lambda seed, cap: ours(dryer(), 4, seed, again=True),
     "dryer-plain": lambda seed, cap: peer("plain", dryer(), 4, 0.0015, seed, cap),
     "dryer-kalman": lambda seed, cap: peer("kalman", dryer(), 4, 0.0015, seed, cap / 4),
+    "dryer-sarimax": lambda seed, cap: sarimax(dryer(), 4),
+    "dryer-horizons": lambda seed, cap: ours(dryer(), 4, seed, horizons=[5, 30]),
+    "dryer-guides": lambda seed, cap: guides(dryer(), 4, seed),
+    **{f"dryer-{order}": lambda seed, cap, order=order: ours(dryer(), order, seed) for order in (10, 20, 30)},
+    "silverbox-10": lambda seed, cap: ours(record("silverbox"), 10, seed),
+    **{f"mirror-{order}": lambda seed, cap, order=order: ours(record("mirror"), order, seed) for order in (6, 12, 28)},
+    "3x6-auto": lambda seed, cap: ours(random_plant(3, 6, 6).simulate(900), "auto", seed),
+    "8x8": lambda seed, cap: ours(random_plant(8, 8, 8).simulate(5000), 8, seed),
+    "mirror-arx-30": lambda seed, cap: ours(record("mirror"), 30, seed, family="arx"),
     "1e4": lambda seed, cap: ours(example(10**4), 2, seed),
     "1e5": lambda seed, cap: ours(example(10**5), 2, seed),
     "1e6": lambda seed, cap: ours(example(10**6), 2, seed),
     "1e5-plain": lambda seed, cap: peer("plain", example(10**5), 2, 0.25, seed, cap / 2),
     "3x3": lambda seed, cap: ours(three_by_three().simulate(5000), 6, seed),
-    "sunspots-4": lambda seed, cap: ours(record("sunspots"), 4, seed),
-    "dryer-6": lambda seed, cap: ours(record("hair_dryer"), 6, seed),
 }
+UNITS = {"dryer-10": 5, "dryer-20": 15, "dryer-30": 40, "silverbox-10": 5, "mirror-6": 8, "mirror-12": 15}
+UNITS |= {"mirror-28": 60, "3x6-auto": 20, "8x8": 40, "3x3": 10, "dryer-horizons": 1.25, "dryer-guides": 4}
 RATIOS = [  # of a figure, between two cases, with its target
     ("rate", "dryer", "dryer-plain", "at least 100"),
     ("seconds", "dryer", "dryer-plain", "at most 0.2"),
-    ("rate", "dryer-2000-draws", "dryer-plain", "at least 100"),
-    ("seconds", "dryer-2000-draws", "dryer-plain", "at most 0.2"),
+    ("seconds", "dryer-again", "dryer-sarimax", "below 1"),
+    ("seconds", "dryer", "dryer-sarimax", "1, as an aim"),
     ("rate", "1e5", "1e5-plain", "at least 1,000"),
     ("seconds", "1e6", "1e4", "at most 2"),
-    ("seconds", "3x3", "dryer", "at most 10"),
+    *(("seconds", case, "dryer", f"at most {most}") for case, most in UNITS.items()),
     ("memory", "file of 1e7", "file of 1e6", "at most 1.5"),
 ]
 
@@ -106,9 +140,9 @@ def medians(runs):
     }
 
 
-def library_case(case, cap):
+def library_case(case, cap, repeats):
     runs, spent = [], 0
-    while len(runs) < REPEATS and spent < ENOUGH_SECONDS:
+    while len(runs) < repeats and spent < ENOUGH_SECONDS:
         output, usage = measure([__file__, case, "--child", len(runs), "--cap", cap])
         run, spent = usage | json.loads(output), spent + usage["seconds"]
         # A capped peer is projected at its pace so far, and is granted that all its draws would be independent.
@@ -120,6 +154,9 @@ def library_case(case, cap):
         note = f"projected: capped at {seconds:.0f} s, {share:.1%} done"
     else:
         note = f"R-hat {max(run['r_hat'] for run in runs):.3f}"
+        if "saved" in runs[0]:
+            converged = "converged" if all(run["converged"] for run in runs) else "NOT CONVERGED"
+            note += f", {converged}, {runs[0]['rungs']} rungs, saved in {runs[0]['saved']:.0f} MiB"
     each = ", ".join(f"{run['seconds']:.1f} s and {run['rate']:.3g}" for run in runs)
     row(case, f"{found['seconds']:.1f}", f"{found['memory']:.0f}", f"{found['rate']:.3g}", note, each)
     return found
@@ -157,6 +194,7 @@ def main():
     parser.add_argument(
         "--cap", type=float, default=600, help="for dryer-plain; half for 1e5-plain, a quarter for Kalman"
     )
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--child", type=int, help=argparse.SUPPRESS)
     arguments, found = parser.parse_args(), {}
     if arguments.child is not None:
@@ -169,7 +207,7 @@ def main():
         elif case.endswith("kalman") and not importlib.util.find_spec("dynamax"):
             row(case, "", "", "", "dynamax is not installed", "")
         else:
-            found[case] = library_case(case, arguments.cap)
+            found[case] = library_case(case, arguments.cap, arguments.repeats)
     header("ratio", "measured", "target")
     for figure, first, second, target in RATIOS:
         if first in found and second in found:

@@ -3,11 +3,15 @@
 import importlib
 import sys
 import threading
+import time
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 
 from tqdm import tqdm
+
+_SECONDS_BETWEEN_LINES = 10
 
 
 class Progress:
@@ -15,25 +19,41 @@ class Progress:
 
     def __init__(self, show: bool | None) -> None:
         self._bars = show is not False and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+        self._is_off = show is False
         self._lines = bool(show) and not self._bars
         if "ipykernel" in sys.modules:  # NumPyro imports this next, and it asks for widgets that we never show
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 importlib.import_module("tqdm.auto")
 
+    def announce(self, message: str) -> None:
+        """Said even where nobody seems to be watching, unless progress is turned off."""
+        if not self._is_off:
+            print(message, file=sys.stderr, flush=True)
+
     @contextmanager
     def stage(self, title: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
-        """Yields a function that counts finished steps, from any thread."""
-        if not self._bars:
-            if self._lines:
-                print(f"{title} ...", file=sys.stderr, flush=True)
-            yield lambda steps: None
-            return
-        lock = threading.Lock()
-        with tqdm(desc=title, total=total, leave=False, bar_format=None if total else "{desc} ...") as bar:
+        """Yields a function that counts finished steps, from any thread. After the stage, it stops its caller."""
+        if self._lines:
+            print(f"{title} ...", file=sys.stderr, flush=True)
+        lock, started = threading.Lock(), time.monotonic()
+        done, last_line, is_over = 0, started, False
 
-            def tick(steps: int) -> None:
-                with lock:
-                    bar.update(steps)
+        def tick(steps: int) -> None:
+            nonlocal done, last_line
+            with lock:
+                if is_over:
+                    raise CancelledError
+                bar.update(steps)
+                done, now = done + steps, time.monotonic()
+                if self._lines and total and 0 < done < total and now > last_line + _SECONDS_BETWEEN_LINES:
+                    left, last_line = tqdm.format_interval((now - started) * (total - done) / done), now
+                    print(f"{title}: {done / total:.0%} done, {left} left", file=sys.stderr, flush=True)
 
-            yield tick
+        with tqdm(
+            desc=title, total=total, leave=False, bar_format=None if total else "{desc} ...", disable=not self._bars
+        ) as bar:
+            try:
+                yield tick
+            finally:
+                is_over = True

@@ -48,6 +48,7 @@ class Settings:
     prior_fraction: float = 0.5
     prior_inverse_temperature: float | str = "bayes"
     prior_scale: float | str = "auto"
+    pole_scale: float | str = "auto"
     prior: Callable[..., Any] | None = None
     max_pole: float = 0.99
     washout: int | str = "auto"
@@ -140,6 +141,7 @@ class Settings:
                 "prior_inverse_temperature", self.prior_inverse_temperature, ("bayes",), zero=True
             ),
             "prior_scale": values.positive("prior_scale", self.prior_scale, ("auto",)),
+            "pole_scale": values.positive("pole_scale", self.pole_scale, ("auto",)),
             "generator": loaded("generator", self.generator, Generator),
             "limits": loaded("limits", self.limits, Limits),
             "chains": values.whole("chains", self.chains, 1, 64),

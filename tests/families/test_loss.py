@@ -10,7 +10,7 @@ from paclti.data.lags import lag_sums, memory
 from paclti.data.record import Record, split_rows
 from paclti.data.regression import lagged_rows
 from paclti.families.arx import Arx
-from paclti.families.marginal import Parameters
+from paclti.families.marginal import Parameters, Scales
 from paclti.families.state_space.family import Lattice
 from paclti.families.state_space.lag_loss import lag_table
 from paclti.families.state_space.model import Tempered, loss_at
@@ -77,7 +77,7 @@ def test_both_potentials_agree_and_their_gradients_match_differences():
     record, u, step = record_of(structure, lengths, rng), 1.5 * rng.normal(size=6), 1e-6 * rng.normal(size=6)
     values = []
     for table in tables(structure, record, (20.0, 7.0)):
-        energy = programs(structure)[0].energy(Tempered(table, np.array([[1.0, 0.3], [0, 2]]), 1.7, 0.99))
+        energy = programs(structure)[0].energy(Tempered(table, np.array([[1.0, 0.3], [0, 2]]), Scales(1.7, 0.6), 0.99))
         value, gradient = energy(u)
         assert gradient @ step == pytest.approx((energy(u + step)[0] - energy(u - step)[0]) / 2, rel=1e-5)
         values.append(value)
@@ -86,7 +86,7 @@ def test_both_potentials_agree_and_their_gradients_match_differences():
 
 def test_the_loss_keeps_its_digits_on_a_nearly_noise_free_record():
     problem = problem_of(*real_record("robot_arm"), {"order": 6})
-    target, rng = LatticeTarget(problem, search_only=True), np.random.default_rng(0)
+    target, rng = LatticeTarget(problem), np.random.default_rng(0)
     draws = target.complete(np.tile(target.modes(0)[0].position, (1, 3, 1)), problem.bayes_temperature, rng)
     for index in range(3):
         A, C, gains = (draws.values[name][0, index] for name in ("A", "C", "gains"))

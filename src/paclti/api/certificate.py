@@ -96,7 +96,8 @@ class Certificate:
 
     def save(self, path: FilePath) -> None:
         """Write a NetCDF file for `paclti.load` or ArviZ. An existing file is replaced only by a whole one."""
-        storage.write(path, self._own.groups if self._handed_out is None else groups_of(self._handed_out), self._json)
+        groups = self._own.groups if self._handed_out is None else groups_of(self._handed_out)
+        storage.write(path, groups, self._summary, self._json)
 
     def diagnose(self) -> Diagnosis:
         """The health of every rung, and for each failure what to change."""

@@ -61,6 +61,7 @@ def certify(y: Any, x: Any = None, **settings: Any) -> Certificate:
         prior_fraction: the share of rows that teach the prior and are not scored; 0 for a fixed prior.
         prior_inverse_temperature: λ₀, with which the prior learns from those rows, or "bayes".
         prior_scale: the standard deviation of the standardised gains in the base prior, or "auto".
+        pole_scale: likewise for the lattice parameters u, which set the poles.
         prior: a NumPyro function from a dict of shapes to a dict of parameters, in place of the base prior.
         max_pole: the cap on the radius of the predictor's poles.
         washout: rows run but not scored at each segment's start; "auto" is a tenth, at most 50.

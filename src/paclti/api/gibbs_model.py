@@ -10,6 +10,13 @@ from jax.typing import ArrayLike
 
 from paclti.families.family import Problem
 from paclti.families.joint import base_prior, joint_model
+from paclti.families.marginal import Scales
+
+
+def _scales(problem: Problem) -> Scales:
+    if problem.given_scale and problem.given_pole_scale:
+        return Scales(problem.given_scale, problem.given_pole_scale)
+    return problem.family.target(problem).scales
 
 
 class GibbsModel:
@@ -19,10 +26,8 @@ class GibbsModel:
 
     def __init__(self, problem: Problem) -> None:
         self.problem, settings = problem, problem.settings
-        self.prior_scale: float | str = "auto"
-        if settings.prior is None:
-            self.prior_scale = scale = problem.given_scale or problem.family.target(problem).prior_scale
-        self._prior = settings.prior or base_prior(scale)
+        self.scales = None if settings.prior else _scales(problem)
+        self._prior = settings.prior or base_prior(self.scales or Scales(1.0, 1.0))
         asked = settings.inverse_temperature
         self.inverse_temperature = (
             {"auto": 0.0, "bayes": problem.bayes_temperature}[asked] if isinstance(asked, str) else asked

@@ -47,7 +47,7 @@ def trace_of_ladder(
         values.check_keys(settings, ("confidence", "bound", "horizons"))
         problem = replace(model.problem, settings=replace(model.problem.settings, **settings))
         systems = {at: _from_gibbs_model(problem, trace, at) for at, trace in traces.items()}
-        facts: dict[str, Any] = {"prior_scale": model.prior_scale}
+        facts: dict[str, Any] = {"scales": model.scales}
     else:
         dataset = as_dataset(y, x)
         systems = {at: _from_matrices(dataset, trace, at) for at, trace in traces.items()}

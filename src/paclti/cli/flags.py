@@ -32,6 +32,7 @@ _HELP = {
     "prior_fraction": ("P", "The share of rows that teach the prior; 0 for a fixed prior."),
     "prior_inverse_temperature": ("X|bayes", "How sharply the prior learns from those rows."),
     "prior_scale": ("X|auto", "The spread of the standardised gains in the base prior."),
+    "pole_scale": ("X|auto", "The spread of the poles' parameters in the base prior. Less is faster."),
     "max_pole": ("R", "The cap on the radius of the predictor's poles."),
     "washout": ("N|auto", "Rows run but not scored at each segment's start."),
     "standardize": (None, "Centre and scale each channel internally."),

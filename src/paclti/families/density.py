@@ -12,7 +12,7 @@ from paclti.divergence.mbar import Mbar
 from paclti.divergence.tilt import Tilt
 from paclti.families.marginal import MarginalTarget
 from paclti.sampling.ladder import Rung
-from paclti.sampling.target import Target, standard_normal_density
+from paclti.sampling.target import Target
 
 
 class Evaluated(NamedTuple):
@@ -31,7 +31,7 @@ def evaluate(target: MarginalTarget, u: np.ndarray, gains: np.ndarray, inverse_t
     for batch in target.batches(len(u)):
         given = target.conditional(u[batch])
         w = given.whiten(gains[batch])
-        marginal = standard_normal_density(u[batch]) + given.log_evidence
+        marginal = target.normal_density(u[batch]) + given.log_evidence
         A, C = (np.broadcast_to(matrix, (len(batch), *matrix.shape[1:])) for matrix in (given.A, given.C))
         log_tilt = np.broadcast_to(given.tilt.log_weight(inverse_temperature), len(batch))
         pieces.append(Evaluated(A, C, given.tilt.loss(w), marginal + given.log_prior(w), log_tilt, marginal))
@@ -47,7 +47,7 @@ def log_marginal_prior(target: Target, positions: np.ndarray) -> np.ndarray:
 
 def log_prior_normaliser(target: Target, prior: Rung, rng: np.random.Generator) -> tuple[float, float]:
     """ln ∫ base prior × exp(−λ₀ L̂₀) and its error, by a bridge from a Student density to rung 0."""
-    if isinstance(target, MarginalTarget) and target.is_standard_normal(0):
+    if isinstance(target, MarginalTarget) and target.is_normal(0):
         return float(target.conditional(np.zeros((1, target.dimension))).log_evidence[0]), 0.0
     half = prior.positions.shape[1] // 2
     training, held_out = np.concatenate(prior.positions[:, :half]), prior.positions[:, half:]
@@ -72,7 +72,7 @@ def joint_mode(target: MarginalTarget, rung: Rung, inverse_temperature: float) -
         given = target.conditional(u)
         gains, loss = given.gains(inverse_temperature, np.zeros((len(u), target.n_gains)))
         w = given.tilt.moments(inverse_temperature)[0]
-        return gains, inverse_temperature * loss - standard_normal_density(u) - given.log_evidence - given.log_prior(w)
+        return gains, inverse_temperature * loss - target.normal_density(u) - given.log_evidence - given.log_prior(w)
 
     best = np.zeros(0)
     if target.dimension:

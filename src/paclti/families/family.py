@@ -57,8 +57,12 @@ class Family(Structure, ABC):
         """Roughly the best member's loss on the prior rows, by which order="auto" ranks its candidates."""
 
     def matrices(self, u: np.ndarray, max_pole: float) -> tuple[np.ndarray, np.ndarray]:
-        """`dynamics` in NumPy. A family that computes them with JAX must compile them here."""
+        """`dynamics` in NumPy, for one u or a batch. A family that computes them with JAX must compile them here."""
         return self.dynamics(u, max_pole)
+
+    def rough_seconds(self, transitions: int) -> float:
+        """What sampling takes on one core, to within a factor of three or so."""
+        return 0.0
 
     @property
     def impulse_lags(self) -> int:
@@ -130,7 +134,13 @@ class Problem:
     @property
     def given_scale(self) -> float | None:
         """The prior scale, unless it is to be learned from the prior rows."""
-        asked = self.settings.prior_scale
+        return self._unless_learned(self.settings.prior_scale)
+
+    @property
+    def given_pole_scale(self) -> float | None:
+        return self._unless_learned(self.settings.pole_scale)
+
+    def _unless_learned(self, asked: float | str) -> float | None:
         if not isinstance(asked, str):
             return asked
         return None if self.prior_temperature else 1.0

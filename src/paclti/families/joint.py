@@ -10,7 +10,7 @@ import numpyro.distributions as dist
 
 from paclti.errors import InputError
 from paclti.families.family import Family
-from paclti.families.marginal import Parameters
+from paclti.families.marginal import Parameters, Scales
 
 Shapes = dict[str, tuple[int, int]]
 Prior = Callable[[Shapes], dict[str, Any]]
@@ -27,9 +27,9 @@ def parameter_shapes(family: Family) -> Shapes:
     return {name: shape for name, shape in shapes.items() if min(shape)}
 
 
-def base_prior(prior_scale: float) -> Prior:
+def base_prior(scales: Scales) -> Prior:
     def prior(shapes: Shapes) -> dict[str, Any]:
-        spread = {name: 1.0 if name == "u" else prior_scale for name in shapes}
+        spread = {name: scales.u if name == "u" else scales.gains for name in shapes}
         return {
             name: numpyro.sample(name, dist.Normal(0, spread[name]).expand(shapes[name]).to_event(2)) for name in shapes
         }

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,13 @@ from paclti.threads import in_threads
 
 BLOCK_OF_DRAWS = 32  # what one compiled call takes
 _BATCH_VALUES = 2**18
+
+
+class Scales(NamedTuple):
+    """The standard deviations of the base prior."""
+
+    gains: Any
+    u: Any
 
 
 class Parameters(NamedTuple):
@@ -53,15 +60,15 @@ class MarginalTarget(Target):
     """A position is u. Given u, the gains are Gaussian."""
 
     n_gains: int
-    prior_scale: float
+    prior_scale: float  # the sd of each gain in the base prior; that of u is `spread`
 
     @abstractmethod
     def conditional(self, positions: np.ndarray) -> Conditional:
         """For flat positions (batch, dimension). With no u at all, it is a batch of one."""
 
-    def draw_u(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        """From the base prior."""
-        return rng.standard_normal((count, self.dimension))
+    @property
+    def scales(self) -> Scales:
+        return Scales(self.prior_scale, self.spread)
 
     def matrices(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A and C, one for each of the flat positions."""

@@ -25,7 +25,9 @@ from paclti.sampling.ladder import Ladder, Sampling
 from paclti.sampling.modes import Mode
 from paclti.sampling.target import Draws, Target
 from paclti.systems.lti import impulse_response
+from paclti.threads import cores
 
+_LONG_SECONDS = 480  # under ten minutes, because the estimate is rough
 _STRAYED = (
     "The posterior's chains reached an optimum that the prior's never visited, so its distance from the prior is "
     "unknown. Try another seed, or a lower order."
@@ -46,9 +48,15 @@ class GibbsLadder:
     def __init__(self, problem: Problem, evidence: Evidence, progress: Progress) -> None:
         self.problem, self.evidence, self.progress = problem, evidence, progress
         settings = problem.settings
+        sampling = Sampling(settings.chains, settings.draws, settings.warmup, settings.seed)
+        seconds = problem.family.rough_seconds(sampling.usual_transitions) / min(cores(), settings.chains)
+        if seconds > _LONG_SECONDS:
+            progress.announce(
+                f"This will take roughly {seconds / 60:.0f} minutes. A lower order, fewer draws or channels, or more "
+                "cores would shorten it; family='arx' takes seconds."
+            )
         with progress.stage("Compiling, and searching for the best optimum"):
             self.target = _target(problem)
-        sampling = Sampling(settings.chains, settings.draws, settings.warmup, settings.seed)
         self.ladder = Ladder(self.target, sampling, progress)
         self.prior = self.predictors(self.ladder.rungs[0.0].draws)
         self._curve = BoundCurve(problem, self.ladder, self.prior, self.predictors)
@@ -96,11 +104,12 @@ class GibbsLadder:
             is_gibbs=True,
             sample_stats=self.rung.statistics,
             parameters=parameters,
+            prior_u=Parameters.of(rungs[0.0].draws).u,
             hyperparameters=hyperparameters(self.rung.draws),
             prior_hyperparameters=hyperparameters(rungs[0.0].draws),
             log_prior=self.log_prior(self.rung.positions, parameters) if self.problem.settings.log_likelihood else None,
             base_prior=self._base_prior(),
-            prior_scale=getattr(self.target, "prior_scale", "auto"),
+            scales=self.target.scales if isinstance(self.target, MarginalTarget) else None,
             curve=self._curve.evaluate(rules, terms, self.ladder.reach(16 * max(rungs)) / 2),
         )
 
@@ -124,7 +133,7 @@ class GibbsLadder:
         if not isinstance(target := self.target, MarginalTarget):
             return None
         rng, count = self.problem.rng(10), BLOCK_OF_DRAWS
-        u, gains = target.draw_u(rng, count), target.prior_scale * rng.standard_normal((count, target.n_gains))
+        u, gains = target.draw_normal((count,), rng), target.prior_scale * rng.standard_normal((count, target.n_gains))
         A, C = target.matrices(u)
         system = self.problem.family.assemble(Parameters(u, gains, A, C), self.problem.record.scales)
         return Predictors(self.evidence, system.reshaped(1, count), np.full((1, count), np.nan))

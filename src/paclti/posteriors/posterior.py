@@ -12,7 +12,7 @@ from paclti.divergence.estimate import Divergence
 from paclti.divergence.tilt import Tilt
 from paclti.errors import Notice
 from paclti.evidence.predictors import Predictors
-from paclti.families.marginal import Parameters
+from paclti.families.marginal import Parameters, Scales
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,11 +73,12 @@ class Posterior:
     is_gibbs: bool = False  # whether the ladder gives the divergence
     sample_stats: dict[str, np.ndarray] = field(default_factory=dict)
     parameters: Parameters | None = None
+    prior_u: np.ndarray | None = None
     hyperparameters: dict[str, np.ndarray] = field(default_factory=dict)
     prior_hyperparameters: dict[str, np.ndarray] = field(default_factory=dict)
     log_prior: np.ndarray | None = None  # less its normaliser
     base_prior: Predictors | None = None  # a few draws of the prior before it learned
-    prior_scale: float | str = "auto"
+    scales: Scales | None = None  # None under a prior of the user's own
     given_order: int | None = None  # of predictors made elsewhere, which belong to no family of ours
     curve: Curve | None = None
     guide: GuideFacts | None = None

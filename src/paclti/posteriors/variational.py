@@ -148,7 +148,7 @@ def _approximand(fit: GibbsLadder) -> Approximand:
     if problem.has_exact_gains or not isinstance(target, MarginalTarget):
         return Approximand(target.sampler, target.data(temperature), fit.mode)
     sampler = _joint_sampler(problem.family)
-    data = on_device(JointData(problem.family.loss_data(problem), target.prior_scale, temperature))
+    data = on_device(JointData(problem.family.loss_data(problem), target.scales, temperature))
     peak, sampled = np.concatenate(joint_mode(target, fit.rung, temperature)), Parameters.of(fit.rung.draws)
     spread = np.concatenate([sampled.u, sampled.gains], axis=-1).std(axis=(0, 1))
     mode = laplace(sampler.energy(data), peak, 3 * max(1.0, target.prior_scale), np.diag(spread))

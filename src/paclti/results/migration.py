@@ -96,6 +96,7 @@ def with_later_settings(summary: dict[str, Any]) -> dict[str, Any]:
     offsets = "mean" if summary["evidence"] == "estimated" and summary["settings"]["standardize"] else "auto"
     later = {
         "log_likelihood": False,
+        "pole_scale": 1.0,
         "memory": "auto",
         "offsets": offsets,
         "difference": 0,

@@ -6,21 +6,20 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import xarray as xr
 
-from paclti.divergence.traces import DRAW, Groups, groups_of
+from paclti.divergence.traces import Groups, groups_of
 from paclti.errors import InputError
 from paclti.output import FilePath, replacing
 from paclti.results.codec import from_json
 from paclti.results.findings import FORMAT
 from paclti.results.migration import read_trace, with_later_settings
-from paclti.results.summary import Summary
+from paclti.results.packing import packed, unpacked
+from paclti.results.summary import Description, Summary
 from paclti.results.trace import Trace, digest
 
 _SEAL = b"\npaclti sha256 "  # after HDF5's own end, which ignores it, and before the digest of all that precedes it
 _SEAL_BYTES = len(_SEAL) + 64
-_LARGEST_REPEATED = 2**20  # values
 
 
 class Saved(NamedTuple):
@@ -29,8 +28,9 @@ class Saved(NamedTuple):
     json: dict[str, Any]  # the summary as it was written
 
 
-def write(path: FilePath, groups: Groups, summary: dict[str, Any]) -> None:
-    tree, text = xr.DataTree.from_dict(_each_matrix(groups, _stored_once)), json.dumps(summary, allow_nan=False)
+def write(path: FilePath, groups: Groups, described: Description, summary: dict[str, Any]) -> None:
+    groups, text = packed(groups, described), json.dumps(summary, allow_nan=False)
+    tree = xr.DataTree.from_dict(groups)
     tree.attrs = {"paclti_format": FORMAT, "paclti_certificate": text, "paclti_checksum": digest(groups, text)}
     # In memory first, because HDF5 can crash on a write that fails.
     content = tree.to_netcdf(engine="h5netcdf")
@@ -49,12 +49,12 @@ def read(path: FilePath) -> Saved:
             raise InputError(
                 f"{path} has format {version}, and this paclti reads formats up to {FORMAT}. Upgrade paclti."
             )
-        groups, text = _each_matrix(groups_of(tree), _for_every_draw), tree.attrs["paclti_certificate"]
+        groups, text = groups_of(tree), tree.attrs["paclti_certificate"]
         # A program that rewrites the file drops the seal, but keeps this.
         if version > 1 and tree.attrs["paclti_checksum"] != digest(groups, text):
             raise ValueError("the checksum differs")
         written = json.loads(text)
-        return Saved(read_trace(groups), from_json(with_later_settings(written), Summary), written)
+        return Saved(unpacked(read_trace(groups)), from_json(with_later_settings(written), Summary), written)
     except InputError:
         raise
     except Exception as error:  # each layer has its own errors for a damaged file
@@ -73,26 +73,3 @@ def _unsealed(location: Path) -> io.BytesIO:
     if seal.startswith(_SEAL) and seal != _SEAL + hashlib.sha256(body).hexdigest().encode():
         raise ValueError("the seal differs")
     return io.BytesIO(content)
-
-
-def _each_matrix(groups: Groups, change: Any) -> Groups:
-    return {
-        name: group.assign({key: change(group, group[key].variable) for key in "AC" if key in group})
-        if name in ("posterior", "prior")
-        else group
-        for name, group in groups.items()
-    }
-
-
-def _stored_once(group: xr.Dataset, matrix: xr.Variable) -> xr.Variable:
-    """Every ARX draw has the same shift register, which may be large."""
-    if matrix.size > _LARGEST_REPEATED and matrix.dims[:2] == DRAW and not any(matrix.values.strides[1:2]):
-        return matrix[0, 0]
-    return matrix
-
-
-def _for_every_draw(group: xr.Dataset, matrix: xr.Variable) -> xr.Variable:
-    if matrix.ndim > 2 or "draw" not in group.dims:
-        return matrix
-    shape = (*(group.sizes[axis] for axis in DRAW), *matrix.shape)
-    return xr.Variable((*DRAW, *matrix.dims), np.broadcast_to(matrix.values, shape))

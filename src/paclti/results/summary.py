@@ -44,6 +44,7 @@ class Resolved:
     weights: list[list[float]] | None
     prior_inverse_temperature: float
     prior_scale: float | str
+    pole_scale: float | str
     washout: int | str
     generator: dict[str, Any] | None
     limits: dict[str, Any] | None

@@ -19,9 +19,18 @@ from paclti.results.findings import ATTRIBUTE, Findings, SavedClaim
 from paclti.systems.lti import StateSpace
 
 _DIGEST = "paclti_digest"  # an attribute of the posterior group
-_ESSENTIAL = {"posterior": "loss|[ABKCD]", "models": "[ABKCD]", "statistics": ".*", "ladder": ".*", "holdout": ".*"}
+_ESSENTIAL = {
+    "posterior": "loss|[ABKCD]",
+    "unconstrained_posterior": "u",
+    "models": "[ABKCD]",
+    "statistics": ".*",
+    "ladder": ".*",
+    "holdout": ".*",
+}
 _BRIEF_TERMS = 5
-_MOST_HASHED = 2**24  # values; only the shift register that ARX draws share is likely to be larger
+_LARGEST_HASHED_A = (
+    2**18
+)  # values; a larger A follows from u or is a shift register, and may be computed anew on loading
 
 
 class Trace(NamedTuple):
@@ -110,7 +119,8 @@ def digest(groups: Groups, text: str = "") -> str:
         for variable in sorted(str(each) for each in held.data_vars if re.fullmatch(variables, str(each))):
             values = held[variable].values
             found.update(f"{name} {variable} {values.shape}".encode())
-            found.update(np.ascontiguousarray(values[:1, :1] if values.size > _MOST_HASHED else values, float).data)
+            if variable != "A" or values.size <= _LARGEST_HASHED_A:
+                found.update(np.ascontiguousarray(values, float).tobytes())
     return found.hexdigest()
 
 

@@ -28,6 +28,8 @@ def groups_for(problem: Problem, posterior: Posterior, models: Mapping[str, Pred
     if posterior.parameters:
         flat = {"u": posterior.parameters.u, "gains": posterior.parameters.gains}
         groups["unconstrained_posterior"] = draws_group({name: each for name, each in flat.items() if each.size})
+    if posterior.prior_u is not None and posterior.prior_u.size:
+        groups["unconstrained_prior"] = draws_group({"u": posterior.prior_u})
     if posterior.ladder:
         groups["sample_stats_prior"] = draws_group(posterior.ladder[0.0].sample_stats)
         groups["ladder"] = _ladder_group(posterior.ladder)

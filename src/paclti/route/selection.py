@@ -48,7 +48,9 @@ def _members(problem: Problem, name: str, scored_rows: int) -> list[Family]:
 def _trial(problem: Problem) -> Problem:
     """With the rows that may be looked at as its prior rows."""
     spans = problem.record.learning_spans
-    settings = replace(problem.settings, prior_inverse_temperature="bayes", prior_scale="auto", executor=None)
+    settings = replace(
+        problem.settings, prior_inverse_temperature="bayes", prior_scale="auto", pole_scale="auto", executor=None
+    )
     return replace(problem, record=replace(problem.record, split=Split(spans, spans)), settings=settings)
 
 

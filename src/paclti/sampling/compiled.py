@@ -13,19 +13,23 @@ TRACING = threading.RLock()
 
 # Without this, JAX 0.10.2 compiles some products followed by a sum to WRONG ANSWERS, silently (jax-ml/jax#39103).
 CORRECTNESS_OPTIONS: dict[str, int | str] = {"xla_cpu_experimental_ynn_fusion_type": ""}
-# Our matrices are tiny, and XLA's threads and vector kernels cost more than they save on them.
+# Our matrices are small, and on them these compile and run fastest.
 _SPEED_OPTIONS: dict[str, int | str] = {
-    "xla_cpu_multi_thread_eigen": False,
     "xla_cpu_use_fusion_emitters": False,
     "xla_cpu_parallel_codegen_split_count": 1,
 }
 
 
+# XLA then writes its own kernel for each product. On tiny matrices that is faster, and on others far slower.
+_TINY_OPTIONS: dict[str, int | str] = {"xla_cpu_multi_thread_eigen": False}
+
+
 class Compiled:
     """A JAX function that takes and returns NumPy arrays, and may be called from any thread."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], is_tiny: bool = True) -> None:
         self._function = function
+        self._options = CORRECTNESS_OPTIONS | _SPEED_OPTIONS | (_TINY_OPTIONS if is_tiny else {})
         self._executables: dict[Any, Future[Any]] = {}
 
     @property
@@ -48,7 +52,7 @@ class Compiled:
             with TRACING, jax.enable_x64(True):
                 if key not in self._executables:
                     lowered, pool = self._lowered(leaves, tree), ThreadPoolExecutor(1)
-                    self._executables[key] = pool.submit(_compile, lowered)
+                    self._executables[key] = pool.submit(_compile, lowered, self._options)
                     pool.shutdown(wait=False)
         return self._executables[key]
 
@@ -56,8 +60,8 @@ class Compiled:
         return jax.jit(lambda *leaves: self._function(*tree.unflatten(leaves))).lower(*leaves)
 
 
-def _compile(lowered: Any) -> Any:
-    options = CORRECTNESS_OPTIONS | _SPEED_OPTIONS if jax.default_backend() == "cpu" else {}
+def _compile(lowered: Any, for_cpu: dict[str, int | str]) -> Any:
+    options = for_cpu if jax.default_backend() == "cpu" else {}
     while True:
         try:
             with jax.enable_x64(True):

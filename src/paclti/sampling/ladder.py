@@ -11,7 +11,7 @@ from paclti.divergence.estimate import link
 from paclti.divergence.mbar import Mbar
 from paclti.divergence.tilt import Tilt
 from paclti.progress import Progress
-from paclti.sampling.target import Draws, Target, standard_normal_density
+from paclti.sampling.target import Draws, Target
 
 MOST_RUNGS = 40
 _MOST_BRIDGES = 10
@@ -32,6 +32,11 @@ class Sampling(NamedTuple):
     def helper_draws(self) -> int:
         """For each chain of a rung that is not reported. Such a rung feeds only a few means."""
         return min(self.draws, max(_FEWEST_HELPER_DRAWS, self.draws // 2))
+
+    @property
+    def usual_transitions(self) -> int:
+        """Of a ladder with rungs at 0, λ and 2λ."""
+        return self.chains * (3 * self.warmup + self.draws + 2 * self.helper_draws)
 
 
 class Rung(NamedTuple):
@@ -78,9 +83,9 @@ class Ladder:
         self._runs += 1
         for_chains, for_gains = np.random.SeedSequence([seed, 0, number]).spawn(2)
         rng = np.random.default_rng(for_gains)
-        if target.is_standard_normal(inverse_temperature):
-            positions = np.random.default_rng(for_chains).standard_normal((chains, draws, target.dimension))
-            statistics = {"lp": standard_normal_density(positions), "diverging": np.zeros((chains, draws), bool)}
+        if target.is_normal(inverse_temperature):
+            positions = target.draw_normal((chains, draws), np.random.default_rng(for_chains))
+            statistics = {"lp": target.normal_density(positions), "diverging": np.zeros((chains, draws), bool)}
         else:
             title = f"Sampling rung {number + 1}, inverse temperature {inverse_temperature:.4g}"
             with self._progress.stage(title, chains * (warmup + draws)) as tick:

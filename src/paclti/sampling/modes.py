@@ -1,16 +1,22 @@
 """Optima of a potential, and their Gaussian approximations."""
 
-from collections.abc import Callable, Iterable
+import warnings
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
 
 from paclti.errors import PacltiError
+from paclti.threads import in_threads
 
 Energy = Callable[[np.ndarray], tuple[Any, np.ndarray]]  # the potential and its gradient, of a position or a batch
 
 MOST_MODES = 6
+_FEW_DIMENSIONS = 12
+_ITERATIONS = 150  # in one round of a descent
+_NOT_FINITE = 100.0  # above asinh of any potential
+_HOPELESS_NATS = 200.0
 _WIDEST = 1.5  # no direction is taken to be much wider than the base prior
 
 
@@ -45,39 +51,62 @@ class Frame(NamedTuple):
         return np.linalg.solve(self.root, (positions - self.centre).T).T
 
 
-def descend(energy: Energy, start: np.ndarray, iterations: int = 300) -> tuple[np.ndarray, float]:
-    """BFGS on asinh of the potential, which can span ten decades between a start and its optimum."""
+def descend(
+    energy: Energy, start: np.ndarray, root: np.ndarray | None = None, rounds: int = 3
+) -> tuple[np.ndarray, float]:
+    """BFGS, in the coordinates that `root` whitens. While it has not converged, it goes on with the local Hessian's."""
+    position, potential, unfinished = _bfgs(energy, start, np.eye(len(start)) if root is None else root)
+    for _ in range(rounds - 1):
+        if unfinished and np.isfinite(potential):
+            position, potential, unfinished = _bfgs(
+                energy, position, _root(energy, position, np.eye(len(start)), 1e-6, 0.3)
+            )
+    return position, potential
 
-    def flattened(position: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = energy(position)
+
+def _bfgs(energy: Energy, start: np.ndarray, root: np.ndarray) -> tuple[np.ndarray, float, bool]:
+    """On asinh of the potential, which can span ten decades between a start and its optimum."""
+    is_whitened = not np.array_equal(root, np.eye(len(start)))
+    # Scaled so that a unit Hessian of the potential is one of this function too.
+    size = float(np.nan_to_num(np.hypot(1, energy(start)[0]), nan=1, posinf=1)) if is_whitened else 1.0
+
+    def flattened(step: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = energy(start + root @ step)
         if not (np.isfinite(value) and np.isfinite(gradient).all()):
-            return 100.0, np.zeros_like(position)
-        return float(np.arcsinh(value)), gradient / np.hypot(1, value)
+            return _NOT_FINITE * size, np.zeros_like(step)
+        return size * float(np.arcsinh(value)), size * gradient @ root / np.hypot(1, value)
 
-    found = scipy.optimize.minimize(
-        flattened, start, jac=True, method="BFGS", options={"maxiter": iterations, "gtol": 1e-7}
-    )
-    return found.x, float(np.sinh(found.fun)) if found.fun < 100 else np.inf
+    options = {"maxiter": _ITERATIONS, "gtol": 1e-3 if is_whitened else 1e-7}
+    found = scipy.optimize.minimize(flattened, np.zeros(len(start)), jac=True, method="BFGS", options=options)
+    potential = float(np.sinh(found.fun / size)) if found.fun < _NOT_FINITE * size else np.inf
+    return start + root @ found.x, potential, found.nit >= _ITERATIONS
+
+
+def _root(energy: Energy, position: np.ndarray, root: np.ndarray, step: float, widest: float) -> np.ndarray:
+    """Of the inverse Hessian, by differences of the gradient along the columns of `root`."""
+    ahead, behind = in_threads(lambda sign: energy(position + sign * step * root.T)[1], (1, -1))
+    hessian = np.nan_to_num((ahead - behind) @ root / (2 * step))
+    curvatures, axes = np.linalg.eigh((hessian + hessian.T) / 2)
+    axes, widths, _ = np.linalg.svd(root @ axes / np.sqrt(np.abs(curvatures) + 1e-12))
+    return axes * np.minimum(widths, widest)
 
 
 def laplace(energy: Energy, position: np.ndarray, widest: float = _WIDEST, guess: np.ndarray | None = None) -> Mode:
     """The Hessian by differences of the gradient, taken again along the axes first found."""
     root = np.eye(len(position)) if guess is None else guess
     for step in (1e-6, 1e-2):
-        bends = energy(position + step * root.T)[1] - energy(position - step * root.T)[1]
-        hessian = np.nan_to_num(bends @ root / (2 * step))
-        curvatures, axes = np.linalg.eigh((hessian + hessian.T) / 2)
-        axes, widths, _ = np.linalg.svd(root @ axes / np.sqrt(np.abs(curvatures) + 1e-12))
-        root = axes * np.minimum(widths, widest)
+        root = _root(energy, position, root, step, widest)
     return Mode(position, float(energy(position)[0]), root)
 
 
-def explore(energy: Energy, starts: list[np.ndarray], rng: np.random.Generator, budget: int) -> list[np.ndarray]:
+def explore(
+    energy: Energy, starts: list[np.ndarray], rng: np.random.Generator, budget: int, kick: float = 0.7
+) -> list[np.ndarray]:
     """Descend from `starts`, then from random points and from kicks to the best optimum so far.
 
     It ends when fresh starts keep finding that optimum, or after `budget` further descents.
     """
-    found = [descend(energy, start) for start in starts]
+    found = _descents(lambda start: descend(energy, start), starts, len(starts[0]))
     fresh: list[float] = []
     for attempt in range(budget):
         best, lowest = min(found, key=lambda each: each[1])
@@ -85,7 +114,7 @@ def explore(energy: Energy, starts: list[np.ndarray], rng: np.random.Generator, 
             break
         noise = rng.standard_normal(len(best))
         found.append(
-            descend(energy, best + 0.7 * noise * (rng.random(len(best)) < 0.5) if attempt % 2 else 0.7 * noise)
+            descend(energy, best + kick * noise * (rng.random(len(best)) < 0.5) if attempt % 2 else kick * noise)
         )
         if attempt % 2 == 0:
             fresh.append(found[-1][1])
@@ -93,11 +122,25 @@ def explore(energy: Energy, starts: list[np.ndarray], rng: np.random.Generator, 
     return [distinct[value] for value in sorted(distinct)[:8]]
 
 
-def find_modes(energy: Energy, starts: Iterable[np.ndarray], widest: float = _WIDEST) -> list[Mode]:
-    """The distinct optima reached from `starts`, the heaviest first."""
+def _descents(function: Callable[[Any], Any], starts: Sequence[Any], dimension: int) -> list[Any]:
+    """In few dimensions a descent is mostly Python, which threads would only slow down."""
+    with warnings.catch_warnings():
+        # SciPy silences this itself, but in a way that threads undo for each other.
+        warnings.filterwarnings("ignore", "(The line search algorithm|Rounding errors prevent the line search)")
+        return in_threads(function, starts) if dimension > _FEW_DIMENSIONS else list(map(function, starts))
+
+
+def find_modes(energy: Energy, starts: Sequence[np.ndarray | Mode], widest: float = _WIDEST) -> list[Mode]:
+    """The distinct optima reached from `starts`, the heaviest first. A mode of a like potential is the best start."""
+
+    def reached(start: np.ndarray | Mode) -> tuple[np.ndarray, float]:
+        return descend(energy, start.position, start.root) if isinstance(start, Mode) else descend(energy, start)
+
     modes: list[Mode] = []
-    for position, potential in sorted((descend(energy, start) for start in starts), key=lambda found: found[1]):
-        if len(modes) == MOST_MODES or not np.isfinite(potential):
+    dimension = len(starts[0].position if isinstance(starts[0], Mode) else starts[0])
+    for position, potential in sorted(_descents(reached, starts, dimension), key=lambda found: found[1]):
+        is_hopeless = modes and potential > modes[0].potential + _HOPELESS_NATS + 5 * dimension
+        if len(modes) == MOST_MODES or not np.isfinite(potential) or is_hopeless:
             break
         if not any(mode.contains(position) for mode in modes):
             modes.append(laplace(energy, position, widest))

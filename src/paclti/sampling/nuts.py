@@ -31,10 +31,11 @@ class Chains(NamedTuple):
 class Sampler:
     """For a function `potential(position, data)`. Whatever varies between runs goes in `data`."""
 
-    def __init__(self, potential: Potential) -> None:
+    def __init__(self, potential: Potential, is_tiny: bool = True) -> None:
+        self.is_tiny = is_tiny  # as in `Compiled`
         self.potential = jax.jit(potential)  # so that it is traced and differentiated only once
-        self.gradients = Compiled(functools.partial(programs.gradients, self.potential))
-        self.advance = Compiled(functools.partial(programs.advance, self.potential))
+        self.gradients = Compiled(functools.partial(programs.gradients, self.potential), is_tiny)
+        self.advance = Compiled(functools.partial(programs.advance, self.potential), is_tiny)
 
     def energy(self, data: Any) -> Energy:
         def evaluate(positions: np.ndarray) -> tuple[Any, np.ndarray]:

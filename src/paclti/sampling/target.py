@@ -29,12 +29,19 @@ class Target(ABC):
 
     dimension: int
     sampler: "Sampler"
+    spread = 1.0  # the sd of each entry of a position, where `is_normal`
     overlooked_nats = 0.0  # by how much the prior's search missed the prior's best optimum
 
     @abstractmethod
     def complete(self, positions: np.ndarray, inverse_temperature: float, rng: np.random.Generator) -> Draws: ...
 
-    def is_standard_normal(self, inverse_temperature: float) -> bool:
+    def draw_normal(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        return self.spread * rng.standard_normal((*shape, self.dimension))
+
+    def normal_density(self, positions: np.ndarray) -> np.ndarray:
+        return standard_normal_density(positions / self.spread) - self.dimension * np.log(self.spread)
+
+    def is_normal(self, inverse_temperature: float) -> bool:
         """Whether positions at λ can be drawn directly. If not, `data` and `modes` are called."""
         return self.dimension == 0
 

@@ -98,6 +98,8 @@ def overlap(ladder: Any, axes: Any) -> Any:
 
 
 def comparison(summaries: dict[str, Summary], losses: dict[str, np.ndarray], axes: Any) -> Any:
+    from matplotlib import ticker  # here, because the text reports need no Matplotlib
+
     panels, rows = grid(axes, 1, 2, (4.8, 3.4)), np.arange(len(summaries))
     spread, values = panels[0]
     spread.boxplot(
@@ -121,6 +123,9 @@ def comparison(summaries: dict[str, Summary], losses: dict[str, np.ndarray], axe
         bounds = [each.bounds[name].value for each in summaries.values()]
         values.plot(bounds, rows, BOUND_MARKERS[name], color=colour, label=name)
     values.set(xscale="log", xlabel="mean squared error")
+    values.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 3)))
+    values.xaxis.set_major_formatter("{x:g}")
+    values.xaxis.set_minor_formatter("")
     values.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
     for panel in panels[0]:
         panel.set_yticks(rows, list(summaries))

@@ -1,11 +1,13 @@
 """The state-space family."""
 
+import functools
 from dataclasses import dataclass
 
 import jax
 import numpy as np
 
 from paclti.families.family import Family, Problem
+from paclti.families.state_space import ranking
 from paclti.families.state_space.lattice import lattice
 from paclti.families.state_space.model import Tempered, loss_at
 from paclti.families.state_space.target import LatticeTarget, LossTables
@@ -17,8 +19,8 @@ class Lattice(Family):
     """Every stable predictor with `order` states, up to a change of basis. u holds the lattice's rotations."""
 
     name = "state-space"
-    candidate_orders = (1, 2, 3, 4, 5, 6, 7, 8)
-    patience = 2  # each order costs a compilation
+    candidate_orders = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20, 24, 28)
+    patience = 2  # each order costs a search
 
     @property
     def n_states(self) -> int:
@@ -32,11 +34,12 @@ class Lattice(Family):
         return lattice(u.reshape(self.order, self.n_outputs), max_pole)
 
     def matrices(self, u: np.ndarray, max_pole: float) -> tuple[np.ndarray, np.ndarray]:
-        return Compiled(self.dynamics)(u, max_pole)
+        A, C = _many_matrices(self)(u.reshape(-1, self.n_lattice), max_pole)
+        return A.reshape(*u.shape[:-1], *A.shape[1:]), C.reshape(*u.shape[:-1], *C.shape[1:])
 
     def loss_data(self, problem: Problem) -> tuple[Tempered, Tempered]:
         tables = LossTables(problem)
-        return tables.tempered(problem.prior_temperature, 0, 1.0), tables.tempered(0, 1, 1.0)
+        return tables.tempered(problem.prior_temperature, 0), tables.tempered(0, 1)
 
     def loss(self, u: jax.Array, gains: jax.Array, data: Tempered) -> jax.Array:
         return loss_at(self, u, gains, data)
@@ -45,8 +48,14 @@ class Lattice(Family):
         return LatticeTarget(problem)
 
     def least_loss(self, problem: Problem) -> float:
-        target, tempering = LatticeTarget(problem, search_only=True), problem.prior_temperature
-        mode, nudge = min(target.modes(0), key=lambda each: each.potential), 1e-3 * tempering
-        # The potential's slope in λ is the mean loss over the gains, which is the least one plus their spread.
-        mean_loss = (target.sampler.energy(target.data(nudge))(mode.position)[0] - mode.potential) / nudge
-        return max(mean_loss - target.n_gains / (2 * tempering), mean_loss / 2)
+        return ranking.least_loss(problem)
+
+    def rough_seconds(self, transitions: int) -> float:
+        # A gradient is mostly a Cholesky factor, and some doublings for each pair of channels.
+        operations = 3 * self.n_gains**3 + 20 * self.n_driving**2 * self.order**3
+        return transitions * (8 + self.n_lattice / 6) * (1e-4 + 4e-10 * operations)
+
+
+@functools.lru_cache(maxsize=8)
+def _many_matrices(family: Lattice) -> Compiled:
+    return Compiled(lambda us, max_pole: jax.lax.map(lambda u: family.dynamics(u, max_pole), us))

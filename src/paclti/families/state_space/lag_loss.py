@@ -8,7 +8,7 @@ import numpy as np
 
 from paclti.data.lags import LagSums
 from paclti.families.family import Family
-from paclti.families.state_space.series import BLOCK, blocks_needed, gramian, power_series, powers
+from paclti.families.state_space.series import BLOCK, blocks_needed, gramians, observed_powers, power_series
 
 
 class LagTable(NamedTuple):
@@ -47,33 +47,41 @@ def quadratic(family: Family, A: jax.Array, C: jax.Array, metric: jax.Array, tab
 
     With O the observability Gramian, the Hessian is O ⊗ S_0 + X + Xᵀ with X = Σ_d (O A^d) ⊗ S_d.
     That counts the predictor's free response beyond each span's end, and misses what rings on
-    from before its start: both are Eᵀ O E, where E g is the state at that edge.
+    from before its start: both are Eᵀ O E, where E g is the state at that edge. Every one of these
+    terms is Σ_k (A^k)ᵀ Q A^k for a Q that needs only series in C A^k, which are far cheaper than those in A^k.
     """
     states, inputs, channels = family.n_states, family.n_inputs, family.n_channels
-    driving, direct = family.n_driving, family.n_direct
-    stack, jump = powers(A)
+    driving, direct, size = family.n_driving, family.n_direct, family.n_states * family.n_driving
+    stack, jump = observed_powers(A, C)
     blocks = jnp.minimum(blocks_needed(jump), table.blocks)
-    series = power_series(stack, jump, table.series, blocks).reshape(states, states, -1, driving)
-    lagged, edges = series[:, :, :channels], series[:, :, channels:]
-    seen = metric @ C
-    O = gramian(A, C.T @ seen)  # noqa: E741
-
-    size = states * driving
-    cross = jnp.einsum("ik,kjab->iajb", O @ A, lagged[:, :, :driving]).reshape(size, size)
-    ringing = jnp.einsum("ik,kjec->iejc", O, edges) * table.edge_weights[:, None, None]
-    hessian = (
-        jnp.kron(O, table.lag_zero[:driving, :driving])
-        + cross
-        + cross.T
-        + jnp.einsum("kiea,kejb->iajb", edges, ringing).reshape(size, size)
+    series = power_series(stack, jump, table.series, blocks).reshape(-1, driving, len(C), states)
+    weighted = jnp.einsum("pq,rbqj->rbpj", metric, series)
+    cross = jnp.einsum("pi,abpj->aibj", C, weighted[:driving] @ A)
+    cross += jnp.einsum("ab,ij->aibj", table.lag_zero[:driving, :driving] / 2, C.T @ metric @ C)
+    ringing = jnp.einsum(
+        "eapi,ebpj->aibj", series[channels:] * table.edge_weights[:, None, None, None], weighted[channels:]
     )
-    linear = jnp.einsum("pk,kjpb->jb", seen, lagged[:, :, inputs:]).ravel()
+    hessian = _summed_over_lags(A, cross + cross.transpose(2, 3, 0, 1) + ringing)
+    linear = jnp.einsum("pbpj->jb", weighted[inputs:channels]).ravel()
     if direct:
-        mixed = jnp.einsum("pk,kjab->pajb", seen, lagged[:, :, :direct]).reshape(-1, size)
+        mixed = weighted[:direct].transpose(2, 0, 3, 1).reshape(-1, size)
         own = jnp.kron(metric, table.lag_zero[:direct, :direct])
         hessian = jnp.block([[hessian, mixed.T], [mixed, own]])
         linear = jnp.concatenate([linear, (metric @ table.lag_zero[inputs:, :direct]).ravel()])
     return Quadratic(jnp.sum(metric * table.lag_zero[inputs:, inputs:]), linear, hessian)
+
+
+def _summed_over_lags(A: jax.Array, Q: jax.Array) -> jax.Array:
+    """From a symmetric Q (channel, state, channel, state) to the Hessian, for gains in the order (state, channel)."""
+    channels, states = Q.shape[:2]
+    upper = np.triu_indices(channels)
+    # Selecting by a product, because XLA's scatter is slow. The diagonal is halved, since the transpose is added.
+    pairs = np.eye(channels**2)[upper[0] * channels + upper[1]]
+    halved = pairs * np.where(upper[0] == upper[1], 0.5, 1.0)[:, None]
+    needed = jnp.einsum("mab,aibj->imj", pairs.reshape(-1, channels, channels), Q)
+    half = jnp.einsum("mab,imj->iajb", halved.reshape(-1, channels, channels), gramians(A, needed))
+    half = half.reshape(channels * states, -1)
+    return half + half.T
 
 
 def _solve(precision: jax.Array, linear: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:

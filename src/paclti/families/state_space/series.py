@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 BLOCK = 64
-_TINY = 8
+_TINY = 4
 _LOG_NEGLIGIBLE = -37.0  # below the rounding of float64
 
 
@@ -13,14 +13,13 @@ def _times(left: jax.Array, right: jax.Array) -> jax.Array:
     return jnp.sum(left[:, :, None] * right, axis=1) if len(right) <= _TINY else left @ right
 
 
-def powers(A: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """A^k for k < BLOCK as (k, row, column), and A^BLOCK."""
-    size = len(A)
-    stack, square = jnp.concatenate([jnp.eye(size), A]), _times(A, A)
-    while len(stack) < BLOCK * size:
+def observed_powers(A: jax.Array, C: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """C A^k for k < BLOCK, one below the other, and A^BLOCK."""
+    stack, square = C, A
+    while len(stack) < BLOCK * len(C):
         moved = _times(jnp.concatenate([stack, square]), square)
-        stack, square = jnp.concatenate([stack, moved[:-size]]), moved[-size:]
-    return stack.reshape(BLOCK, size, size), square
+        stack, square = jnp.concatenate([stack, moved[: len(stack)]]), moved[len(stack) :]
+    return stack, square
 
 
 def blocks_needed(jump: jax.Array) -> jax.Array:
@@ -30,18 +29,17 @@ def blocks_needed(jump: jax.Array) -> jax.Array:
 
 
 def _horner(stack: jax.Array, jump: jax.Array, table: jax.Array, blocks: jax.Array) -> jax.Array:
-    size = len(jump)
-    flat = stack.reshape(BLOCK, -1).T
+    flat = stack.reshape(BLOCK, -1)
 
     def step(done: jax.Array, total: jax.Array) -> jax.Array:
-        return (flat @ table[blocks - 1 - done]).reshape(size, -1) + _times(jump, total)
+        return (table[blocks - 1 - done].T @ flat).reshape(total.shape) + _times(total, jump)
 
-    return jax.lax.fori_loop(0, blocks, step, jnp.zeros((size, size * table.shape[-1])))
+    return jax.lax.fori_loop(0, blocks, step, jnp.zeros((table.shape[-1] * len(stack) // BLOCK, len(jump))))
 
 
 @jax.custom_vjp
 def power_series(stack: jax.Array, jump: jax.Array, table: jax.Array, blocks: jax.Array) -> jax.Array:
-    """Σ_k A^k[i, j] table[k, w] as (i, j·w), over the first `blocks` of table (block, BLOCK, w).
+    """Σ_k table[k, w] C A^k as (w·output, state), over the first `blocks` of table (block, BLOCK, w).
 
     The number of blocks is found at run time, which reverse-mode differentiation cannot follow
     by itself. The table counts as a constant.
@@ -55,49 +53,50 @@ def _forward(*arguments: jax.Array) -> tuple[jax.Array, tuple[jax.Array, ...]]:
 
 def _backward(saved: tuple[jax.Array, ...], cotangent: jax.Array) -> tuple[jax.Array | None, ...]:
     stack, jump, table, blocks = saved
-    size = len(jump)
-    flat = cotangent.reshape(size * size, -1)
-    transposed = stack.transpose(2, 0, 1).reshape(size * BLOCK, size)
+    flat, stack_t, jump_t = cotangent.reshape(table.shape[-1], -1), stack.T, jump.T
 
     def step(done: jax.Array, totals: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         by_stack, by_jump = totals
-        block = (flat @ table[blocks - 1 - done].T).reshape(size, -1)
-        return block + jump.T @ by_stack, by_stack @ transposed + _times(by_jump, jump.T)
+        block = (table[blocks - 1 - done] @ flat).reshape(stack.shape)
+        return block + _times(by_stack, jump_t), stack_t @ by_stack + _times(jump_t, by_jump)
 
-    start = jnp.zeros((size, size * BLOCK)), jnp.zeros((size, size))
-    by_stack, by_jump = jax.lax.fori_loop(0, blocks, step, start)
-    return by_stack.reshape(size, size, BLOCK).transpose(2, 0, 1), by_jump, None, None
+    return *jax.lax.fori_loop(0, blocks, step, (jnp.zeros_like(stack), jnp.zeros_like(jump))), None, None
 
 
 power_series.defvjp(_forward, _backward)
 
 
 def _doubling(A: jax.Array, Q: jax.Array) -> jax.Array:
+    size = len(A)
+
     def alive(state: tuple[jax.Array, jax.Array]) -> jax.Array:
         return jnp.sum(state[0] ** 2) > 1e-18
 
     def double(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         power, total = state
-        return _times(power, power), total + _times(_times(power.T, total), power)
+        moved = _times(_times(power.T, total.reshape(size, -1)).reshape(-1, size), power)
+        return _times(power, power), total + moved.reshape(total.shape)
 
     return jax.lax.while_loop(alive, double, (A, Q))[1]
 
 
 @jax.custom_vjp
-def gramian(A: jax.Array, Q: jax.Array) -> jax.Array:
-    """Σ_k (A^k)ᵀ Q A^k for a stable A and a symmetric Q."""
+def gramians(A: jax.Array, Q: jax.Array) -> jax.Array:
+    """Σ_k (A^k)ᵀ Q_m A^k for a stable A and several Q_m, all laid out as (row, m, column)."""
     return _doubling(A, Q)
 
 
-def _gramian_forward(A: jax.Array, Q: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+def _gramians_forward(A: jax.Array, Q: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
     total = _doubling(A, Q)
     return total, (A, total)
 
 
-def _gramian_backward(saved: tuple[jax.Array, jax.Array], cotangent: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _gramians_backward(saved: tuple[jax.Array, jax.Array], cotangent: jax.Array) -> tuple[jax.Array, jax.Array]:
     A, total = saved
-    adjoint = _doubling(A.T, cotangent)
-    return _times(_times(total, A), adjoint + adjoint.T), adjoint
+    size, adjoint = len(A), _doubling(A.T, cotangent)
+    from_right = _times(total.reshape(-1, size), A).reshape(size, -1) @ adjoint.reshape(size, -1).T
+    from_left = total.reshape(-1, size).T @ _times(A, adjoint.reshape(size, -1)).reshape(-1, size)
+    return from_right + from_left, adjoint
 
 
-gramian.defvjp(_gramian_forward, _gramian_backward)
+gramians.defvjp(_gramians_forward, _gramians_backward)

@@ -10,8 +10,9 @@ from numpyro.infer.util import potential_energy
 from paclti.data.lags import lag_sums, memory
 from paclti.data.regression import long_regression
 from paclti.families.family import Family, Problem
-from paclti.families.gains import Conditional, LearnedGains, best_scale, quadratic_conditional
-from paclti.families.marginal import BLOCK_OF_DRAWS, MarginalTarget
+from paclti.families.gains import Conditional, LearnedGains, quadratic_conditional
+from paclti.families.marginal import BLOCK_OF_DRAWS, MarginalTarget, Scales
+from paclti.families.state_space import search
 from paclti.families.state_space.lag_loss import Quadratic, lag_table
 from paclti.families.state_space.model import Tempered, loss_given, marginal_model
 from paclti.families.state_space.row_loss import row_table
@@ -20,8 +21,12 @@ from paclti.sampling.compiled import Compiled, on_device
 from paclti.sampling.modes import Mode, explore, find_modes
 from paclti.sampling.nuts import Sampler
 
+_UNIT = Scales(1.0, 1.0)
 _START_ROWS = 20000
 _UNVISITED_NATS = 5.0
+_TINY_GAINS = 24
+_RIVAL_NATS = 100.0
+_MANY_DIMENSIONS = 24
 _STRAY_SHARE = 0.01
 
 
@@ -37,7 +42,12 @@ def programs(family: Family) -> tuple[Sampler, Compiled]:
 
         return jax.lax.map(one, batch)
 
-    return Sampler(potential), Compiled(losses)
+    is_tiny = family.n_gains <= _TINY_GAINS
+    return Sampler(potential, is_tiny), Compiled(losses, is_tiny)
+
+
+def energy_at(sampler: Sampler, data: Tempered) -> search.EnergyAt:
+    return lambda scales: sampler.energy(data._replace(scales=Scales(*map(np.float64, scales))))
 
 
 def needs_square_root(problem: Problem) -> bool:
@@ -61,44 +71,43 @@ class LossTables:
         lags = memory(problem.settings.max_pole)
         self._sums = () if self.from_rows else tuple(lag_sums(record, spans, lags) for spans in self._parts)
 
-    def tempered(self, prior_weight: float, scored_weight: float, prior_scale: float) -> Tempered:
+    def tempered(self, prior_weight: float, scored_weight: float, scales: Scales = _UNIT) -> Tempered:
         problem, weights = self._problem, (prior_weight, scored_weight)
         table = (
             row_table(problem.record, self._parts, weights)
             if self.from_rows
             else lag_table(problem.family, self._sums, weights)
         )
-        return on_device(Tempered(table, problem.scaled_weights, prior_scale, problem.settings.max_pole))
+        return on_device(Tempered(table, problem.scaled_weights, scales, problem.settings.max_pole))
 
 
 class LatticeTarget(MarginalTarget):
-    def __init__(self, problem: Problem, search_only: bool = False) -> None:
-        """With `search_only`, nothing is compiled but the gradient, and the search is shorter."""
+    def __init__(self, problem: Problem) -> None:
         self._problem, family = problem, problem.family
         self.dimension, self.n_gains = family.n_lattice, family.n_gains
         self.sampler, self._losses = programs(family)
         self.tables = LossTables(problem)
-        self.prior_scale = problem.given_scale or 1.0
-        self._prior_loss, self._scored_loss = self.tables.tempered(1, 0, 1.0), self.tables.tempered(0, 1, 1.0)
-        if not search_only:
-            self.sampler.prepare(self.dimension, self._scored_loss)
-            self._losses.prepare(np.zeros((BLOCK_OF_DRAWS, self.dimension)), self._scored_loss)
-        self._budget = 2 if search_only else 60
+        self.prior_scale, self.spread = problem.given_scale or 1.0, problem.given_pole_scale or 1.0
+        self._prior_loss, self._scored_loss = self.tables.tempered(1, 0), self.tables.tempered(0, 1)
+        self.sampler.prepare(self.dimension, self._scored_loss)
+        self._losses.prepare(np.zeros((BLOCK_OF_DRAWS, self.dimension)), self._scored_loss)
+        # Searched now, while the sampler compiles in the background.
         self._unvisited: list[Mode] = []
         self._prior_modes = self._search_prior() if problem.prior_temperature else []
-        # Searched now, while the sampler compiles in the background.
-        self._candidates = [mode.position for mode in self._prior_modes] + ([] if search_only else self._search_all())
+        self._candidates: list[Mode | np.ndarray] = [*self._prior_modes, *self._search_all()]
 
     def data(self, inverse_temperature: float) -> Tempered:
-        return self.tables.tempered(self._problem.prior_temperature, inverse_temperature, self.prior_scale)
+        return self.tables.tempered(self._problem.prior_temperature, inverse_temperature, self.scales)
 
-    def is_standard_normal(self, inverse_temperature: float) -> bool:
+    def is_normal(self, inverse_temperature: float) -> bool:
         return inverse_temperature == 0 and not self._problem.prior_temperature
 
     def modes(self, inverse_temperature: float) -> list[Mode]:
         if inverse_temperature == 0:
             return self._prior_modes
-        return find_modes(self.sampler.energy(self.data(inverse_temperature)), self._candidates)
+        return find_modes(
+            self.sampler.energy(self.data(inverse_temperature)), self._candidates, search.widest(self.scales)
+        )
 
     def strays(self, rungs: list[np.ndarray]) -> bool:
         for mode in self._unvisited:
@@ -124,38 +133,22 @@ class LatticeTarget(MarginalTarget):
         pieces = [self._losses(batch, data) for batch in padded.reshape(-1, BLOCK_OF_DRAWS, self.dimension)]
         return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(positions)], *pieces)
 
-    def _explore(self, inverse_temperature: float, starts: list[np.ndarray], budget: int) -> list[np.ndarray]:
-        rng = np.random.default_rng([self._problem.settings.seed, 2, int(inverse_temperature > 0)])
-        return explore(self.sampler.energy(self.data(inverse_temperature)), starts, rng, budget)
+    def _explore(self, starts: list[np.ndarray], budget: int) -> list[np.ndarray]:
+        """At the Bayes temperature."""
+        energy, rng = self.sampler.energy(self.data(self._problem.bayes_temperature)), self._problem.rng(12)
+        return explore(energy, search.starts_worth_trying(energy, starts), rng, budget, search.kick(self.scales))
 
     def _search_prior(self) -> list[Mode]:
-        """Optima of the prior rows alone, and with them the prior scale if it is to be learned."""
-        problem = self._problem
+        """Optima of the prior rows alone, and with them the scales that are to be learned."""
+        problem, data = self._problem, self.data(0)
         starts = [
             *reduced_starts(problem.pilot.table, problem.family, problem.settings.max_pole),
             np.zeros(self.dimension),
         ]
-        energy = self.sampler.energy(self.data(0))
-        self._learn_scale(sorted(starts, key=lambda start: np.nan_to_num(energy(start)[0], nan=np.inf))[:3])
-        modes = find_modes(self.sampler.energy(self.data(0)), self._explore(0, starts, self._budget))
-        for _ in range(3):
-            if not self._learn_scale([mode.position for mode in modes[:2]]):
-                break
-            modes = find_modes(self.sampler.energy(self.data(0)), [mode.position for mode in modes])
+        (self.prior_scale, self.spread), modes = search.search_prior(
+            problem, energy_at(self.sampler, data), starts, problem.rng(11)
+        )
         return modes
-
-    def _learn_scale(self, positions: list[np.ndarray]) -> bool:
-        """Whether the scale changed."""
-        if self._problem.given_scale:
-            return False
-        data, before = self.data(0), self.prior_scale
-
-        def log_evidence(scale: float) -> float:
-            energy = self.sampler.energy(data._replace(prior_scale=np.array(scale)))
-            return -float(np.fmin.reduce(energy(np.stack(positions))[0]))
-
-        self.prior_scale = best_scale(log_evidence)
-        return self.prior_scale != before
 
     def _search_all(self) -> list[np.ndarray]:
         """Optima of all the rows, less any that the prior's chains should have visited and cannot.
@@ -168,13 +161,18 @@ class LatticeTarget(MarginalTarget):
         table = long_regression(record, spans, problem.pilot.table.lags)
         starts = [*reduced_starts(table, problem.family, problem.settings.max_pole), np.zeros(self.dimension)]
         if not self._prior_modes:
-            return self._explore(problem.bayes_temperature, starts, self._budget)
-        found = self._explore(problem.bayes_temperature, [self._prior_modes[0].position, *starts], self._budget // 10)
+            return self._explore(starts, search.restarts(self.dimension))
+        found = self._explore([self._prior_modes[0].position, *starts], search.restarts(self.dimension) // 10)
+        hot = self.sampler.energy(self.data(problem.bayes_temperature))(np.stack(found))[0]
+        found = [position for position, potential in zip(found, hot, strict=True) if potential < hot[0] + _RIVAL_NATS]
         energy, kept = self.sampler.energy(self.data(0)), []
         for position in found:
-            (under_prior,) = find_modes(energy, [position])
+            (under_prior,) = find_modes(energy, [position], search.widest(self.scales))
             lead = under_prior.log_mass - self._prior_modes[0].log_mass
-            if lead < -_UNVISITED_NATS or any(mode.contains(under_prior.position) for mode in self._prior_modes):
+            if any(mode.contains(under_prior.position) for mode in self._prior_modes):
+                if self.dimension <= _MANY_DIMENSIONS:  # with more, the prior's own optimum is start enough
+                    kept.append(position)
+            elif lead < -_UNVISITED_NATS:
                 kept.append(position)
             else:
                 self._unvisited.append(under_prior)

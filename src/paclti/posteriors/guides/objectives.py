@@ -12,6 +12,7 @@ from paclti.evidence.constants import Constants
 from paclti.evidence.evidence import Evidence
 from paclti.evidence.predictors import Predictors
 from paclti.families.family import Family, Problem
+from paclti.families.marginal import Scales
 from paclti.posteriors.guides.guide import Objective
 from paclti.systems.lti import Response
 from paclti.systems.predictor import complement
@@ -21,7 +22,7 @@ _LAGS = 64  # training only steers the guide, so its responses may be cut short
 
 class JointData(NamedTuple):
     losses: tuple[Any, Any]  # the family's `loss_data`
-    prior_scale: Any
+    scales: Scales
     inverse_temperature: Any
 
 
@@ -30,7 +31,7 @@ def prior_and_loss(family: Family, position: jax.Array, data: JointData) -> tupl
     u, gains = jnp.split(position, [family.n_lattice])
     learned, loss = (family.loss(u, gains, part) for part in data.losses)
     normal = jax.scipy.stats.norm.logpdf
-    return normal(u).sum() + normal(gains, scale=data.prior_scale).sum() - learned, loss
+    return normal(u, scale=data.scales.u).sum() + normal(gains, scale=data.scales.gains).sum() - learned, loss
 
 
 def joint_potential(family: Family, position: jax.Array, data: JointData) -> jax.Array:

@@ -84,7 +84,7 @@ def _training(kind: TrainedGuide, sampler: Sampler, final_objective: Objective |
     objectives: dict[str, Objective] = {"elbo": negative_elbo}
     if final_objective:
         objectives["objective"] = final_objective
-    return Compiled(functools.partial(_train, kind, objectives, count))
+    return Compiled(functools.partial(_train, kind, objectives, count), sampler.is_tiny)
 
 
 def _train(

@@ -1,0 +1,106 @@
+"""Whether stated rates and errors are the real ones.
+
+python benchmarks/calibration.py [monitor] [plant] [ranks] [guide]
+"""
+
+import sys
+import timeit
+
+import numpy as np
+from common import header, machine, row
+from model_free_coverage import garch, gaussian
+from scipy import stats
+from scipy.signal import lfilter
+
+import paclti
+
+DENOMINATOR = [1, -1.4, 0.65]
+
+
+def record(rng, rows, noise):
+    x = rng.standard_normal(rows)
+    return lfilter([0, 1, -0.58], DENOMINATOR, x) + lfilter([0.5], DENOMINATOR, noise), x
+
+
+def monitor():
+    """30 certificates of 3,000 rows, and ten new records for each."""
+    header("errors", "false alarms in 300 runs of 5,000 rows", "median stretch", "median rows to see a quadrupling")
+    for name, noise, order in (
+        ("independent", gaussian, 2),
+        ("GARCH", garch, 2),
+        ("correlated (order too low)", gaussian, 1),
+    ):
+        alarms, stretches, delays = 0, [], []
+        for rng in map(np.random.default_rng, range(30)):
+            cert = paclti.certify(*record(rng, 3000, noise(rng, 3000)), order=order, family="arx", chains=2, draws=100)
+            alarms += sum(cert.validate(*record(rng, 5000, noise(rng, 5000))).alarm_row is not None for _ in range(10))
+            louder = noise(rng, 3000) * np.repeat([1, 2], [200, 2800])
+            delays.append((cert.validate(*record(rng, 3000, louder)).alarm_row or np.inf) - 200)
+            stretches.append(cert.monitor().stretch_rows)
+        row(name, alarms, f"{np.median(stretches):.0f}", f"{np.median(delays):.0f}")
+    model, watch, (y, x), state = cert.model(), cert.monitor(), np.zeros((2, 1)), np.zeros(1)
+    A, B, K, C = model.A, model.B, model.K, model.C
+    plain = min(timeit.repeat(lambda: (C @ state, A @ state + B @ x + K @ y), number=5000))
+    watched = min(timeit.repeat(lambda: (watch.predict(x), watch.update(y, x)), number=5000))
+    print(f"\nA row, predicted and then watched, costs {watched / plain:.1f} plain steps.")
+
+
+def plant():
+    covered, pole = [], 0.7 + 0.4j
+    for rng in map(np.random.default_rng, range(200)):
+        data = record(rng, 1000, gaussian(rng, 1000))
+        found = paclti.certify(*data, order=2, family="arx", inverse_temperature="bayes", chains=1, draws=500).plant()
+        lower, upper = found.poles.lower[0], found.poles.upper[0]
+        gain = found.gain.lower.item() < 0.42 / 0.25 < found.gain.upper.item()
+        covered.append([gain, lower.real < pole.real < upper.real, lower.imag < pole.imag < upper.imag])
+    header("90% interval of", "gain", "pole, real part", "pole, imaginary part")
+    row("covers in 200 runs", *(f"{each:.0%}" for each in np.mean(covered, axis=0)))
+
+
+def ranks():
+    """Simulation-based calibration of NUTS: the truth is drawn from the prior, and its rank must be uniform."""
+    found, rows, noise = [], 200, 0.5
+    settings = {"order": 1, "past_outputs": False, "standardize": False, "prior_fraction": 0, "washout": 0}
+    settings |= {"max_pole": 0.9, "inverse_temperature": rows / (2 * noise**2), "chains": 1, "draws": 200, "warmup": 60}
+    for seed in range(100):
+        rng = np.random.default_rng(seed)
+        A, C = (float(each[0, 0]) for each in paclti.stable_predictor(rng.normal(size=(1, 1)), 0.9))
+        first, x = C * rng.normal(), rng.normal(size=rows)
+        y = lfilter([0, first], [1, -A], x) + noise * rng.normal(size=rows)
+        drawn = (
+            paclti.certify(y, x, seed=seed, **settings).trace["posterior"]["impulse_response"].values[0, :, :2, 0, 0]
+        )
+        found.append(np.mean(drawn < [first, first * A], axis=0))
+    header("rank of", "in each fifth, of 100", "p-value of uniformity")
+    for name, own in zip(("h₁", "h₂"), np.transpose(found), strict=True):
+        counts = np.histogram(own, 5, (0, 1))[0]
+        row(name, counts.tolist(), f"{stats.chisquare(counts).pvalue:.2f}")
+
+
+def guide():
+    """A Laplace guide on the running example. The cut differs a little between seeds, which counts as spread."""
+    generator = paclti.running_example()
+    data, settings = generator.simulate(1000, seed=0), {"order": 2, "generator": generator, "bound": "weighted"}
+    header("gains", "mean ln D̄₂ over 20 seeds", "its spread", "mean reported error")
+    fixed = paclti.certify(*data, **settings).inverse_temperature
+    for exact in (True, False):
+        fits = (
+            paclti.certify(*data, method="laplace", exact_gains=exact, inverse_temperature=fixed, seed=seed, **settings)
+            for seed in range(20)
+        )
+        values, errors = np.transpose(
+            [(each.log_d2, each.log_d2_mcse) for each in (paclti.renyi_divergence(cert.trace) for cert in fits)]
+        )
+        row(
+            "exact" if exact else "approximated",
+            f"{values.mean():.3f}",
+            f"{values.std(ddof=1):.4f}",
+            f"{errors.mean():.4f}",
+        )
+
+
+if __name__ == "__main__":
+    machine()
+    parts = {part.__name__: part for part in (monitor, plant, ranks, guide)}
+    for wanted in sys.argv[1:] or parts:
+        parts[wanted]()

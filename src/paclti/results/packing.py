@@ -1,0 +1,62 @@
+"""A large trace is stored without what follows from the rest of it, and is made whole again on loading."""
+
+import numpy as np
+import xarray as xr
+
+from paclti.divergence.traces import DRAW, Groups
+from paclti.families.family import Family, family_named
+from paclti.results.summary import Description
+from paclti.results.trace import Trace
+from paclti.systems.lti import impulse_response, is_shared
+from paclti.systems.structure import Structure
+
+LARGEST_WHOLE = 2**25  # bytes
+_LEFT_OUT = "paclti_left_out"  # an attribute of a group
+_GROUPS = ("posterior", "prior")
+_BATCH = 250
+
+
+def packed(groups: Groups, described: Description) -> Groups:
+    if sum(groups[name].nbytes for name in _GROUPS if name in groups) <= LARGEST_WHOLE:
+        return groups
+    result = dict(groups)
+    for name in set(_GROUPS) & set(groups):
+        group, left_out = groups[name], {"impulse_response"} & set(groups[name])
+        for matrix in {"A", "C"} & set(group):
+            if group[matrix].dims[:2] == DRAW and is_shared(group[matrix].values[0]):  # as all ARX draws' are
+                group = group.assign({matrix: group[matrix].variable[0, 0]})
+        u = groups.get(f"unconstrained_{name}", xr.Dataset()).get("u")
+        if u is not None and u.shape[:2] == group["A"].shape[:2] and not described.settings.difference:
+            left_out.add("A")
+        result[name] = group.drop_vars(left_out).assign_attrs({_LEFT_OUT: " ".join(["variables:", *sorted(left_out)])})
+    return result
+
+
+def unpacked(trace: Trace) -> Trace:
+    groups, described = dict(trace.groups), trace.findings.description
+    for name in [each for each in _GROUPS if each in groups and _LEFT_OUT in groups[each].attrs]:
+        group = groups[name] = groups[name].copy()
+        left_out, batch = group.attrs.pop(_LEFT_OUT).split(), group["loss"].shape
+        if "A" in left_out:
+            u = groups[f"unconstrained_{name}"]["u"].values
+            group["A"] = (*DRAW, "state", "from_state"), _family(described).matrices(u, described.settings.max_pole)[0]
+        for matrix in "AC":
+            if (shared := group[matrix]).ndim == 2:
+                group[matrix] = (*DRAW, *shared.dims), np.broadcast_to(shared.values, (*batch, *shared.shape))
+        if "impulse_response" in left_out:
+            draws, lags = Trace(groups, trace.findings).predictors(name), group.sizes["lag"]
+            pieces = [
+                impulse_response(draws.take(slice(first, first + _BATCH)), lags + 1)
+                for first in range(0, len(draws.A), _BATCH)
+            ]
+            response = np.concatenate([each[:, 1:, :, : group.sizes["channel"]] for each in pieces])
+            group["impulse_response"] = (
+                (*DRAW, "lag", "output", "channel"),
+                response.reshape(*batch, *response.shape[1:]),
+            )
+    return Trace(groups, trace.findings)
+
+
+def _family(described: Description) -> Family:
+    structure = Structure(described.order, len(described.inputs), len(described.outputs))
+    return family_named(described.family, structure, described.order)
