@@ -5,7 +5,7 @@ import jax.numpy as jnp
 
 BLOCK = 64
 _TINY = 4
-_LOG_NEGLIGIBLE = -37.0  # below the rounding of float64
+_LOG_NEGLIGIBLE = -33.0  # about the rounding of a sum in float64
 
 
 def _times(left: jax.Array, right: jax.Array) -> jax.Array:
@@ -24,8 +24,12 @@ def observed_powers(A: jax.Array, C: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 def blocks_needed(jump: jax.Array) -> jax.Array:
     """After how many steps `jump` = A^BLOCK has shrunk everything to nothing."""
-    log_norm = 0.5 * jnp.log(jnp.sum(jax.lax.stop_gradient(jump) ** 2) + 1e-300)
-    return jnp.ceil(_LOG_NEGLIGIBLE / jnp.fmin(log_norm, -1e-3)).astype(jnp.int32)
+    once = jax.lax.stop_gradient(jump)
+    twice = _times(once, once)
+    # A higher power's norm is nearer to the poles' own rate of decay.
+    powers = jnp.stack([once, twice, _times(twice, twice)])
+    log_norms = 0.5 * jnp.log(jnp.sum(powers**2, axis=(1, 2)) + 1e-300)
+    return jnp.min(jnp.array([1, 2, 4]) * jnp.ceil(_LOG_NEGLIGIBLE / jnp.fmin(log_norms, -1e-3))).astype(jnp.int32)
 
 
 def _horner(stack: jax.Array, jump: jax.Array, table: jax.Array, blocks: jax.Array) -> jax.Array:

@@ -1,0 +1,78 @@
+"""What keeps high orders and many channels affordable."""
+
+from concurrent.futures import CancelledError
+
+import numpy as np
+import pytest
+import xarray as xr
+from oracles import QUICK, TINY, dense_lattice
+from scipy.signal import lfilter
+
+import paclti
+from paclti import progress
+from paclti.api.entrance import problem_of
+from paclti.divergence.traces import groups_of
+from paclti.families.state_space.lattice import lattice
+from paclti.results import packing
+from paclti.sampling.compiled import Compiled
+
+
+def test_the_pole_scale_follows_the_prior_rows_alone():
+    e, x = np.random.default_rng(0).normal(size=(2, 1000))
+
+    def scale(y, **keywords):
+        problem = problem_of(y, x, {"order": 2, "past_outputs": False, "offsets": "start"} | keywords)
+        return problem.family.target(problem).spread
+
+    short, resonant = (lfilter([0, 1], poles, x) + 0.1 * e for poles in ([1], [1, -1.8, 0.95]))
+    assert (scale(short), scale(resonant)) == (0.63, 1)
+    assert scale(np.r_[short[:525], resonant[525:]]) == 0.63
+    assert (scale(short, prior_fraction=0), scale(short, pole_scale=0.2)) == (1, 0.2)
+
+
+def test_a_given_pole_scale_is_the_fixed_priors_spread(example):
+    cert = paclti.certify(*example, order=2, pole_scale=0.2, prior_fraction=0, inverse_temperature=0.01, **QUICK)
+    u = cert.trace["unconstrained_prior"]["u"].values
+    assert u.std() == pytest.approx(0.2, rel=4 / np.sqrt(2 * u.size))
+    assert cert.trace["unconstrained_posterior"]["u"].values.std() == pytest.approx(0.2, rel=0.2)
+
+
+@pytest.mark.parametrize("order", [1, 3, 5])
+def test_a_padded_lattice_is_that_of_the_lower_order(order):
+    u = np.random.default_rng(0).normal(size=(order, 2))
+    A, C = Compiled(lattice)(np.pad(u, ((0, 5 - order), (0, 0))), np.array(0.9), np.array(order))
+    expected_A, expected_C = dense_lattice(u, 0.9)
+    np.testing.assert_allclose(A, np.pad(expected_A, (0, 5 - order)), atol=1e-12)
+    np.testing.assert_allclose(C, np.pad(expected_C, ((0, 0), (0, 5 - order))), atol=1e-12)
+
+
+def test_a_packed_file_is_smaller_and_loads_whole(mimo_cert, mimo_data, tmp_path, monkeypatch):
+    for cert in (mimo_cert, paclti.certify(*mimo_data, order=8, **TINY)):
+        cert.save(tmp_path / "whole.nc")
+        with monkeypatch.context() as patch:
+            patch.setattr(packing, "LARGEST_WHOLE", 0)
+            cert.save(tmp_path / "packed.nc")
+        assert (tmp_path / "packed.nc").stat().st_size < 0.8 * (tmp_path / "whole.nc").stat().st_size
+        for name, group in groups_of(paclti.load(tmp_path / "packed.nc").trace).items():
+            xr.testing.assert_allclose(group, groups_of(cert.trace)[name], rtol=1e-10, atol=1e-12)
+
+
+def test_a_long_job_says_so_before_it_compiles(capsys, monkeypatch):
+    def interrupt(problem):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("paclti.posteriors.gibbs._target", interrupt)
+    y, x = np.split(np.random.default_rng(0).normal(size=(3000, 8)), 2, axis=1)
+    for order, is_long in ((2, False), (30, True)):
+        with pytest.raises(KeyboardInterrupt):
+            paclti.certify(y, x, order=order, chains=1, draws=10000)
+        assert ("minutes. A lower order" in capsys.readouterr().err) == is_long
+
+
+def test_progress_gives_the_time_left_and_stops_work_that_outlives_it(capsys, monkeypatch):
+    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", -1)
+    with progress.Progress(True).stage("Sampling", 4) as tick:
+        tick(1)
+    assert "Sampling: 25% done, 00:00 left" in capsys.readouterr().err
+    with pytest.raises(CancelledError):
+        tick(1)
