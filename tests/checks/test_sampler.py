@@ -11,9 +11,10 @@ def test_a_search_that_misses_the_priors_best_optimum_is_reported(monkeypatch):
     x, lags = rng.normal(size=1200), np.arange(60)
     response = 0.9**lags * (np.sin(0.5 * lags) + 0.8 * np.sin(2.6 * lags))
     y = np.convolve(x, response)[:1200] + 0.3 * rng.normal(size=1200)
-    settings = {"order": 2, "past_outputs": False, **QUICK}
+    settings = {"order": 2, "past_outputs": False, "pole_scale": 1, **QUICK}
     assert "local_optimum" not in codes(paclti.certify(y, x, **settings))
 
+    monkeypatch.setattr("paclti.sampling.modes._HOPELESS_NATS", np.inf)
     search = target.LatticeTarget._search_prior
     monkeypatch.setattr(target, "reduced_starts", lambda *_: [np.array([-1.2, 1.4]), np.array([-1.2, -1.3])])
     monkeypatch.setattr(target.LatticeTarget, "_search_prior", lambda self: search(self)[1:])

@@ -21,10 +21,10 @@ def test_the_pole_scale_follows_the_prior_rows_alone():
     e, x = np.random.default_rng(0).normal(size=(2, 1000))
 
     def scale(y, **keywords):
-        problem = problem_of(y, x, {"order": 2, "past_outputs": False, "offsets": "start"} | keywords)
+        problem = problem_of(y, x, {"order": 2, "past_outputs": False, "standardize": False} | keywords)
         return problem.family.target(problem).spread
 
-    short, resonant = (lfilter([0, 1], poles, x) + 0.1 * e for poles in ([1], [1, -1.8, 0.95]))
+    short, resonant = (lfilter([0, 1, 1], poles, x) + 0.1 * e for poles in ([1], [1, -1.8, 0.95]))
     assert (scale(short), scale(resonant)) == (0.63, 1)
     assert scale(np.r_[short[:525], resonant[525:]]) == 0.63
     assert (scale(short, prior_fraction=0), scale(short, pole_scale=0.2)) == (1, 0.2)

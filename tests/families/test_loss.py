@@ -7,7 +7,7 @@ from oracles import dense_lattice, loop_predictions, real_record
 from paclti.api.entrance import problem_of
 from paclti.data.dataset import Dataset
 from paclti.data.lags import lag_sums, memory
-from paclti.data.record import Record, split_rows
+from paclti.data.record import Origin, Record, split_rows
 from paclti.data.regression import lagged_rows
 from paclti.families.arx import Arx
 from paclti.families.marginal import Parameters, Scales
@@ -18,6 +18,7 @@ from paclti.families.state_space.row_loss import row_table
 from paclti.families.state_space.target import LatticeTarget, programs
 from paclti.sampling.compiled import Compiled
 from paclti.systems.predictor import Predictor
+from paclti.systems.trend import Trend
 
 CASES = {
     "one channel": (Lattice(3, 0, 1), [300]),
@@ -32,7 +33,10 @@ def record_of(structure, lengths, rng):
     segments = tuple(rng.normal(size=(rows, structure.n_channels)).cumsum(axis=0) % 5 for rows in lengths)
     dataset = Dataset(segments, ("u",) * structure.n_inputs, ("y",) * structure.n_outputs)
     size = structure.n_channels
-    return Record(dataset, split_rows(lengths, 0.4, 3), np.zeros(size), np.ones(size), np.zeros(size, int))
+    origin = Origin(dataset, Trend.none(size), np.zeros(size))
+    return Record(
+        dataset, split_rows(lengths, 0.4, 3), np.zeros(size), np.ones(size), np.zeros(size, int), True, origin
+    )
 
 
 def loop_loss(structure, A, C, gains, record, spans, weights):

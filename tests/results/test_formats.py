@@ -30,7 +30,10 @@ def test_format_1_gives_every_figure_that_its_release_gave(plant, tmp_path):
 
 
 def test_format_2_gives_the_figures_that_it_was_saved_with(plant):
-    expected, loaded = json.loads((FILES / "format2.json").read_text(encoding="utf-8")), paclti.load(FILES / "format2.nc")
+    expected, loaded = (
+        json.loads((FILES / "format2.json").read_text(encoding="utf-8")),
+        paclti.load(FILES / "format2.nc"),
+    )
     y, x = (part[:30] for part in plant.simulate(400))
     assert loaded.to_dict() == expected["summary"]
     np.testing.assert_allclose(loaded.predict(y, x, steps=3), expected["predict"], atol=1e-10)

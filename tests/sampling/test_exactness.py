@@ -39,10 +39,11 @@ def test_arx_matches_the_closed_form(short, fraction):
 def test_the_ladder_matches_quadrature(short, order, fraction):
     y, x = short
     cert = paclti.certify(y, x, order=order, prior_fraction=fraction, inverse_temperature=90.0, **PLAIN)
+    spread = cert.to_dict()["settings"]["pole_scale"]
     grid = np.array(list(itertools.product(np.linspace(-3.6, 3.6, 361 if order == 1 else 73), repeat=order)))
     designs = [lattice_design(u, np.hstack([x, y])) for u in grid]
     log_d2, kl, loss = exact_divergences(
-        designs, -np.sum(grid**2, axis=1) / 2, y[:, 0], int(200 * fraction), 60, 90, 1.5
+        designs, -np.sum((grid / spread) ** 2, axis=1) / 2, y[:, 0], int(200 * fraction), 60, 90, 1.5
     )
     found = paclti.renyi_divergence(cert.trace)
     assert abs(found.log_d2 - log_d2) < min(0.1, 4 * found.log_d2_mcse + 1e-3)
@@ -80,7 +81,7 @@ def test_a_separate_joint_nuts_run_agrees(short):
         )
         mcmc.run(jax.random.key(0), 90.0)
         joint = jax.tree.map(np.asarray, mcmc.get_samples())
-    assert set(joint) == {"u", "B", "K", "loss"}
+    assert set(joint) == {"u", "A", "B", "K", "C", "loss"}
     first_lag = np.array([(dense_lattice(u, 0.99)[1] @ B).item() for u, B in zip(joint["u"], joint["B"], strict=True)])
     ours = cert.trace["posterior"]
     for mine, theirs in (

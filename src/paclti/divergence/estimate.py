@@ -129,8 +129,9 @@ def _mean_loss(pooled: Mbar, inverse_temperature: float) -> tuple[float, np.ndar
 
 def _is_stuck(rung: Tilt) -> bool:
     """A constant looks perfectly mixed to R-hat and the effective sample size."""
-    moves = np.mean(rung.level[:, 1:] != rung.level[:, :-1], axis=1) if rung.level.shape[1] > 1 else np.ones(1)
-    return bool(moves.min() < _FEWEST_MOVES)
+    if rung.slope.size:  # our own, with exact gains, whose level may rightly be constant
+        return False
+    return bool(np.mean(rung.level[:, 1:] != rung.level[:, :-1], axis=1).min() < _FEWEST_MOVES)
 
 
 def gibbs_divergence(rungs: Mapping[float, Tilt], inverse_temperature: float) -> Divergence:

@@ -3,6 +3,8 @@
 import hashlib
 import io
 import json
+import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,7 +35,9 @@ def write(path: FilePath, groups: Groups, described: Description, summary: dict[
     tree = xr.DataTree.from_dict(groups)
     tree.attrs = {"paclti_format": FORMAT, "paclti_certificate": text, "paclti_checksum": digest(groups, text)}
     # In memory first, because HDF5 can crash on a write that fails.
-    content = tree.to_netcdf(engine="h5netcdf")
+    # Beside a Dask client, xarray would ask the scheduler for a lock on that memory, and fail.
+    with sys.modules["dask"].config.set(scheduler="sync") if "dask" in sys.modules else nullcontext():
+        content = tree.to_netcdf(engine="h5netcdf")
     with replacing(path) as draft, draft.open("wb") as file:
         file.write(content)
         file.write(_SEAL + hashlib.sha256(content).hexdigest().encode())
