@@ -13,6 +13,11 @@ from tqdm import tqdm
 
 _SECONDS_BETWEEN_LINES = 10
 
+if "ipykernel" in sys.modules:  # NumPyro imports this later, and it asks for widgets that we never show
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        importlib.import_module("tqdm.auto")
+
 
 class Progress:
     """With `show` None, progress appears only where someone is watching."""
@@ -21,10 +26,6 @@ class Progress:
         self._bars = show is not False and (sys.stderr.isatty() or "ipykernel" in sys.modules)
         self._is_off = show is False
         self._lines = bool(show) and not self._bars
-        if "ipykernel" in sys.modules:  # NumPyro imports this next, and it asks for widgets that we never show
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                importlib.import_module("tqdm.auto")
 
     def announce(self, message: str) -> None:
         """Said even where nobody seems to be watching, unless progress is turned off."""

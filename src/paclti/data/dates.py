@@ -70,6 +70,8 @@ def _dates(style: str, cells: pd.Series) -> pd.Series:
 def _as_told(time_format: str) -> Spelling:
     if unit := _DURATIONS.get(re.sub(r"[.,]%f$", "", time_format)):
         return Spelling(time_format, functools.partial(_duration, unit), is_time_of_day=True)
+    if re.fullmatch(r"%[dmyY][-/.]%[dm][-/.]%[dmyY]", time_format):  # a time of day may follow
+        return Spelling(time_format, functools.partial(_date_then_time, time_format))
     try:
         _dates(time_format, pd.Series([""]))
     except (ValueError, re.error) as error:
