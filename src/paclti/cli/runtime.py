@@ -42,9 +42,10 @@ def stop_at_signals() -> None:
 def leave(status: int) -> NoReturn:
     """A usual exit waits for threads that are inside compiled code, so it gets only a moment."""
     print("Stopped. Whatever was finished and saved is kept.", file=sys.stderr, flush=True)
-    deadline = threading.Timer(1.0, os._exit, [status])
-    deadline.daemon = True
-    deadline.start()
+    if any(thread.name.startswith("ThreadPoolExecutor") for thread in threading.enumerate()):
+        deadline = threading.Timer(1.0, os._exit, [status])
+        deadline.daemon = True
+        deadline.start()
     sys.exit(status)
 
 
