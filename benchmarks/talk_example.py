@@ -23,7 +23,7 @@ SETTINGS = {"order": 2, "past_outputs": False, "generator": PLANT, "chains": 2, 
 # The talk's fixed prior is a narrow one, and its λ minimises the renyi bound.
 PRIORS = {
     "fixed prior": {"prior_fraction": 0, "prior_scale": 0.5, "max_pole": 0.9, "bound": "renyi"},
-    "learned prior": {"max_pole": 0.9, "bound": "renyi"},
+    "learned prior": {"pole_scale": 1, "max_pole": 0.9, "bound": "renyi"},
 }
 
 
