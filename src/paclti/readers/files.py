@@ -99,9 +99,11 @@ def read_experiment(path: FilePath, columns: Sequence[Column], reading: Reading)
 def _experiment(table: Table, reading: Reading, label: str) -> Experiment:
     rows, clock = Spool(len(table.names)), Clock(reading.time_format, table.time_name)
     unused = [UnusedTime(where, "Name it with --time, so that gaps are found") for where in table.unused]
+    placeholders = reading.missing_numbers
     for block in table.blocks:
-        is_placeholder = np.isclose(block.values[..., None], reading.missing_numbers, rtol=1e-7, atol=0).any(axis=-1)
-        rows.add(np.where(is_placeholder, np.nan, block.values))
+        for placeholder in placeholders:
+            block.values[np.isclose(block.values, placeholder, rtol=1e-7, atol=0)] = np.nan
+        rows.add(block.values)
         if block.time is not None:
             clock.add(block.time, block.lines)
         for each, cells in zip(unused, block.unused, strict=True):
