@@ -7,7 +7,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from tqdm import tqdm
 
@@ -45,15 +45,16 @@ class Progress:
             with lock:
                 if is_over:
                     raise CancelledError
-                bar.update(steps)
+                if bar is not None:
+                    bar.update(steps)
                 done, now = done + steps, time.monotonic()
                 if self._lines and total and 0 < done < total and now > last_line + _SECONDS_BETWEEN_LINES:
                     left, last_line = tqdm.format_interval((now - started) * (total - done) / done), now
                     print(f"{title}: {done / total:.0%} done, {left} left", file=sys.stderr, flush=True)
 
-        with tqdm(
-            desc=title, total=total, leave=False, bar_format=None if total else "{desc} ...", disable=not self._bars
-        ) as bar:
+        # Even a disabled bar makes a semaphore, which a worker that is killed would leave behind.
+        style = None if total else "{desc} ..."
+        with tqdm(desc=title, total=total, leave=False, bar_format=style) if self._bars else nullcontext() as bar:
             try:
                 yield tick
             finally:
