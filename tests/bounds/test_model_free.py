@@ -32,41 +32,50 @@ def value_for(losses, plan, alpha):
 
 def test_it_holds_exactly_where_it_is_nearly_tight():
     """Each stretch's error is the cap or nothing, so the chance of failing is a binomial sum."""
-    starts = stretch_starts([450], 0, 1, seed=0)
-    count, alpha, worst = len(starts), 0.05, 0.0
-    plan = Plan(memory=0, rows=1, count=count, cap=1.0, guess=0.01, stake=0.999, seed=0)
-    values = np.array(
-        [value_for(np.bincount(starts[:hits], minlength=450) * 1.0, plan, alpha) for hits in range(count)]
-    )
+    count, alpha, worst = 300, 0.05, 0.0
+    plan = Plan(memory=0, rows=1, count=count, cap=1.0, guess=0.01, stake=0.999)
+    values = np.array([value_for(1.0 * (np.arange(count) < hits), plan, alpha) for hits in range(count)])
     for mean in np.linspace(0.002, 0.2, 400):
         worst = max(worst, stats.binom.pmf(np.flatnonzero(values < mean), count, mean).sum())
     assert 0.8 * alpha < worst <= alpha
 
 
+def test_the_mean_over_cuts_holds_exactly_where_the_errors_forget_only_after_the_memory():
+    """The error is the cap or nothing, and each value lasts for three rows."""
+    plan = Plan(memory=2, rows=1, count=300, cap=1.0, guess=0.01, stake=0.999)
+    losses = (np.repeat(1.0 * (np.arange(300) < hits), 3) for hits in range(300))
+    values = np.array([value_for(np.r_[0, 0, each], plan, 0.05) for each in losses])
+    failing = (stats.binom.pmf(np.flatnonzero(values < mean), 300, mean).sum() for mean in np.linspace(0.002, 0.2, 400))
+    assert 0.04 < max(failing) <= 0.05
+
+
 @settings(max_examples=50, deadline=None, derandomize=True)
-@given(st.lists(st.integers(1, 200), min_size=1, max_size=4), st.integers(0, 9), st.integers(1, 9), st.integers(0, 99))
-def test_stretches_skip_their_memory_and_cross_no_gap(lengths, memory, rows, seed):
-    starts, edges = stretch_starts(lengths, memory, rows, seed), np.cumsum([0, *lengths])
+@given(st.lists(st.integers(1, 2000), min_size=1, max_size=4), st.integers(0, 9), st.sampled_from([1, 5, 64, 100, 192]))
+def test_each_cut_skips_its_memory_and_crosses_no_gap_and_together_they_count_all_rows_alike(lengths, memory, rows):
+    (starts, cuts), edges = stretch_starts(lengths, memory, rows), np.cumsum([0, *lengths])
     for first, end in pairwise(edges):
         own = starts[(starts >= first) & (starts < end)]
-        assert set(own - np.append(first, own[:-1] + rows)[: len(own)]) <= {memory, memory + 1}
-        assert np.all(own + rows <= end)
+        assert np.all(own >= first + memory) and np.all(own + rows <= end)
+        assert np.all(own[cuts:] - own[:-cuts] >= rows + memory)
+        counted = [np.sum((own <= row) & (row < own + rows)) for row in range(first + memory + rows, end - 2 * rows)]
+        assert len(set(counted)) <= 1 and 0 not in counted
 
 
 def test_a_certificates_value_by_plain_loops(example):
     y, x = example
     cert = paclti.certify(y, x, order=3, bound="model-free", **TINY)
     summary, plan = cert.to_dict(), cert._own.claim(ONE_STEP).rules["model-free"].plan
-    starts, sums = stretch_starts([summary["rows_scored"]], plan.memory, plan.rows, plan.seed), []
+    starts, cuts, sums = range(plan.memory, summary["rows_scored"] - plan.rows + 1), plan.memory + plan.rows, []
     for chain, draw in np.ndindex(2, 50):
         squared = ((y - draw_predictions(cert, y, x, chain, draw)) ** 2)[-summary["rows_scored"] :, 0]
         means = np.array([squared[start : start + plan.rows].mean() for start in starts])
         capped = np.minimum(means, summary["model_free"]["cap"])
-        sums.append((np.log(1 + plan.stake * (plan.guess - capped)).sum(), np.mean(means - capped)))
+        sums.append((np.log(1 + plan.stake * (plan.guess - capped)).sum() / cuts, np.mean(means - capped)))
     winnings, excess = np.mean(sums, axis=0)
     nats = summary["divergence"]["kl"] + math.log(20) - winnings
-    assert cert.bounds["model-free"].value == pytest.approx(plan.guess + nats / (len(starts) * plan.stake) + excess)
-    assert summary["model_free"]["stretches"] == len(starts)
+    count = len(starts) / cuts
+    assert cert.bounds["model-free"].value == pytest.approx(plan.guess + nats / (count * plan.stake) + excess)
+    assert summary["model_free"]["stretches"] == int(count)
     assert cert.reliable and summary["model_free"]["exact"] and "capped at" in cert.verdict
     assert "by the kl bound" in " ".join(str(cert.model()).split())
 

@@ -8,15 +8,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from paclti.bounds.rule import BoundRule, Charges, Margin, Sample
+from paclti.bounds.rule import EXPECTED_KL, BoundRule, Charges, Margin, Sample
 from paclti.evidence.constants import Constants
 from paclti.evidence.evidence import Terms
 from paclti.evidence.predictors import Predictors
 
 _GRID_EXPONENTS = np.arange(-4, 28)
-_FORESEEN_SHARE = 0.8
+_FORESEEN_SHARE = 0.95  # r_N is flat around the best η, so the grid is needed only where the prior is far off
 _FORESEEING_DRAWS = 64
-_EXPECTED_KL = 0.5
 
 
 class KlStatistics(NamedTuple):
@@ -53,7 +52,7 @@ class Kl(BoundRule[KlStatistics]):
             return grid
         constants = prior.some(_FORESEEING_DRAWS).constants
         tried = math.sqrt(terms.rows) / float(np.median(constants.true_loss)) * 2 ** np.arange(-6, 5, 0.25)
-        nats = _EXPECTED_KL - math.log(_FORESEEN_SHARE * alpha)
+        nats = EXPECTED_KL - math.log(_FORESEEN_SHARE * alpha)
         foreseen = min(tried.tolist(), key=lambda eta: (psi(constants, eta, terms).mean() + nats) / eta)
         return cls((foreseen, *grid.etas), (_FORESEEN_SHARE, *((1 - _FORESEEN_SHARE) * each for each in grid.shares)))
 

@@ -27,7 +27,7 @@ class ModelFreeStatistics(NamedTuple):
 
 @dataclass(frozen=True)
 class ModelFree(BoundRule[ModelFreeStatistics]):
-    """Theorem. Cut the scored rows into n stretches, each of m or m + 1 skipped rows and then w that count.
+    """Theorem. Cut the scored rows into n stretches, each of m skipped rows and then w that count.
     Let Y_j be the mean squared error on stretch j's counted rows, capped at c, and μ̄ the mean of the Y_j's
     expectations, each given all up to the stretch before. For any process, with probability 1 − α, for all ρ,
 
@@ -36,6 +36,9 @@ class ModelFree(BoundRule[ModelFreeStatistics]):
     if m, w, c, m₀ < c and 0 < τ < 1/(c − m₀) were chosen without the scored rows. They are `memory`, `rows`,
     `cap`, `guess` and `stake` of the plan, and n is its `count`. The proof is that the product of
     (1 + τ (m₀ − Y_j)) exp(−τ (m₀ − μ_j)) has mean at most 1; then Markov, then Donsker–Varadhan.
+
+    By Jensen the geometric mean of several such products has mean at most 1 too. So the sums and n are averaged
+    over the ways to shift the cut. No row is then left out, and no stretch can lock to a period.
 
     The excess above the cap is measured and added, and the value is never put below the measured error.
     """
@@ -55,17 +58,17 @@ class ModelFree(BoundRule[ModelFreeStatistics]):
             return cls(None, "there are no prior rows to choose its stretches and its cap on")
         losses, least_memory = expected_losses(prior), prior.steps - 1
         memory = None if isinstance(settings.memory, str) else max(settings.memory, least_memory)
-        plan = plan_stretches(losses, terms.lengths, alpha, memory, least_memory, settings.seed)
+        plan = plan_stretches(losses, terms.lengths, alpha, memory, least_memory)
         return cls(None, plan) if isinstance(plan, str) else cls(plan, None)
 
     def statistics(self, sample: Sample, xp: ModuleType = np) -> ModelFreeStatistics:
         if (plan := self.plan) is None:
             return ModelFreeStatistics(np.full((1, 1), math.inf), np.zeros((1, 1)))
         draws, lengths = sample.posterior.affordable_on_rows(), sample.terms.lengths
-        starts = stretch_starts(lengths, plan.memory, plan.rows, plan.seed)
-        marks = np.append(np.column_stack([starts, starts + plan.rows]), sum(lengths))
-        totals = draws.totals(draws.evidence.record.split.scored, marks)
-        means = (totals[..., 1:-1:2] - totals[..., :-1:2]) / plan.rows
+        starts, _ = stretch_starts(lengths, plan.memory, plan.rows)
+        marks, places = np.unique(np.r_[starts, starts + plan.rows, sum(lengths)], return_inverse=True)
+        totals, (firsts, lasts) = draws.totals(draws.evidence.record.split.scored, marks), np.split(places[:-1], 2)
+        means = (totals[..., lasts] - totals[..., firsts]) / plan.rows
         capped = np.minimum(means, plan.cap)
         winnings = np.log1p(plan.stake * (plan.guess - capped)).mean(axis=-1)
         surcharge = plan.guess - winnings / plan.stake - totals[..., -1] / sum(lengths)

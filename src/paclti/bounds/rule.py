@@ -23,6 +23,9 @@ class Sample(NamedTuple):
     terms: Terms
 
 
+EXPECTED_KL = 0.5  # of a posterior from a learned prior, for what must be planned before it is known
+
+
 class Charges(NamedTuple):
     """What a bound charges for."""
 

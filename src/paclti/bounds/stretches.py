@@ -3,9 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from scipy.stats import rankdata
+
+from paclti.bounds.rule import EXPECTED_KL
 
 FEWEST_STRETCHES = 10
 _MOST_STRETCHES = 2000  # more would not tighten the bound, and longer ones need a lower cap
@@ -13,7 +16,7 @@ _FEWEST_BLOCKS = 12  # on the prior rows, to judge a memory or a length by
 _FAINT_CORRELATION = 0.15
 _TELLING_ROWS = 1200
 _HEADROOM = 1.25
-_EXPECTED_KL = 0.5
+_STARTS_A_STRETCH = 32  # at least; so that a long record needs no more memory than a short one
 _BOLDEST = 0.95  # of the largest stake allowed, at which one capped stretch would lose everything
 
 
@@ -21,24 +24,31 @@ _BOLDEST = 0.95  # of the largest stake allowed, at which one capped stretch wou
 class Plan:
     memory: int
     rows: int
-    count: int
+    count: float  # of stretches in a cut, on average
     cap: float
     guess: float
     stake: float
-    seed: int  # of the coin
 
 
-def stretch_starts(lengths: Sequence[int], memory: int, rows: int, seed: int) -> np.ndarray:
-    """Each stretch's first counted row, counted through the scored spans. None crosses a gap.
+def _stride(rows: int) -> int:
+    """Between the starts of successive cuts. It divides `rows`, so that all rows count equally often."""
+    return math.gcd(rows, 1 << max(0, (rows // _STARTS_A_STRETCH).bit_length() - 1))
 
-    A coin decides between `memory` skipped rows and one more, so that stretches cannot lock to a period.
+
+def stretch_starts(lengths: Sequence[int], memory: int, rows: int) -> tuple[np.ndarray, int]:
+    """The first counted row of every cut's stretches, counted through the scored spans, and the number of cuts.
+
+    Within a span, every so-many-th start belongs to one cut. No stretch crosses a gap.
     """
-    rng, starts, before = np.random.default_rng([seed, 9]), [], 0
-    for length in lengths:
-        ends = np.cumsum(memory + rows + rng.integers(2, size=length // (memory + rows)))
-        starts.append(before + ends[ends <= length] - rows)
-        before += length
-    return np.concatenate(starts)
+    stride, firsts = _stride(rows), np.cumsum([0, *lengths])
+    starts = [np.arange(first + memory, end - rows + 1, stride) for first, end in pairwise(firsts)]
+    return np.concatenate(starts), math.ceil((memory + rows) / stride)
+
+
+def _lengths_to_try(shortest: int) -> list[int]:
+    """Two an octave, each a multiple of a high power of 2."""
+    rough = np.round(shortest * 2 ** np.arange(0, 12, 0.5)).astype(int).tolist()
+    return sorted({rows - rows % (1 << max(0, rows.bit_length() - 5)) for rows in rough})
 
 
 def error_memory(losses: np.ndarray) -> int:
@@ -56,26 +66,24 @@ def error_memory(losses: np.ndarray) -> int:
 
 
 def plan_stretches(
-    losses: np.ndarray, lengths: Sequence[int], alpha: float, memory: int | None, least_memory: int, seed: int
+    losses: np.ndarray, lengths: Sequence[int], alpha: float, memory: int | None, least_memory: int
 ) -> Plan | str:
     """The plan that would give the least bound if the scored rows were like `losses`; or why there is none."""
     if memory is None:
         # A few hundred rows cannot rule out a faint dependence, so a little is taken for granted there.
         memory = max(error_memory(losses), least_memory, min(4, math.ceil(_TELLING_ROWS / len(losses))))
     guess, totals, best = float(losses.mean()), np.append(0, np.cumsum(losses)), None
-    shortest = max(1, math.ceil(sum(lengths) / _MOST_STRETCHES) - memory)
-    for rows in np.unique(np.round(shortest * 2 ** np.arange(0, 12, 0.5))).astype(int).tolist():
-        count = len(stretch_starts(lengths, memory, rows, seed))
-        if count < FEWEST_STRETCHES or 4 * rows > len(losses):
+    for rows in _lengths_to_try(max(1, memory // 8, math.ceil(sum(lengths) / _MOST_STRETCHES) - memory)):
+        starts, cuts = stretch_starts(lengths, memory, rows)
+        if (count := len(starts) / cuts) < FEWEST_STRETCHES or 4 * rows > len(losses):
             break
-        # Every window and not only those of one cut, so that neither the cap nor the choice hangs on where it falls.
         means = (totals[rows:] - totals[:-rows]) / rows
         cap, means = max(2 * guess, _HEADROOM * float(means.max())), means[:: 1 + len(means) // 2000]
         stakes = _BOLDEST / (cap - guess) * 2 ** -np.arange(0, 10, 0.25)
         wobble = -np.log1p(np.outer(stakes, means.mean() - means)).mean(axis=1)
-        margins = (wobble + (_EXPECTED_KL - math.log(alpha)) / count) / stakes
+        margins = (wobble + (EXPECTED_KL - math.log(alpha)) / count) / stakes
         if best is None or margins.min() < best[0]:
-            best = margins.min(), Plan(memory, rows, count, cap, guess, float(stakes[margins.argmin()]), seed)
+            best = margins.min(), Plan(memory, rows, count, cap, guess, float(stakes[margins.argmin()]))
     if best is None:
         return (
             f"the rows hold fewer than {FEWEST_STRETCHES} stretches, with {memory} row(s) skipped before each. "

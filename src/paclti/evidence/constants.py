@@ -85,8 +85,10 @@ def in_series(
     folded = 4 * g * frobenius[..., points // 2 :].sum(axis=-1)
     spill = cut * (2 * g + cut)
     s2 = (xp.sqrt(fourth_power @ both_halves + _TINY) + folded + spill) ** 2
-    # Between grid points ‖T‖ moves no faster than g1.
-    supremum = xp.minimum(g, xp.sqrt(peak.max(axis=-1)) + g1 * np.pi / points) + cut
+    # From its peak to the nearest grid point, ‖T‖ falls no faster than g1, and bends no more than Σ k²‖H_k‖.
+    gap = np.pi / points
+    fall = xp.minimum(g1 * gap, spectral @ lags**2 * gap**2 / 2)
+    supremum = xp.minimum(g, xp.sqrt(peak.max(axis=-1)) + fall) + cut
 
     gamma = process.gamma
     Gamma = (H @ H.mT).sum(axis=-3).reshape(*H.shape[:-3], -1)

@@ -23,7 +23,7 @@ def model_free_facts(claim: Claim, sample: Sample, residuals: Residuals, yardsti
     return ModelFreeFacts(
         cap=plan.cap if plan else None,
         capped_share=share,
-        stretches=plan.count if plan else 0,
+        stretches=int(plan.count) if plan else 0,
         stretch_rows=plan.rows if plan else None,
         memory=plan.memory if plan else None,
         steady=not reasons,

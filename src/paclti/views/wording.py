@@ -135,8 +135,8 @@ def _model_free(summary: Summary, facts: ModelFreeFacts) -> str:
     elif facts.within_range:
         long_run += ", but only within the recorded range of the signals, which wander"
     return (
-        f"bounds the error {capped(summary)}: {facts.stretches:,} stretches, each after {facts.memory} or "
-        f"{(facts.memory or 0) + 1} skipped rows. The cap took {facts.capped_share:.1%} of the loss, which is added "
+        f"bounds the error {capped(summary)}: {facts.stretches:,} stretches, each after {facts.memory} "
+        f"skipped row(s). The cap took {facts.capped_share:.1%} of the loss, which is added "
         f"as measured. Over the recorded period: {model_free_standing(facts)}. In the long run: {long_run}"
     )
 
