@@ -27,6 +27,11 @@ def whole(name: str, value: Any, least: int, most: int | None = None, also: str 
     return int(value)
 
 
+def start_step(value: Any) -> int:
+    """Of new rows, counted from the fitted record's first. It may lie before that."""
+    return whole("start", value, -(10**12))
+
+
 def wholes(name: str, given: Any, least: int, most: int | None = None) -> tuple[int, ...]:
     """One or several, in ascending order and without repeats."""
     listed = given if isinstance(given, Collection) and not isinstance(given, str) else [given]

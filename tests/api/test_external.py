@@ -126,6 +126,23 @@ def test_a_cut_or_edited_trace_is_refused(cert):
             paclti.bound(as_trace(groups | {"posterior": posterior}))
 
 
+def test_an_edit_to_an_a_that_is_too_large_for_the_digest_is_refused(data):
+    groups = groups_of(paclti.sample(*data, order=10, family="arx", chains=1, draws=3000))
+    assert paclti.bound(as_trace(groups)).bounds["kl"].value < np.inf
+    with pytest.raises(paclti.InputError, match="cut, thinned or edited"):
+        paclti.bound(as_trace(groups | {"posterior": groups["posterior"].assign(A=0.9 * groups["posterior"]["A"])}))
+
+
+@pytest.mark.skipif(not hasattr(arviz(), "psense"), reason="prior sensitivity came with ArviZ 1")
+def test_prior_sensitivity_tells_a_learned_prior_from_a_vague_one(data):
+    def sensitivity(fraction):
+        keywords = {"order": 2, "family": "arx", "inverse_temperature": "bayes", "log_likelihood": True}
+        cert = paclti.certify(*data, prior_fraction=fraction, **keywords)
+        return arviz().psense(cert.trace, var_names=["B"], group="prior")["B"].max()
+
+    assert sensitivity(0) < 0.05 < sensitivity(0.5)
+
+
 def test_the_log_likelihood_is_gaussian_and_serves_loo(data):
     y, x = data
     poor, good = (

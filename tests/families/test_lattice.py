@@ -7,7 +7,7 @@ from hypothesis.extra.numpy import arrays
 from oracles import dense_lattice
 
 import paclti
-from paclti.families.state_space.starts import lattice_parameters
+from paclti.families.state_space.normal_form import lattice_parameters
 from paclti.sampling.compiled import Compiled
 
 lattice = Compiled(paclti.stable_predictor)

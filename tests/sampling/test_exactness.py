@@ -14,6 +14,7 @@ from paclti.families.state_space.family import Lattice
 from paclti.families.state_space.target import programs
 from paclti.sampling.modes import find_modes
 from paclti.sampling.nuts import Sampler
+from paclti.sampling.target import Run
 
 PLAIN = {"standardize": False, "washout": 0, "prior_scale": 1.5, "prior_inverse_temperature": 60.0}
 
@@ -117,7 +118,9 @@ def test_jumps_give_separate_modes_their_true_weights():
 
     sampler = Sampler(potential)
     modes = find_modes(sampler.energy(()), [np.array([-7.0]), np.array([7.0])])
-    chains = sampler.sample((), modes, (2, 1000), 100, np.random.SeedSequence(0), lambda steps: None)
+    chains = sampler.sample(
+        (), modes, Run((2, 1000), 100, np.random.SeedSequence(0), lambda steps: None, np.zeros((0, 1)))
+    )
     in_far = (chains.positions[..., 0] > 0).astype(float)
     assert error_of_mean(in_far) < 0.04
     assert in_far.mean() == pytest.approx(0.2, abs=4 * error_of_mean(in_far))

@@ -178,7 +178,7 @@ class Certificate:
             stretch_rows=forecaster.deployment.monitor_rows,
             washout=self._unwatched_rows("auto"),
             patience=values.whole("patience", patience, 10 * forecaster.deployment.monitor_rows),
-            start=values.whole("start", start, -(10**12)),
+            start=values.start_step(start),
         )
 
     def model(self, kind: str = "map") -> Model:

@@ -26,6 +26,7 @@ from paclti.results.trace import Trace
 from paclti.route.elsewhere import assess_elsewhere, problem_for
 from paclti.settings import MODEL_SETTINGS
 from paclti.systems.lti import StateSpace
+from paclti.systems.predictor import matrix_shapes
 
 
 def trace_of_ladder(
@@ -49,7 +50,8 @@ def trace_of_ladder(
         systems = {at: _from_gibbs_model(problem, trace, at) for at, trace in traces.items()}
         facts: dict[str, Any] = {"scales": model.scales}
     else:
-        dataset = as_dataset(y, x)
+        stated = settings.get("sample_time")
+        dataset = as_dataset(y, x, None if stated is None else values.positive("sample_time", stated))
         systems = {at: _from_matrices(dataset, trace, at) for at, trace in traces.items()}
         problem = _problem(dataset, systems[temperature], settings)
         facts = {"given_order": systems[temperature].A.shape[-1]}
@@ -107,13 +109,7 @@ def _from_matrices(dataset: Dataset, trace: Any, at: float) -> StateSpace:
     if not {"B", "K"} & set(present):
         raise InputError(f"The trace at λ = {at:g} has neither `B` nor `K` in its posterior group. Record the gains.")
     *batch, states, _ = get(present[0], (-1, inputs if present[0] == "B" else outputs)).shape
-    shapes = {
-        "A": (states, states),
-        "B": (states, inputs),
-        "K": (states, outputs),
-        "C": (outputs, states),
-        "D": (outputs, inputs),
-    }
+    shapes = matrix_shapes(states, inputs, outputs)
     A, B, K, C, D = (
         get(name, shape, tuple(batch)) if name in (*"AC", *present) else np.zeros((*batch, *shape))
         for name, shape in shapes.items()

@@ -4,7 +4,7 @@ import functools
 import math
 from dataclasses import dataclass
 from types import ModuleType
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from paclti.evidence.predictors import Predictors
 _GRID_EXPONENTS = np.arange(-4, 28)
 _FORESEEN_SHARE = 0.95  # r_N is flat around the best η, so the grid is needed only where the prior is far off
 _FORESEEING_DRAWS = 64
+_BATCH = 400  # draws times η
 
 
 class KlStatistics(NamedTuple):
@@ -53,19 +54,24 @@ class Kl(BoundRule[KlStatistics]):
         constants = prior.some(_FORESEEING_DRAWS).constants
         tried = math.sqrt(terms.rows) / float(np.median(constants.true_loss)) * 2 ** np.arange(-6, 5, 0.25)
         nats = EXPECTED_KL - math.log(_FORESEEN_SHARE * alpha)
-        foreseen = min(tried.tolist(), key=lambda eta: (psi(constants, eta, terms).mean() + nats) / eta)
+        foreseen = float(tried[np.argmin((_psis(constants, tried, terms).mean(axis=(0, 1)) + nats) / tried)])
         return cls((foreseen, *grid.etas), (_FORESEEN_SHARE, *((1 - _FORESEEN_SHARE) * each for each in grid.shares)))
 
     def statistics(self, sample: Sample, xp: ModuleType = np) -> KlStatistics:
-        constants = sample.posterior.constants
-        # One η at a time, because all draws, η and block lengths at once would take much memory.
-        return KlStatistics(xp.stack([psi(constants, eta, sample.terms, xp) for eta in self.etas], axis=-1))
+        return KlStatistics(_psis(sample.posterior.constants, np.array(self.etas), sample.terms, xp))
 
     def margin(self, means: KlStatistics, charges: Charges, terms: Terms, xp: ModuleType = np) -> Margin:
         etas, surprise = xp.array(self.etas), -xp.log(xp.array(self.shares) * charges.alpha)
         best = xp.argmin((means.psi + charges.kl + surprise) / etas)
         eta = etas[best]
         return Margin(noise=means.psi[best] / eta, divergence=charges.kl / eta, confidence=surprise[best] / eta)
+
+
+def _psis(constants: Constants, etas: np.ndarray, terms: Terms, xp: ModuleType = np) -> np.ndarray:
+    """With η as the last axis. A few η at a time, because all draws, η and block lengths at once take much memory."""
+    batches = np.array_split(etas, min(len(etas), math.ceil(len(etas) * constants.b.size / _BATCH)))
+    against_etas = Constants(*(values[..., None] for values in constants))
+    return xp.concatenate([psi(against_etas, batch, terms, xp) for batch in batches], axis=-1)
 
 
 def bennett(u: np.ndarray, xp: ModuleType = np) -> np.ndarray:
@@ -75,32 +81,32 @@ def bennett(u: np.ndarray, xp: ModuleType = np) -> np.ndarray:
     return xp.where(u < 1e-3, 0.5 + u / 5, exact)
 
 
-def psi(constants: Constants, eta: float, terms: Terms, xp: ModuleType = np) -> np.ndarray:
+def psi(constants: Constants, eta: Any, terms: Terms, xp: ModuleType = np) -> np.ndarray:
     """At least ln E exp(η (L − L̂)) given the past, for each predictor: η n b/N + η² s²/N if all noise is Gaussian."""
     if terms.gaussian:
         return (eta * terms.segments * constants.b + eta**2 * terms.inflation * constants.s2) / terms.rows
     return xp.minimum(psi_by_projection(constants, eta, terms, xp), psi_by_short_blocks(constants, eta, terms, xp))
 
 
-def psi_by_projection(constants: Constants, eta: float, terms: Terms, xp: ModuleType = np) -> np.ndarray:
+def psi_by_projection(constants: Constants, eta: Any, terms: Terms, xp: ModuleType = np) -> np.ndarray:
     """η n_w β/N + (η²/N) min(κ v, (v + w L²)/2), with κ = κ(ηwL/N), for the best w: n_w blocks of at most w rows."""
-    (widths, blocks), step = _blocks(terms.lengths), eta / terms.rows
+    (widths, blocks), step = _blocks(terms.lengths), np.expand_dims(eta, -1) / terms.rows
     loss, v, beta = (value[..., None] for value in (constants.true_loss, terms.inflation * constants.v, constants.beta))
     spread = xp.minimum(bennett(step * widths * loss, xp) * v, (v + widths * loss**2) / 2)
-    return xp.min(step * blocks * beta + eta * step * spread, axis=-1)
+    return xp.min(step * blocks * beta + terms.rows * step**2 * spread, axis=-1)
 
 
-def psi_by_short_blocks(constants: Constants, eta: float, terms: Terms, xp: ModuleType = np) -> np.ndarray:
+def psi_by_short_blocks(constants: Constants, eta: Any, terms: Terms, xp: ModuleType = np) -> np.ndarray:
     """η n_w b/N + (η²/N) κ v / (1 − 4κηS/N), where ηwL/N ≤ 1 and 4κηS/N < 1. S = β − b bounds sup‖T‖².
 
     It does not pay S in every block for the unknown past, and so can afford short blocks.
     """
-    (widths, blocks), step = _blocks(terms.lengths), eta / terms.rows
+    (widths, blocks), step = _blocks(terms.lengths), np.expand_dims(eta, -1) / terms.rows
     loss, v, b = (value[..., None] for value in (constants.true_loss, terms.inflation * constants.v, constants.b))
     kappa = bennett(step * widths * loss, xp)
     room = 1 - 4 * kappa * step * (constants.beta[..., None] - b)
     allowed = (step * widths * loss <= 1) & (room > 0)
-    found = step * blocks * b + eta * step * kappa * v / xp.where(allowed, room, 1.0)
+    found = step * blocks * b + terms.rows * step**2 * kappa * v / xp.where(allowed, room, 1.0)
     return xp.min(xp.where(allowed, found, xp.inf), axis=-1)
 
 

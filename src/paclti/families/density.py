@@ -12,6 +12,7 @@ from paclti.divergence.mbar import Mbar
 from paclti.divergence.tilt import Tilt
 from paclti.families.marginal import MarginalTarget
 from paclti.sampling.ladder import Rung
+from paclti.sampling.modes import descend
 from paclti.sampling.target import Target
 
 
@@ -67,27 +68,10 @@ def log_prior_normaliser(target: Target, prior: Rung, rng: np.random.Generator) 
 
 def joint_mode(target: MarginalTarget, rung: Rung, inverse_temperature: float) -> tuple[np.ndarray, np.ndarray]:
     """The most likely (u, gains). Given u the best gains are exact, so only u is searched."""
-
-    def profile(u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        given = target.conditional(u)
-        gains, loss = given.gains(inverse_temperature, np.zeros((len(u), target.n_gains)))
-        w = given.tilt.moments(inverse_temperature)[0]
-        return gains, inverse_temperature * loss - target.normal_density(u) - given.log_evidence - given.log_prior(w)
-
-    best = np.zeros(0)
+    u = np.zeros(0)
     if target.dimension:
-        draws = np.concatenate(rung.positions)
+        energy, draws = target.profile(inverse_temperature), np.concatenate(rung.positions)
         tried = draws[:: max(1, len(draws) // 64)]
-        start = tried[np.argmin(profile(tried)[1])]
-        root = triangle(draws - draws.mean(axis=0)) / math.sqrt(len(draws))
-        steps = 1e-3 * np.vstack([np.zeros(target.dimension), np.eye(target.dimension), -np.eye(target.dimension)])
-
-        def with_slope(white: np.ndarray) -> tuple[float, np.ndarray]:
-            values = profile(start + (white + steps) @ root)[1]
-            return values[0], np.subtract(*np.split(values[1:], 2)) / 2e-3
-
-        found = scipy.optimize.minimize(
-            with_slope, np.zeros(len(start)), jac=True, method="BFGS", options={"gtol": 1e-3, "maxiter": 100}
-        )
-        best = start + found.x @ root
-    return best, profile(best[None])[0][0]
+        root = triangle(draws - draws.mean(axis=0)).T / math.sqrt(len(draws))
+        u = descend(energy, tried[np.argmin(energy(tried)[0])], root)[0]
+    return u, target.conditional(u[None]).gains(inverse_temperature, np.zeros((1, target.n_gains)))[0][0]

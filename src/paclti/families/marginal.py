@@ -8,6 +8,7 @@ import numpy as np
 
 from paclti.divergence.tilt import Tilt
 from paclti.families.gains import Conditional
+from paclti.sampling.modes import Energy
 from paclti.sampling.target import Draws, Target
 from paclti.threads import in_threads
 
@@ -65,6 +66,10 @@ class MarginalTarget(Target):
     @abstractmethod
     def conditional(self, positions: np.ndarray) -> Conditional:
         """For flat positions (batch, dimension). With no u at all, it is a batch of one."""
+
+    def profile(self, inverse_temperature: float) -> Energy:
+        """The potential of u with the gains at their best. A family with no u needs none."""
+        raise NotImplementedError
 
     @property
     def scales(self) -> Scales:

@@ -29,15 +29,16 @@ def horizon_bounds(trace: Trace, described: Description, divergence: Divergence)
 def holdout(trace: Trace, bound: float) -> Holdout | None:
     if (held_out := trace.findings.held_out) is None:
         return None
-    errors = trace.required("holdout")["squared_error"]
-    squared, alarm = errors.values, Alarm(bound, trace.findings.deployment.monitor_rows)
-    raised = alarm.first_among(squared)
+    held = trace.required("holdout")
+    squared = held["squared_error"].values
+    watched = held.isel(row=held["settled"].values) if "settled" in held else held  # older files lack it
+    raised = Alarm(bound, trace.findings.deployment.monitor_rows).first_among(watched["squared_error"].values)
     return Holdout(
         rows=len(squared),
         loss=float(np.mean(squared)),
         standard_error=error_of_mean(squared[None]),
         within_bound=bool(np.mean(squared) <= bound),
-        alarm_row=None if raised is None else int(errors["row"][raised]),
+        alarm_row=None if raised is None else int(watched["row"][raised]),
         fit=held_out.fit,
         band_coverage=held_out.band_coverage,
     )

@@ -7,13 +7,12 @@ from paclti.divergence.traces import DRAW, Groups
 from paclti.families.family import Family, family_named
 from paclti.results.summary import Description
 from paclti.results.trace import Trace
-from paclti.systems.lti import impulse_response, is_shared
+from paclti.systems.lti import is_shared
 from paclti.systems.structure import Structure
 
 LARGEST_WHOLE = 2**25  # bytes
 _LEFT_OUT = "paclti_left_out"  # an attribute of a group
 _GROUPS = ("posterior", "prior")
-_BATCH = 250
 
 
 def packed(groups: Groups, described: Description) -> Groups:
@@ -44,16 +43,8 @@ def unpacked(trace: Trace) -> Trace:
             if (shared := group[matrix]).ndim == 2:
                 group[matrix] = (*DRAW, *shared.dims), np.broadcast_to(shared.values, (*batch, *shared.shape))
         if "impulse_response" in left_out:
-            draws, lags = Trace(groups, trace.findings).predictors(name), group.sizes["lag"]
-            pieces = [
-                impulse_response(draws.take(slice(first, first + _BATCH)), lags + 1)
-                for first in range(0, len(draws.A), _BATCH)
-            ]
-            response = np.concatenate([each[:, 1:, :, : group.sizes["channel"]] for each in pieces])
-            group["impulse_response"] = (
-                (*DRAW, "lag", "output", "channel"),
-                response.reshape(*batch, *response.shape[1:]),
-            )
+            response = Trace(groups, trace.findings).responses(name)
+            group["impulse_response"] = (*DRAW, "lag", "output", "channel"), response
     return Trace(groups, trace.findings)
 
 

@@ -118,7 +118,7 @@ class Forecaster:
             return self.forecast(*initial, x, None, level, start)
         values.choice("initial, unless it is a pair (y, x) of measured rows,", initial, ("offsets", "steady"))
         ahead, labels, step = self.matcher.future(x)
-        baseline = self.baseline(step if start is None else start, len(ahead))
+        baseline = self.baseline(step if start is None else values.start_step(start), len(ahead))
         z = self._without_outputs(ahead - baseline[:, : len(self.inputs)])
         past = np.tile(self._steady(z[0]), (len(self.head), 1)) if initial == "steady" else z[:0]
         piece = Piece(np.vstack([past, z]), np.vstack([self._outputs(past), self._outputs(baseline)]))
@@ -232,7 +232,7 @@ def _first_steps(given: Given, start: int | None) -> list[int]:
     """Of each run. `start` is the user's word for that of the first row."""
     if start is None or not given.runs:
         return [each.step for each in given.runs]
-    shift = values.whole("start", start, -(10**12)) - (given.runs[0].step - given.runs[0].start)
+    shift = values.start_step(start) - (given.runs[0].step - given.runs[0].start)
     return [each.step + shift for each in given.runs]
 
 

@@ -16,7 +16,7 @@ from paclti.divergence.traces import DRAW, Groups, Variables, draws_group, group
 from paclti.errors import InputError
 from paclti.results.codec import from_json, to_json
 from paclti.results.findings import ATTRIBUTE, Findings, SavedClaim
-from paclti.systems.lti import StateSpace
+from paclti.systems.lti import StateSpace, impulse_response
 
 _DIGEST = "paclti_digest"  # an attribute of the posterior group
 _ESSENTIAL = {
@@ -28,9 +28,9 @@ _ESSENTIAL = {
     "holdout": ".*",
 }
 _BRIEF_TERMS = 5
-_LARGEST_HASHED_A = (
-    2**18
-)  # values; a larger A follows from u or is a shift register, and may be computed anew on loading
+# In values. A larger A follows from u or is a shift register, and may be computed anew on loading.
+_LARGEST_HASHED_A = 2**18
+_BATCH = 250
 
 
 class Trace(NamedTuple):
@@ -54,11 +54,26 @@ class Trace(NamedTuple):
         # A trace of format 1 got its digest only now, so its draws are also held against its own figures.
         is_whole = loss.shape == (described.settings.chains, described.settings.draws)
         is_same = is_whole and np.isclose(loss.mean(), described.empirical_loss, rtol=1e-9, atol=0)
-        if not is_same or posterior.attrs.get(_DIGEST) != digest(self.groups):
+        if not is_same or posterior.attrs.get(_DIGEST) != digest(self.groups) or not self._a_is_intact():
             raise InputError(
                 "This trace was cut, thinned or edited after sampling, so what it records of its draws no longer "
                 "describes them. Give the trace as `sample` returned it, or sample again with other chains and draws."
             )
+
+    def _a_is_intact(self) -> bool:
+        """One that is too large for the digest must still give the stored response."""
+        posterior = self.groups["posterior"]
+        if posterior["A"].size <= _LARGEST_HASHED_A or "impulse_response" not in posterior:
+            return True
+        stored = posterior["impulse_response"].values
+        return np.allclose(self.responses("posterior"), stored, rtol=0, atol=1e-9 * np.abs(stored).max())
+
+    def responses(self, name: str) -> np.ndarray:
+        """A group's `impulse_response`, from its matrices."""
+        draws, held = self.predictors(name), self.groups[name]
+        batches = (draws.take(slice(first, first + _BATCH)) for first in range(0, len(draws.A), _BATCH))
+        found = [impulse_response(each, held.sizes["lag"] + 1)[:, 1:, :, : held.sizes["channel"]] for each in batches]
+        return np.concatenate(found).reshape(*held["loss"].shape, *found[0].shape[1:])
 
     def required(self, name: str) -> xr.Dataset:
         if name not in self.groups:

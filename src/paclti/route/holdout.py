@@ -20,7 +20,7 @@ _POOR_FIT = 60.0
 def with_holdout(trace: Trace, problem: Problem) -> Trace:
     """The predictor runs on from the fitted rows, and a free run starts from the last of them."""
     dataset, fitted, forecaster = problem.dataset, problem.record.dataset, forecaster_of(trace)
-    pieces, rows = [], []
+    pieces, rows, settled = [], [], []
     for index, segment in enumerate(dataset.segments):
         seen = len(fitted.segments[index]) if index < len(fitted.segments) else 0
         first = max(seen, washout_rows(len(segment), problem.settings.washout), problem.settings.difference)
@@ -30,6 +30,7 @@ def with_holdout(trace: Trace, problem: Problem) -> Trace:
             measured, predicted = forecaster.measured(piece)[lead:], forecaster.ahead(piece, 1)[lead:]
             pieces.append([measured, predicted, *forecaster.run_on(piece, lead, BAND_LEVEL)])
             rows.append(dataset.place(index).row + np.arange(first, len(segment)))
+            settled.append(np.arange(first, len(segment)) >= trace.findings.deployment.settling)
     if sum(map(len, rows)) < 2:
         raise InputError("The washout takes all the rows that are held out. Raise holdout, or shorten the washout.")
     measured, predicted, simulated, lower, upper = map(np.concatenate, zip(*pieces, strict=True))
@@ -41,7 +42,8 @@ def with_holdout(trace: Trace, problem: Problem) -> Trace:
     squared = np.sum(((measured - predicted) @ problem.weights.T) ** 2, axis=1)
     labels = {"time": rows[0][shown], "output": list(dataset.outputs), "row": np.concatenate(rows)}
     notices = [*trace.findings.notices, *_poor_simulation(problem, fit)]
-    groups = trace.groups | {"holdout": group({**variables, "squared_error": (("row",), squared)}, labels)}
+    by_row = {"squared_error": (("row",), squared), "settled": (("row",), np.concatenate(settled))}
+    groups = trace.groups | {"holdout": group({**variables, **by_row}, labels)}
     return Trace.of(groups, replace(trace.findings, held_out=held_out, notices=notices))
 
 

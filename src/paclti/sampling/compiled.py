@@ -46,6 +46,11 @@ class Compiled:
         with jax.enable_x64(True):
             return jax.tree.map(np.asarray, executable(*leaves))
 
+    def in_blocks(self, rows: np.ndarray, size: int, *others: Any) -> Any:
+        """For a function of `size` rows, its result for any number of them, with no further compilation."""
+        blocks = np.pad(rows, ((0, -len(rows) % size), (0, 0))).reshape(-1, size, rows.shape[1])
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(rows)], *(self(b, *others) for b in blocks))
+
     def _executable(self, leaves: list[Any], tree: Any) -> Future[Any]:
         key = (tree, tuple(getattr(leaf, "shape", ()) for leaf in leaves))
         if key not in self._executables:

@@ -12,8 +12,7 @@ from numpyro.infer.mcmc import MCMCKernel
 from paclti.sampling.jumps import DEGREES, Students
 
 JUMPS = 2  # tried before each transition
-_TARGET_ACCEPTANCE = 0.92
-_TREE_DEPTH = 7
+_SHORT_DEPTH, _TREE_DEPTH = 3, 7
 
 
 class Point(NamedTuple):
@@ -30,6 +29,17 @@ class Offers(NamedTuple):
     log_uniform: Any
 
 
+class Pace(NamedTuple):
+    acceptance: Any  # what warm-up aims at; the kept draws' is a little higher
+    long_step: Any  # with a longer step, a transition ends after seven steps
+
+
+CAREFUL = Pace(0.92, math.inf)
+# For a nearly Gaussian density. Seven long steps cross it, and NUTS would go on to fifteen for little gain.
+BRISK = Pace(0.72, 0.38)
+HASTY = Pace(0.72, 0.25)
+
+
 class StepSize(NamedTuple):
     """Dual averaging of the log step size, with the constants of Hoffman and Gelman (2014, section 3.2)."""
 
@@ -43,9 +53,9 @@ class StepSize(NamedTuple):
     def starting_at(cls, log_step: Any) -> "StepSize":
         return cls(log_step, log_step, 0 * log_step, 0 * log_step, log_step + math.log(2))
 
-    def updated(self, acceptance: jax.Array) -> "StepSize":
+    def updated(self, acceptance: jax.Array, wanted: Any) -> "StepSize":
         count = self.count + 1
-        missed = _TARGET_ACCEPTANCE - jnp.nan_to_num(acceptance)
+        missed = wanted - jnp.nan_to_num(acceptance)
         shortfall = (1 - 1 / (count + 10)) * self.shortfall + missed / (count + 10)
         current = self.centre - count**0.5 / 0.05 * shortfall
         share = count**-0.75
@@ -102,10 +112,13 @@ class JumpingNUTS(MCMCKernel):
         adapting = state.warmup_left > 0
         log_step = jnp.where(adapting, state.step_size.current, state.step_size.averaged)
         point, transition = self.step(state.point, jnp.exp(log_step), self._offers(for_offers), for_nuts)
-        step_size = choose(adapting, state.step_size.updated(transition.acceptance_rate), state.step_size)
+        adapted = state.step_size.updated(transition.acceptance_rate, CAREFUL.acceptance)
+        step_size = choose(adapting, adapted, state.step_size)
         return ChainState(point.position, point, step_size, transition.diverging, state.warmup_left - adapting, rng_key)
 
-    def step(self, point: Point, step_size: jax.Array, offers: Offers, key: jax.Array) -> tuple[Point, Transition]:
+    def step(
+        self, point: Point, step_size: jax.Array, offers: Offers, key: jax.Array, is_short: Any = False
+    ) -> tuple[Point, Transition]:
         log_weight = -point.potential - self._students.log_density(point.position, jnp)
         for jump in range(JUMPS):
             offer = member(offers, jump)
@@ -115,16 +128,17 @@ class JumpingNUTS(MCMCKernel):
         start, transition = hmc(self._potential, algo="NUTS")
         state = start(
             point.position,
-            num_warmup=0,
+            num_warmup=1,
             step_size=step_size,
             adapt_step_size=False,
             adapt_mass_matrix=False,
-            max_tree_depth=_TREE_DEPTH,
+            max_tree_depth=(_SHORT_DEPTH, _TREE_DEPTH),
             rng_key=key,
         )
         # With the known potential and gradient in their place, the compiler drops `start`'s own evaluation.
         state = state._replace(potential_energy=point.potential, z_grad=point.gradient, energy=point.potential)
-        state = transition(state)
+        # NumPyro takes the first depth while its count `i` is within warm-up, in which nothing is adapted here.
+        state = transition(state._replace(i=jnp.where(is_short, state.i, state.i + 1)))
         return Point(state.z, state.potential_energy, state.z_grad), Transition(
             -state.potential_energy, state.energy, state.diverging, state.num_steps, state.accept_prob, step_size
         )

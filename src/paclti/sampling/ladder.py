@@ -11,11 +11,10 @@ from paclti.divergence.estimate import link
 from paclti.divergence.mbar import Mbar
 from paclti.divergence.tilt import Tilt
 from paclti.progress import Progress
-from paclti.sampling.target import Draws, Target
+from paclti.sampling.target import Draws, Run, Target
 
 MOST_RUNGS = 40
 _MOST_BRIDGES = 10
-_HELPER_PATIENCE = 4.0  # only the reported rung must mix finely; the others carry their own errors
 _FEWEST_HELPER_DRAWS = 500
 _HINTS = 1500
 _WANTED_OVERLAP = 0.3
@@ -75,9 +74,9 @@ class Ladder:
 
     def add(self, inverse_temperature: float) -> None:
         if inverse_temperature not in self.rungs:
-            self._sample(inverse_temperature, self.sampling.helper_draws, _HELPER_PATIENCE)
+            self._sample(inverse_temperature, self.sampling.helper_draws, is_helper=True)
 
-    def _sample(self, inverse_temperature: float, draws: int, patience: float) -> Rung:
+    def _sample(self, inverse_temperature: float, draws: int, is_helper: bool) -> Rung:
         chains, warmup, seed = self.sampling.chains, self.sampling.warmup, self.sampling.seed
         target, number = self.target, self._runs
         self._runs += 1
@@ -88,14 +87,13 @@ class Ladder:
             statistics = {"lp": target.normal_density(positions), "diverging": np.zeros((chains, draws), bool)}
         else:
             title = f"Sampling rung {number + 1}, inverse temperature {inverse_temperature:.4g}"
+            no_hints = np.zeros((0, target.dimension))
             with self._progress.stage(title, chains * (warmup + draws)) as tick:
-                data, modes = target.data(inverse_temperature), target.modes(inverse_temperature)
                 # Rungs pass on what they found as proposals. Swapping states instead would let the scored
                 # rows into rung 0, and would correlate rungs whose errors are reckoned as independent.
-                hints = self.pooled().pick(inverse_temperature, _HINTS, rng) if self.rungs else None
-                positions, statistics = target.sampler.sample(
-                    data, modes, (chains, draws), warmup, for_chains, tick, patience, hints
-                )
+                hints = self.pooled().pick(inverse_temperature, _HINTS, rng) if self.rungs else no_hints
+                run = Run((chains, draws), warmup, for_chains, tick, hints, is_helper)
+                positions, statistics = target.sample(inverse_temperature, run)
         rung = Rung(positions, statistics, target.complete(positions, inverse_temperature, rng))
         self.rungs[inverse_temperature] = rung.thinned(self.sampling.helper_draws)
         self._pools.clear()
@@ -122,7 +120,7 @@ class Ladder:
     def span(self, inverse_temperature: float) -> Rung:
         """Have rungs at λ and 2λ, and enough of them below for neighbours to overlap. Returns all draws at λ."""
         self._approach(inverse_temperature)
-        reported = self._sample(inverse_temperature, self.sampling.draws, 1.0)
+        reported = self._sample(inverse_temperature, self.sampling.draws, is_helper=False)
         self._approach(2 * inverse_temperature)
         self.add(2 * inverse_temperature)
         for _ in range(_MOST_BRIDGES):

@@ -13,11 +13,11 @@ from paclti.threads import in_threads
 Energy = Callable[[np.ndarray], tuple[Any, np.ndarray]]  # the potential and its gradient, of a position or a batch
 
 MOST_MODES = 6
-_FEW_DIMENSIONS = 12
+FEW_DIMENSIONS = 12  # up to which a gradient costs less than the work around it
 _ITERATIONS = 150  # in one round of a descent
 _NOT_FINITE = 100.0  # above asinh of any potential
 _HOPELESS_NATS = 200.0
-_WIDEST = 1.5  # no direction is taken to be much wider than the base prior
+WIDEST = 1.5  # no direction is taken to be much wider than the base prior
 
 
 class Mode(NamedTuple):
@@ -38,7 +38,7 @@ class Mode(NamedTuple):
         return np.linalg.norm((positions - self.position) @ np.linalg.inv(self.root).T, axis=-1)
 
     def contains(self, position: np.ndarray) -> bool:
-        return bool(np.linalg.norm(np.linalg.solve(self.root, position - self.position)) < 1)
+        return bool(self.distance(position) < 1)
 
 
 class Frame(NamedTuple):
@@ -91,7 +91,7 @@ def _root(energy: Energy, position: np.ndarray, root: np.ndarray, step: float, w
     return axes * np.minimum(widths, widest)
 
 
-def laplace(energy: Energy, position: np.ndarray, widest: float = _WIDEST, guess: np.ndarray | None = None) -> Mode:
+def laplace(energy: Energy, position: np.ndarray, widest: float = WIDEST, guess: np.ndarray | None = None) -> Mode:
     """The Hessian by differences of the gradient, taken again along the axes first found."""
     root = np.eye(len(position)) if guess is None else guess
     for step in (1e-6, 1e-2):
@@ -127,10 +127,10 @@ def _descents(function: Callable[[Any], Any], starts: Sequence[Any], dimension: 
     with warnings.catch_warnings():
         # SciPy silences this itself, but in a way that threads undo for each other.
         warnings.filterwarnings("ignore", "(The line search algorithm|Rounding errors prevent the line search)")
-        return in_threads(function, starts) if dimension > _FEW_DIMENSIONS else list(map(function, starts))
+        return in_threads(function, starts) if dimension > FEW_DIMENSIONS else list(map(function, starts))
 
 
-def find_modes(energy: Energy, starts: Sequence[np.ndarray | Mode], widest: float = _WIDEST) -> list[Mode]:
+def find_modes(energy: Energy, starts: Sequence[np.ndarray | Mode], widest: float = WIDEST) -> list[Mode]:
     """The distinct optima reached from `starts`, the heaviest first. A mode of a like potential is the best start."""
 
     def reached(start: np.ndarray | Mode) -> tuple[np.ndarray, float]:

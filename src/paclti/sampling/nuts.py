@@ -1,8 +1,7 @@
 """NumPyro's NUTS on a flat potential, compiled once for every rung, chain and length."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -10,22 +9,20 @@ import numpy as np
 from paclti.divergence.chains import r_hat
 from paclti.sampling import programs
 from paclti.sampling.compiled import Compiled, on_device
-from paclti.sampling.jumps import proposal
-from paclti.sampling.kernel import JUMPS
-from paclti.sampling.modes import Energy, Frame, Mode
+from paclti.sampling.jumps import masses, proposal
+from paclti.sampling.kernel import BRISK, CAREFUL, HASTY, JUMPS, Pace
+from paclti.sampling.modes import FEW_DIMENSIONS, Energy, Frame, Mode
 from paclti.sampling.programs import CHUNK, Potential
+from paclti.sampling.target import Chains, Run
 from paclti.sampling.walker import Course, Walk, Walker, blank_leg, joined
 from paclti.threads import in_threads
 
 _BATCH = CHUNK * JUMPS  # gradients in one call
 _STAGE = 100  # warm-up draws between updates of the frame
+_HOPELESS_JUMPS = 48  # dimensions, beyond which a jump within one mode is all but never accepted
+_HELPER_PATIENCE = 4.0
 _MOST_THINNING = 8
 _STEP_BUDGET = 50  # gradients for each draw kept
-
-
-class Chains(NamedTuple):
-    positions: np.ndarray  # (chain, draw, dimension)
-    statistics: dict[str, np.ndarray]
 
 
 class Sampler:
@@ -58,44 +55,47 @@ class Sampler:
         students = proposal([Mode(frame.centre, 0.0, frame.root)], frame, np.zeros((0, dimension)))
         self.advance.prepare(blank_leg(dimension), frame, students, data)
 
-    def sample(
-        self,
-        data: Any,
-        modes: list[Mode],
-        shape: tuple[int, int],
-        warmup: int,
-        seed: np.random.SeedSequence,
-        tick: Callable[[int], None],
-        patience: float = 1.0,
-        hints: np.ndarray | None = None,
-    ) -> Chains:
-        """`shape` is (chains, draws). The chains share what they learn in warm-up.
+    def sample(self, data: Any, modes: list[Mode], asked: Run) -> Chains:
+        """The chains share what they learn in warm-up. The hints only shape the jumps' proposals.
 
-        `hints` are positions that roughly follow the target. They only shape the jumps' proposals.
-        While the chains disagree by more than `patience` times what chance explains, and the work
-        stays within a budget, they run as long again and are thinned to the same number of draws.
+        While the chains disagree by more than chance explains, and the work stays within a
+        budget, they run as long again and are thinned to the same number of draws.
         """
+        shape, warmup, seed, tick, hints, is_helper = asked
         walkers = [Walker(self.energy(data), modes, np.random.default_rng(child)) for child in seed.spawn(shape[0])]
-        seen = [np.zeros((0, len(modes[0].position))) if hints is None else hints]
+        seen, dimension = [hints], hints.shape[1]
+        has_jumps = dimension <= _HOPELESS_JUMPS or np.count_nonzero(masses(modes)) > 1
 
-        def course_in(frame: Frame) -> Course:
+        def course_in(frame: Frame, pace: Pace) -> Course:
             students = proposal(modes, frame, np.concatenate(seen))
             fixed = (*on_device((frame, students)), data)
-            return Course(frame, students, lambda leg: self.advance(leg, *fixed))
+            return Course(frame, students, lambda leg: self.advance(leg, *fixed), pace, bool(has_jumps))
 
         def run(course: Course, count: int, adapt: bool) -> Walk:
             walks = in_threads(lambda walker: walker.walk(course, count, adapt, tick), walkers)
             seen.extend(walk.positions for walk in walks)
             return jax.tree.map(lambda *chains: np.stack(chains), *walks)
 
-        frame = Frame(modes[0].position, modes[0].root)
-        stages = max(2, warmup // _STAGE)
-        for _ in range(stages - 1):
-            frame = _refined(frame, run(course_in(frame), warmup // stages, adapt=True))
-        run(course_in(frame), warmup // stages + warmup % stages, adapt=True)
-        course = course_in(frame)  # from here on it is fixed, so that the kept draws are one Markov chain
-        kept = run(course, shape[1], adapt=False)
-        tolerance, thinning = 1 + patience * max(0.006, 4 / shape[1]), 1
+        def warmed_up(frame: Frame, pace: Pace) -> Course:
+            """The course is then fixed, so that the kept draws are one Markov chain."""
+            stages = max(2, warmup // _STAGE)
+            for _ in range(stages - 1):
+                frame = _refined(frame, run(course_in(frame, pace), warmup // stages, adapt=True))
+            run(course_in(frame, pace), warmup // stages + warmup % stages, adapt=True)
+            return course_in(frame, pace)
+
+        # In few dimensions care costs little. In many, it is taken only if the first draws diverge without it.
+        pace = CAREFUL if dimension <= FEW_DIMENSIONS else HASTY if is_helper else BRISK
+        course = warmed_up(Frame(modes[0].position, modes[0].root), pace)
+        kept = run(course, first := min(CHUNK, shape[1]), adapt=False)
+        if pace != CAREFUL and kept.transitions.diverging.any():
+            course = warmed_up(course.frame, CAREFUL)
+            kept = run(course, first, adapt=False)
+        if first < shape[1]:
+            kept = joined([kept, run(course, shape[1] - first, adapt=False)], axis=1)
+        # The largest of many R-hats is larger by chance alone.
+        chance = max(0.006, 4 / shape[1]) * (1 if dimension <= FEW_DIMENSIONS else 2)
+        tolerance, thinning = 1 + chance * (_HELPER_PATIENCE if is_helper else 1), 1
         while thinning < _MOST_THINNING and kept.transitions.n_steps.sum() < _STEP_BUDGET * shape[0] * shape[1]:
             if max(map(r_hat, np.moveaxis(kept.positions[:, ::thinning], -1, 0))) < tolerance:
                 break

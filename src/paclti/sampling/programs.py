@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from paclti.sampling.jumps import Students
-from paclti.sampling.kernel import JumpingNUTS, Offers, Point, StepSize, Transition, choose, member
+from paclti.sampling.kernel import JumpingNUTS, Offers, Pace, Point, StepSize, Transition, choose, member
 from paclti.sampling.modes import Frame
 
 Potential = Callable[[jax.Array, Any], jax.Array]  # of a position, and of data
@@ -22,6 +22,7 @@ class Leg(NamedTuple):
     step_size: StepSize
     count: Any
     adapt: Any
+    pace: Pace
     offers: Offers
     keys: Any
 
@@ -45,8 +46,9 @@ def advance(
         point, step_size, rows = carried
         # Philox compiles to far fewer operations than the default does.
         key = jax.random.wrap_key_data(leg.keys[index], impl="philox4x32")
-        point, transition = kernel.step(point, jnp.exp(step_size.current), member(leg.offers, index), key)
-        step_size = choose(leg.adapt, step_size.updated(transition.acceptance_rate), step_size)
+        is_short = jnp.exp(step_size.averaged) > leg.pace.long_step
+        point, transition = kernel.step(point, jnp.exp(step_size.current), member(leg.offers, index), key, is_short)
+        step_size = choose(leg.adapt, step_size.updated(transition.acceptance_rate, leg.pace.acceptance), step_size)
         return point, step_size, _with_row(rows, index, (point, transition))
 
     blank = leg.point, Transition(0.0, 0.0, False, 0, 0.0, 0.0)

@@ -1,6 +1,7 @@
 """What a ladder needs of the family of densities that it climbs."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,22 @@ class Draws(NamedTuple):
     values: dict[str, np.ndarray]  # the model's sites, by name
 
 
+class Run(NamedTuple):
+    """What is asked of the chains on one rung."""
+
+    shape: tuple[int, int]  # chains, and draws
+    warmup: int
+    seed: np.random.SeedSequence
+    tick: Callable[[int], None]  # counts finished transitions
+    hints: np.ndarray  # positions that roughly follow the target, if any are known
+    is_helper: bool = False  # such a rung feeds only a few means, which carry their own errors
+
+
+class Chains(NamedTuple):
+    positions: np.ndarray  # (chain, draw, dimension)
+    statistics: dict[str, np.ndarray]
+
+
 def standard_normal_density(values: np.ndarray) -> np.ndarray:
     return -0.5 * np.sum(values**2 + np.log(2 * np.pi), axis=-1)
 
@@ -35,6 +52,9 @@ class Target(ABC):
     @abstractmethod
     def complete(self, positions: np.ndarray, inverse_temperature: float, rng: np.random.Generator) -> Draws: ...
 
+    def sample(self, inverse_temperature: float, run: Run) -> Chains:
+        return self.sampler.sample(self.data(inverse_temperature), self.modes(inverse_temperature), run)
+
     def draw_normal(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         return self.spread * rng.standard_normal((*shape, self.dimension))
 
@@ -42,7 +62,7 @@ class Target(ABC):
         return standard_normal_density(positions / self.spread) - self.dimension * np.log(self.spread)
 
     def is_normal(self, inverse_temperature: float) -> bool:
-        """Whether positions at λ can be drawn directly. If not, `data` and `modes` are called."""
+        """Whether positions at λ can be drawn directly. If not, `sample` is called."""
         return self.dimension == 0
 
     def strays(self, rungs: list[np.ndarray]) -> bool:

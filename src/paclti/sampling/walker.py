@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from paclti.sampling.jumps import Students, masses
-from paclti.sampling.kernel import JUMPS, Offers, Point, StepSize, Transition, member
+from paclti.sampling.kernel import JUMPS, Offers, Pace, Point, StepSize, Transition, member
 from paclti.sampling.modes import Energy, Frame, Mode
 from paclti.sampling.programs import CHUNK, Leg
 
@@ -24,6 +24,8 @@ class Course(NamedTuple):
     frame: Frame
     students: Students
     advance: Callable[[Leg], Any]  # `programs.advance`, with these two and the data already given
+    pace: Pace
+    has_jumps: bool
 
 
 def joined(walks: Sequence[Walk], axis: int = 0) -> Walk:
@@ -36,9 +38,9 @@ def blank_leg(dimension: int) -> Leg:
     def points(*batch: int) -> Point:
         return Point(np.zeros((*batch, dimension)), np.zeros(batch), np.zeros((*batch, dimension)))
 
-    offers = Offers(points(CHUNK, JUMPS), np.zeros((CHUNK, JUMPS)), np.zeros((CHUNK, JUMPS)))
-    step_size = StepSize.starting_at(np.float64(0))
-    return Leg(points(), step_size, np.array(0), np.array(False), offers, np.zeros((CHUNK, 2), np.uint32))
+    refused = Offers(points(CHUNK, JUMPS), np.full((CHUNK, JUMPS), -np.inf), np.zeros((CHUNK, JUMPS)))
+    step_size, keys = StepSize.starting_at(np.float64(0)), np.zeros((CHUNK, 2), np.uint32)
+    return Leg(points(), step_size, np.array(0), np.array(False), Pace(*np.zeros(2)), refused, keys)
 
 
 class Walker:
@@ -70,7 +72,8 @@ class Walker:
             step_size=self._step_size,
             count=np.array(count),
             adapt=np.array(adapt),
-            offers=self._offers(course, count),
+            pace=Pace(*np.array(course.pace)),
+            offers=self._offers(course, count) if course.has_jumps else blank_leg(len(frame.root)).offers,
             keys=self._rng.integers(2**32, size=(CHUNK, 2), dtype=np.uint32),
         )
         self._step_size, rows = course.advance(leg)

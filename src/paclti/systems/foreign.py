@@ -11,7 +11,7 @@ from paclti import values
 from paclti.errors import InputError
 from paclti.systems.generator import SLOWEST_POLE
 from paclti.systems.lti import StateSpace, spectral_radius
-from paclti.systems.predictor import Predictor, as_predictor
+from paclti.systems.predictor import Predictor, as_predictor, matrix_shapes
 
 KEYS = ("A", "B", "C", "D", "K", "form", "delay", "sample_time", "dt", "Ts", "offsets")
 _CONTINUOUS = 0.0
@@ -35,6 +35,8 @@ def foreign_model(given: Any, n_inputs: int, n_outputs: int, sample_time: float 
             f"The model has {inputs} input(s) and {outputs} output(s), but the data have {n_inputs} and {n_outputs}. "
             "Name the model's own channels, in its order."
         )
+    states = len(values.matrix("The model's A", keys["A"]))
+    keys["A"] = values.matrix("The model's A", keys["A"], states, states)
     if own_time == _CONTINUOUS:
         keys, own_time = _discretised(keys, sample_time), sample_time
     if own_time and sample_time and not np.isclose(own_time, sample_time, rtol=0.02, atol=0):
@@ -47,7 +49,7 @@ def foreign_model(given: Any, n_inputs: int, n_outputs: int, sample_time: float 
         and "K" in keys
     ):
         keys = _from_innovation_form(keys, inputs, outputs)
-    _require_stable(keys)
+    _require_stable(keys["A"])
     predictor = as_predictor(keys, n_inputs, n_outputs)
     if keys.get("offsets") is not None:
         predictor = replace(predictor, offsets=values.vector("offsets", keys["offsets"], n_inputs + n_outputs))
@@ -96,30 +98,22 @@ def _discretised(keys: dict[str, Any], sample_time: float | None) -> dict[str, A
         raise InputError("The model is continuous, and the data's sample time is unknown. Give sample_time, or --time.")
     if "K" in keys or "B" not in keys:
         raise InputError("A continuous model must have B and no K. Discretise a predictor yourself, or leave K out.")
-    states = len(values.matrix("The model's A", keys["A"]))
-    A, B = values.matrix("The model's A", keys["A"], states, states), values.matrix("The model's B", keys["B"], states)
+    A, states = keys["A"], len(keys["A"])
+    B = values.matrix("The model's B", keys["B"], states)
     held = scipy.linalg.expm(sample_time * np.pad(np.hstack([A, B]), ((0, B.shape[1]), (0, 0))))
     return keys | {"A": held[:states, :states], "B": held[:states, states:]}
 
 
 def _from_innovation_form(keys: dict[str, Any], inputs: int, outputs: int) -> dict[str, Any]:
-    states = len(values.matrix("The model's A", keys["A"]))
-    shapes = {
-        "A": (states, states),
-        "B": (states, inputs),
-        "C": (outputs, states),
-        "D": (outputs, inputs),
-        "K": (states, outputs),
-    }
-    A, B, C, D, K = (
+    shapes = matrix_shapes(len(keys["A"]), inputs, outputs)
+    A, B, K, C, D = (
         values.matrix(f"The model's {name}", keys.get(name, np.zeros(shape)), *shape) for name, shape in shapes.items()
     )
     return keys | {"A": A - K @ C, "B": B - K @ D}
 
 
-def _require_stable(keys: dict[str, Any]) -> None:
-    states = len(values.matrix("The model's A", keys["A"]))
-    if (radius := spectral_radius(values.matrix("The model's A", keys["A"], states, states))) > SLOWEST_POLE:
+def _require_stable(A: np.ndarray) -> None:
+    if (radius := spectral_radius(A)) > SLOWEST_POLE:
         raise InputError(
             f"The model is unstable, or too nearly so: it has a pole of radius {radius:.6g}, and all must be within "
             f"{SLOWEST_POLE}, or its error grows without limit. Give a stable model or, for an unstable or integrating "

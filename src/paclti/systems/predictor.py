@@ -47,6 +47,17 @@ def channel_delays(delay: Any, n_outputs: int) -> np.ndarray:
     return np.array([*delay, *[0] * n_outputs], dtype=int)
 
 
+def matrix_shapes(states: int, inputs: int, outputs: int) -> dict[str, tuple[int, int]]:
+    """In the order of a `Predictor`'s fields."""
+    return {
+        "A": (states, states),
+        "B": (states, inputs),
+        "K": (states, outputs),
+        "C": (outputs, states),
+        "D": (outputs, inputs),
+    }
+
+
 def as_predictor(given: Any, n_inputs: int, n_outputs: int) -> Predictor:
     """Check a mapping or an object with A, C and any of B, K, D and delay."""
 
@@ -66,15 +77,8 @@ def as_predictor(given: Any, n_inputs: int, n_outputs: int) -> Predictor:
             f"The predictor's A has a pole of radius {radius:.4g}, so its error grows without "
             "limit. Give a predictor whose poles are inside the unit circle."
         )
-    delay = entry("delay", 0)
-    return Predictor(
-        A,
-        part("B", states, n_inputs),
-        part("K", states, n_outputs),
-        part("C", n_outputs, states),
-        part("D", n_outputs, n_inputs),
-        tuple(np.broadcast_to(delay, n_inputs).astype(int).tolist()),
-    )
+    _, B, K, C, D = (part(name, *shape) for name, shape in matrix_shapes(states, n_inputs, n_outputs).items())
+    return Predictor(A, B, K, C, D, tuple(np.broadcast_to(entry("delay", 0), n_inputs).astype(int).tolist()))
 
 
 def delayed_response(response: Response, delays: np.ndarray) -> Response:

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from paclti.families.family import Family, Problem
+from paclti.families.marginal import BLOCK_OF_DRAWS
 from paclti.families.state_space import ranking
 from paclti.families.state_space.lattice import lattice
 from paclti.families.state_space.model import Tempered, loss_at
@@ -34,7 +35,7 @@ class Lattice(Family):
         return lattice(u.reshape(self.order, self.n_outputs), max_pole)
 
     def matrices(self, u: np.ndarray, max_pole: float) -> tuple[np.ndarray, np.ndarray]:
-        A, C = _many_matrices(self)(u.reshape(-1, self.n_lattice), max_pole)
+        A, C = _many_matrices(self).in_blocks(u.reshape(-1, self.n_lattice), BLOCK_OF_DRAWS, max_pole)
         return A.reshape(*u.shape[:-1], *A.shape[1:]), C.reshape(*u.shape[:-1], *C.shape[1:])
 
     def loss_data(self, problem: Problem) -> tuple[Tempered, Tempered]:

@@ -8,13 +8,13 @@ import numpy as np
 
 from paclti.data.lags import LagSums
 from paclti.families.family import Family
-from paclti.families.state_space.series import BLOCK, blocks_needed, gramians, observed_powers, power_series
+from paclti.families.state_space.series import block_length, blocks_needed, gramians, observed_powers, power_series
 
 
 class LagTable(NamedTuple):
     """A weighted sum of the prior rows' and the scored rows' lag sums, laid out for `quadratic`."""
 
-    series: np.ndarray  # (block, BLOCK, ·): S_{k+1}, then row k of every edge; driving channels only
+    series: np.ndarray  # (block, lag in it, ·): S_{k+1}, then row k of every edge; driving channels only
     blocks: np.ndarray  # how many blocks are not padding
     lag_zero: np.ndarray
     edge_weights: np.ndarray
@@ -37,8 +37,9 @@ def lag_table(family: Family, parts: tuple[LagSums, ...], weights: tuple[float, 
     spare = max(4, 1 << (len(signs) - 1).bit_length()) - len(signs)
     edges = np.pad(edges, ((0, 0), (0, spare), (0, 0)))
     series = np.concatenate([sums[1:, :, :driving], edges], axis=1).reshape(lags, -1)
-    used = np.flatnonzero(series.any(axis=1)).max(initial=0) // BLOCK + 1
-    blocks = np.pad(series, ((0, -lags % BLOCK), (0, 0))).reshape(-1, BLOCK, series.shape[1])
+    block = block_length(family.n_states)
+    used = np.flatnonzero(series.any(axis=1)).max(initial=0) // block + 1
+    blocks = np.pad(series, ((0, -lags % block), (0, 0))).reshape(-1, block, series.shape[1])
     return LagTable(blocks, np.array(used, np.int32), sums[0], np.pad(signs, (0, spare)))
 
 
@@ -52,12 +53,12 @@ def quadratic(family: Family, A: jax.Array, C: jax.Array, metric: jax.Array, tab
     """
     states, inputs, channels = family.n_states, family.n_inputs, family.n_channels
     driving, direct, size = family.n_driving, family.n_direct, family.n_states * family.n_driving
-    stack, jump = observed_powers(A, C)
+    stack, jump = observed_powers(A, C, table.series.shape[1])
     blocks = jnp.minimum(blocks_needed(jump), table.blocks)
     series = power_series(stack, jump, table.series, blocks).reshape(-1, driving, len(C), states)
     weighted = jnp.einsum("pq,rbqj->rbpj", metric, series)
-    cross = jnp.einsum("pi,abpj->aibj", C, weighted[:driving] @ A)
-    cross += jnp.einsum("ab,ij->aibj", table.lag_zero[:driving, :driving] / 2, C.T @ metric @ C)
+    ahead = weighted[:driving] @ A + table.lag_zero[:driving, :driving, None, None] / 2 * (metric @ C)
+    cross = jnp.einsum("pi,abpj->aibj", C, ahead)
     ringing = jnp.einsum(
         "eapi,ebpj->aibj", series[channels:] * table.edge_weights[:, None, None, None], weighted[channels:]
     )
@@ -74,36 +75,36 @@ def quadratic(family: Family, A: jax.Array, C: jax.Array, metric: jax.Array, tab
 def _summed_over_lags(A: jax.Array, Q: jax.Array) -> jax.Array:
     """From a symmetric Q (channel, state, channel, state) to the Hessian, for gains in the order (state, channel)."""
     channels, states = Q.shape[:2]
-    upper = np.triu_indices(channels)
-    # Selecting by a product, because XLA's scatter is slow. The diagonal is halved, since the transpose is added.
-    pairs = np.eye(channels**2)[upper[0] * channels + upper[1]]
-    halved = pairs * np.where(upper[0] == upper[1], 0.5, 1.0)[:, None]
-    needed = jnp.einsum("mab,aibj->imj", pairs.reshape(-1, channels, channels), Q)
-    half = jnp.einsum("mab,imj->iajb", halved.reshape(-1, channels, channels), gramians(A, needed))
-    half = half.reshape(channels * states, -1)
+    # Only pairs of channels a ≤ b are summed. They are cut out and not indexed, whose gradient is XLA's slow scatter.
+    cuts = [a * channels + b for a in range(1, channels) for b in (0, a)]
+    pieces = jnp.split(Q.swapaxes(0, 1).reshape(states, -1, states), cuts, axis=1)
+    is_diagonal = np.equal(*np.triu_indices(channels))
+    summed = gramians(A, jnp.concatenate(pieces[::2], axis=1)) / (1 + is_diagonal)[:, None]  # the transpose is added
+    pieces[::2] = jnp.split(summed, np.flatnonzero(is_diagonal)[1:], axis=1)
+    pieces[1::2] = map(jnp.zeros_like, pieces[1::2])
+    half = jnp.concatenate(pieces, axis=1).reshape(-1, channels, states).mT.reshape(channels * states, -1)
     return half + half.T
 
 
-def _solve(precision: jax.Array, linear: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+def _solve(precision: jax.Array, linear: jax.Array, volume: jax.Array) -> tuple[jax.Array, tuple[jax.Array, ...]]:
     root = jax.lax.linalg.cholesky(precision, symmetrize_input=False)
-    right = jnp.column_stack([jnp.eye(len(linear)), linear])
-    solved = jax.lax.linalg.triangular_solve(root, right, left_side=True, lower=True)
-    inverse_root, whitened = solved[:, :-1], solved[:, -1]
-    value = 0.5 * jnp.sum(whitened**2) - jnp.sum(jnp.log(jnp.diag(root)))
-    return value, (inverse_root, whitened)
+    whitened = jax.scipy.linalg.solve_triangular(root, linear, lower=True)
+    return 0.5 * jnp.sum(whitened**2) - volume * jnp.sum(jnp.log(jnp.diag(root))), (root, whitened, volume)
 
 
 @jax.custom_vjp
-def log_gaussian_integral(precision: jax.Array, linear: jax.Array) -> jax.Array:
-    """ln ∫ exp(linear·g − ½ gᵀ precision g) dg, less the constant (dim / 2) ln 2π."""
-    return _solve(precision, linear)[0]
+def log_gaussian_integral(precision: jax.Array, linear: jax.Array, volume: jax.Array) -> jax.Array:
+    """ln ∫ exp(linear·g − ½ gᵀ precision g) dg, less the constant (dim / 2) ln 2π. With `volume` 0, ln of its peak."""
+    return _solve(precision, linear, volume)[0]
 
 
-def _moments(saved: tuple[jax.Array, jax.Array], cotangent: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _moments(saved: tuple[jax.Array, ...], cotangent: jax.Array) -> tuple[jax.Array | None, ...]:
     # The derivatives are the Gaussian's moments, which is cheaper than differentiating Cholesky.
-    inverse_root, whitened = saved
+    root, whitened, volume = saved
+    inverse_root = jax.lax.linalg.triangular_solve(root, jnp.eye(len(root)), left_side=False, lower=True)
     mean = whitened @ inverse_root
-    return -0.5 * cotangent * (inverse_root.T @ inverse_root + jnp.outer(mean, mean)), cotangent * mean
+    covariance = jax.lax.linalg.triangular_solve(root, inverse_root, left_side=True, lower=True, transpose_a=True)
+    return -0.5 * cotangent * (volume * covariance + jnp.outer(mean, mean)), cotangent * mean, None
 
 
 log_gaussian_integral.defvjp(_solve, _moments)

@@ -9,9 +9,11 @@ import numpyro.distributions as dist
 
 from paclti.families.family import Family
 from paclti.families.marginal import Scales
+from paclti.families.state_space.chart import Chart
 from paclti.families.state_space.lag_loss import LagTable, Quadratic, log_gaussian_integral, quadratic
 from paclti.families.state_space.lattice import lattice
 from paclti.families.state_space.row_loss import RowTable, design, log_mean_likelihood
+from paclti.families.state_space.series import gramians
 
 
 class Tempered(NamedTuple):
@@ -21,15 +23,20 @@ class Tempered(NamedTuple):
     weights: Any
     scales: Scales
     max_pole: Any
+    volume: Any = 1.0  # 0 puts the gains at their best, instead of integrating them out
     order: Any = None  # if it is below the family's, so that one compilation serves several orders
 
 
 def loss_given(family: Family, u: jax.Array, data: Tempered) -> tuple[jax.Array, jax.Array, Any]:
     """A, C and the loss as a function of the gains: a `Quadratic`, or its square root."""
     A, C = lattice(u.reshape(family.order, family.n_outputs), data.max_pole, data.order)
+    return A, C, _loss_form(family, A, C, data)
+
+
+def _loss_form(family: Family, A: jax.Array, C: jax.Array, data: Tempered) -> Any:
     if isinstance(data.table, RowTable):
-        return A, C, design(family, A, C, data.weights, data.table)
-    return A, C, quadratic(family, A, C, data.weights.T @ data.weights, data.table)
+        return design(family, A, C, data.weights, data.table)
+    return quadratic(family, A, C, data.weights.T @ data.weights, data.table)
 
 
 def loss_at(family: Family, u: jax.Array, gains: jax.Array, data: Tempered) -> jax.Array:
@@ -42,9 +49,25 @@ def loss_at(family: Family, u: jax.Array, gains: jax.Array, data: Tempered) -> j
 def marginal_model(family: Family, data: Tempered) -> None:
     """The Gaussian base prior of u, times the mean of exp(−λ₀ L̂₀ − λ L̂) over the gains' Gaussian base prior."""
     u = numpyro.sample("u", dist.Normal(0, data.scales.u).expand([family.n_lattice]).to_event(1))
-    form, scale = loss_given(family, jnp.asarray(u), data)[2], data.scales.gains
-    if isinstance(form, Quadratic):
-        precision = jnp.eye(family.n_gains) + 2 * scale**2 * form.hessian
-        numpyro.factor("gibbs", log_gaussian_integral(precision, 2 * scale * form.linear) - form.constant)
-    else:
-        numpyro.factor("gibbs", log_mean_likelihood(form, scale))
+    numpyro.factor("gibbs", _log_mean_over_gains(loss_given(family, jnp.asarray(u), data)[2], data))
+
+
+def charted_potential(family: Family, x: Any, given: tuple[Tempered, Chart]) -> jax.Array:
+    """The potential of `marginal_model`, carried over to a chart's coordinates."""
+    (data, chart), outputs = given, family.n_outputs
+    at: Any = chart.locate(x, _observability_gramian, jnp)
+    form = _loss_form(family, data.max_pole * at.stacked[outputs:], at.stacked[:outputs], data)
+    log_base = x.size * dist.Normal(0, data.scales.u).log_prob(0.0) - jnp.sum((at.lengths / data.scales.u) ** 2) / 2
+    return -(log_base + _log_mean_over_gains(form, data) + at.log_jacobian)
+
+
+def _observability_gramian(A: Any, C: Any) -> Any:
+    return gramians(A, (C.T @ C)[:, None])[:, 0]
+
+
+def _log_mean_over_gains(form: Any, data: Tempered) -> jax.Array:
+    scale = data.scales.gains
+    if not isinstance(form, Quadratic):
+        return log_mean_likelihood(form, scale, data.volume)
+    precision = jnp.eye(len(form.linear)) + 2 * scale**2 * form.hessian
+    return log_gaussian_integral(precision, 2 * scale * form.linear, data.volume) - form.constant

@@ -58,16 +58,16 @@ def design(family: Family, A: jax.Array, C: jax.Array, weights: jax.Array, table
     return matrix.reshape(-1, family.n_gains + 1)
 
 
-def log_mean_likelihood(matrix: jax.Array, prior_scale: jax.Array) -> jax.Array:
-    """ln E exp(−‖matrix (gains, −1)‖²) for gains ~ N(0, prior_scale² I)."""
+def log_mean_likelihood(matrix: jax.Array, prior_scale: jax.Array, volume: jax.Array) -> jax.Array:
+    """ln E exp(−‖matrix (gains, −1)‖²) for gains ~ N(0, prior_scale² I). With `volume` 0, ln of its peak."""
     gains = matrix.shape[1] - 1
     scaling = jnp.sqrt(2) * jnp.append(jnp.full(gains, prior_scale), 1)
     scaled = matrix * scaling
     frozen = jax.lax.stop_gradient(scaled)
     triangle = jnp.linalg.qr(jnp.vstack([frozen, jnp.eye(gains, gains + 1)]), mode="r")
     pivots = jnp.abs(jnp.diag(triangle))
-    value = jnp.sum(jnp.log(pivots[:-1])) + pivots[-1] ** 2 / 2
+    value = volume * jnp.sum(jnp.log(pivots[:-1])) + pivots[-1] ** 2 / 2
     # d ln(pivot i) is column i of Q times its own change, so Q need not be differentiated.
     inverse = jax.scipy.linalg.solve_triangular(triangle, jnp.eye(gains + 1))
-    slope = (frozen @ inverse * jnp.ones(gains + 1).at[-1].set(pivots[-1] ** 2)) @ inverse.T
+    slope = (frozen @ inverse * jnp.append(jnp.full(gains, volume), pivots[-1] ** 2)) @ inverse.T
     return -value - jnp.sum(slope * (scaled - frozen))

@@ -8,7 +8,7 @@ import numpy as np
 from paclti.families.family import Problem
 from paclti.families.gains import best_scale
 from paclti.families.marginal import Scales
-from paclti.sampling.modes import Energy, Mode, descend, explore, find_modes
+from paclti.sampling.modes import WIDEST, Energy, Mode, descend, explore, find_modes
 
 EnergyAt = Callable[[Scales], Energy]
 
@@ -32,7 +32,7 @@ def starts_worth_trying(energy: Energy, starts: list[np.ndarray]) -> list[np.nda
 
 
 def widest(scales: Scales) -> float:
-    return 1.5 * scales.u
+    return WIDEST * scales.u
 
 
 def kick(scales: Scales) -> float:

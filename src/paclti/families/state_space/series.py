@@ -3,7 +3,6 @@
 import jax
 import jax.numpy as jnp
 
-BLOCK = 64
 _TINY = 4
 _LOG_NEGLIGIBLE = -33.0  # about the rounding of a sum in float64
 
@@ -13,58 +12,71 @@ def _times(left: jax.Array, right: jax.Array) -> jax.Array:
     return jnp.sum(left[:, :, None] * right, axis=1) if len(right) <= _TINY else left @ right
 
 
-def observed_powers(A: jax.Array, C: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """C A^k for k < BLOCK, one below the other, and A^BLOCK."""
+def block_length(states: int) -> int:
+    """In lags. Each block costs a product with a power of A, so larger matrices want fewer blocks."""
+    return 64 if states < 10 else 128 if states < 20 else 256
+
+
+def observed_powers(A: jax.Array, C: jax.Array, block: int) -> tuple[jax.Array, jax.Array]:
+    """C A^k for k < `block`, one below the other, and A to the power `block`."""
     stack, square = C, A
-    while len(stack) < BLOCK * len(C):
+    while len(stack) < block * len(C):
         moved = _times(jnp.concatenate([stack, square]), square)
         stack, square = jnp.concatenate([stack, moved[: len(stack)]]), moved[len(stack) :]
     return stack, square
 
 
 def blocks_needed(jump: jax.Array) -> jax.Array:
-    """After how many steps `jump` = A^BLOCK has shrunk everything to nothing."""
+    """A power at which the contraction `jump` has shrunk everything to nothing."""
     once = jax.lax.stop_gradient(jump)
     twice = _times(once, once)
-    # A higher power's norm is nearer to the poles' own rate of decay.
-    powers = jnp.stack([once, twice, _times(twice, twice)])
-    log_norms = 0.5 * jnp.log(jnp.sum(powers**2, axis=(1, 2)) + 1e-300)
-    return jnp.min(jnp.array([1, 2, 4]) * jnp.ceil(_LOG_NEGLIGIBLE / jnp.fmin(log_norms, -1e-3))).astype(jnp.int32)
+    # The fourth power's norm is nearer to the poles' own rate of decay. The lower ones serve for what is left over.
+    first, second, fourth = 0.5 * jnp.log(jnp.sum(jnp.stack([once, twice, _times(twice, twice)]) ** 2, (1, 2)) + 1e-300)
+    left_over = jnp.stack([0.0, first, second, first + second])
+    fourths = jnp.ceil((_LOG_NEGLIGIBLE - left_over) / jnp.fmin(fourth, -1e-3))
+    return jnp.min(4 * jnp.fmax(fourths, 0) + jnp.arange(4)).astype(jnp.int32).clip(1)
 
 
-def _horner(stack: jax.Array, jump: jax.Array, table: jax.Array, blocks: jax.Array) -> jax.Array:
-    flat = stack.reshape(BLOCK, -1)
+def _horner(stack: jax.Array, jump: jax.Array, table: jax.Array, blocks: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The series, and for each block the sum of those after it."""
+    flat = stack.reshape(table.shape[1], -1)
 
-    def step(done: jax.Array, total: jax.Array) -> jax.Array:
-        return (table[blocks - 1 - done].T @ flat).reshape(total.shape) + _times(total, jump)
+    def step(done: jax.Array, totals: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        (total, later), block = totals, blocks - 1 - done
+        return (table[block].T @ flat).reshape(total.shape) + _times(total, jump), later.at[block].set(total)
 
-    return jax.lax.fori_loop(0, blocks, step, jnp.zeros((table.shape[-1] * len(stack) // BLOCK, len(jump))))
+    shape = (table.shape[-1] * len(stack) // table.shape[1], len(jump))
+    return jax.lax.fori_loop(0, blocks, step, (jnp.zeros(shape), jnp.zeros((len(table), *shape))))
 
 
 @jax.custom_vjp
 def power_series(stack: jax.Array, jump: jax.Array, table: jax.Array, blocks: jax.Array) -> jax.Array:
-    """Σ_k table[k, w] C A^k as (w·output, state), over the first `blocks` of table (block, BLOCK, w).
+    """Σ_k table[k, w] C A^k as (w·output, state), over the first `blocks` of table (block, lag in it, w).
 
     The number of blocks is found at run time, which reverse-mode differentiation cannot follow
     by itself. The table counts as a constant.
     """
-    return _horner(stack, jump, table, blocks)
+    return _horner(stack, jump, table, blocks)[0]
 
 
-def _forward(*arguments: jax.Array) -> tuple[jax.Array, tuple[jax.Array, ...]]:
-    return _horner(*arguments), arguments
+def _forward(
+    stack: jax.Array, jump: jax.Array, table: jax.Array, blocks: jax.Array
+) -> tuple[jax.Array, tuple[jax.Array, ...]]:
+    total, later = _horner(stack, jump, table, blocks)
+    return total, (stack, jump, table, blocks, later)
 
 
 def _backward(saved: tuple[jax.Array, ...], cotangent: jax.Array) -> tuple[jax.Array | None, ...]:
-    stack, jump, table, blocks = saved
-    flat, stack_t, jump_t = cotangent.reshape(table.shape[-1], -1), stack.T, jump.T
+    stack, jump, table, blocks, later = saved
+    jump_t = jump.T
 
-    def step(done: jax.Array, totals: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        by_stack, by_jump = totals
-        block = (table[blocks - 1 - done] @ flat).reshape(stack.shape)
-        return block + _times(by_stack, jump_t), stack_t @ by_stack + _times(jump_t, by_jump)
+    def step(block: jax.Array, totals: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        by_stack, by_jump, moved = totals
+        by_stack += (table[block] @ moved.reshape(table.shape[-1], -1)).reshape(stack.shape)
+        return by_stack, by_jump + later[block].T @ moved, _times(moved, jump_t)
 
-    return *jax.lax.fori_loop(0, blocks, step, (jnp.zeros_like(stack), jnp.zeros_like(jump))), None, None
+    by_stack, by_jump, _ = jax.lax.fori_loop(0, blocks, step, (jnp.zeros_like(stack), jnp.zeros_like(jump), cotangent))
+    return by_stack, by_jump, None, None
 
 
 power_series.defvjp(_forward, _backward)

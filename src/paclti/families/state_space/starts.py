@@ -1,31 +1,10 @@
 """Starting points for the lattice parameters, from reduced long ARX fits."""
 
 import numpy as np
-from scipy.linalg import solve_discrete_lyapunov
 
 from paclti.data.regression import LaggedRows
 from paclti.families.family import Family
-
-
-def lattice_parameters(A: np.ndarray, C: np.ndarray, max_pole: float) -> np.ndarray:
-    """The u whose lattice is similar to an observable pair (A, C) with poles within `max_pole`."""
-    outputs, states = C.shape
-    A = A / max_pole
-    basis = np.linalg.cholesky(solve_discrete_lyapunov(A.T, C.T @ C)).T
-    A, C = basis @ A @ np.linalg.inv(basis), C @ np.linalg.inv(basis)
-    # In the lattice's basis, the first rows of the observability matrix are lower triangular.
-    observed = np.vstack([C @ np.linalg.matrix_power(A, power) for power in range(states)])
-    rotation, triangle = np.linalg.qr(observed[:states].T)
-    rotation *= np.where(np.diag(triangle) < 0, -1, 1)
-    stacked = np.vstack([C @ rotation, rotation.T @ A @ rotation])
-    u = np.zeros((states, outputs))
-    for row in reversed(range(states)):
-        rows = slice(row, row + outputs + 1)
-        c, v = stacked[row, row].copy(), stacked[row + 1 : rows.stop, row].copy()
-        u[row] = v * np.arcsinh(np.linalg.norm(v) / max(c, 1e-6)) / max(float(np.linalg.norm(v)), 1e-300)
-        section = np.block([[-v, c], [np.eye(outputs) - np.outer(v, v) / (1 + c), v[:, None]]])
-        stacked[rows] = section.T @ stacked[rows]
-    return u
+from paclti.families.state_space.normal_form import lattice_parameters
 
 
 def reduced_starts(table: LaggedRows, family: Family, max_pole: float) -> list[np.ndarray]:

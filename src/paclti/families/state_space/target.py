@@ -17,9 +17,11 @@ from paclti.families.state_space.lag_loss import Quadratic, lag_table
 from paclti.families.state_space.model import Tempered, loss_given, marginal_model
 from paclti.families.state_space.row_loss import row_table
 from paclti.families.state_space.starts import reduced_starts
+from paclti.families.state_space.straightening import Straightened
 from paclti.sampling.compiled import Compiled, on_device
-from paclti.sampling.modes import Mode, explore, find_modes
+from paclti.sampling.modes import FEW_DIMENSIONS, Energy, Mode, explore, find_modes
 from paclti.sampling.nuts import Sampler
+from paclti.sampling.target import Chains, Run
 
 _UNIT = Scales(1.0, 1.0)
 _START_ROWS = 20000
@@ -109,6 +111,17 @@ class LatticeTarget(MarginalTarget):
             self.sampler.energy(self.data(inverse_temperature)), self._candidates, search.widest(self.scales)
         )
 
+    def sample(self, inverse_temperature: float, run: Run) -> Chains:
+        data, modes = self.data(inverse_temperature), self.modes(inverse_temperature)
+        if self.dimension > FEW_DIMENSIONS:  # with fewer, the jumps follow a curved ridge
+            straightened = Straightened.around(modes[0], self._problem.family, data)
+            if straightened.helps(self.sampler.energy(data), modes[0]):
+                return straightened.sample(modes, run)
+        return self.sampler.sample(data, modes, run)
+
+    def profile(self, inverse_temperature: float) -> Energy:
+        return self.sampler.energy(self.data(inverse_temperature)._replace(volume=np.float64(0)))
+
     def strays(self, rungs: list[np.ndarray]) -> bool:
         for mode in self._unvisited:
             own = [np.min([each.distance(positions) for each in self._prior_modes], axis=0) for positions in rungs]
@@ -129,9 +142,7 @@ class LatticeTarget(MarginalTarget):
         return self._forms(positions, self._scored_loss)[:2]
 
     def _forms(self, positions: np.ndarray, data: Tempered) -> Any:
-        padded = np.pad(positions, ((0, -len(positions) % BLOCK_OF_DRAWS), (0, 0)))
-        pieces = [self._losses(batch, data) for batch in padded.reshape(-1, BLOCK_OF_DRAWS, self.dimension)]
-        return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(positions)], *pieces)
+        return self._losses.in_blocks(positions, BLOCK_OF_DRAWS, data)
 
     def _explore(self, starts: list[np.ndarray], budget: int) -> list[np.ndarray]:
         """At the Bayes temperature."""

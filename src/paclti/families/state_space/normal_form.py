@@ -1,0 +1,50 @@
+"""From any stable, observable pair (A, C) back to the lattice. Leading axes are a batch, and `max_pole` is 1."""
+
+from types import ModuleType
+
+import numpy as np
+
+_DOUBLINGS = 60  # enough for any pole that float64 can tell from 1
+
+
+def cross_gramian(first_A: np.ndarray, first_C: np.ndarray, A: np.ndarray, C: np.ndarray) -> np.ndarray:
+    """Σ_k (first_C first_A^k)ᵀ C A^k. Of a pair with itself, it is the observability Gramian."""
+    total = first_C.mT @ C
+    for _ in range(_DOUBLINGS):
+        if np.abs(first_A).max() * np.abs(A).max() < 1e-18:
+            break
+        total, first_A, A = total + first_A.mT @ total @ A, first_A @ first_A, A @ A
+    return total
+
+
+def in_lattice_basis(A: np.ndarray, C: np.ndarray, gramian: np.ndarray, xp: ModuleType = np) -> np.ndarray:
+    """C above A, in the basis where the columns are orthonormal and the observability matrix starts as a triangle."""
+    states, root = A.shape[-1], xp.linalg.cholesky(gramian)
+    inverse = xp.linalg.inv(root).mT
+    A, C = root.mT @ A @ inverse, C @ inverse
+    observed, power = C, A
+    while observed.shape[-2] < states:
+        observed, power = xp.concatenate([observed, observed @ power], axis=-2), power @ power
+    rotation, triangle = xp.linalg.qr(observed[..., :states, :].mT)
+    rotation = rotation * xp.where(xp.linalg.diagonal(triangle) < 0, -1, 1)[..., None, :]
+    return xp.concatenate([C @ rotation, rotation.mT @ A @ rotation], axis=-2)
+
+
+def unwound(stacked: np.ndarray) -> np.ndarray:
+    """The u (state, output) whose lattice is `stacked`, by undoing its rotations from the last to the first."""
+    stacked, states = stacked.copy(), stacked.shape[-1]
+    outputs, rows_of_u = stacked.shape[-2] - states, []
+    for row in reversed(range(states)):
+        c, v = stacked[..., row, row, None].copy(), stacked[..., row + 1 : row + outputs + 1, row].copy()
+        sine = np.linalg.norm(v, axis=-1, keepdims=True)
+        rows_of_u.append(v * np.arcsinh(sine / c.clip(1e-12)) / sine.clip(1e-300))
+        top, others = stacked[..., row, :], stacked[..., row + 1 : row + outputs + 1, :]
+        along = np.einsum("...p,...pj->...j", v, others)
+        stacked[..., row : row + outputs, :] = others - v[..., None] * (top + along / (1 + c))[..., None, :]
+    return np.stack(rows_of_u[::-1], axis=-2)
+
+
+def lattice_parameters(A: np.ndarray, C: np.ndarray, max_pole: float) -> np.ndarray:
+    """The u whose lattice is similar to a pair with poles within `max_pole`."""
+    A = A / max_pole
+    return unwound(in_lattice_basis(A, C, cross_gramian(A, C, A, C)))

@@ -1,0 +1,73 @@
+"""Sampling a rung in a chart's coordinates, where they are clearly straighter than u."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from paclti.families.family import Family
+from paclti.families.state_space.chart import Chart
+from paclti.families.state_space.model import Tempered, charted_potential
+from paclti.families.state_space.normal_form import unwound
+from paclti.sampling.compiled import on_device
+from paclti.sampling.modes import Energy, Mode, find_modes
+from paclti.sampling.nuts import Sampler
+from paclti.sampling.target import Chains, Run
+
+_PROBES = 64
+_HARMLESS_NATS = 5.0  # a smaller misfit does not repay a second compilation
+_CLEAR_GAIN = 1.25
+_STEP = 1e-4  # of a mode's width
+_BATCH = 256
+
+
+@functools.lru_cache(maxsize=8)
+def _sampler(family: Family) -> Sampler:
+    return Sampler(functools.partial(charted_potential, family), is_tiny=False)
+
+
+class Straightened(NamedTuple):
+    """A rung's density, in the chart around its best mode."""
+
+    family: Family
+    data: Tempered
+    chart: Chart
+
+    @classmethod
+    def around(cls, mode: Mode, family: Family, data: Tempered) -> "Straightened":
+        return cls(family, data, Chart.around(*family.matrices(mode.position, 1.0)))
+
+    def helps(self, energy: Energy, mode: Mode) -> bool:
+        """Whether the mode's Gaussian fits `energy`, the potential of u, better when it is laid out in the chart."""
+        white, moved = np.random.default_rng(0).standard_normal((_PROBES, len(mode.root))), self._moved(mode)
+
+        def misfit(positions: np.ndarray, is_valid: np.ndarray | bool = True) -> float:
+            excess = np.where(is_valid, energy(positions)[0] - mode.potential - np.sum(white**2, axis=1) / 2, np.inf)
+            return float(np.quantile(np.abs(np.nan_to_num(excess, nan=1e100, posinf=1e100)), 0.9))
+
+        if (plain := misfit(mode.position + white @ mode.root.T)) < _HARMLESS_NATS:
+            return False
+        u, log_jacobian = self._to_u(moved.position + white @ moved.root.T)
+        return _CLEAR_GAIN * misfit(u, np.isfinite(log_jacobian)) < plain
+
+    def sample(self, modes: list[Mode], run: Run) -> Chains:
+        """As `Sampler.sample`: all that goes in and comes out is in u."""
+        sampler, given = _sampler(self.family), (self.data, on_device(self.chart))
+        sampler.prepare(self.family.n_lattice, given)
+        moved = find_modes(sampler.energy(given), list(map(self._moved, modes)))
+        x, statistics = sampler.sample(given, moved, run._replace(hints=self._to_x(run.hints)))
+        u, log_jacobian = self._to_u(np.concatenate(x))
+        return Chains(u.reshape(x.shape), statistics | {"lp": statistics["lp"] - log_jacobian.reshape(x.shape[:2])})
+
+    def _moved(self, mode: Mode) -> Mode:
+        x = self._to_x(mode.position + _STEP * np.vstack([0 * mode.position, mode.root.T]))
+        return Mode(x[0], mode.potential, (x[1:] - x[0]).T / _STEP)
+
+    def _to_x(self, u: np.ndarray) -> np.ndarray:
+        return self.chart.coordinates(*self.family.matrices(u, 1.0)) if len(u) else u
+
+    def _to_u(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """With ln |∂u/∂x|."""
+        located = map(self.chart.locate, np.split(x, range(_BATCH, len(x), _BATCH)))
+        u, log_jacobian = zip(*((unwound(each.stacked), each.log_jacobian) for each in located), strict=True)
+        return np.concatenate(u).reshape(x.shape), np.concatenate(log_jacobian)
