@@ -7,6 +7,7 @@ import argparse
 import importlib.util
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -14,7 +15,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from common import MODELS, header, machine, record, row
+from common import MODELS, RECORDS, header, machine, record, row
 
 import paclti
 
@@ -53,7 +54,7 @@ def example(rows):
     return paclti.running_example().simulate(rows)
 
 
-def ours(data, order, seed, again=False, **settings):
+def ours(data, order, seed, again=False, test=None, **settings):
     if again:
         paclti.certify(*(part[100:] for part in data), order=order)
     started = time.perf_counter()
@@ -61,7 +62,16 @@ def ours(data, order, seed, again=False, **settings):
     seconds = time.perf_counter() - started
     with tempfile.TemporaryDirectory() as folder:
         cert.save(path := Path(folder) / "run.nc")
-        return cert.to_dict()["sampler"] | {"seconds": seconds, "saved": path.stat().st_size / 2**20}
+        found = cert.to_dict()["sampler"] | {"seconds": seconds, "saved": path.stat().st_size / 2**20}
+    return found | {"later": test(cert)} if test else found
+
+
+def with_later_error(data, order, seed):
+    """Fitted to the first 70% of the rows."""
+    (y, x), cut = data, int(0.7 * len(data[0]))
+    return ours(
+        (y[:cut], x[:cut]), order, seed, test=lambda cert: ((y - cert.predict(y, x))[cut:] ** 2).sum(axis=1).mean()
+    )
 
 
 def guides(data, order, seed):
@@ -99,7 +109,8 @@ CASES = {
     "dryer-guides": lambda seed, cap: guides(dryer(), 4, seed),
     **{f"dryer-{order}": lambda seed, cap, order=order: ours(dryer(), order, seed) for order in (10, 20, 30)},
     "silverbox-10": lambda seed, cap: ours(record("silverbox"), 10, seed),
-    **{f"mirror-{order}": lambda seed, cap, order=order: ours(record("mirror"), order, seed) for order in (6, 12, 28)},
+    **{f"mirror-{order}": lambda seed, cap, order=order: ours(record("mirror"), order, seed) for order in (6, 12)},
+    "mirror-28": lambda seed, cap: with_later_error(record("mirror"), 28, seed),
     "3x6-auto": lambda seed, cap: ours(random_plant(3, 6, 6).simulate(900), "auto", seed),
     "8x8": lambda seed, cap: ours(random_plant(8, 8, 8).simulate(5000), 8, seed),
     "mirror-arx-30": lambda seed, cap: ours(record("mirror"), 30, seed, family="arx"),
@@ -157,6 +168,8 @@ def library_case(case, cap, repeats):
         if "saved" in runs[0]:
             converged = "converged" if all(run["converged"] for run in runs) else "NOT CONVERGED"
             note += f", {converged}, {runs[0]['rungs']} rungs, saved in {runs[0]['saved']:.0f} MiB"
+        if "later" in runs[0]:
+            note += f", later error {runs[0]['later']:.4g}"
     each = ", ".join(f"{run['seconds']:.1f} s and {run['rate']:.3g}" for run in runs)
     row(case, f"{found['seconds']:.1f}", f"{found['memory']:.0f}", f"{found['rate']:.3g}", note, each)
     return found
@@ -188,9 +201,26 @@ def command_line():
     return found
 
 
+def stopping():
+    """Ctrl-C at several stages of long fits. With one chain, the main thread computes."""
+    waits, fit = [], ["-m", "paclti", "certify", RECORDS / "mirror.csv", "--outputs=y1,y2,y3", "--inputs=u1,u2,u3"]
+    for seconds, flags in (
+        (5, ["--order=28"]),
+        (20, ["--order=28"]),
+        (45, ["--order=12"]),
+        (45, ["--order=12", "--chains=1"]),
+    ):
+        with subprocess.Popen([sys.executable, *fit, *flags], stderr=subprocess.DEVNULL) as child:
+            time.sleep(seconds)
+            child.send_signal(signal.SIGINT)
+            sent = time.perf_counter()
+        waits.append(time.perf_counter() - sent)
+    row("stopping at Ctrl-C", f"{max(waits):.1f}", "", "", "the longest", ", ".join(f"{each:.1f} s" for each in waits))
+
+
 def main():
     parser = argparse.ArgumentParser()
-    parser.add_argument("cases", nargs="*", default=[*CASES, "cli"])
+    parser.add_argument("cases", nargs="*", default=[*CASES, "cli", "stop"])
     parser.add_argument(
         "--cap", type=float, default=600, help="for dryer-plain; half for 1e5-plain, a quarter for Kalman"
     )
@@ -204,6 +234,8 @@ def main():
     for case in arguments.cases:
         if case == "cli":
             found |= command_line()
+        elif case == "stop":
+            stopping()
         elif case.endswith("kalman") and not importlib.util.find_spec("dynamax"):
             row(case, "", "", "", "dynamax is not installed", "")
         else:

@@ -64,11 +64,12 @@ class Sampler:
         shape, warmup, seed, tick, hints, is_helper = asked
         walkers = [Walker(self.energy(data), modes, np.random.default_rng(child)) for child in seed.spawn(shape[0])]
         seen, dimension = [hints], hints.shape[1]
-        has_jumps = dimension <= _HOPELESS_JUMPS or np.count_nonzero(masses(modes)) > 1
+        has_rivals = np.count_nonzero(masses(modes)) > 1
 
         def course_in(frame: Frame, pace: Pace) -> Course:
             students = proposal(modes, frame, np.concatenate(seen))
             fixed = (*on_device((frame, students)), data)
+            has_jumps = has_rivals or (pace != HASTY and dimension <= _HOPELESS_JUMPS)
             return Course(frame, students, lambda leg: self.advance(leg, *fixed), pace, bool(has_jumps))
 
         def run(course: Course, count: int, adapt: bool) -> Walk:

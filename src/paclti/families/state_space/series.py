@@ -14,7 +14,7 @@ def _times(left: jax.Array, right: jax.Array) -> jax.Array:
 
 def block_length(states: int) -> int:
     """In lags. Each block costs a product with a power of A, so larger matrices want fewer blocks."""
-    return 64 if states < 10 else 128 if states < 20 else 256
+    return 64 if states < 6 else 128 if states < 20 else 256
 
 
 def observed_powers(A: jax.Array, C: jax.Array, block: int) -> tuple[jax.Array, jax.Array]:
