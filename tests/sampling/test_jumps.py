@@ -9,6 +9,7 @@ from paclti.divergence.chains import effective_size, error_of_mean
 from paclti.sampling.jumps import proposal
 from paclti.sampling.modes import Frame, Mode, find_modes
 from paclti.sampling.nuts import Sampler
+from paclti.sampling.target import Run
 
 
 def banana(position, data):
@@ -27,10 +28,11 @@ def banana(position, data):
 def run():
     sampler = Sampler(banana)
 
-    def run(bend=1.0, gap=0.0, wall=np.inf, hints=None):
+    def run(bend=1.0, gap=0.0, wall=np.inf, hints=()):
         data = np.array(bend), np.array(gap), np.array(wall)
         modes = find_modes(sampler.energy(data), [np.array([0.1, 0.1])])
-        chains = sampler.sample(data, modes, (4, 1500), 200, np.random.SeedSequence(0), lambda steps: None, 1, hints)
+        asked = Run((4, 1500), 200, np.random.SeedSequence(0), lambda steps: None, np.reshape(hints, (-1, 2)))
+        chains = sampler.sample(data, modes, asked)
         return np.moveaxis(chains.positions, -1, 0)
 
     return run

@@ -86,22 +86,23 @@ class Matcher:
     def _given(self, experiment: Experiment, y: Any, otherwise: Calendar | None = None) -> Given:
         times, (own,) = experiment.times, calendars([experiment])
         known = self.calendar if times and self.calendar and self.calendar.dated == times.dated else None
-        has_sample_time = (
-            times and own and not times.are_counts and not (known and known.slots and len(times.values) < 4)
-        )
-        if has_sample_time and own and self.sample_time and not self._is_sample_time(own, known):
+        if times and own and not times.are_counts:
+            self._require_sample_time(own, known, len(times.values))
+        if times and known and known.dated:  # a few days cannot show which nights and weekends the record skipped
+            own = known if known.slots else own and own.unjoined()
+        if not own and otherwise and times and otherwise.dated == times.dated:
+            own = otherwise
+        return Given(experiment.rows[:], cut(experiment, own, self.calendar).runs, times, own, y)
+
+    def _require_sample_time(self, own: Calendar, known: Calendar | None, rows: int) -> None:
+        if not self.sample_time or (known and known.slots and rows < 4):  # so few rows may straddle a weekend
+            return
+        # The record's own step counts too, because the user may have stated its sample time in another unit.
+        if not any(step and is_near(own.step, step) for step in (self.sample_time, known and known.step)):
             raise InputError(
                 f"These data have sample time {own.step:.4g}, but the predictor was learned at {self.sample_time:.4g}. "
                 "Resample them or, if only the unit differs, pass plain arrays."
             )
-        if times and known and known.dated:  # a few days cannot show which nights and weekends the record skipped
-            own = known if known.slots else own and own.unjoined()
-        own = own or (otherwise if otherwise and times and otherwise.dated == times.dated else None)
-        return Given(experiment.rows[:], cut(experiment, own, self.calendar).runs, times, own, y)
-
-    def _is_sample_time(self, own: Calendar, known: Calendar | None) -> bool:
-        """The record's own step counts too, because the user may have stated its sample time in another unit."""
-        return any(step and is_near(own.step, step) for step in (self.sample_time, known and known.step))
 
 
 def _require_next(record: Given, future: Times | None) -> None:

@@ -34,10 +34,7 @@ class Pace(NamedTuple):
     long_step: Any  # with a longer step, a transition ends after seven steps
 
 
-CAREFUL = Pace(0.92, math.inf)
-# For a nearly Gaussian density. Seven long steps cross it, and NUTS would go on to fifteen for little gain.
-BRISK = Pace(0.72, 0.38)
-HASTY = Pace(0.72, 0.25)
+CAREFUL = Pace(acceptance=0.92, long_step=math.inf)
 
 
 class StepSize(NamedTuple):

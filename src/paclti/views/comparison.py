@@ -42,8 +42,7 @@ def notes(rows: dict[str, Compared]) -> list[str]:
         f"Each bound holds on its own with {percent(first.confidence)} confidence, for all of these at once, "
         f"{on_evidence(first.evidence)}. 'none' is a figure that is infinite or cannot be estimated. A guide's "
         "seconds leave out the ladder, which every row needs for its prior and its temperature. A guide is cut where "
-        "it "
-        "most outweighs the prior: 'kept' is the share of it that is left, and all its figures are of that part."
+        "it most outweighs the prior: 'kept' is the share of it that is left, and all its figures are of that part."
     ]
     found += [
         f"{name} approximates {row.summary.guide.approximates}." for name, row in rows.items() if row.summary.guide

@@ -75,8 +75,7 @@ def _checked(build: Callable[..., Any], dimension: int) -> Any:
         raise InputError(
             f"{name} has no density that can be evaluated, so its divergence from the prior is unknown: it is a point, "
             f"has auxiliary noise, or does not sample the model's one site, {SITE!r}, with a gradient. Use a guide "
-            "such "
-            "as AutoNormal, AutoLowRankMultivariateNormal or AutoIAFNormal."
+            "such as AutoNormal, AutoLowRankMultivariateNormal or AutoIAFNormal."
         )
     return guide
 
