@@ -1,5 +1,6 @@
 """Fitted certificates that many tests share."""
 
+import jax
 import matplotlib
 import pytest
 from oracles import MODELS, QUICK
@@ -14,6 +15,13 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PACLTI_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def shared_compilations(tmp_path_factory, worker_id):
+    """What one worker has compiled, the other need not."""
+    if worker_id != "master":
+        jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.getbasetemp().parent / "compiled"))
 
 
 @pytest.fixture(scope="session")

@@ -144,8 +144,10 @@ def test_vic_elec_with_a_difference_and_a_day():
 def test_the_holdouts_alarm_waits_for_a_new_experiment_to_settle():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(2, 3000))
-    y = lfilter([0, 1], [1, -0.9], x) + lfilter([0.01], [1, -0.9], rng.normal(size=x.shape))
-    cert = paclti.certify([y[0, 1000:], y[1, 2500:]], [x[0, 1000:], x[1, 2500:]], order=1, washout=0, holdout=0.2, **TINY)
+    y = signal.lfilter([0, 1], [1, -0.9], x) + signal.lfilter([0.01], [1, -0.9], rng.normal(size=x.shape))
+    cert = paclti.certify(
+        [y[0, 1000:], y[1, 2500:]], [x[0, 1000:], x[1, 2500:]], order=1, washout=0, holdout=0.2, **TINY
+    )
     held = cert.trace["holdout"]
     assert held["squared_error"][0] > 100 * cert.bounds["kl"].value and not held["settled"][0]
     assert cert.to_dict()["holdout"]["alarm_row"] is None
