@@ -11,6 +11,7 @@ from common import header, machine, row
 from model_free_coverage import garch, gaussian
 from scipy import stats
 from scipy.signal import lfilter
+from scipy.special import logsumexp
 
 import paclti
 
@@ -77,23 +78,55 @@ def ranks():
         row(name, counts.tolist(), f"{stats.chisquare(counts).pvalue:.2f}")
 
 
+def by_quadrature(cert, y, x):
+    """ln D̄₂ of a guide's kept draws, with the prior from a plain recursion and its normaliser from a grid over u."""
+    summary, drawn = cert.to_dict(), cert.trace["unconstrained_posterior"]
+    settings, start = summary["settings"], summary["settings"]["washout"]
+    z, stop = np.hstack([x, y]), len(y) - summary["rows_scored"]
+    weight, scales = settings["prior_inverse_temperature"] / (stop - start), ("pole_scale", "prior_scale")
+    of_u, of_gains = (stats.norm(0, settings[name]) for name in scales)
+
+    def designs(us):
+        (s1, s2), (c1, c2) = np.tanh(us.T), 1 / np.cosh(us.T)
+        A = settings["max_pole"] * np.array([[-s2 * s1, c2], [c2 * s1, s2]]).transpose(2, 0, 1)
+        effects, found = np.zeros((len(us), 2, 2)), []
+        for now in z[:stop]:
+            found.append(effects.reshape(-1, 4))
+            effects = A.mT @ effects + np.stack([c1, 0 * c1], axis=1)[..., None] * now
+        return np.stack(found[start:], axis=1)
+
+    u, gains = (drawn[name].values.reshape(4000, -1) for name in ("u", "gains"))
+    errors = y[start:stop, 0] - np.einsum("dtg,dg->dt", designs(u), gains)
+    log_prior = of_u.logpdf(u).sum(axis=1) + of_gains.logpdf(gains).sum(axis=1) - weight * np.sum(errors**2, axis=1)
+    axis, step = np.linspace(-2.5, 2.5, 126, retstep=True)
+    grid = np.stack(np.meshgrid(axis, axis), axis=-1).reshape(-1, 2)
+    design = of_gains.std() * designs(grid)
+    precision, pull = np.eye(4) + 2 * weight * design.mT @ design, 2 * weight * y[start:stop, 0] @ design
+    peak = np.sum(pull * np.linalg.solve(precision, pull[..., None])[..., 0], axis=1) / 2
+    marginal = of_u.logpdf(grid).sum(axis=1) + peak - np.linalg.slogdet(precision)[1] / 2
+    log_z = logsumexp(marginal) + 2 * np.log(step) - weight * np.sum(y[start:stop] ** 2)
+    log_ratio = cert.trace["sample_stats"]["lp"].values.ravel() - log_prior + log_z - np.log(summary["guide"]["kept"])
+    return (logsumexp(log_ratio) - np.log(len(log_ratio))) / 2
+
+
 def guide():
     """A Laplace guide on the running example. The cut differs a little between seeds, which counts as spread."""
     generator = paclti.running_example()
-    data, settings = generator.simulate(1000, seed=0), {"order": 2, "generator": generator, "bound": "weighted"}
-    header("gains", "mean ln D̄₂ over 20 seeds", "its spread", "mean reported error")
-    fixed = paclti.certify(*data, **settings).inverse_temperature
+    data = generator.simulate(1000, seed=0)
+    settings = {"order": 2, "generator": generator, "bound": "weighted", "standardize": False}
+    header("gains", "mean ln D̄₂ over 20 seeds", "by quadrature", "its spread", "mean reported error")
+    settings |= {"inverse_temperature": paclti.certify(*data, **settings).inverse_temperature, "method": "laplace"}
     for exact in (True, False):
-        fits = (
-            paclti.certify(*data, method="laplace", exact_gains=exact, inverse_temperature=fixed, seed=seed, **settings)
-            for seed in range(20)
-        )
-        values, errors = np.transpose(
-            [(each.log_d2, each.log_d2_mcse) for each in (paclti.renyi_divergence(cert.trace) for cert in fits)]
-        )
+        found = []
+        for seed in range(20):
+            cert = paclti.certify(*data, exact_gains=exact, seed=seed, **settings)
+            divergence = paclti.renyi_divergence(cert.trace)
+            found.append((divergence.log_d2, divergence.log_d2_mcse, by_quadrature(cert, *data)))
+        values, errors, independent = np.transpose(found)
         row(
             "exact" if exact else "approximated",
             f"{values.mean():.3f}",
+            f"{independent.mean():.3f}",
             f"{values.std(ddof=1):.4f}",
             f"{errors.mean():.4f}",
         )

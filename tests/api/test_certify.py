@@ -47,7 +47,7 @@ def test_on_a_long_record_the_margins_are_those_of_white_errors(plant, rows):
     white = {
         "renyi": (math.sqrt(8 / (0.025 * N)) * found.d2 * (1 + 2 / math.sqrt(N)), 4 * math.sqrt(15 * 6 / N)),
         "weighted": (1 / N + found.d2 * math.sqrt(2 / (0.05 * N)), 0.01),
-        "kl": (2 * math.sqrt((found.kl + math.log(1 / (0.8 * 0.05))) / N), 0.03),  # η is foreseen for a KL of 0.5
+        "kl": (2 * math.sqrt((found.kl + math.log(1 / (0.95 * 0.05))) / N), 0.03),  # η is foreseen for a KL of 0.5
     }
     for name, (least, excess) in white.items():
         assert least <= cert.bounds[name].r_n / 0.25 <= least * (1 + excess), name

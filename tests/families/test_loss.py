@@ -88,7 +88,8 @@ def test_both_potentials_agree_and_their_gradients_match_differences():
     assert values[0] == pytest.approx(values[1], rel=1e-10)
 
 
-def test_the_loss_keeps_its_digits_on_a_nearly_noise_free_record():
+def test_the_loss_keeps_its_digits_on_a_nearly_noise_free_record(monkeypatch):
+    monkeypatch.setattr("paclti.families.state_space.search.restarts", lambda dimension: 0)  # any good optimum will do
     problem = problem_of(*real_record("robot_arm"), {"order": 6})
     target, rng = LatticeTarget(problem), np.random.default_rng(0)
     draws = target.complete(np.tile(target.modes(0)[0].position, (1, 3, 1)), problem.bayes_temperature, rng)

@@ -44,7 +44,7 @@ def assert_mean(series, expected):
 
 @pytest.mark.parametrize("misleading", [False, True])
 def test_a_curved_ridge_has_its_exact_moments(run, misleading):
-    hints = np.random.default_rng(0).normal([1.0, 1.0], 0.3, (1500, 2)) if misleading else None
+    hints = np.random.default_rng(0).normal([1.0, 1.0], 0.3, (1500, 2)) if misleading else ()
     x, y = run(hints=hints)
     for series, expected in ((x, 0), (x**2, 1), (y, 1), ((y - x**2) ** 2, 0.25), (x > 2, stats.norm.sf(2))):
         assert_mean(series, expected)

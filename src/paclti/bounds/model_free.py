@@ -10,12 +10,13 @@ import numpy as np
 from paclti.bounds.rule import BoundRule, Charges, Margin, Sample
 from paclti.bounds.stretches import Plan, plan_stretches, stretch_starts
 from paclti.data.filtering import squared_errors
-from paclti.data.record import last_rows
+from paclti.data.record import count_rows, last_rows
 from paclti.evidence.evidence import Terms
 from paclti.evidence.predictors import Predictors
 
 _PLANNING_ROWS = 2**16
-_PLANNING_DRAWS = 32
+_PLANNING_DRAWS = (32, 400)  # on few rows the draws differ much, and the plan would hang on the seed
+_PLANNING_VALUES = 400_000
 
 
 class ModelFreeStatistics(NamedTuple):
@@ -85,10 +86,12 @@ class ModelFree(BoundRule[ModelFreeStatistics]):
 
 def expected_losses(prior: Predictors) -> np.ndarray:
     """The averaged prior's squared error on the last prior rows, at the level to expect of draws on new rows."""
-    draws, evidence = prior.some(_PLANNING_DRAWS), prior.evidence
-    spans = last_rows(evidence.record.split.prior, _PLANNING_ROWS)
+    evidence, record = prior.evidence, prior.evidence.record
+    spans = last_rows(record.split.prior, _PLANNING_ROWS)
+    affordable = _PLANNING_VALUES // (count_rows(spans) * record.n_outputs * record.n_channels)
+    draws = prior.some(int(np.clip(affordable, *_PLANNING_DRAWS)))
     averaged = evidence.weights @ draws.error_filters(draws.flat()).head.mean(axis=0)
-    losses = np.concatenate(list(squared_errors(evidence.record, averaged[None], spans)), axis=1)[0]
+    losses = np.concatenate(list(squared_errors(record, averaged[None], spans)), axis=1)[0]
     spread = draws.totals(spans, np.array([len(losses)])).mean() / losses.sum()
     # With p parameters and n rows, `spread` is about 1 + p/n. A fit errs by that factor too little on its own
     # rows, by that factor more on new ones, and its draws by that factor more again.
