@@ -7,8 +7,10 @@ from oracles import dense_lattice
 from paclti.api.entrance import problem_of
 from paclti.divergence.chains import error_of_mean
 from paclti.families.state_space.chart import Chart
+from paclti.families.state_space.family import Lattice
 from paclti.families.state_space.normal_form import unwound
 from paclti.families.state_space.straightening import Straightened
+from paclti.sampling.modes import Mode
 from paclti.sampling.target import Run
 
 SHAPES = [(1, 1), (5, 1), (4, 2), (5, 3), (3, 3), (2, 4)]
@@ -48,3 +50,10 @@ def test_sampling_in_the_chart_gives_the_density_of_u(mimo_data):
         for power in (1, 2):
             ours, theirs = (first - first.mean()) ** power, (second - first.mean()) ** power
             assert abs(ours.mean() - theirs.mean()) < 4 * np.hypot(error_of_mean(ours), error_of_mean(theirs))
+
+
+@pytest.mark.parametrize("size", [4.0, 30.0])
+def test_no_chart_is_used_around_poles_at_the_cap(size):
+    mode = Mode(np.full(16, size), 0.0, np.eye(16))
+    straightened = Straightened.around(mode, Lattice(8, 1, 2), None)
+    assert not straightened.helps(lambda u: (np.sum((u - size) ** 4, axis=1), None), mode)

@@ -39,7 +39,7 @@ class Straightened(NamedTuple):
 
     def helps(self, energy: Energy, mode: Mode) -> bool:
         """Whether the mode's Gaussian fits `energy`, the potential of u, better when it is laid out in the chart."""
-        white, moved = np.random.default_rng(0).standard_normal((_PROBES, len(mode.root))), self._moved(mode)
+        white = np.random.default_rng(0).standard_normal((_PROBES, len(mode.root)))
 
         def misfit(positions: np.ndarray, is_valid: np.ndarray | bool = True) -> float:
             excess = np.where(is_valid, energy(positions)[0] - mode.potential - np.sum(white**2, axis=1) / 2, np.inf)
@@ -47,7 +47,12 @@ class Straightened(NamedTuple):
 
         if (plain := misfit(mode.position + white @ mode.root.T)) < _HARMLESS_NATS:
             return False
-        u, log_jacobian = self._to_u(moved.position + white @ moved.root.T)
+        try:
+            with np.errstate(all="ignore"):
+                moved = self._moved(mode)
+                u, log_jacobian = self._to_u(moved.position + white @ moved.root.T)
+        except np.linalg.LinAlgError:  # a pole within rounding of the cap, where the chart ends
+            return False
         return _CLEAR_GAIN * misfit(u, np.isfinite(log_jacobian)) < plain
 
     def sample(self, modes: list[Mode], run: Run) -> Chains:
