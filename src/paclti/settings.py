@@ -123,8 +123,7 @@ class Settings:
             checked["horizons"] = values.wholes("Each of horizons", self.horizons, 1, LONGEST_HORIZON) or None
         if self.seasons is not None:
             checked["seasons"] = values.wholes("Each of seasons", self.seasons, 2) or None
-        if self.sample_time is not None:
-            checked["sample_time"] = values.positive("sample_time", self.sample_time)
+        checked["sample_time"] = values.sample_time(self.sample_time)
         if not values.is_number(self.max_pole) or not 0 < self.max_pole <= HIGHEST_CAP:
             raise InputError(
                 f"max_pole must be above 0 and at most {HIGHEST_CAP}, so that every predictor is "

@@ -1,7 +1,9 @@
 """The machine's cores and memory, and work on every core. NumPy and compiled code release the GIL."""
 
+import ctypes
 import math
 import os
+import platform
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
@@ -24,6 +26,12 @@ def memory() -> float:
     stated = limit.read_text().strip() if limit.exists() else ""
     physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
     return min(physical, int(stated) if stated.isdecimal() else math.inf)
+
+
+def return_freed_memory() -> None:
+    """glibc keeps what a thread has freed for that thread alone, which after a compilation is hundreds of MiB."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def in_threads(function: Callable[[Item], Result], items: Sequence[Item], most: int = 64) -> list[Result]:

@@ -32,6 +32,10 @@ def start_step(value: Any) -> int:
     return whole("start", value, -(10**12))
 
 
+def sample_time(value: Any) -> float | None:
+    return None if value is None else positive("sample_time", value)
+
+
 def wholes(name: str, given: Any, least: int, most: int | None = None) -> tuple[int, ...]:
     """One or several, in ascending order and without repeats."""
     listed = given if isinstance(given, Collection) and not isinstance(given, str) else [given]

@@ -129,8 +129,10 @@ def test_a_cut_or_edited_trace_is_refused(cert):
 def test_an_edit_to_an_a_that_is_too_large_for_the_digest_is_refused(data):
     groups = groups_of(paclti.sample(*data, order=10, family="arx", chains=1, draws=3000))
     assert paclti.bound(as_trace(groups)).bounds["kl"].value < np.inf
-    with pytest.raises(paclti.InputError, match="cut, thinned or edited"):
-        paclti.bound(as_trace(groups | {"posterior": groups["posterior"].assign(A=0.9 * groups["posterior"]["A"])}))
+    edited = groups["posterior"].assign(A=0.9 * groups["posterior"]["A"])
+    for posterior in (edited, edited.drop_vars("impulse_response")):
+        with pytest.raises(paclti.InputError, match="cut, thinned or edited"):
+            paclti.bound(as_trace(groups | {"posterior": posterior}))
 
 
 @pytest.mark.skipif(not hasattr(arviz(), "psense"), reason="prior sensitivity came with ArviZ 1")

@@ -11,7 +11,7 @@ from scipy.signal import lfilter
 import paclti
 from paclti import progress
 from paclti.api.entrance import problem_of
-from paclti.divergence.traces import groups_of
+from paclti.divergence.traces import arviz, groups_of
 from paclti.families.state_space.lattice import lattice
 from paclti.results import packing
 from paclti.sampling.compiled import Compiled
@@ -55,6 +55,7 @@ def test_a_packed_file_is_smaller_and_loads_whole(mimo_cert, mimo_data, tmp_path
         assert (tmp_path / "packed.nc").stat().st_size < 0.8 * (tmp_path / "whole.nc").stat().st_size
         for name, group in groups_of(paclti.load(tmp_path / "packed.nc").trace).items():
             xr.testing.assert_allclose(group, groups_of(cert.trace)[name], rtol=1e-10, atol=1e-12)
+        assert paclti.bound(arviz().from_netcdf(tmp_path / "packed.nc")).to_dict() == cert.to_dict()
 
 
 def test_a_long_job_says_so_before_it_compiles(capsys, monkeypatch):

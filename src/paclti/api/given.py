@@ -30,7 +30,7 @@ def certify_model(system: Any, y: Any, x: Any = None, **settings: Any) -> Certif
             the weights and the model-free bound's choices, so `prior_fraction=0` gives the other bounds more rows.
     """
     values.check_keys(settings, MODEL_SETTINGS)
-    stated = settings.get("sample_time") and values.positive("sample_time", settings["sample_time"])
+    stated = values.sample_time(settings.get("sample_time"))
     dataset = as_dataset(y, x, stated)
     if hasattr(system, "baseline") and np.ptp(system.baseline(10**4), axis=0).any():
         raise InputError(

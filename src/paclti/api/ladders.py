@@ -50,8 +50,7 @@ def trace_of_ladder(
         systems = {at: _from_gibbs_model(problem, trace, at) for at, trace in traces.items()}
         facts: dict[str, Any] = {"scales": model.scales}
     else:
-        stated = settings.get("sample_time")
-        dataset = as_dataset(y, x, None if stated is None else values.positive("sample_time", stated))
+        dataset = as_dataset(y, x, values.sample_time(settings.get("sample_time")))
         systems = {at: _from_matrices(dataset, trace, at) for at, trace in traces.items()}
         problem = _problem(dataset, systems[temperature], settings)
         facts = {"given_order": systems[temperature].A.shape[-1]}

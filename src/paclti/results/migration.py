@@ -1,4 +1,4 @@
-"""Reading a trace of any format."""
+"""Reading a trace of any format, whole or packed."""
 
 import json
 import math
@@ -16,6 +16,7 @@ from paclti.evidence.constants import Constants
 from paclti.evidence.evidence import Terms
 from paclti.results.codec import from_json, to_json
 from paclti.results.findings import ATTRIBUTE, DRAW, FORMAT, ONE_STEP, STORED_KINDS, Deployment, Findings, Widening
+from paclti.results.packing import unpacked
 from paclti.results.trace import Trace, saved_claims, statistics_group
 from paclti.systems.trend import Trend
 
@@ -28,7 +29,7 @@ def read_trace(groups: Groups) -> Trace:
         )
     if stored["format"] == 1:
         return _from_format_1(groups, stored)
-    return Trace(groups, from_json(stored, Findings))
+    return unpacked(Trace(groups, from_json(stored, Findings)))
 
 
 def _from_format_1(groups: Groups, old: dict[str, Any]) -> Trace:

@@ -16,7 +16,7 @@ from paclti.output import FilePath, replacing
 from paclti.results.codec import from_json
 from paclti.results.findings import FORMAT
 from paclti.results.migration import read_trace, with_later_settings
-from paclti.results.packing import packed, unpacked
+from paclti.results.packing import packed
 from paclti.results.summary import Description, Summary
 from paclti.results.trace import Trace, digest
 
@@ -58,7 +58,7 @@ def read(path: FilePath) -> Saved:
         if version > 1 and tree.attrs["paclti_checksum"] != digest(groups, text):
             raise ValueError("the checksum differs")
         written = json.loads(text)
-        return Saved(unpacked(read_trace(groups)), from_json(with_later_settings(written), Summary), written)
+        return Saved(read_trace(groups), from_json(with_later_settings(written), Summary), written)
     except InputError:
         raise
     except Exception as error:  # each layer has its own errors for a damaged file

@@ -63,8 +63,10 @@ class Trace(NamedTuple):
     def _a_is_intact(self) -> bool:
         """One that is too large for the digest must still give the stored response."""
         posterior = self.groups["posterior"]
-        if posterior["A"].size <= _LARGEST_HASHED_A or "impulse_response" not in posterior:
+        if posterior["A"].size <= _LARGEST_HASHED_A:
             return True
+        if "impulse_response" not in posterior:
+            return False
         stored = posterior["impulse_response"].values
         return np.allclose(self.responses("posterior"), stored, rtol=0, atol=1e-9 * np.abs(stored).max())
 

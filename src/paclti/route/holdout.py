@@ -29,8 +29,9 @@ def with_holdout(trace: Trace, problem: Problem) -> Trace:
             piece = forecaster.centred(segment[first - lead :], dataset.place(index).step + first - lead)
             measured, predicted = forecaster.measured(piece)[lead:], forecaster.ahead(piece, 1)[lead:]
             pieces.append([measured, predicted, *forecaster.run_on(piece, lead, BAND_LEVEL)])
-            rows.append(dataset.place(index).row + np.arange(first, len(segment)))
-            settled.append(np.arange(first, len(segment)) >= trace.findings.deployment.settling)
+            since_start = np.arange(first, len(segment))
+            rows.append(dataset.place(index).row + since_start)
+            settled.append(since_start >= trace.findings.deployment.settling)
     if sum(map(len, rows)) < 2:
         raise InputError("The washout takes all the rows that are held out. Raise holdout, or shorten the washout.")
     measured, predicted, simulated, lower, upper = map(np.concatenate, zip(*pieces, strict=True))

@@ -8,6 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from paclti.threads import return_freed_memory
+
 # NumPyro keeps its handlers on one global stack, so only one model may be traced at a time.
 TRACING = threading.RLock()
 
@@ -70,7 +72,9 @@ def _compile(lowered: Any, for_cpu: dict[str, int | str]) -> Any:
     while True:
         try:
             with jax.enable_x64(True):
-                return lowered.compile(options)
+                executable = lowered.compile(options)
+            return_freed_memory()
+            return executable
         except RuntimeError as error:  # each version of XLA knows only some of the options
             known = {name: value for name, value in options.items() if name not in str(error)}
             if known == options:

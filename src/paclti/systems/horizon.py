@@ -1,10 +1,13 @@
 """The error of predicting several steps ahead, with the inputs known."""
 
+import functools
+
 import numpy as np
 from scipy.fft import irfft, next_fast_len, rfft
 
 from paclti.systems.lti import Response, StateSpace, full_response, mean_response, response_difference
 from paclti.systems.predictor import complement, error_filter
+from paclti.threads import in_threads
 
 _BATCH = 50
 
@@ -39,10 +42,13 @@ def errors_ahead(errors: Response, steps: int, difference: int = 0) -> Response:
 
 def mean_prediction(draws: StateSpace, steps: int, difference: int = 0) -> np.ndarray:
     """The response of the mean of the draws' `steps`-step predictions. That is what a bound on the draws covers."""
-    if steps == 1:
-        return mean_response(draws)
-    total = np.zeros((1, *draws.D.shape[1:]))
-    for start in range(0, len(draws.A), _BATCH):
-        errors = error_filter(full_response(draws.take(slice(start, start + _BATCH))))
-        total = response_difference(total, -errors_ahead(errors, steps, difference).head.sum(axis=0))
-    return complement(total / len(draws.A))
+
+    def summed(start: int) -> np.ndarray:
+        batch = draws.take(slice(start, start + _BATCH))
+        if steps == 1:
+            return len(batch.A) * mean_response(batch)
+        errors = errors_ahead(error_filter(full_response(batch)), steps, difference)
+        return complement(errors.head).sum(axis=0)
+
+    sums = in_threads(summed, range(0, len(draws.A), _BATCH), most=8)
+    return functools.reduce(lambda total, each: response_difference(total, -each), sums) / len(draws.A)

@@ -8,6 +8,7 @@ import scipy
 TAIL_TOLERANCE = 1e-11
 LONGEST_RESPONSE = 2**20
 _DIRECT_PRODUCTS = 2e8
+_BLOCK_VALUES = 2**17  # of C A^k, held at once
 
 
 class StateSpace(NamedTuple):
@@ -69,14 +70,10 @@ def _observed(system: StateSpace, count: int) -> tuple[np.ndarray, np.ndarray]:
     return rows, power
 
 
-def _markov(system: StateSpace, rows: np.ndarray) -> np.ndarray:
-    later = (rows @ system.B).reshape(*system.D.shape[:-2], -1, *system.D.shape[-2:])
-    return np.concatenate([system.D[..., None, :, :], later], axis=-3)
-
-
 def impulse_response(system: StateSpace, lags: int) -> np.ndarray:
     """h_0 = D and h_k = C A^(k−1) B for k < `lags`, as (..., lag, out, in)."""
-    return _markov(system, _observed(system, lags - 1)[0])[..., :lags, :, :]
+    later = (_observed(system, lags - 1)[0] @ system.B).reshape(*system.D.shape[:-2], -1, *system.D.shape[-2:])
+    return np.concatenate([system.D[..., None, :, :], later[..., : lags - 1, :, :]], axis=-3)
 
 
 def full_response(system: StateSpace, tolerance: float = TAIL_TOLERANCE) -> Response:
@@ -84,20 +81,28 @@ def full_response(system: StateSpace, tolerance: float = TAIL_TOLERANCE) -> Resp
 
     With K terms taken and q = ‖A^K‖ < 1, the rest is at most Σ_{i<K}‖C A^i‖ · ‖A^K B‖ / (1 − q).
     """
-    outputs = system.C.shape[-2]
-    rows, power = _observed(system, 8)
+    batch, (outputs, channels) = system.D.shape[:-2], system.D.shape[-2:]
+    rows, jump = _observed(system, 8)
+    while rows.size < _BLOCK_VALUES and _lives_on(jump, rows.shape[-2] // outputs, tolerance):
+        rows, jump = np.concatenate([rows, rows @ jump], axis=-2), jump @ jump
+    head, seen, count, power = [system.D[..., None, :, :]], np.zeros((*batch, outputs)), 0, jump
     while True:
-        count = rows.shape[-2] // outputs
-        decay = np.linalg.norm(power, axis=(-2, -1))[..., None, None]
-        if not tolerance <= decay.max() < np.inf or count >= LONGEST_RESPONSE:
+        head.append((rows @ system.B).reshape(*batch, -1, outputs, channels))
+        seen += np.sqrt(np.einsum("...ij,...ij->...i", rows, rows)).reshape(*batch, -1, outputs).sum(axis=-2)
+        count += rows.shape[-2] // outputs
+        if not _lives_on(power, count, tolerance):
             break
-        rows, power = np.concatenate([rows, rows @ power], axis=-2), power @ power
-    row_norms = np.sqrt(np.einsum("...ij,...ij->...i", rows, rows))
-    seen = row_norms.reshape(*row_norms.shape[:-1], count, outputs).sum(axis=-2)
+        rows, power = rows @ jump, power @ jump
+    decay = np.linalg.norm(power, axis=(-2, -1))[..., None, None]
     left = seen[..., :, None] * np.linalg.norm(power @ system.B, axis=-2)[..., None, :]
     repeats = np.divide(1.0, 1 - decay, out=np.full_like(decay, np.inf), where=decay < 1)
-    response = Response(_markov(system, rows), left * repeats, left * count * (2 - decay) * repeats**2)
+    response = Response(np.concatenate(head, axis=-3), left * repeats, left * count * (2 - decay) * repeats**2)
     return _trimmed(response, tolerance)
+
+
+def _lives_on(power: np.ndarray, count: int, tolerance: float) -> bool:
+    """Whether a response must go on past `count` lags, where A has reached `power`."""
+    return count < LONGEST_RESPONSE and tolerance <= np.linalg.norm(power, axis=(-2, -1)).max() < np.inf
 
 
 def _trimmed(response: Response, tolerance: float) -> Response:

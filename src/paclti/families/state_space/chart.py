@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import null_space
 
-from paclti.families.state_space.normal_form import cross_gramian, in_lattice_basis
+from paclti.families.state_space.normal_form import cross_gramian, in_lattice_basis, observability_gramian
 
 Gramian = Callable[[np.ndarray, np.ndarray], np.ndarray]  # the observability Gramian of (A, C)
 
@@ -21,10 +21,6 @@ class Located(NamedTuple):
     stacked: np.ndarray  # C above A, in the lattice's basis
     lengths: np.ndarray  # of the rows of u
     log_jacobian: np.ndarray  # ln |∂u/∂x| less a constant, and −inf where x is not a stable pair
-
-
-def _own_gramian(A: np.ndarray, C: np.ndarray) -> np.ndarray:
-    return cross_gramian(A, C, A, C)
 
 
 class Chart(NamedTuple):
@@ -45,7 +41,7 @@ class Chart(NamedTuple):
         x = self.normals.T @ np.concatenate([C, basis @ A], axis=-2) @ np.linalg.inv(basis)
         return x.reshape(*x.shape[:-2], -1)
 
-    def locate(self, x: np.ndarray, gramian_of: Gramian = _own_gramian, xp: ModuleType = np) -> Located:
+    def locate(self, x: np.ndarray, gramian_of: Gramian = observability_gramian, xp: ModuleType = np) -> Located:
         """Both u and x cut across the orbits of changes of basis, so the Jacobian is a ratio of two densities.
 
         They are those of the one measure on pairs that no change of basis alters, dA dC / det(Gramian)^(outputs/2).

@@ -8,13 +8,17 @@ _DOUBLINGS = 60  # enough for any pole that float64 can tell from 1
 
 
 def cross_gramian(first_A: np.ndarray, first_C: np.ndarray, A: np.ndarray, C: np.ndarray) -> np.ndarray:
-    """Σ_k (first_C first_A^k)ᵀ C A^k. Of a pair with itself, it is the observability Gramian."""
+    """Σ_k (first_C first_A^k)ᵀ C A^k."""
     total = first_C.mT @ C
     for _ in range(_DOUBLINGS):
         if np.abs(first_A).max() * np.abs(A).max() < 1e-18:
             break
         total, first_A, A = total + first_A.mT @ total @ A, first_A @ first_A, A @ A
     return total
+
+
+def observability_gramian(A: np.ndarray, C: np.ndarray) -> np.ndarray:
+    return cross_gramian(A, C, A, C)
 
 
 def in_lattice_basis(A: np.ndarray, C: np.ndarray, gramian: np.ndarray, xp: ModuleType = np) -> np.ndarray:
@@ -47,4 +51,4 @@ def unwound(stacked: np.ndarray) -> np.ndarray:
 def lattice_parameters(A: np.ndarray, C: np.ndarray, max_pole: float) -> np.ndarray:
     """The u whose lattice is similar to a pair with poles within `max_pole`."""
     A = A / max_pole
-    return unwound(in_lattice_basis(A, C, cross_gramian(A, C, A, C)))
+    return unwound(in_lattice_basis(A, C, observability_gramian(A, C)))
