@@ -61,6 +61,13 @@ def test_an_exact_ladder_gives_the_closed_form_and_a_whole_certificate(plant, da
     assert paclti.bound(loaded.trace).to_dict() == cert.to_dict()
 
 
+def test_a_ladders_sample_time_is_checked_and_kept(data, ladder):
+    keywords = {"inverse_temperature": LAMBDA, "y": data[0], "x": data[1]}
+    assert paclti.bound(traces(ladder), sample_time=0.5, **keywords).model().to_scipy("predictor").dt == 0.5
+    with pytest.raises(paclti.InputError, match="sample_time must be a positive number"):
+        paclti.bound(traces(ladder), sample_time=0, **keywords)
+
+
 def without(name):
     return lambda values: {key: each for key, each in values.items() if key != name}
 

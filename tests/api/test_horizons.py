@@ -109,6 +109,10 @@ def test_seasons_and_a_drift_are_carried_everywhere(seasonal, tmp_path):
     assert cert.to_dict()["persistence_loss"] == pytest.approx(np.mean(np.diff(y) ** 2), rel=0.05)
     for late in (cert.predict(y[2005:], u[2005:]), cert.predict(y.values[2005:], u.values[2005:], start=2005)):
         np.testing.assert_allclose(late[5:], whole[2010:])
+    by_dates = cert.simulate(u[2005:2030]).mean.to_numpy().ravel()
+    np.testing.assert_allclose(cert.simulate(u.values[2005:2030], start=2005).mean, by_dates)
+    with pytest.raises(paclti.InputError, match="start must be a whole number"):
+        cert.simulate(u.values, start=0.5)
     ahead = cert.forecast(y[:2500], u[:2500], u[2500:2530])
     assert ahead.mean.iloc[-1] == pytest.approx(cert.predict(y, u, steps=30).iloc[2529])
     model, watch = cert.model(), cert.monitor()

@@ -1,12 +1,17 @@
+import re
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 from oracles import QUICK, TINY, codes, real_record
+from scipy import stats
 from scipy.signal import lfilter
 
 import paclti
+from paclti.api.entrance import problem_of
+from paclti.checks.plant_drift import plant_drift
+from paclti.data.residuals import settled_residuals
 
 
 def noises(rows=2000):
@@ -42,6 +47,37 @@ def test_noise_that_triples_late_and_a_step_in_level_are_nonstationary():
     late = np.arange(2000) >= 1500
     for y in (first_order(0.5, e * (1 + 2 * late), x), first_order(0.5, e, x) + 1.5 * late):
         assert_rejected(paclti.certify(y, x, order=2, **TINY), "nonstationary")
+
+
+def drifting(seed, rows, gain, noise):
+    e, x = np.random.default_rng(seed).normal(size=(2, rows))
+    return first_order(0.5, np.linspace(*noise, rows) * e, np.linspace(*gain, rows) * x), x
+
+
+def test_a_drifting_gain_is_seen_on_a_short_record_and_its_final_error_is_foreseen():
+    ratios = []
+    for seed in range(8):
+        cert = paclti.certify(*drifting(seed, 200, gain=(1, 2.5), noise=(0.4, 0.4)), order=1, **TINY)
+        assert_rejected(cert, "nonstationary")
+        assert not cert.to_dict()["model_free"]["steady"]
+        final = paclti.Generator(A=[[0.5]], B=[[2.5]], K=[[0.5]], C=[[1.0]], noise_cov=[[0.16]], input_cov=[[1.0]])
+        stated = re.search(r"makes the error (\S+) by the last row", dict(cert.warnings)["nonstationary"])
+        ratios.append(float(stated[1]) / final.true_loss(cert.model("average")))
+    assert np.mean(ratios) == pytest.approx(1, abs=3 * np.std(ratios, ddof=1) / np.sqrt(len(ratios)))
+
+
+def test_growing_noise_does_not_pass_for_a_drifting_plant():
+    def p_value(seed):
+        problem = problem_of(*drifting(seed, 400, gain=(1, 1), noise=(0.1, 2)), {"order": 1, "family": "arx"})
+        true_response = np.array([[[0, 0]], [[1, 0.5]]])
+        residuals = settled_residuals(problem.record, true_response, problem.weights, 1.0, 2)
+        return plant_drift(residuals, problem.record, problem.weights).p_value
+
+    assert stats.kstest(list(map(p_value, range(150))), "uniform").pvalue > 0.001
+
+
+def test_a_clear_but_slight_drift_leaves_the_bound_standing():
+    assert paclti.certify(*drifting(0, 4000, gain=(1, 1.2), noise=(1, 1)), order=1, **TINY).reliable
 
 
 @pytest.mark.parametrize(

@@ -7,12 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
+from paclti.checks.plant_drift import FURTHER_SHARE, plant_drift
 from paclti.checks.series_tests import UNIT_ROOT_CRITICAL, dickey_fuller
 from paclti.data.dataset import Dataset
 from paclti.data.filtering import running_totals
 from paclti.data.record import Record, row_in
 from paclti.data.residuals import Residuals
 from paclti.errors import Notice
+from paclti.evidence.evidence import Evidence
 from paclti.rounding import number
 
 LEVEL = 1e-3  # of every test, so that together they seldom cry wolf
@@ -52,11 +54,13 @@ def _near(residuals: Residuals, dataset: Dataset, share: float) -> str:
     return f"near {dataset.locate(*row_in(residuals.spans, int(share * residuals.rows)))} ({share:.0%} into the record)"
 
 
-def error_changes(residuals: Residuals, dataset: Dataset, yardstick: Yardstick) -> Iterator[str]:
+def error_changes(residuals: Residuals, evidence: Evidence, yardstick: Yardstick) -> Iterator[str]:
     """A change of the squared error matters if it passes the bound, or if a further one like it would, by far.
 
-    A change of the error's mean matters if its square would fill the margin.
+    A change of the error's mean matters if its square would fill the margin. A drift of the plant matters if it has
+    taken the error past the bound, or soon would, by far.
     """
+    dataset = evidence.record.dataset
     powers = _coarse(residuals.powers[residuals.first_comparable :])
     for cut in _clear_cuts(np.log(powers + 1e-300)):
         before, after = powers[:cut].mean(), powers[cut:].mean()
@@ -70,6 +74,13 @@ def error_changes(residuals: Residuals, dataset: Dataset, yardstick: Yardstick) 
         for cut in _clear_cuts(biases)[:1]:
             if (change := biases[cut:].mean() - biases[:cut].mean()) ** 2 > yardstick.margin:
                 yield f"the error's mean moves by {change:+.3g} {_near(residuals, dataset, cut / len(biases))}"
+    drift = plant_drift(residuals, evidence.record, evidence.weights)
+    by_far = max(yardstick.bound, _LARGE_FACTOR * yardstick.loss)
+    if drift.p_value < LEVEL and (drift.final_loss > yardstick.bound or drift.later_loss > by_far):
+        yield (
+            f"the plant's response changes, which makes the error {number(drift.final_loss)} by the last row, and "
+            f"at that rate {number(drift.later_loss)} after {int(FURTHER_SHARE * len(residuals.errors)):,} more"
+        )
 
 
 def wandering_outputs(residuals: Residuals, dataset: Dataset) -> list[int]:
@@ -87,14 +98,15 @@ def _time_constants_recorded(residuals: Residuals, inputs: int, output: int) -> 
     return len(own) * (1 - float(np.abs(np.roots([1, -first, -second])).max()))
 
 
-def stationarity(residuals: Residuals, dataset: Dataset, yardstick: Yardstick, known: bool) -> Iterator[Notice]:
+def stationarity(residuals: Residuals, evidence: Evidence, yardstick: Yardstick) -> Iterator[Notice]:
     """No predictor cancels a unit root exactly, so one breaks any bound. A known generator may be slow, though."""
+    dataset, known = evidence.record.dataset, evidence.knows_process
     seen = [
         f"{dataset.outputs[output]!r} wanders like a random walk throughout, and not because its inputs do"
         for output in wandering_outputs(residuals, dataset)
         if not known and _time_constants_recorded(residuals, len(dataset.inputs), output) < _FEWEST_TIME_CONSTANTS
     ]
-    if seen := [*seen, *error_changes(residuals, dataset, yardstick)]:
+    if seen := [*seen, *error_changes(residuals, evidence, yardstick)]:
         yield Notice(
             "nonstationary",
             f"The record does not look stationary: {'; '.join(seen)}. Future error may be unlike the past. "

@@ -18,7 +18,7 @@ def record_notices(
     if residuals.rows >= assumptions.LEAST_ROWS:
         parameters = family.parameters_per_output
         regression = assumptions.regress_errors(residuals, family.n_inputs, settings, parameters)
-        notices += stationarity(residuals, record.dataset, yardstick, evidence.knows_process)
+        notices += stationarity(residuals, evidence, yardstick)
         notices += tails(regression.innovations, residuals, evidence, yardstick)
         notices += evidence.check(residuals, regression.innovations, complement(draws.averaged), parameters)
         notices += assumptions.whiteness(regression, record.dataset, settings, chosen)

@@ -33,7 +33,7 @@ def unsteadiness(
     # The posterior has adapted to the scored rows. The prior has not, so it shows what a further period would bring.
     elif (ratio := float(np.median(sample.prior.loss)) / plan.guess) > _USUAL_RATIOS[1]:
         yield f"what the prior rows taught errs {ratio:.2g} times as much on the scored rows"
-    yield from error_changes(residuals, record.dataset, yardstick)
+    yield from error_changes(residuals, draws.evidence, yardstick)
 
     scored = record.split.scored
     marks = np.linspace(0, count_rows(scored), 4 * min(_BATCHES, count_rows(scored) // 4) + 1).astype(int)
