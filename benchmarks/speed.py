@@ -207,14 +207,16 @@ def stopping():
     for seconds, flags in (
         (5, ["--order=28"]),
         (20, ["--order=28"]),
-        (45, ["--order=12"]),
-        (45, ["--order=12", "--chains=1"]),
+        (30, ["--order=12"]),
+        (30, ["--order=12", "--chains=1", "--draws=5000"]),
     ):
         with subprocess.Popen([sys.executable, *fit, *flags], stderr=subprocess.DEVNULL) as child:
             time.sleep(seconds)
             child.send_signal(signal.SIGINT)
             sent = time.perf_counter()
         waits.append(time.perf_counter() - sent)
+        if child.returncode != 128 + signal.SIGINT:
+            raise SystemExit(f"{flags} ended with status {child.returncode}, and not at Ctrl-C")
     row("stopping at Ctrl-C", f"{max(waits):.1f}", "", "", "the longest", ", ".join(f"{each:.1f} s" for each in waits))
 
 

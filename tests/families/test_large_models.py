@@ -5,7 +5,7 @@ from concurrent.futures import CancelledError
 import numpy as np
 import pytest
 import xarray as xr
-from oracles import QUICK, TINY, dense_lattice
+from oracles import QUICK, TINY, codes, dense_lattice
 from scipy.signal import lfilter
 
 import paclti
@@ -56,6 +56,19 @@ def test_a_packed_file_is_smaller_and_loads_whole(mimo_cert, mimo_data, tmp_path
         for name, group in groups_of(paclti.load(tmp_path / "packed.nc").trace).items():
             xr.testing.assert_allclose(group, groups_of(cert.trace)[name], rtol=1e-10, atol=1e-12)
         assert paclti.bound(arviz().from_netcdf(tmp_path / "packed.nc")).to_dict() == cert.to_dict()
+
+
+def test_arx_draws_share_their_shift_register_in_the_file(mimo_data, tmp_path, monkeypatch):
+    monkeypatch.setattr(packing, "LARGEST_WHOLE", 0)
+    paclti.certify(*mimo_data, order=8, **TINY).save(tmp_path / "run.nc")
+    stored = xr.load_dataset(tmp_path / "run.nc", group="posterior")
+    assert (stored["A"].shape, stored["C"].shape) == ((16, 16), (2, 16))
+
+
+def test_fewer_draws_than_dimensions_still_give_a_certificate(mimo_data):
+    cert = paclti.certify(*mimo_data, order=6, chains=1, draws=10, warmup=20, log_likelihood=True)
+    assert "not_converged" in codes(cert)
+    assert cert.model("map").empirical_loss < 1.1 * cert.empirical_loss
 
 
 def test_a_long_job_says_so_before_it_compiles(capsys, monkeypatch):

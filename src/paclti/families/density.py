@@ -46,14 +46,19 @@ def log_marginal_prior(target: Target, positions: np.ndarray) -> np.ndarray:
     return -target.sampler.energy(target.data(0.0))(positions)[0]
 
 
+def _spread(draws: np.ndarray) -> np.ndarray:
+    """A square root of the covariance. Few draws get each entry's own variance added once, to give it full rank."""
+    own = np.diag(draws.std(axis=0)) if len(draws) <= 2 * draws.shape[1] else draws[:0]
+    return triangle(np.vstack([draws - draws.mean(axis=0), own])).T / math.sqrt(len(draws))
+
+
 def log_prior_normaliser(target: Target, prior: Rung, rng: np.random.Generator) -> tuple[float, float]:
     """ln ∫ base prior × exp(−λ₀ L̂₀) and its error, by a bridge from a Student density to rung 0."""
     if isinstance(target, MarginalTarget) and target.is_normal(0):
         return float(target.conditional(np.zeros((1, target.dimension))).log_evidence[0]), 0.0
     half = prior.positions.shape[1] // 2
     training, held_out = np.concatenate(prior.positions[:, :half]), prior.positions[:, half:]
-    centre = training.mean(axis=0)
-    root = triangle(training - centre).T / math.sqrt(len(training))
+    centre, root = training.mean(axis=0), _spread(training)
     student, log_volume = scipy.stats.multivariate_t(np.zeros(target.dimension), df=7), np.linalg.slogdet(root)[1]
 
     def excess(white: np.ndarray, log_marginal: np.ndarray) -> Tilt:
@@ -72,6 +77,5 @@ def joint_mode(target: MarginalTarget, rung: Rung, inverse_temperature: float) -
     if target.dimension:
         energy, draws = target.profile(inverse_temperature), np.concatenate(rung.positions)
         tried = draws[:: max(1, len(draws) // 64)]
-        root = triangle(draws - draws.mean(axis=0)).T / math.sqrt(len(draws))
-        u = descend(energy, tried[np.argmin(energy(tried)[0])], root)[0]
+        u = descend(energy, tried[np.argmin(energy(tried)[0])], _spread(draws))[0]
     return u, target.conditional(u[None]).gains(inverse_temperature, np.zeros((1, target.n_gains)))[0][0]

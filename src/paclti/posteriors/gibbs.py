@@ -24,7 +24,7 @@ from paclti.progress import Progress
 from paclti.sampling.ladder import Ladder, Sampling
 from paclti.sampling.modes import Mode
 from paclti.sampling.target import Draws, Target
-from paclti.systems.lti import impulse_response
+from paclti.systems.lti import first_terms
 from paclti.threads import cores
 
 _LONG_SECONDS = 480  # under ten minutes, because the estimate is rough
@@ -141,7 +141,7 @@ class GibbsLadder:
     def health(self, draws: Predictors, chained: bool, sound: bool) -> tuple[Health, tuple[Notice, ...]]:
         family, response = self.problem.family, None
         if chained:
-            response = impulse_response(draws.flat(), family.impulse_lags + 1)[:, 1:, :, : family.n_driving]
+            response = first_terms(draws.flat(), family.impulse_lags, family.n_driving)
         rungs = self.ladder.rungs | {self.inverse_temperature: self.rung}
         diverging = [rung.statistics["diverging"] for rung in rungs.values()]
         divergences = int(self.rung.statistics["diverging"].sum())

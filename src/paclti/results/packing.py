@@ -7,7 +7,6 @@ from paclti.divergence.traces import DRAW, Groups
 from paclti.families.family import Family, family_named
 from paclti.results.summary import Description
 from paclti.results.trace import Trace
-from paclti.systems.lti import is_shared
 from paclti.systems.structure import Structure
 
 LARGEST_WHOLE = 2**25  # bytes
@@ -22,7 +21,7 @@ def packed(groups: Groups, described: Description) -> Groups:
     for name in set(_GROUPS) & set(groups):
         group, left_out = groups[name], {"impulse_response"} & set(groups[name])
         for matrix in {"A", "C"} & set(group):
-            if group[matrix].dims[:2] == DRAW and is_shared(group[matrix].values[0]):  # as all ARX draws' are
+            if group[matrix].dims[:2] == DRAW and not np.ptp(group[matrix].values, axis=(0, 1)).any():  # as with ARX
                 group = group.assign({matrix: group[matrix].variable[0, 0]})
         u = groups.get(f"unconstrained_{name}", xr.Dataset()).get("u")
         if u is not None and u.shape[:2] == group["A"].shape[:2] and not described.settings.difference:

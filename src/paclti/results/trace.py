@@ -16,7 +16,7 @@ from paclti.divergence.traces import DRAW, Groups, Variables, draws_group, group
 from paclti.errors import InputError
 from paclti.results.codec import from_json, to_json
 from paclti.results.findings import ATTRIBUTE, Findings, SavedClaim
-from paclti.systems.lti import StateSpace, impulse_response
+from paclti.systems.lti import StateSpace, first_terms
 
 _DIGEST = "paclti_digest"  # an attribute of the posterior group
 _ESSENTIAL = {
@@ -30,7 +30,6 @@ _ESSENTIAL = {
 _BRIEF_TERMS = 5
 # In values. A larger A follows from u or is a shift register, and may be computed anew on loading.
 _LARGEST_HASHED_A = 2**18
-_BATCH = 250
 
 
 class Trace(NamedTuple):
@@ -72,10 +71,9 @@ class Trace(NamedTuple):
 
     def responses(self, name: str) -> np.ndarray:
         """A group's `impulse_response`, from its matrices."""
-        draws, held = self.predictors(name), self.groups[name]
-        batches = (draws.take(slice(first, first + _BATCH)) for first in range(0, len(draws.A), _BATCH))
-        found = [impulse_response(each, held.sizes["lag"] + 1)[:, 1:, :, : held.sizes["channel"]] for each in batches]
-        return np.concatenate(found).reshape(*held["loss"].shape, *found[0].shape[1:])
+        held = self.groups[name]
+        found = first_terms(self.predictors(name), held.sizes["lag"], held.sizes["channel"])
+        return found.reshape(*held["loss"].shape, *found.shape[1:])
 
     def required(self, name: str) -> xr.Dataset:
         if name not in self.groups:

@@ -11,7 +11,7 @@ from paclti.families.family import IMPULSE_LAGS, Problem
 from paclti.posteriors.posterior import Posterior, RungTrace
 from paclti.route.likelihood import likelihood_groups
 from paclti.systems.differences import folded
-from paclti.systems.lti import StateSpace, impulse_response, run
+from paclti.systems.lti import StateSpace, first_terms, run
 
 _PREDICTIVE_ROWS = 300
 _PREDICTIVE_DRAWS = 25  # a chain
@@ -66,7 +66,7 @@ def _models_group(problem: Problem, models: Mapping[str, Predictors]) -> xr.Data
 
 def _predictor_group(problem: Problem, draws: Predictors, lags: int, others: Mapping[str, np.ndarray]) -> xr.Dataset:
     system = folded(draws.system, problem.settings.difference)
-    response = impulse_response(system.reshaped(-1), lags + 1)[:, 1:, :, : problem.family.n_driving]
+    response = first_terms(system.reshaped(-1), lags, problem.family.n_driving)
     own: Variables = {
         "loss": (DRAW, draws.loss),
         "impulse_response": (

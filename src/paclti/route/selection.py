@@ -42,7 +42,7 @@ def _members(problem: Problem, name: str, scored_rows: int) -> list[Family]:
     rows = min(scored_rows, count_rows(problem.record.learning_spans) // 2)
     orders = family_named(name, problem.family, 1).candidate_orders
     lowest, *others = (family_named(name, problem.family, order) for order in orders)
-    return [lowest, *(each for each in others if each.rows_needed <= rows and each.n_gains <= MOST_GAINS // 2)]
+    return [lowest, *(each for each in others if each.rows_needed <= rows and each.n_gains <= MOST_GAINS)]
 
 
 def _trial(problem: Problem) -> Problem:

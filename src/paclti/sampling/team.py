@@ -59,10 +59,10 @@ class Team:
         return self._course(frame, pace)
 
     def _course(self, frame: Frame, pace: Pace) -> Course:
-        students = proposal(self._modes, frame, np.concatenate(self._seen))
-        fixed = on_device((frame, students))
         has_rivals = bool(np.count_nonzero(masses(self._modes)) > 1)
         has_jumps = has_rivals or (pace != _HASTY and self._dimension <= _HOPELESS_JUMPS)
+        students = proposal(self._modes, frame, np.concatenate(self._seen) if has_jumps else self._run.hints[:0])
+        fixed = on_device((frame, students))
         return Course(frame, students, lambda leg: self._advance(leg, *fixed), pace, has_jumps)
 
     def _walk(self, course: Course, count: int, adapt: bool = False) -> Walk:

@@ -9,6 +9,7 @@ TAIL_TOLERANCE = 1e-11
 LONGEST_RESPONSE = 2**20
 _DIRECT_PRODUCTS = 2e8
 _BLOCK_VALUES = 2**17  # of C A^k, held at once
+_MEMBERS = 100  # of a batch, taken at once
 
 
 class StateSpace(NamedTuple):
@@ -74,6 +75,12 @@ def impulse_response(system: StateSpace, lags: int) -> np.ndarray:
     """h_0 = D and h_k = C A^(k−1) B for k < `lags`, as (..., lag, out, in)."""
     later = (_observed(system, lags - 1)[0] @ system.B).reshape(*system.D.shape[:-2], -1, *system.D.shape[-2:])
     return np.concatenate([system.D[..., None, :, :], later[..., : lags - 1, :, :]], axis=-3)
+
+
+def first_terms(batch: StateSpace, lags: int, channels: int | None = None) -> np.ndarray:
+    """h_1 … h_lags from the first `channels`, for a flat batch that may be too large to take at once."""
+    pieces = (batch.take(slice(first, first + _MEMBERS)) for first in range(0, len(batch.A), _MEMBERS))
+    return np.concatenate([impulse_response(each, lags + 1)[:, 1:, :, :channels] for each in pieces])
 
 
 def full_response(system: StateSpace, tolerance: float = TAIL_TOLERANCE) -> Response:

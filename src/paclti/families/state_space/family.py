@@ -54,7 +54,8 @@ class Lattice(Family):
     def rough_seconds(self, transitions: int) -> float:
         # A gradient is mostly a Cholesky factor, and some doublings for each pair of channels.
         operations = 3 * self.n_gains**3 + 20 * self.n_driving**2 * self.order**3
-        return transitions * (8 + self.n_lattice / 6) * (1e-4 + 4e-10 * operations)
+        # Fitted to benchmarks/speed.py. Large products run more efficiently, hence the power below 1.
+        return transitions * (1e-3 + 5e-3 * (operations / 1e6) ** 0.87)
 
 
 @functools.lru_cache(maxsize=8)
