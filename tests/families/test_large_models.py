@@ -65,9 +65,10 @@ def test_arx_draws_share_their_shift_register_in_the_file(mimo_data, tmp_path, m
     assert (stored["A"].shape, stored["C"].shape) == ((16, 16), (2, 16))
 
 
-def test_fewer_draws_than_dimensions_still_give_a_certificate(mimo_data):
-    cert = paclti.certify(*mimo_data, order=6, chains=1, draws=10, warmup=20, log_likelihood=True)
-    assert "not_converged" in codes(cert)
+@pytest.mark.parametrize("method", ["nuts", "laplace"])
+def test_fewer_draws_than_dimensions_give_a_certificate_that_disowns_itself(mimo_data, method):
+    cert = paclti.certify(*mimo_data, order=6, method=method, chains=1, draws=10, warmup=20)
+    assert "not_converged" in codes(cert) and not cert.reliable
     assert cert.model("map").empirical_loss < 1.1 * cert.empirical_loss
 
 

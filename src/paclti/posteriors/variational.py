@@ -80,7 +80,8 @@ def guide_posterior(fit: GibbsLadder, method: Any) -> Posterior:
     loss, log_ratio = kept(found.loss), kept(uncut_ratio) - math.log(is_kept.mean())
     sites = Draws(Tilt.of_loss(loss), loss, {site: kept(values) for site, values in found.values.items()})
     draws, gap = fit.predictors(sites), np.mean(log_ratio + temperature * loss) + fit.log_z()
-    health, notices = fit.health(draws, chained=False, sound=gibbs.divergence.reliable)
+    # The guide's own draws are independent, but the prior's normaliser and G₁ and G₂ come from the chains.
+    health, notices = fit.health(draws, chained=False, sound=gibbs.health.converged)
     return replace(
         gibbs,
         method=name,
