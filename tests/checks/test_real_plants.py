@@ -55,6 +55,12 @@ def test_a_dead_time_of_forty_rows():
     assert "lag of 41 rows" in dict(paclti.certify(y, x, order=2, **TINY).warnings)["delay_suspected"]
 
 
+def test_a_late_echo_of_an_input_that_acts_at_once_is_no_delay():
+    e, x = np.random.default_rng(0).normal(size=(2, 3000))
+    y = lfilter([0, 1, *[0] * 19, 0.4], [1, -0.7], x) + lfilter([0.1], [1, -0.7], e)
+    assert "delay_suspected" not in codes(paclti.certify(y, x, order=2, **TINY))
+
+
 def test_no_skill_on_a_slow_series():
     y = lfilter([1], [1, -0.95], np.random.default_rng(0).normal(size=2000))
     cert = paclti.certify(y, order=1, **TINY)

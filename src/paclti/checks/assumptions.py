@@ -95,12 +95,16 @@ def periods(regression: Regression, record: Record, order: int) -> Iterator[Noti
 
 
 def late_inputs(residuals: Residuals, record: Record, order: int) -> Iterator[Notice]:
-    """A model that is merely too small leaves echoes just beyond its order, so those are not counted."""
+    """A model that is merely too small leaves echoes too: just beyond its order, or of an input that acts sooner."""
     dataset, longest = record.dataset, min(len(residuals.errors) // 5, LONGEST_DELAY)
     new_inputs = innovations(residuals.signals[:, : record.n_inputs]).T
+    new_outputs = innovations(residuals.signals[:, record.n_inputs :])
     for name, new_input, delay in zip(dataset.inputs, new_inputs, record.delays, strict=False):
         echo = strongest_echo(new_input, residuals.errors, longest)
-        if echo and echo.share > _WORTH_MENTIONING and echo.lag > delay + order + 2:
+        reach, first = delay + order + 2, strongest_echo(new_input, new_outputs, longest)
+        if first and first.lag <= reach:
+            continue
+        if echo and echo.share > _WORTH_MENTIONING and echo.lag > reach:
             yield Notice(
                 "delay_suspected",
                 f"The input {name!r} explains {echo.share:.0%} of the error in {dataset.outputs[echo.column]!r} at a "
