@@ -30,6 +30,19 @@ def test_the_pole_scale_follows_the_prior_rows_alone():
     assert (scale(short, prior_fraction=0), scale(short, pole_scale=0.2)) == (1, 0.2)
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_many_dimensions_stay_off_the_cap(seed):
+    """The noise has zeros on the unit circle, so the best predictor's poles lie beyond any cap."""
+    e, x = np.random.default_rng(seed).normal(size=(2, 1500, 2))
+    y = lfilter([1, -1, 1], [1], e, axis=0) + lfilter([0, 1], [1, -0.5], x, axis=0)
+    problem = problem_of(y, x, {"order": 7, "max_pole": 0.9})
+    A = problem.family.matrices(problem.family.target(problem).modes(0)[0].position, 0.9)[0]
+    assert np.abs(np.linalg.eigvals(A)).max() < 0.9 * 0.997
+
+    named = problem_of(y, x, {"order": 7, "max_pole": 0.9, "family": "state-space"})
+    assert named.family.least_loss(named) < problem.family.least_loss(problem) == np.inf
+
+
 def test_a_given_pole_scale_is_the_fixed_priors_spread(example):
     cert = paclti.certify(*example, order=2, pole_scale=0.2, prior_fraction=0, inverse_temperature=0.01, **QUICK)
     u = cert.trace["unconstrained_prior"]["u"].values

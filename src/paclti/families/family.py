@@ -54,7 +54,10 @@ class Family(Structure, ABC):
 
     @abstractmethod
     def least_loss(self, problem: "Problem") -> float:
-        """Roughly the best member's loss on the prior rows, by which order="auto" ranks its candidates."""
+        """Roughly the best member's loss on the prior rows, by which order="auto" ranks its candidates.
+
+        An infinite one withdraws the candidate.
+        """
 
     def matrices(self, u: np.ndarray, max_pole: float) -> tuple[np.ndarray, np.ndarray]:
         """`dynamics` in NumPy, for one u or a batch. A family that computes them with JAX must compile them here."""

@@ -5,6 +5,7 @@ every model that could have been chosen takes an equal share of α.
 """
 
 import functools
+import math
 from dataclasses import replace
 
 from paclti import registry
@@ -62,7 +63,7 @@ def _weighed(trial: Problem, members: list[Family], delay: tuple[int, ...], prob
         best = min(range(len(found)), key=lambda index: found[index].score)
         if len(found) - 1 - best >= members[0].patience:
             break
-    return found
+    return [candidate for candidate in found if math.isfinite(candidate.loss)]
 
 
 def _candidate(trial: Problem, delay: tuple[int, ...], family: Family) -> Candidate:

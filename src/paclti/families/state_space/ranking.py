@@ -31,6 +31,8 @@ def least_loss(problem: Problem) -> float:
         position = explore(energies(scales), starts, problem.rng(11), budget=2)[0]
     else:
         position = descend(energies(scales), search.most_promising(energies(scales), starts, 1)[0], rounds=1)[0]
+    if search.is_stuck_at_cap(family, position) and not problem.settings.family:
+        return np.inf  # it would be slow to sample, and another family can serve
     scales = search.with_gain_scale(problem, energies, scales, [position])
     # The potential's slope in λ is the mean loss over the gains, which is the least one plus their spread.
     nudge = 1e-3 * tempering

@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paclti.families.family import Problem
+from paclti.families.family import Family, Problem
 from paclti.families.gains import best_scale
 from paclti.families.marginal import Scales
-from paclti.sampling.modes import WIDEST, Energy, Mode, descend, explore, find_modes
+from paclti.sampling.modes import FEW_DIMENSIONS, WIDEST, Energy, Mode, descend, explore, find_modes
 
 EnergyAt = Callable[[Scales], Energy]
+
+_AT_CAP = 0.997  # of max_pole
 
 
 class Found(NamedTuple):
@@ -70,12 +72,21 @@ def _with_pole_scale(
 
     A wider one would let states that the data do not need drift to the cap, where sampling is slow.
     """
-    size = len(starts[0]) ** (-2 / 3)
+    size, tried = len(starts[0]) ** (-2 / 3), list[tuple[Scales, np.ndarray]]()
     for _ in range(5):
         scales = scales._replace(u=float(f"{size:.2g}"))
         energy = energy_at(scales)
         position = descend(energy, most_promising(energy, starts, 1)[0], rounds=1)[0]
+        if tried and is_stuck_at_cap(problem.family, position):
+            break
         starts, scales = [position, *starts], with_gain_scale(problem, energy_at, scales, [position])
+        tried.append((scales, position))
         if (size := min(1.0, float(np.sqrt(np.mean(position**2))))) < 1.15 * scales.u:
             break
-    return scales, position
+    return tried[-1]
+
+
+def is_stuck_at_cap(family: Family, position: np.ndarray) -> bool:
+    """Whether a pole presses on the cap, in too many dimensions for the jumps to follow the ridge that this makes."""
+    largest = np.abs(np.linalg.eigvals(family.matrices(position, 1.0)[0])).max()
+    return bool(len(position) > FEW_DIMENSIONS and largest > _AT_CAP)
