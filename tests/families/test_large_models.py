@@ -60,15 +60,17 @@ def test_a_padded_lattice_is_that_of_the_lower_order(order):
 
 
 def test_a_packed_file_is_smaller_and_loads_whole(mimo_cert, mimo_data, tmp_path, monkeypatch):
-    for cert in (mimo_cert, paclti.certify(*mimo_data, order=8, **TINY)):
-        cert.save(tmp_path / "whole.nc")
+    for number, cert in enumerate((mimo_cert, paclti.certify(*mimo_data, order=8, **TINY))):
+        # New names each time: ArviZ 1.x holds a file open, and would read the replaced one again.
+        whole, packed = tmp_path / f"whole{number}.nc", tmp_path / f"packed{number}.nc"
+        cert.save(whole)
         with monkeypatch.context() as patch:
             patch.setattr(packing, "LARGEST_WHOLE", 0)
-            cert.save(tmp_path / "packed.nc")
-        assert (tmp_path / "packed.nc").stat().st_size < 0.8 * (tmp_path / "whole.nc").stat().st_size
-        for name, group in groups_of(paclti.load(tmp_path / "packed.nc").trace).items():
+            cert.save(packed)
+        assert packed.stat().st_size < 0.8 * whole.stat().st_size
+        for name, group in groups_of(paclti.load(packed).trace).items():
             xr.testing.assert_allclose(group, groups_of(cert.trace)[name], rtol=1e-10, atol=1e-12)
-        assert paclti.bound(arviz().from_netcdf(tmp_path / "packed.nc")).to_dict() == cert.to_dict()
+        assert paclti.bound(arviz().from_netcdf(packed)).to_dict() == cert.to_dict()
 
 
 def test_arx_draws_share_their_shift_register_in_the_file(mimo_data, tmp_path, monkeypatch):
