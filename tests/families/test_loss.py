@@ -3,19 +3,23 @@ from dataclasses import astuple
 import numpy as np
 import pytest
 from oracles import dense_lattice, loop_predictions, real_record
+from scipy.signal import butter, lfilter, sosfilt
 
 from paclti.api.entrance import problem_of
 from paclti.data.dataset import Dataset
 from paclti.data.lags import lag_sums, memory
 from paclti.data.record import Origin, Record, split_rows
 from paclti.data.regression import lagged_rows
+from paclti.data.whitening import whitened_sums, whitener_for
 from paclti.families.arx import Arx
 from paclti.families.marginal import Parameters, Scales
 from paclti.families.state_space.family import Lattice
 from paclti.families.state_space.lag_loss import lag_table
 from paclti.families.state_space.model import Tempered, loss_at
-from paclti.families.state_space.row_loss import row_table
+from paclti.families.state_space.row_loss import RowTable, row_table
+from paclti.families.state_space.tables import LossTables
 from paclti.families.state_space.target import LatticeTarget, programs
+from paclti.families.state_space.whitened_loss import WhitenedTable, whitened_table
 from paclti.sampling.compiled import Compiled
 from paclti.systems.predictor import Predictor
 from paclti.systems.trend import Trend
@@ -29,13 +33,13 @@ CASES = {
 }
 
 
-def record_of(structure, lengths, rng):
+def record_of(structure, lengths, rng, washout=3):
     segments = tuple(rng.normal(size=(rows, structure.n_channels)).cumsum(axis=0) % 5 for rows in lengths)
     dataset = Dataset(segments, ("u",) * structure.n_inputs, ("y",) * structure.n_outputs)
     size = structure.n_channels
     origin = Origin(dataset, Trend.none(size), np.zeros(size))
     return Record(
-        dataset, split_rows(lengths, 0.4, 3), np.zeros(size), np.ones(size), np.zeros(size, int), True, origin
+        dataset, split_rows(lengths, 0.4, washout), np.zeros(size), np.ones(size), np.zeros(size, int), True, origin
     )
 
 
@@ -52,7 +56,7 @@ def loop_loss(structure, A, C, gains, record, spans, weights):
 
 def tables(structure, record, weights):
     parts = (record.split.prior, record.split.scored)
-    sums = tuple(lag_sums(record, spans, memory(0.99)) for spans in parts)
+    sums = tuple(lag_sums(record.window, spans, memory(0.99), record.n_channels) for spans in parts)
     return lag_table(structure, sums, weights), row_table(record, parts, weights)
 
 
@@ -86,6 +90,65 @@ def test_both_potentials_agree_and_their_gradients_match_differences():
         assert gradient @ step == pytest.approx((energy(u + step)[0] - energy(u - step)[0]) / 2, rel=1e-5)
         values.append(value)
     assert values[0] == pytest.approx(values[1], rel=1e-10)
+
+
+@pytest.mark.parametrize("structure", [Lattice(3, 2, 2, True, True), Lattice(2, 2, 1, False, True)])
+def test_the_whitened_form_equals_a_plain_recursion_and_has_its_gradient(structure):
+    rng = np.random.default_rng(3)
+    record, W = record_of(structure, [300, 70, 400], rng, washout=16), rng.normal(size=(structure.n_outputs,) * 2)
+    whitener = whitener_for(record, lagged_rows(record, record.split.prior, 8), structure, 0.99)
+    parts = [whitened_sums(record, spans, memory(0.99), structure, whitener) for spans in record.split]
+    loss = Compiled(lambda u, gains, data: loss_at(structure, u, gains, data))
+    for spread, weights in ((0.3, (0.25, 1.0)), (3.0, (0.25, 1.0)), (1.0, (0.0, 1.0))):
+        data = Tempered(whitened_table(structure, whitener, parts, weights), W, Scales(1.7, 0.6), 0.99)
+        u, gains = spread * rng.normal(size=structure.n_lattice), rng.normal(size=structure.n_gains)
+        A, C = dense_lattice(u.reshape(structure.order, -1), 0.99)
+        expected = np.dot(weights, [loop_loss(structure, A, C, gains, record, spans, W) for spans in record.split])
+        assert loss(u, gains, data) == pytest.approx(expected, rel=1e-8)
+    energy, step = programs(structure)[0].energy(data), 1e-6 * rng.normal(size=len(u))
+    assert energy(u)[1] @ step == pytest.approx((energy(u + step)[0] - energy(u - step)[0]) / 2, rel=1e-5)
+
+
+def smooth_plant(rows):
+    """A smooth input through a resonance, read to seven digits."""
+    rng = np.random.default_rng(4)
+    x = sosfilt(butter(2, 0.02, output="sos"), rng.normal(size=rows + 500))
+    y = lfilter([0, 1], [1, -1.9, 0.91], x)
+    return (y + 1e-7 * y.std() * rng.normal(size=len(y)))[500:], x[500:]
+
+
+def test_a_long_nearly_noise_free_record_keeps_its_digits_without_its_rows(monkeypatch):
+    monkeypatch.setattr("paclti.families.state_space.search.restarts", lambda dimension: 0)
+    y, x = smooth_plant(8000)
+    problem = problem_of(y, x, {"order": 3})
+    target, rng = LatticeTarget(problem), np.random.default_rng(0)
+    assert isinstance(target.data(0).table, WhitenedTable)
+    draws = target.complete(target.modes(0)[0].position[None, None], problem.bayes_temperature, rng)
+    A, C, gains = (draws.values[name][0, 0] for name in ("A", "C", "gains"))
+    record = problem.record
+    expected = loop_loss(problem.family, A, C, gains, record, record.split.scored, problem.scaled_weights)
+    assert expected < 1e-11  # of the output's variance
+    assert draws.loss[0, 0] == pytest.approx(expected, rel=1e-5, abs=0)
+
+
+def test_the_whitened_prior_reads_no_scored_row():
+    y, x = smooth_plant(8000)
+    changed = np.r_[y[:-100], 2 * y[-100:]]
+    problems = [problem_of(each, x, {"order": 3, "bound": "model-free"}) for each in (y, changed)]
+    sampler, tables = programs(problems[0].family)[0], list(map(LossTables, problems))
+    for weights, is_same in (((1, 0), True), ((1, 1), False)):
+        first, second = (np.hstack(sampler.energy(each.tempered(*weights))(np.full(3, 0.4))) for each in tables)
+        assert np.array_equal(first, second) == is_same
+
+
+def test_the_rows_are_kept_where_whitening_would_lose_digits():
+    angles = np.arange(8000)[:, None] * [0.1, 0.37]
+    tones = (
+        np.sin(angles + 1).sum(axis=1) + 1e-8 * np.random.default_rng(0).normal(size=8000),
+        np.sin(angles).sum(axis=1),
+    )
+    for data, settings in ((smooth_plant(8000), {"washout": 2}), (smooth_plant(4000), {}), (tones, {})):
+        assert isinstance(LossTables(problem_of(*data, {"order": 3} | settings)).tempered(1, 1).table, RowTable)
 
 
 def test_the_loss_keeps_its_digits_on_a_nearly_noise_free_record(monkeypatch):

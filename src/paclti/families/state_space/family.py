@@ -11,7 +11,8 @@ from paclti.families.marginal import BLOCK_OF_DRAWS
 from paclti.families.state_space import ranking
 from paclti.families.state_space.lattice import lattice
 from paclti.families.state_space.model import Tempered, loss_at
-from paclti.families.state_space.target import LatticeTarget, LossTables
+from paclti.families.state_space.tables import LossTables
+from paclti.families.state_space.target import LatticeTarget
 from paclti.sampling.compiled import Compiled
 
 

@@ -1,5 +1,6 @@
 """The empirical loss as a quadratic in the gains, from lag sums alone."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -28,7 +29,7 @@ class Quadratic(NamedTuple):
     hessian: jax.Array
 
 
-def lag_table(family: Family, parts: tuple[LagSums, ...], weights: tuple[float, ...]) -> LagTable:
+def lag_table(family: Family, parts: Sequence[LagSums], weights: Sequence[float]) -> LagTable:
     """The table of Σ weight · loss. Its shape does not depend on the record's length."""
     driving, lags = family.n_driving, len(parts[0].edges)
     sums = np.sum([weight * part.sums for part, weight in zip(parts, weights, strict=True)], axis=0)
@@ -44,32 +45,39 @@ def lag_table(family: Family, parts: tuple[LagSums, ...], weights: tuple[float, 
 
 
 def quadratic(family: Family, A: jax.Array, C: jax.Array, metric: jax.Array, table: LagTable) -> Quadratic:
-    """The loss of the predictor (A, C) as a function of its gains. `metric` is WᵀW.
+    """The loss of the predictor (A, C) as a function of its gains. `metric` is WᵀW."""
+    inputs, direct = family.n_inputs, family.n_direct
+    weighted, hessian = filtered_moments(family, A, C, metric, table)
+    linear = jnp.einsum("pbpj->jb", weighted[inputs:]).ravel()
+    if direct:
+        mixed = weighted[:direct].transpose(2, 0, 3, 1).reshape(-1, len(hessian))
+        own = jnp.kron(metric, table.lag_zero[:direct, :direct])
+        hessian = jnp.block([[hessian, mixed.T], [mixed, own]])
+        linear = jnp.concatenate([linear, (metric @ table.lag_zero[inputs:, :direct]).ravel()])
+    return Quadratic(jnp.sum(metric * table.lag_zero[inputs:, inputs:]), linear, hessian)
+
+
+def filtered_moments(
+    family: Family, A: jax.Array, C: jax.Array, metric: jax.Array, table: LagTable
+) -> tuple[jax.Array, jax.Array]:
+    """Σ_k S_{k+1} ⊗ metric C A^k as (channel, driving channel, output, state), and the Hessian in the state's gains.
 
     With O the observability Gramian, the Hessian is O ⊗ S_0 + X + Xᵀ with X = Σ_d (O A^d) ⊗ S_d.
     That counts the predictor's free response beyond each span's end, and misses what rings on
     from before its start: both are Eᵀ O E, where E g is the state at that edge. Every one of these
     terms is Σ_k (A^k)ᵀ Q A^k for a Q that needs only series in C A^k, which are far cheaper than those in A^k.
     """
-    states, inputs, channels = family.n_states, family.n_inputs, family.n_channels
-    driving, direct, size = family.n_driving, family.n_direct, family.n_states * family.n_driving
+    channels, driving = len(table.lag_zero), family.n_driving
     stack, jump = observed_powers(A, C, table.series.shape[1])
     blocks = jnp.minimum(blocks_needed(jump), table.blocks)
-    series = power_series(stack, jump, table.series, blocks).reshape(-1, driving, len(C), states)
+    series = power_series(stack, jump, table.series, blocks).reshape(-1, driving, *C.shape)
     weighted = jnp.einsum("pq,rbqj->rbpj", metric, series)
     ahead = weighted[:driving] @ A + table.lag_zero[:driving, :driving, None, None] / 2 * (metric @ C)
     cross = jnp.einsum("pi,abpj->aibj", C, ahead)
     ringing = jnp.einsum(
         "eapi,ebpj->aibj", series[channels:] * table.edge_weights[:, None, None, None], weighted[channels:]
     )
-    hessian = _summed_over_lags(A, cross + cross.transpose(2, 3, 0, 1) + ringing)
-    linear = jnp.einsum("pbpj->jb", weighted[inputs:channels]).ravel()
-    if direct:
-        mixed = weighted[:direct].transpose(2, 0, 3, 1).reshape(-1, size)
-        own = jnp.kron(metric, table.lag_zero[:direct, :direct])
-        hessian = jnp.block([[hessian, mixed.T], [mixed, own]])
-        linear = jnp.concatenate([linear, (metric @ table.lag_zero[inputs:, :direct]).ravel()])
-    return Quadratic(jnp.sum(metric * table.lag_zero[inputs:, inputs:]), linear, hessian)
+    return weighted[:channels], _summed_over_lags(A, cross + cross.transpose(2, 3, 0, 1) + ringing)
 
 
 def _summed_over_lags(A: jax.Array, Q: jax.Array) -> jax.Array:

@@ -14,12 +14,13 @@ from paclti.families.state_space.lag_loss import LagTable, Quadratic, log_gaussi
 from paclti.families.state_space.lattice import lattice
 from paclti.families.state_space.row_loss import RowTable, design, log_mean_likelihood
 from paclti.families.state_space.series import gramians
+from paclti.families.state_space.whitened_loss import WhitenedTable, whitened_design
 
 
 class Tempered(NamedTuple):
     """All that changes between rungs and records, so that one compilation serves them all."""
 
-    table: LagTable | RowTable  # of λ₀ L̂₀ + λ L̂
+    table: LagTable | WhitenedTable | RowTable  # of λ₀ L̂₀ + λ L̂
     weights: Any
     scales: Scales
     max_pole: Any
@@ -36,6 +37,8 @@ def loss_given(family: Family, u: jax.Array, data: Tempered) -> tuple[jax.Array,
 def _loss_form(family: Family, A: jax.Array, C: jax.Array, data: Tempered) -> Any:
     if isinstance(data.table, RowTable):
         return design(family, A, C, data.weights, data.table)
+    if isinstance(data.table, WhitenedTable):
+        return whitened_design(family, A, C, data.weights, data.table)
     return quadratic(family, A, C, data.weights.T @ data.weights, data.table)
 
 

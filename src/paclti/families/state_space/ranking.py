@@ -8,7 +8,8 @@ from paclti.families.family import Problem
 from paclti.families.marginal import Scales
 from paclti.families.state_space import search
 from paclti.families.state_space.starts import reduced_starts
-from paclti.families.state_space.target import LossTables, energy_at, programs
+from paclti.families.state_space.tables import LossTables
+from paclti.families.state_space.target import energy_at, programs
 from paclti.sampling.modes import Energy, descend, explore
 
 _COMPILED_ORDERS = (6, 16, 30)

@@ -7,23 +7,21 @@ import jax
 import numpy as np
 from numpyro.infer.util import potential_energy
 
-from paclti.data.lags import lag_sums, memory
 from paclti.data.regression import long_regression
 from paclti.families.family import Family, Problem
 from paclti.families.gains import Conditional, LearnedGains, quadratic_conditional
 from paclti.families.marginal import BLOCK_OF_DRAWS, MarginalTarget, Scales
 from paclti.families.state_space import search
-from paclti.families.state_space.lag_loss import Quadratic, lag_table
+from paclti.families.state_space.lag_loss import Quadratic
 from paclti.families.state_space.model import Tempered, loss_given, marginal_model
-from paclti.families.state_space.row_loss import row_table
 from paclti.families.state_space.starts import reduced_starts
 from paclti.families.state_space.straightening import Straightened
-from paclti.sampling.compiled import Compiled, on_device
+from paclti.families.state_space.tables import LossTables
+from paclti.sampling.compiled import Compiled
 from paclti.sampling.modes import FEW_DIMENSIONS, Energy, Mode, explore, find_modes
 from paclti.sampling.nuts import Sampler
 from paclti.sampling.target import Chains, Run
 
-_UNIT = Scales(1.0, 1.0)
 _START_ROWS = 20000
 _UNVISITED_NATS = 5.0
 _TINY_GAINS = 24
@@ -50,37 +48,6 @@ def programs(family: Family) -> tuple[Sampler, Compiled]:
 
 def energy_at(sampler: Sampler, data: Tempered) -> search.EnergyAt:
     return lambda scales: sampler.energy(data._replace(scales=Scales(*map(np.float64, scales))))
-
-
-def needs_square_root(problem: Problem) -> bool:
-    """Whether lag sums would round too coarsely, judged from the pilot fit alone."""
-    table, family = problem.pilot.table, problem.family
-    coefficients = table.fit(table.regressors(family, table.lags), family.output_channels)[0]
-    signal = np.sum((table.root[:, family.output_channels] @ problem.scaled_weights.T) ** 2)
-    ratio = signal / (problem.pilot.noise_variance * family.n_outputs)
-    # The error of λ L̂, in nats: gains as large as the pilot's amplify the rounding of the sums.
-    rounding = np.finfo(float).eps * ratio * (1 + np.abs(coefficients).sum(axis=1).max()) ** 2 * problem.rows
-    return bool(rounding > 1e-2 or (ratio > 1e6 and problem.record.dataset.rows <= 5000))
-
-
-class LossTables:
-    """The data of any weighted sum of the prior rows' loss and the scored rows' loss."""
-
-    def __init__(self, problem: Problem) -> None:
-        self._problem, record = problem, problem.record
-        self._parts = (record.split.prior, record.split.scored)
-        self.from_rows = needs_square_root(problem)
-        lags = memory(problem.settings.max_pole)
-        self._sums = () if self.from_rows else tuple(lag_sums(record, spans, lags) for spans in self._parts)
-
-    def tempered(self, prior_weight: float, scored_weight: float, scales: Scales = _UNIT) -> Tempered:
-        problem, weights = self._problem, (prior_weight, scored_weight)
-        table = (
-            row_table(problem.record, self._parts, weights)
-            if self.from_rows
-            else lag_table(problem.family, self._sums, weights)
-        )
-        return on_device(Tempered(table, problem.scaled_weights, scales, problem.settings.max_pole))
 
 
 class LatticeTarget(MarginalTarget):
@@ -134,7 +101,7 @@ class LatticeTarget(MarginalTarget):
         A, C, scored = self._forms(positions, self._scored_loss)
         tempering = self._problem.prior_temperature
         prior = self._forms(positions, self._prior_loss)[2] if tempering else jax.tree.map(np.zeros_like, scored)
-        if self.tables.from_rows:
+        if self.tables.is_square_root:
             return LearnedGains(prior, tempering).conditional(A, C, scored, self.prior_scale)
         return quadratic_conditional(A, C, prior, scored, tempering, self.prior_scale)
 
