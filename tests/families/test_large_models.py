@@ -1,6 +1,8 @@
 """What keeps high orders and many channels affordable."""
 
+import re
 from concurrent.futures import CancelledError
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -97,6 +99,21 @@ def test_a_long_job_says_so_before_it_compiles(capsys, monkeypatch):
         with pytest.raises(KeyboardInterrupt):
             paclti.certify(y, x, order=order, chains=1, draws=10000)
         assert ("minutes. A lower order" in capsys.readouterr().err) == is_long
+
+
+@pytest.mark.parametrize(("guess", "pace", "minutes"), [(60, 0.2, []), (60, 1.1, ["20"]), (1800, 1.1, ["30"])])
+def test_a_job_that_is_slower_than_guessed_says_so_once(guess, pace, minutes, capsys, monkeypatch):
+    clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    shown = progress.Progress(None)
+    shown.expect(1000, guess, "Use fewer.")
+    clock.now += 100  # compiling is no part of the pace
+    for _ in range(2):
+        with shown.stage("Sampling", 500) as tick:
+            for _ in range(50):
+                clock.now += 10 * pace
+                tick(10)
+    assert re.findall(r"roughly (\d+) minutes. Use fewer.", capsys.readouterr().err) == minutes
 
 
 def test_progress_gives_the_time_left_and_stops_work_that_outlives_it(capsys, monkeypatch):

@@ -27,7 +27,7 @@ from paclti.sampling.target import Draws, Target
 from paclti.systems.lti import first_terms
 from paclti.threads import cores
 
-_LONG_SECONDS = 480  # under ten minutes, because the estimate is rough
+_SHORTER = "A lower order, fewer draws or channels, or more cores would shorten it; family='arx' takes seconds."
 _STRAYED = (
     "The posterior's chains reached an optimum that the prior's never visited, so its distance from the prior is "
     "unknown. Try another seed, or a lower order."
@@ -50,11 +50,7 @@ class GibbsLadder:
         settings = problem.settings
         sampling = Sampling(settings.chains, settings.draws, settings.warmup, settings.seed)
         seconds = problem.family.rough_seconds(sampling.usual_transitions) / min(cores(), settings.chains)
-        if seconds > _LONG_SECONDS:
-            progress.announce(
-                f"This will take roughly {seconds / 60:.0f} minutes. A lower order, fewer draws or channels, or more "
-                "cores would shorten it; family='arx' takes seconds."
-            )
+        progress.expect(sampling.usual_transitions, seconds, _SHORTER)
         with progress.stage("Compiling, and searching for the best optimum"):
             self.target = _target(problem)
         self.ladder = Ladder(self.target, sampling, progress)
