@@ -57,3 +57,17 @@ def test_no_chart_is_used_around_poles_at_the_cap(size):
     mode = Mode(np.full(16, size), 0.0, np.eye(16))
     straightened = Straightened.around(mode, Lattice(8, 1, 2), None)
     assert not straightened.helps(lambda u: (np.sum((u - size) ** 4, axis=1), None), mode)
+
+
+@pytest.mark.parametrize(("widths_to_the_cap", "is_used"), [(1.8, False), (4.0, True)])
+def test_no_chart_is_used_where_draws_would_run_off_it(widths_to_the_cap, is_used, monkeypatch):
+    """With one state the pole is ±tanh u, so this density is Gaussian in the chart and skewed in u."""
+    monkeypatch.setattr("paclti.families.state_space.straightening._HARMLESS_NATS", 0)
+    best = np.array([2.0])
+    width = (1 - np.tanh(best)) / widths_to_the_cap
+    mode = Mode(best, 0.0, np.diag(width * np.cosh(best) ** 2))
+
+    def energy(u):
+        return np.sum(((np.tanh(u) - np.tanh(best)) / width) ** 2, axis=1) / 2, None
+
+    assert Straightened.around(mode, Lattice(1, 1, 1), None).helps(energy, mode) == is_used

@@ -15,6 +15,8 @@ from paclti.sampling.nuts import Sampler
 from paclti.sampling.target import Chains, Run
 
 _PROBES = 64
+_EDGE_PROBES = 1024  # these need no gradient
+_MOST_OFF_EDGE = 0.02  # of the mode's Gaussian. Paths that run off the chart diverge, at any step size
 _HARMLESS_NATS = 5.0  # a smaller misfit does not repay a second compilation
 _CLEAR_GAIN = 1.25
 _STEP = 1e-4  # of a mode's width
@@ -50,6 +52,9 @@ class Straightened(NamedTuple):
         try:
             with np.errstate(all="ignore"):
                 moved = self._moved(mode)
+                # With several outputs u is so much more curved that the chart pays all the same.
+                if self.family.n_outputs == 1 and self._share_off_edge(moved) > _MOST_OFF_EDGE:
+                    return False
                 u, log_jacobian = self._to_u(moved.position + white @ moved.root.T)
         except np.linalg.LinAlgError:  # a pole within rounding of the cap, where the chart ends
             return False
@@ -63,6 +68,10 @@ class Straightened(NamedTuple):
         x, statistics = sampler.sample(given, moved, run._replace(hints=self._to_x(run.hints)))
         u, log_jacobian = self._to_u(np.concatenate(x))
         return Chains(u.reshape(x.shape), statistics | {"lp": statistics["lp"] - log_jacobian.reshape(x.shape[:2])})
+
+    def _share_off_edge(self, moved: Mode) -> float:
+        white = np.random.default_rng(0).standard_normal((_EDGE_PROBES, len(moved.root)))
+        return float(np.mean(~np.isfinite(self._to_u(moved.position + white @ moved.root.T)[1])))
 
     def _moved(self, mode: Mode) -> Mode:
         x = self._to_x(mode.position + _STEP * np.vstack([0 * mode.position, mode.root.T]))
