@@ -109,6 +109,8 @@ CASES = {
     "dryer-guides": lambda seed, cap: guides(dryer(), 4, seed),
     **{f"dryer-{order}": lambda seed, cap, order=order: ours(dryer(), order, seed) for order in (10, 20, 30)},
     "silverbox-10": lambda seed, cap: ours(record("silverbox"), 10, seed),
+    "silverbox-20": lambda seed, cap: with_later_error(record("silverbox"), 20, seed),
+    "emps-4": lambda seed, cap: with_later_error(record("emps"), 4, seed),
     **{f"mirror-{order}": lambda seed, cap, order=order: ours(record("mirror"), order, seed) for order in (6, 12)},
     "mirror-28": lambda seed, cap: with_later_error(record("mirror"), 28, seed),
     "3x6-auto": lambda seed, cap: ours(random_plant(3, 6, 6).simulate(900), "auto", seed),
