@@ -65,7 +65,7 @@ class Progress:
     def _announce(self, message: str) -> None:
         """Said even where nobody seems to be watching, unless progress is turned off."""
         if not self._is_off:
-            tqdm.write(message, file=sys.stderr)
+            tqdm.write(message, file=sys.stderr, nolock=not self._bars)  # the lock is a semaphore: see `stage`
 
     @contextmanager
     def stage(self, title: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
