@@ -1,18 +1,15 @@
 """Lag sums: all that the loss of a stable predictor needs to know of the data."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from paclti.data.dataset import CHUNK_ROWS
-from paclti.data.record import Span, count_rows
+from paclti.data.record import Span, Window, chunks_of, count_rows
 from paclti.data.regression import triangle
 
 NEGLIGIBLE = 1e-14
-
-Window = Callable[[int, int, int], np.ndarray]  # as `Record.window`
 
 
 class LagSums(NamedTuple):
@@ -34,8 +31,7 @@ def lag_sums(window: Window, spans: Sequence[Span], lags: int, lagged: int) -> L
     sums = np.zeros((lags + 1, channels, lagged))
     for span in spans:
         reach = min(lags, span.stop - 1)
-        for start in range(span.start, span.stop, CHUNK_ROWS):
-            chunk = window(span.segment, start - reach, min(start + CHUNK_ROWS, span.stop))
+        for chunk in chunks_of(window, [span], reach):
             sums[: reach + 1] += _correlate(chunk, reach, lagged)
     edges = np.zeros((lags, 0, lagged))
     signs = np.zeros(0)

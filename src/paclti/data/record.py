@@ -1,7 +1,7 @@
 """A dataset centred, scaled, and split into prior rows and scored rows."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -12,6 +12,8 @@ from paclti.systems.trend import Trend
 
 LONGEST_AUTO_WASHOUT = 50
 SHORT_DELAY = 15  # a usual washout covers this much
+
+Window = Callable[[int, int, int], np.ndarray]  # as `Record.window`
 
 
 class Span(NamedTuple):
@@ -152,7 +154,11 @@ class Record:
         return np.stack(columns, axis=1)
 
     def chunks(self, spans: Sequence[Span], history: int, size: int = CHUNK_ROWS) -> Iterator[np.ndarray]:
-        """The spans a piece at a time, each piece preceded by `history` earlier rows."""
-        for span in spans:
-            for start in range(span.start, span.stop, size):
-                yield self.window(span.segment, start - history, min(start + size, span.stop))
+        return chunks_of(self.window, spans, history, size)
+
+
+def chunks_of(window: Window, spans: Sequence[Span], history: int, size: int = CHUNK_ROWS) -> Iterator[np.ndarray]:
+    """The spans a piece at a time, each piece preceded by `history` earlier rows."""
+    for span in spans:
+        for start in range(span.start, span.stop, size):
+            yield window(span.segment, start - history, min(start + size, span.stop))

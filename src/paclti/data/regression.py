@@ -43,10 +43,15 @@ def triangle(rows: np.ndarray) -> np.ndarray:
     return np.asarray(np.linalg.qr(rows, mode="r"))
 
 
+def with_lags(chunk: np.ndarray, lags: int) -> np.ndarray:
+    """(z(t), z(t−1), …, z(t−lags)) for each row of `chunk` after the first `lags`."""
+    windows = sliding_window_view(chunk, lags + 1, axis=0)[:, :, ::-1]
+    return windows.transpose(0, 2, 1).reshape(len(windows), -1)
+
+
 def stacked_chunks(record: Record, spans: Sequence[Span], lags: int, intercept: bool) -> Iterator[np.ndarray]:
     for chunk in record.chunks(spans, lags, _CHUNK_ROWS):
-        windows = sliding_window_view(chunk, lags + 1, axis=0)[:, :, ::-1]
-        rows = windows.transpose(0, 2, 1).reshape(len(windows), -1)
+        rows = with_lags(chunk, lags)
         yield np.column_stack([rows, np.ones(len(rows))]) if intercept else rows
 
 

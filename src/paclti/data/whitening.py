@@ -12,7 +12,8 @@ from scipy.linalg import solve_triangular
 
 from paclti.data.lags import LagSums, lag_sums
 from paclti.data.record import Record, Span
-from paclti.data.regression import LaggedRows, lagged_rows, triangle
+from paclti.data.regression import LaggedRows, lagged_rows, triangle, with_lags
+from paclti.systems.lti import spectral_radius
 from paclti.systems.structure import Structure
 
 _LENGTHS = (2, 4, 8, 16)  # of d
@@ -62,7 +63,7 @@ def _invertible(rows: np.ndarray) -> np.ndarray:
 def _largest_root(taps: np.ndarray) -> float:
     driving, size = taps.shape[1], (len(taps) - 1) * taps.shape[1]
     companion = np.vstack([np.eye(size - driving, size, driving), -np.hstack(list(taps[:-1]))])
-    return float(np.abs(np.linalg.eigvals(companion)).max())
+    return float(spectral_radius(companion))
 
 
 def _condition_left(table: LaggedRows, whitener: Whitener) -> float:
@@ -86,8 +87,7 @@ def whitened_sums(
     in_w, head = table.columns(range(length + 1), range(driving)), _invertible(table.root[:, in_head])
 
     def window(segment: int, start: int, stop: int) -> np.ndarray:
-        rows = record.window(segment, start - length, stop)
-        lagged = np.hstack([rows[length - lag : len(rows) - lag] for lag in range(length + 1)])
+        lagged = with_lags(record.window(segment, start - length, stop), length)
         orthonormal = solve_triangular(head, lagged[:, in_head].T, trans="T").T
         return np.hstack([_unit_w(lagged[:, in_w], whitener), orthonormal])
 
