@@ -13,7 +13,7 @@ from paclti.api.model import Model
 from paclti.api.plant import Plant
 from paclti.api.validation import Validation
 from paclti.divergence.chains import error_of_mean
-from paclti.divergence.traces import as_trace, groups_of
+from paclti.divergence.traces import as_trace, copied, groups_of
 from paclti.errors import InputError
 from paclti.output import FilePath
 from paclti.results import storage
@@ -65,9 +65,9 @@ class Certificate:
 
     @property
     def trace(self) -> Any:
-        """The ArviZ trace. What you add to it is saved with it."""
+        """The ArviZ trace. What you add to it is saved with it, but `save` refuses it if its draws were edited."""
         if self._handed_out is None:
-            self._handed_out = as_trace({name: each.copy() for name, each in self._own.groups.items()})
+            self._handed_out = as_trace(copied(self._own.groups))
         return self._handed_out
 
     @trace.setter
@@ -97,7 +97,7 @@ class Certificate:
     def save(self, path: FilePath) -> None:
         """Write a NetCDF file for `paclti.load` or ArviZ. An existing file is replaced only by a whole one."""
         groups = self._own.groups if self._handed_out is None else groups_of(self._handed_out)
-        storage.write(path, groups, self._summary, self._json)
+        storage.write(path, groups, self._json)
 
     def diagnose(self) -> Diagnosis:
         """The health of every rung, and for each failure what to change."""

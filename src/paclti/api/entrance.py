@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 from paclti import registry, values
 from paclti.api.certificate import Certificate
 from paclti.data.arrays import as_dataset
-from paclti.divergence.traces import as_trace, groups_of
+from paclti.divergence.traces import as_trace, copied, groups_of
 from paclti.errors import InputError
 from paclti.families.family import Problem
 from paclti.output import FilePath
 from paclti.results import storage
-from paclti.results.migration import read_trace
+from paclti.results.migration import verified_trace
 from paclti.results.trace import Trace, is_ours
 from paclti.results.verdict import summarise
 from paclti.route.fitting import fit
@@ -138,8 +138,7 @@ def bound(
         return Certificate(made, summarise(made))
     if settings or any(each is not None for each in (inverse_temperature, model, y, x)):
         raise InputError("A trace from paclti.sample holds its own data and settings. Give only confidence and bound.")
-    ours = read_trace(groups_of(trace))
-    ours.require_unedited()
+    ours = verified_trace(copied(groups_of(trace)))
     return Certificate(ours, summarise(ours, confidence, bound))
 
 

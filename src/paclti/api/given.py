@@ -47,5 +47,5 @@ def certify_model(system: Any, y: Any, x: Any = None, **settings: Any) -> Certif
     own = {"delay": predictor.delay or None} | settings | {"sample_time": sample_time}
     problem = problem_for(dataset, predictor.system, own, predictor.offsets)
     method = functools.partial(given_posterior, predictor.system)
-    trace = assess_elsewhere(problem, method, offsets_are_stated=predictor.offsets is not None)
+    trace = assess_elsewhere(problem, method)
     return Certificate(trace, summarise(trace))

@@ -12,6 +12,7 @@ from paclti import values
 from paclti.api.gibbs_model import GibbsModel
 from paclti.data.arrays import as_dataset
 from paclti.data.dataset import Dataset
+from paclti.data.prepare import without_holdout
 from paclti.data.record import count_rows, split_rows
 from paclti.divergence.estimate import require_span
 from paclti.divergence.traces import variable_of
@@ -58,9 +59,7 @@ def trace_of_ladder(
     def method(problem: Problem, evidence: Evidence) -> Posterior:
         return replace(external_posterior(traces, systems, temperature, problem, evidence), **facts)
 
-    return assess_elsewhere(
-        problem, method, offsets_are_stated=not model and not isinstance(settings.get("offsets"), str)
-    )
+    return assess_elsewhere(problem, method)
 
 
 def _problem(dataset: Dataset, draws: StateSpace, settings: dict[str, Any]) -> Problem:
@@ -71,7 +70,8 @@ def _problem(dataset: Dataset, draws: StateSpace, settings: dict[str, Any]) -> P
         washout = (
             keywords["washout"] if keywords["washout"] == "auto" else values.whole("washout", keywords["washout"], 0)
         )
-        usable = count_rows(split_rows([len(each) for each in dataset.segments], 0, washout).scored)
+        fitted = without_holdout(dataset, values.share("holdout", keywords.get("holdout", 0), 0.3, zero=True))
+        usable = count_rows(split_rows([len(each) for each in fitted.segments], 0, washout).scored)
         keywords["prior_fraction"] = values.whole("prior_rows", rows, 0, usable - 1) / max(usable, 1)
     offsets = keywords.get("offsets", {})
     if isinstance(offsets, Mapping) and not (keywords.get("generator") or keywords.get("limits")):

@@ -110,6 +110,6 @@ class Model:
         ]
         if math.isfinite(self.distance_bound):
             sentences.append(f"Its distance from the true predictor is at most {upward(self.distance_bound)}.")
-        if doubts := summary.doubts_of(self._rests_on):
+        if doubts := summary.bounds[self._rests_on].doubts:
             sentences.append(f"This should not be relied on, because {' and '.join(doubts)}.")
         return text.wrapped(" ".join(sentences))

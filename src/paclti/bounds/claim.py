@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 
+from paclti.assumptions import Finding, doubts
 from paclti.bounds.rule import BoundRule, Charges, Margin, Sample, means_of, rule_named
 from paclti.divergence.chains import Estimate, error_of_mean
 from paclti.divergence.estimate import Divergence
@@ -24,12 +25,16 @@ class Bound:
 
     `mcse` is the Monte Carlo standard error of `value`, and is not included in it. A bound is
     `vacuous` if it is no better than the outputs' variance. What cannot be estimated is inf.
+    It is `reliable` if it is finite and stands for the long run; `doubts` gives the reasons why it does not.
     """
 
     r_n: float
     value: float
     mcse: float
     vacuous: bool
+    _: KW_ONLY
+    reliable: bool | None = None  # None only until it is judged
+    doubts: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,7 @@ class Claim:
     rules: Rules
     statistics: Mapping[str, Any]  # each rule's
     loss_error: float = 0.0  # the Monte Carlo error of `empirical_loss`
+    findings: tuple[Finding, ...] = ()  # of the checks, on this claim's own errors
 
     @classmethod
     def of(cls, sample: Sample, rules: Rules) -> "Claim":
@@ -50,6 +56,9 @@ class Claim:
 
     def margin(self, name: str, charges: Charges) -> Margin:
         return self.rules[name].margin(means_of(self.statistics[name]), charges, self.terms)
+
+    def doubts(self, name: str, value: float) -> list[Finding]:
+        return doubts(self.rules[name].assumes, value, self.findings)
 
     def bound(self, name: str, divergence: Divergence, alpha: float, output_variance: float) -> Bound:
         charges = Charges(divergence.d2, divergence.kl, alpha)

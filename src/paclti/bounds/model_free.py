@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from paclti.assumptions import ANY_LONG_RUN, STRETCHES, Assumption
 from paclti.bounds.rule import BoundRule, Charges, Margin, Sample
 from paclti.bounds.stretches import Plan, plan_stretches, stretch_starts
 from paclti.data.filtering import squared_errors
@@ -49,7 +50,7 @@ class ModelFree(BoundRule[ModelFreeStatistics]):
 
     statistics_type = ModelFreeStatistics
     needs_d2 = False
-    assumes_process = False
+    assumes = ANY_LONG_RUN | STRETCHES | {Assumption.SUITABLE_CAP}
     for_one_draw = "kl"
 
     @classmethod
@@ -59,20 +60,22 @@ class ModelFree(BoundRule[ModelFreeStatistics]):
             return cls(None, "there are no prior rows to choose its stretches and its cap on")
         losses, least_memory = expected_losses(prior), prior.steps - 1
         memory = None if isinstance(settings.memory, str) else max(settings.memory, least_memory)
-        plan = plan_stretches(losses, terms.lengths, alpha, memory, least_memory)
+        plan = plan_stretches(losses, terms.rows, alpha, memory, least_memory)
         return cls(None, plan) if isinstance(plan, str) else cls(plan, None)
 
     def statistics(self, sample: Sample, xp: ModuleType = np) -> ModelFreeStatistics:
         if (plan := self.plan) is None:
             return ModelFreeStatistics(np.full((1, 1), math.inf), np.zeros((1, 1)))
-        draws, lengths = sample.posterior.affordable_on_rows(), sample.terms.lengths
-        starts, _ = stretch_starts(lengths, plan.memory, plan.rows)
-        marks, places = np.unique(np.r_[starts, starts + plan.rows, sum(lengths)], return_inverse=True)
+        draws, scored = sample.posterior.affordable_on_rows(), sample.terms.rows
+        starts, _ = stretch_starts(scored, plan.memory, plan.rows)
+        marks, places = np.unique(np.r_[starts, starts + plan.rows, scored], return_inverse=True)
         totals, (firsts, lasts) = draws.totals(draws.evidence.record.split.scored, marks), np.split(places[:-1], 2)
         means = (totals[..., lasts] - totals[..., firsts]) / plan.rows
         capped = np.minimum(means, plan.cap)
         winnings = np.log1p(plan.stake * (plan.guess - capped)).mean(axis=-1)
-        surcharge = plan.guess - winnings / plan.stake - totals[..., -1] / sum(lengths)
+        # Rows at the record's ends count in fewer cuts. If they err more than the others, that is added.
+        counted, measured = means.mean(axis=-1), totals[..., -1] / scored
+        surcharge = plan.guess - winnings / plan.stake - (counted if measured.mean() > counted.mean() else measured)
         return ModelFreeStatistics(surcharge, (means - capped).mean(axis=-1))
 
     def margin(self, means: ModelFreeStatistics, charges: Charges, terms: Terms, xp: ModuleType = np) -> Margin:

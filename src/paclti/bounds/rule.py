@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 import numpy as np
 
 from paclti import registry
+from paclti.assumptions import ANY_LONG_RUN, LINEAR_PROCESS, Assumption
 from paclti.evidence.evidence import Terms
 from paclti.evidence.predictors import Predictors
 
@@ -57,7 +58,7 @@ class BoundRule(ABC, Generic[Statistics]):
 
     statistics_type: ClassVar[Any]  # a named tuple of arrays
     needs_d2: ClassVar[bool]  # then λ can be only half the ladder's top
-    assumes_process: ClassVar[bool] = True  # whether it rests on the evidence and its constants
+    assumes: ClassVar[frozenset[Assumption]] = ANY_LONG_RUN | LINEAR_PROCESS
     for_one_draw: ClassVar[str]  # the rule that bounds a single draw when this one is chosen
 
     @classmethod

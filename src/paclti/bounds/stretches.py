@@ -1,9 +1,7 @@
 """The model-free bound's choices. They see the prior rows' errors, and of the scored rows only how many there are."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 from scipy.stats import rankdata
@@ -35,14 +33,14 @@ def _stride(rows: int) -> int:
     return math.gcd(rows, 1 << max(0, (rows // _STARTS_A_STRETCH).bit_length() - 1))
 
 
-def stretch_starts(lengths: Sequence[int], memory: int, rows: int) -> tuple[np.ndarray, int]:
-    """The first counted row of every cut's stretches, counted through the scored spans, and the number of cuts.
+def stretch_starts(scored: int, memory: int, rows: int) -> tuple[np.ndarray, int]:
+    """The first counted row of every cut's stretches, and the number of cuts. Every so-many-th start is of one cut.
 
-    Within a span, every so-many-th start belongs to one cut. No stretch crosses a gap.
+    The scored rows are taken in order, across gaps too: the theorem asks nothing of the process, and so no segment
+    is too short to count.
     """
-    stride, firsts = _stride(rows), np.cumsum([0, *lengths])
-    starts = [np.arange(first + memory, end - rows + 1, stride) for first, end in pairwise(firsts)]
-    return np.concatenate(starts), math.ceil((memory + rows) / stride)
+    stride = _stride(rows)
+    return np.arange(memory, scored - rows + 1, stride), math.ceil((memory + rows) / stride)
 
 
 def _lengths_to_try(shortest: int) -> list[int]:
@@ -65,16 +63,14 @@ def error_memory(losses: np.ndarray) -> int:
     return memory
 
 
-def plan_stretches(
-    losses: np.ndarray, lengths: Sequence[int], alpha: float, memory: int | None, least_memory: int
-) -> Plan | str:
+def plan_stretches(losses: np.ndarray, scored: int, alpha: float, memory: int | None, least_memory: int) -> Plan | str:
     """The plan that would give the least bound if the scored rows were like `losses`; or why there is none."""
     if memory is None:
         # A few hundred rows cannot rule out a faint dependence, so a little is taken for granted there.
         memory = max(error_memory(losses), least_memory, min(4, math.ceil(_TELLING_ROWS / len(losses))))
     guess, totals, best = float(losses.mean()), np.append(0, np.cumsum(losses)), None
-    for rows in _lengths_to_try(max(1, memory // 8, math.ceil(sum(lengths) / _MOST_STRETCHES) - memory)):
-        starts, cuts = stretch_starts(lengths, memory, rows)
+    for rows in _lengths_to_try(max(1, memory // 8, math.ceil(scored / _MOST_STRETCHES) - memory)):
+        starts, cuts = stretch_starts(scored, memory, rows)
         if (count := len(starts) / cuts) < FEWEST_STRETCHES or 4 * rows > len(losses):
             break
         means = (totals[rows:] - totals[:-rows]) / rows

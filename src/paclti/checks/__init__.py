@@ -1,1 +1,1 @@
-"""One function a warning, and the rule that makes a certificate reliable."""
+"""One function a check. `every.py` lists them."""

@@ -5,9 +5,10 @@ from itertools import combinations
 
 import numpy as np
 
-from paclti.data.record import Record, with_history
+from paclti.assumptions import Finding, advice
+from paclti.checks.case import Case
+from paclti.data.record import with_history
 from paclti.data.regression import lagged_rows
-from paclti.errors import Notice
 from paclti.systems.lti import spectral_radius
 
 _SWAMPING = 0.95
@@ -15,8 +16,14 @@ _FAINT = 1e-4
 _UNEQUAL = 1.5  # a 90% band for so much more noise covers 82%
 
 
-def excitation(record: Record, order: int) -> Iterator[Notice]:
+def of_the_data(case: Case) -> Iterator[Finding]:
+    """What was noticed while they were read."""
+    return (advice(*notice) for notice in case.record.dataset.notices)
+
+
+def excitation(case: Case) -> Iterator[Finding]:
     """Are the inputs persistently exciting of twice the order?"""
+    record, order = case.record, case.problem.family.order
     names = record.dataset.inputs
     spans = with_history(record.whole, 2 * order - 1)
     if not names or not spans:
@@ -24,7 +31,7 @@ def excitation(record: Record, order: int) -> Iterator[Notice]:
     covariance = record.dataset.moments[1]
     for first, second in combinations(range(len(names)), 2):
         if covariance[first, second] ** 2 > (1 - 1e-6) * covariance[first, first] * covariance[second, second]:
-            yield Notice(
+            yield advice(
                 "poor_excitation",
                 f"The input {names[second]!r} is a multiple of {names[first]!r}, so their effects cannot be told "
                 "apart, and the bound applies only while they keep moving together. Leave one of them out.",
@@ -42,28 +49,34 @@ def excitation(record: Record, order: int) -> Iterator[Notice]:
     elif weakest < _FAINT:
         seen = f"its weakest direction has {weakest:.1g} of its variance"
     if seen:
-        yield Notice(
+        yield advice(
             "poor_excitation",
             f"The input is not persistently exciting of order {2 * order}: {seen}. The bound applies to inputs like "
             "this one, but the model is not pinned down for others. Use a richer input or a lower order.",
         )
 
 
-def crowded_cap(A: np.ndarray, max_pole: float) -> Iterator[Notice]:
-    crowding = float(np.mean(spectral_radius(A) > 0.995 * max_pole))
+def crowded_cap(case: Case) -> Iterator[Finding]:
+    if not case.problem.family.n_lattice:
+        return
+    max_pole = case.problem.settings.max_pole
+    crowding = float(np.mean(spectral_radius(case.draws.flat(5).A) > 0.995 * max_pole))
     if crowding > 0.3:
-        yield Notice(
+        yield advice(
             "pole_at_cap",
             f"In {crowding:.0%} of the draws a pole of the predictor is at the cap, max_pole = {max_pole:g}. "
             "Raise the cap, lower the order, or remove a trend from the data.",
         )
 
 
-def unequal_noise(covariance: np.ndarray) -> Iterator[Notice]:
-    """For weighted errors with this covariance. One temperature serves all outputs, as if their noise were alike."""
+def unequal_noise(case: Case) -> Iterator[Finding]:
+    """One temperature serves all outputs, as if their noise were alike."""
+    if case.draws.loss.size == 1 or case.problem.settings.noise_weights:
+        return
+    covariance = case.problem.weights @ case.draws.scores.covariance @ case.problem.weights.T
     relative = np.diag(covariance) / np.mean(np.diag(covariance))
     if relative.max() > _UNEQUAL or relative.min() < 1 / _UNEQUAL**2:
-        yield Notice(
+        yield advice(
             "unequal_noise",
             f"The outputs' errors have from {relative.min():.2g} to {relative.max():.2g} times their mean variance, so "
             "credible bands are too narrow for the noisier outputs and too wide for the others. The bounds are "
@@ -71,11 +84,11 @@ def unequal_noise(covariance: np.ndarray) -> Iterator[Notice]:
         )
 
 
-def swamping(covariance: np.ndarray, outputs: tuple[str, ...]) -> Iterator[Notice]:
-    """For unweighted errors with this covariance."""
+def swamping(case: Case) -> Iterator[Finding]:
+    covariance, outputs = case.draws.scores.covariance, case.record.dataset.outputs
     shares = np.diag(covariance) / np.trace(covariance)
-    if len(outputs) > 1 and shares.max() > _SWAMPING:
-        yield Notice(
+    if case.problem.settings.weights is None and len(outputs) > 1 and shares.max() > _SWAMPING:
+        yield advice(
             "output_dominates",
             f"The output {outputs[int(shares.argmax())]!r} makes up {shares.max():.1%} of the loss, so the fit and the "
             "bound say little about the others. Use weights='noise' to count them equally.",

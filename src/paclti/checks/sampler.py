@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from paclti.assumptions import Assumption, Finding, advice, departure
 from paclti.divergence.chains import effective_size, pareto_k, r_hat
-from paclti.errors import Notice
 from paclti.threads import in_threads
 
 LARGEST_R_HAT = 1.05
@@ -32,7 +32,7 @@ def sampler_health(
     divergences: int,
     diverging: Sequence[np.ndarray],
     ladder_is_sound: bool,
-) -> tuple[Health, list[Notice]]:
+) -> tuple[Health, list[Finding]]:
     """Judged on what does not depend on the state basis. `diverging` has an array for each rung.
 
     Independent draws come without an `impulse_response`, and nothing is held against them.
@@ -52,13 +52,13 @@ def sampler_health(
     if not ladder_is_sound:
         seen.append("the rungs of its ladder cannot be relied on (see `diagnose`)")
     health = Health(worst_r_hat, least_ess, divergences, diverged, len(diverging), converged=not seen)
-    message = f"The sampler has not converged: {'; '.join(seen)}. Raise draws and warmup, or lower the order."
-    return health, [Notice("not_converged", message)] if seen else []
+    reason, remedy = "the sampler has not converged", "Raise draws and warmup, or lower the order."
+    return health, [departure("not_converged", Assumption.CONVERGED, reason, "; ".join(seen), remedy)] if seen else []
 
 
-def local_optimum(overlooked_nats: float) -> Iterator[Notice]:
+def local_optimum(overlooked_nats: float) -> Iterator[Finding]:
     if overlooked_nats > 1:
-        yield Notice(
+        yield advice(
             "local_optimum",
             f"The search on the prior rows missed their best optimum, by {overlooked_nats:.3g} nats. Prior "
             "and posterior are confined to the optima that it found, and the bounds hold for those. Another seed "
@@ -70,9 +70,9 @@ def heaviest_tail(statistics: Sequence[np.ndarray]) -> float:
     return max(pareto_k(np.log(values)) for values in statistics)
 
 
-def unreliable_constants(k: float) -> Iterator[Notice]:
+def unreliable_constants(k: float) -> Iterator[Finding]:
     if not k <= LARGEST_PARETO_K:
-        yield Notice(
+        yield advice(
             "constants_unreliable",
             f"G₁ and G₂ are means of a heavy-tailed quantity (Pareto k = {k:.2f}), so they and the renyi "
             "bound may err low by more than the stated error. The other bounds do not use them. Raise draws, "

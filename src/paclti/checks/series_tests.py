@@ -1,10 +1,12 @@
-"""Classical tests of one series. They equal statsmodels', whose import takes about as long as a small fit."""
+"""Statistics of one series. The tests equal statsmodels', whose import takes about as long as a small fit."""
 
 import math
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import chdtrc
+
+from paclti.assumptions import LARGE_FACTOR
 
 UNIT_ROOT_CRITICAL = -3.43  # MacKinnon's 1% point for a regression with a constant
 
@@ -33,6 +35,13 @@ def ljung_box(series: np.ndarray, lags: int) -> float:
     return float(chdtrc(lags, rows * (rows + 2) * total / max((centred @ centred) ** 2, 1e-300)))
 
 
-def kurtosis(series: np.ndarray) -> float:
-    """3 for a Gaussian, and NaN for a constant."""
-    return float(np.mean(((series - series.mean()) / series.std()) ** 4)) if series.std() else math.nan
+def independent_squares(errors: np.ndarray) -> float:
+    """What the square of one row of `errors` (time, channel) is worth, as a share of an independent one.
+
+    For Gaussian errors that is 1/Σρ², over their autocorrelations ρ. The sum ends where these are lost in chance.
+    """
+    rows = len(errors)
+    products = np.fft.irfft(np.sum(np.abs(np.fft.rfft(errors, 2 * rows, axis=0)) ** 2, axis=1))[:rows]
+    squares = (products[1:] / max(products[0], 1e-300)) ** 2
+    beyond_chance = np.cumsum(squares - LARGE_FACTOR / rows)
+    return 1 / (1 + 2 * float(beyond_chance.max(initial=0)))

@@ -1,45 +1,61 @@
-"""Whether the model-free bound speaks of the long run too: that is, whether the errors are steady."""
+"""Whether the record holds enough errors, and whether the prior rows foretold them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from paclti.bounds.rule import Sample
-from paclti.bounds.stretches import Plan
-from paclti.checks.assumptions import LEAST_ROWS
-from paclti.checks.drift import Yardstick, error_changes
-from paclti.data.record import count_rows, row_in
-from paclti.data.residuals import Residuals
-from paclti.rounding import number
+from paclti.assumptions import LARGE_FACTOR, Assumption, Finding, clear, departure
+from paclti.bounds.model_free import ModelFree
+from paclti.checks.case import Case
+from paclti.checks.series_tests import independent_squares
+from paclti.registry import MODEL_FREE
 
-_MOST_CAPPED = 0.1
-_USUAL_RATIOS = (2 / 3, 2.0)  # of the scored rows' error to what the prior rows led one to expect
-_BATCHES = 8  # in each quarter
-_CLEAR = 2.0  # standard errors
+FEWEST_ERRORS = 48
+_UNSTEADY_REMEDY = "Use a steady stretch of the record, or a longer one."
 
 
-def unsteadiness(
-    sample: Sample, residuals: Residuals, plan: Plan, capped_share: float, yardstick: Yardstick
-) -> Iterator[str]:
-    """Each reason to doubt it. Skipped and counted rows are judged alike."""
-    draws, record = sample.posterior, sample.posterior.evidence.record
-    if residuals.rows < LEAST_ROWS:
-        yield "the record is too short to tell whether the errors are steady"
+def too_few_errors(case: Case) -> Iterator[Finding]:
+    """Errors that last for many rows count as few. A generator or limits give constants that need none."""
+    residuals = case.residuals
+    count = residuals.rows * independent_squares(residuals.errors @ case.problem.weights.T)
+    if count < FEWEST_ERRORS:
+        found = departure(
+            "unchecked",
+            Assumption.SHORT_MEMORY,
+            "the record holds too few independent errors to estimate the constants or check the assumptions",
+            f"its {residuals.rows:,} rows after the start-up are worth {int(count)}, and {FEWEST_ERRORS} are needed",
+            "Give a longer record.",
+        )
+        is_estimated = not case.draws.evidence.is_theorem
+        yield replace(found, breaks=found.breaks | {Assumption.RIGHT_CONSTANTS}) if is_estimated else found
+
+
+def unforeseen_errors(case: Case) -> Iterator[Finding]:
+    """The posterior has adapted to the scored rows. The prior has not, so it shows what a further period would bring."""
+    rule = case.claim.rules.get(MODEL_FREE)
+    if not (isinstance(rule, ModelFree) and rule.plan):
         return
-    if capped_share > _MOST_CAPPED:
-        yield f"the cap took {capped_share:.0%} of the loss, so the errors outgrew those of the prior rows"
-    if not _USUAL_RATIOS[0] <= (ratio := yardstick.loss / plan.guess) <= _USUAL_RATIOS[1]:
-        yield f"the scored rows' error is {ratio:.2g} times the prior rows'"
-    # The posterior has adapted to the scored rows. The prior has not, so it shows what a further period would bring.
-    elif (ratio := float(np.median(sample.prior.loss)) / plan.guess) > _USUAL_RATIOS[1]:
-        yield f"what the prior rows taught errs {ratio:.2g} times as much on the scored rows"
-    yield from error_changes(residuals, draws.evidence, yardstick)
+    worse = float(np.median(case.sample.prior.some(32).scored_losses())) / rule.plan.guess
+    better = rule.plan.guess / case.loss
+    if worse > LARGE_FACTOR:
+        reason = f"what the prior rows taught errs {worse:.2g} times as much on the scored rows"
+        seen = "the plant, its noise or its inputs have changed"
+        yield departure("unsteady_errors", Assumption.PRIOR_CARRIES_OVER, reason, seen, _UNSTEADY_REMEDY)
+    elif better > LARGE_FACTOR:
+        reason = f"the scored rows' error is {1 / better:.2g} times the prior rows'"
+        seen = "they may be a quiet spell"
+        yield departure("unsteady_errors", Assumption.SUITABLE_CAP, reason, seen, _UNSTEADY_REMEDY)
 
-    scored = record.split.scored
-    marks = np.linspace(0, count_rows(scored), 4 * min(_BATCHES, count_rows(scored) // 4) + 1).astype(int)
-    means = (np.diff(draws.some(4).totals(scored, marks).mean(axis=(0, 1))) / np.diff(marks)).reshape(4, -1)
-    surely = means.mean(axis=1) - _CLEAR * means.std(axis=1, ddof=1) / np.sqrt(means.shape[1])
-    if surely.max() > yardstick.bound:
-        worst = int(surely.argmax())
-        start = record.dataset.locate(*row_in(scored, int(marks[worst * means.shape[1]])))
-        yield f"in the quarter of the scored rows from {start} the error is {number(means[worst].mean())}"
+
+def binding_cap(case: Case) -> Iterator[Finding]:
+    """What the cap took off is measured and not bounded. It may be one event, whose rate is all but unknown."""
+    if MODEL_FREE in case.claim.rules and (excess := float(case.claim.statistics[MODEL_FREE].excess.mean())):
+        yield departure(
+            "unsteady_errors",
+            Assumption.SUITABLE_CAP,
+            f"the cap took {min(1.0, excess / case.loss):.0%} of the loss",
+            "the errors outgrew those of the prior rows",
+            _UNSTEADY_REMEDY,
+            loss=case.loss + clear() * excess,
+        )

@@ -1,7 +1,6 @@
 """Checks of the channels themselves, before anything is fitted."""
 
 from collections.abc import Sequence
-from itertools import combinations
 
 import numpy as np
 
@@ -68,20 +67,3 @@ def _far_rows(column: np.ndarray) -> np.ndarray:
     breaks = np.flatnonzero(np.diff(ranked) > _ABSURD * spread) if spread else np.zeros(0, int)
     low, high = ranked[breaks[breaks < few] + 1], ranked[breaks[breaks >= few]]
     return np.flatnonzero((column < low.max(initial=-np.inf)) | (column > high.min(initial=np.inf)))
-
-
-def replays(experiments: Sequence[Experiment], inputs: int) -> list[Notice]:
-    beginnings = [each.rows[0:500][:, :inputs] for each in experiments[:100]]
-    for (i, first), (j, second) in combinations(enumerate(beginnings, 1), 2):
-        for column in range(inputs):
-            pair = np.stack([first[: len(second), column], second[: len(first), column]])
-            pair = pair[:, np.isfinite(pair).all(axis=0)]
-            # Differences, because two short and slow inputs can look alike by chance.
-            moves = np.diff(pair)
-            if moves.shape[1] >= 15 and moves.std(axis=1).all() and np.corrcoef(moves)[0, 1] > 0.98:
-                message = (
-                    f"Experiments {i} and {j} replay the same input, but the bounds need independent experiments, "
-                    "inputs included. Keep one experiment for each input sequence."
-                )
-                return [Notice("replayed_input", message)]
-    return []

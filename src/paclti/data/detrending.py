@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from paclti.assumptions import clear
 from paclti.data.dataset import CHUNK_ROWS, Dataset, Rows
 from paclti.data.record import Span, count_rows
 from paclti.errors import InputError
 from paclti.systems.trend import Trend
 
-_CLEAR = 4.0  # standard errors
 _FEWEST_PERIODS = 2
 
 
@@ -55,7 +55,7 @@ def learn_trend(dataset: Dataset, spans: Sequence[Span], difference: int, period
         return trend
     rows = count_rows(spans)
     mean, square = np.sum([(z.sum(0), (z**2).sum(0)) for _, z in _pieces(detrended(dataset, trend), spans)], 0) / rows
-    drifts = (rows * mean**2 > _CLEAR**2 * (square - mean**2)) & (np.arange(len(mean)) >= inputs)
+    drifts = (rows * mean**2 > clear(2 * len(mean)) ** 2 * (square - mean**2)) & (np.arange(len(mean)) >= inputs)
     return replace(trend, drift=np.where(drifts, mean, 0).tolist())
 
 

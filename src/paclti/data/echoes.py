@@ -7,8 +7,9 @@ import numpy as np
 import scipy
 from numpy.lib.stride_tricks import sliding_window_view
 
+from paclti.assumptions import clear
+
 _WHITENING_LAGS = 10
-_CLEAR = 5.0  # standard errors, enough for the largest of some thousand lags
 
 
 class Echo(NamedTuple):
@@ -35,4 +36,4 @@ def strongest_echo(new_input: np.ndarray, series: np.ndarray, longest: int) -> E
     shares = products**2 / (np.sum(centred**2, axis=0) * np.sum(new_input**2)).clip(1e-300)
     lag, column = divmod(int(np.argmax(shares)), series.shape[1])
     share = float(shares[lag, column])
-    return Echo(lag, column, share) if math.sqrt(share * rows) > _CLEAR else None
+    return Echo(lag, column, share) if math.sqrt(share * rows) > clear(2 * shares.size) else None

@@ -15,7 +15,7 @@ from paclti.data.record import Record, Span
 from paclti.data.regression import LaggedRows, long_regression
 from paclti.systems.structure import Structure
 
-_CLEAR = 4.0  # standard errors; the 1% point of a test for a unit root is 3.4
+_NO_UNIT_ROOT = 4.0  # standard errors: Dickey and Fuller's statistic passes this about as often as `LEVEL` allows
 
 
 def operating_shift(record: Record, structure: Structure, spans: Sequence[Span], movable: np.ndarray) -> np.ndarray:
@@ -41,7 +41,7 @@ def operating_shift(record: Record, structure: Structure, spans: Sequence[Span],
         error = (
             np.linalg.norm(residual @ along_outputs) * np.linalg.norm(spread_of_sums @ direction) / math.sqrt(freedom)
         )
-        if size > _CLEAR * error + 1e-12:
+        if size > _NO_UNIT_ROOT * error + 1e-12:
             shift[movable] += direction * (along_outputs @ coefficients[:, -1]) / size
     return shift * record.scales
 

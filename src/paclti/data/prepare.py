@@ -37,7 +37,8 @@ def structure_of(dataset: Dataset, settings: Settings) -> Structure:
     return Structure(order, len(dataset.inputs), len(dataset.outputs), settings.past_outputs, settings.feedthrough)
 
 
-def record_of(dataset: Dataset, settings: Settings, structure: Structure, stated: Stated | None) -> Record:
+def record_of(dataset: Dataset, settings: Settings, structure: Structure, stated: Stated | None, blind: bool) -> Record:
+    """`blind` asks for offsets from the prior rows alone, if there are any."""
     if stated and settings.noise_weights and not settings.prior_fraction:
         raise InputError(
             "With a generator or limits, weights='noise' needs prior rows, or the weights would depend on the "
@@ -57,7 +58,7 @@ def record_of(dataset: Dataset, settings: Settings, structure: Structure, stated
         return Record(
             modelled, split, stated.mean * has_level, scales, delays, True, Origin(dataset, trend, stated.mean)
         )
-    blind = settings.bound == MODEL_FREE
+    blind = early is not None and (blind or settings.bound == MODEL_FREE)
     mean, variances = (early.mean, np.ones(len(delays))) if early and blind else _moments(modelled)
     offsets, movable = _first_offsets(modelled, settings, mean)
     offsets, movable = offsets * has_level, movable & has_level
@@ -72,14 +73,13 @@ def record_of(dataset: Dataset, settings: Settings, structure: Structure, stated
     return replace(record, offsets=offsets, origin=origin._replace(offsets=np.where(has_level, offsets, first_row)))
 
 
-def without_holdout(dataset: Dataset, settings: Settings) -> Dataset:
-    if not settings.holdout:
+def without_holdout(dataset: Dataset, holdout: float) -> Dataset:
+    if not holdout:
         return dataset
-    held = round(settings.holdout * dataset.rows)
+    held = round(holdout * dataset.rows)
     if held < _FEWEST_HELD:
         raise InputError(
-            f"holdout={settings.holdout:g} leaves {held} row(s) to test on, and at least {_FEWEST_HELD} are needed. "
-            "Raise it."
+            f"holdout={holdout:g} leaves {held} row(s) to test on, and at least {_FEWEST_HELD} are needed. Raise it."
         )
     check_channels(kept := dataset.cut_at(dataset.rows - held))
     return kept

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from paclti.data.calendar import DAY, HOUR, Calendar, calendar_of
-from paclti.data.channels import check_channels, check_names, outliers, replays
+from paclti.data.channels import check_channels, check_names, outliers
 from paclti.data.dataset import CHUNK_ROWS, Dataset, Experiment, Place, Rows, Stretch, Times
 from paclti.errors import InputError, Notice
 
@@ -131,7 +131,6 @@ def build_dataset(
         sample_time=first.step if first and timed else None,
         notices=(
             *(notice for each in experiments for notice in each.notices),
-            *replays(experiments, len(inputs)),
             *_gaps(experiments, cuts),
             *_joined(own),
             *outliers(experiments, names),

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from paclti.assumptions import clear
 from paclti.divergence.chains import effective_size, r_hat
 from paclti.divergence.mbar import Mbar
 from paclti.divergence.tilt import Tilt
@@ -16,7 +17,7 @@ from paclti.errors import InputError
 LEAST_OVERLAP = 0.03
 LEAST_SHARED_DRAWS = 15
 LARGEST_R_HAT = 1.1
-_MISMATCH_ERRORS = 6.0
+MOST_RUNGS = 40
 _FEWEST_MOVES = 0.02  # the share of a chain's steps
 
 
@@ -81,7 +82,7 @@ def link(rungs: Mapping[float, Tilt], low: float, high: float) -> Link:
     # draw came from the higher one. This is the score test of that calibration's slope.
     from_upper = np.repeat([0.0, 1.0], pair.counts)
     score = (from_upper - upper) * (upper - between @ upper / between.sum())
-    if abs(score.sum()) > _MISMATCH_ERRORS * pair.error(score) + 1e-9:
+    if abs(score.sum()) > clear(2 * MOST_RUNGS, shared) * pair.error(score) + 1e-9:
         return result._replace(
             problem=f"The draws at λ = {low:.4g} and {high:.4g} are not from one family π·exp(−λ·loss): "
             "a chain has missed a mode, or a λ is mislabelled. Check that `loss` is not multiplied by λ, "

@@ -35,6 +35,15 @@ def draws_group(values: Mapping[str, np.ndarray]) -> xr.Dataset:
     return group(variables)
 
 
+def copied(groups: Groups) -> Groups:
+    """So that editing one side leaves the other alone. What cannot be written to, as a broadcast array, is shared."""
+
+    def values(variable: xr.DataArray) -> np.ndarray:
+        return variable.values.copy() if variable.values.flags.writeable else variable.values
+
+    return {name: held.copy(data={key: values(each) for key, each in held.items()}) for name, held in groups.items()}
+
+
 @functools.cache
 def arviz() -> ModuleType:
     """ArviZ 0.x announces its successor on import, and fails if it cannot note in the cache folder that it did."""

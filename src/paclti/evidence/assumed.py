@@ -6,13 +6,13 @@ from types import ModuleType
 import numpy as np
 
 from paclti import values
+from paclti.assumptions import Assumption, Finding, clear, departure
 from paclti.data.prepare import Stated
 from paclti.data.record import Record
 from paclti.data.residuals import Residuals
-from paclti.errors import Notice
 from paclti.evidence.autoregression import fit_autoregression
 from paclti.evidence.constants import Constants, limit_constants, within_limits
-from paclti.evidence.evidence import STANDARD_ERRORS, TYPICAL_LAGS, Evidence, ProcessFacts
+from paclti.evidence.evidence import TYPICAL_LAGS, Evidence, ProcessFacts
 from paclti.settings import Settings
 from paclti.systems.generator import Generator
 from paclti.systems.limits import Limits
@@ -61,7 +61,7 @@ class Assumed(Evidence):
 
     def check(
         self, residuals: Residuals, innovations: np.ndarray, averaged_errors: np.ndarray, parameters: int
-    ) -> list[Notice]:
+    ) -> list[Finding]:
         """Only what must hold for every Φ and ξ within the limits is tested."""
         limits, head, seen = self.limits, fit_autoregression(self.record.as_recorded()).process.response.head, []
         margin = 1.1 + 10 / math.sqrt(self.record.dataset.rows)
@@ -72,13 +72,13 @@ class Assumed(Evidence):
         if lag_one > limits.l1 * limits.l1_moment + (margin - 1) * np.sum(head**2):
             seen.append(f"l1_moment must be at least about {lag_one / limits.l1:.3g}, not {limits.l1_moment:.3g}")
         fourth = ((innovations - innovations.mean(axis=0)) / innovations.std(axis=0)) ** 4
-        kurtosis = float(np.max(fourth.mean(axis=0) - STANDARD_ERRORS * fourth.std(axis=0) / math.sqrt(len(fourth))))
+        kurtosis = float(
+            np.max(fourth.mean(axis=0) - clear(len(fourth.T)) * fourth.std(axis=0) / math.sqrt(len(fourth)))
+        )
         if kurtosis > (allowed := min(limits.gamma + 1, limits.fourth_moment)):
             seen.append(
                 f"the noise has kurtosis above {kurtosis:.3g}, where gamma and fourth_moment allow {allowed:.3g}"
             )
-        message = (
-            f"The data exceed the stated limits: {'; '.join(seen)}. Raise the limits or correct the means, "
-            "or leave them out to estimate the constants from the data."
-        )
-        return [Notice("limits_exceeded", message)] if seen else []
+        reason = "the data exceed the stated limits"
+        remedy = "Raise the limits or correct the means, or leave them out to estimate the constants from the data."
+        return [departure("limits_exceeded", Assumption.RIGHT_CONSTANTS, reason, each, remedy) for each in seen]

@@ -8,10 +8,10 @@ from typing import ClassVar
 import numpy as np
 
 from paclti import registry
+from paclti.assumptions import Finding
 from paclti.data.prepare import Stated
 from paclti.data.record import Record
 from paclti.data.residuals import Residuals, Scores
-from paclti.errors import Notice
 from paclti.evidence.constants import Constants, in_series, process_constants
 from paclti.settings import Settings
 from paclti.systems.differences import on_undifferenced
@@ -21,7 +21,6 @@ from paclti.systems.predictor import delayed_response, mean_square
 from paclti.systems.process import Process
 from paclti.systems.structure import Structure
 
-STANDARD_ERRORS = 4.5  # by which the data must differ from a user's statement to contradict it
 TYPICAL_LAGS = 500  # of a predictor's response
 _SMOOTH_LAGS = 256
 
@@ -117,7 +116,7 @@ class Evidence(ABC):
 
     def check(
         self, residuals: Residuals, innovations: np.ndarray, averaged_errors: np.ndarray, parameters: int
-    ) -> list[Notice]:
+    ) -> list[Finding]:
         """What in the data contradicts this evidence. The predictor has `parameters` for each output."""
         return []
 

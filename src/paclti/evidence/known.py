@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
+from paclti.assumptions import Assumption, Finding, clear, departure
 from paclti.data.prepare import Stated
 from paclti.data.record import Record
 from paclti.data.residuals import Residuals
-from paclti.errors import InputError, Notice
+from paclti.errors import InputError
 from paclti.evidence.constants import Constants, in_series
-from paclti.evidence.evidence import STANDARD_ERRORS, Identifiability, ProcessEvidence, ProcessFacts
+from paclti.evidence.evidence import Identifiability, ProcessEvidence, ProcessFacts
 from paclti.settings import Settings
 from paclti.systems.generator import Generator, process_of
 from paclti.systems.lti import Response
@@ -48,23 +49,22 @@ class Known(ProcessEvidence):
 
     def check(
         self, residuals: Residuals, innovations: np.ndarray, averaged_errors: np.ndarray, parameters: int
-    ) -> list[Notice]:
+    ) -> list[Finding]:
         dataset, offsets, seen = self.record.origin.dataset, self.record.origin.offsets, []
         mean, covariance = dataset.moments
+        critical = clear(2 * (2 * len(mean) + 1))  # each channel's mean and variance, and the error
         for channel, (name, shift) in enumerate(zip(dataset.names, mean - offsets, strict=True)):
             alone = in_series(np.eye(len(mean))[None, [channel]], self.process)
-            if abs(shift) > STANDARD_ERRORS * alone.g / math.sqrt(dataset.rows):
+            if abs(shift) > critical * alone.g / math.sqrt(dataset.rows):
                 seen.append(f"{name!r} has mean {mean[channel]:.3g}, not {offsets[channel]:.3g}")
-            elif _differs(measured := covariance[channel, channel] + shift**2, alone, dataset.rows):
+            elif _differs(measured := covariance[channel, channel] + shift**2, alone, dataset.rows, critical):
                 seen.append(f"{name!r} has variance {measured:.3g}, not {alone.true_loss:.3g}")
         measured, expected = float(residuals.powers.mean()), self.constants(Response.exact(averaged_errors))
-        if _differs(measured, expected, residuals.rows, slack=3 * parameters / residuals.rows):
+        if _differs(measured, expected, residuals.rows, critical, slack=3 * parameters / residuals.rows):
             seen.append(f"the predictor's squared error is {measured:.3g}, not {expected.true_loss:.3g}")
-        message = (
-            f"The data contradict the generator: {'; '.join(seen)}. Correct the generator, or leave it out "
-            "to estimate the constants from the data."
-        )
-        return [Notice("generator_mismatch", message)] if seen else []
+        reason = "the data contradict the generator"
+        remedy = "Correct the generator, or leave it out to estimate the constants from the data."
+        return [departure("generator_mismatch", Assumption.RIGHT_CONSTANTS, reason, each, remedy) for each in seen]
 
     def identifiability(self) -> Identifiability | None:
         generator = self.settings.generator
@@ -76,9 +76,9 @@ class Known(ProcessEvidence):
         return Identifiability(generator.noise_floor(self.weights), least) if least else None
 
 
-def _differs(measured: float, expected: Constants, rows: int, slack: float = 0.0) -> bool:
+def _differs(measured: float, expected: Constants, rows: int, critical: float, slack: float = 0.0) -> bool:
     """Compares cube roots, in which a mean of squares is nearly Gaussian."""
     if expected.true_loss < 1e-100:
         return measured > 0
     spread = math.sqrt(expected.v / rows) / expected.true_loss
-    return bool(3 * abs((measured / expected.true_loss) ** (1 / 3) - 1) > STANDARD_ERRORS * spread + slack)
+    return bool(3 * abs((measured / expected.true_loss) ** (1 / 3) - 1) > critical * spread + slack)

@@ -106,6 +106,7 @@ class Problem:
     family: Family
     pilot: Pilot
     candidates: int = 1  # how many models share the confidence
+    offsets_came_with_model: bool = False
 
     @property
     def alpha(self) -> float:

@@ -43,7 +43,7 @@ def external_posterior(
     squared = rungs[nearest].with_weights((nearest - 2 * temperature) * rungs[nearest].loss)
     terms = replace(evidence.terms, inflation=draws.inflation)
     statistics = {at: _statistics(traces[at], at, each.loss.shape) for at, each in rungs.items()}
-    health, notices = sampler_health(
+    health, findings = sampler_health(
         draws.loss,
         impulse_response(draws.flat(), IMPULSE_LAGS + 1),
         int(statistics[temperature]["diverging"].sum()),
@@ -64,7 +64,7 @@ def external_posterior(
         most_likely=most_likely,
         mean=Predictors.one(evidence, mean) if spectral_radius(mean.A) <= SLOWEST_POLE else most_likely,
         health=health,
-        notices=tuple(notices),
+        findings=tuple(findings),
         ladder={
             at: RungTrace(
                 Tilt.of_loss(each.loss[alike]),

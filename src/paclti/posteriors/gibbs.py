@@ -7,12 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from paclti import registry
+from paclti.assumptions import Finding
 from paclti.bounds.claim import planned_rules
 from paclti.bounds.rule import Sample
 from paclti.checks.sampler import Health, local_optimum, sampler_health
 from paclti.divergence.chains import Estimate
 from paclti.divergence.estimate import Divergence, gibbs_divergence
-from paclti.errors import Notice
 from paclti.evidence.evidence import Evidence
 from paclti.evidence.predictors import Predictors
 from paclti.families.density import evaluate, joint_mode, log_marginal_prior, log_prior_normaliser
@@ -81,7 +81,7 @@ class GibbsLadder:
             most_likely = self.model(*joint_mode(self.target, self.rung, temperature))
         else:
             most_likely = draws.likeliest(self.rung.statistics["lp"])
-        health, notices = self.health(draws, chained=self.target.dimension > 0, sound=divergence.reliable)
+        health, findings = self.health(draws, chained=self.target.dimension > 0, sound=divergence.reliable)
         rules = planned_rules(registry.BOUNDS, self.prior, terms, self.problem.alpha)
         return Posterior(
             method="nuts",
@@ -93,7 +93,7 @@ class GibbsLadder:
             most_likely=most_likely,
             mean=self.mean_model(parameters),
             health=health,
-            notices=notices,
+            findings=findings,
             ladder={
                 at: RungTrace(rung.draws.tilt, rung.draws.loss, rung.statistics) for at, rung in sorted(rungs.items())
             },
@@ -134,15 +134,15 @@ class GibbsLadder:
         system = self.problem.family.assemble(Parameters(u, gains, A, C), self.problem.record.scales)
         return Predictors(self.evidence, system.reshaped(1, count), np.full((1, count), np.nan))
 
-    def health(self, draws: Predictors, chained: bool, sound: bool) -> tuple[Health, tuple[Notice, ...]]:
+    def health(self, draws: Predictors, chained: bool, sound: bool) -> tuple[Health, tuple[Finding, ...]]:
         family, response = self.problem.family, None
         if chained:
             response = first_terms(draws.flat(), family.impulse_lags, family.n_driving)
         rungs = self.ladder.rungs | {self.inverse_temperature: self.rung}
         diverging = [rung.statistics["diverging"] for rung in rungs.values()]
         divergences = int(self.rung.statistics["diverging"].sum())
-        health, notices = sampler_health(draws.loss, response, divergences, diverging, sound)
-        return health, (*notices, *local_optimum(self.target.overlooked_nats))
+        health, findings = sampler_health(draws.loss, response, divergences, diverging, sound)
+        return health, (*findings, *local_optimum(self.target.overlooked_nats))
 
     def mean_model(self, parameters: Parameters) -> Predictors:
         return self.model(parameters.u.mean(axis=(0, 1)), parameters.gains.mean(axis=(0, 1)))

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from paclti.assumptions import Finding
 from paclti.bounds.claim import Rules
 from paclti.bounds.rule import Sample
 from paclti.checks.sampler import Health
 from paclti.divergence.estimate import Divergence
 from paclti.divergence.tilt import Tilt
-from paclti.errors import Notice
 from paclti.evidence.predictors import Predictors
 from paclti.families.marginal import Parameters, Scales
 
@@ -67,7 +67,7 @@ class Posterior:
     most_likely: Predictors  # one predictor, as is the next
     mean: Predictors  # of the parameters
     health: Health
-    notices: tuple[Notice, ...] = ()
+    findings: tuple[Finding, ...] = ()
 
     ladder: dict[float, RungTrace] = field(default_factory=dict)
     is_gibbs: bool = False  # whether the ladder gives the divergence

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from paclti import registry
+from paclti.assumptions import advice
 from paclti.divergence.tilt import Tilt
-from paclti.errors import Notice, PacltiError
+from paclti.errors import PacltiError
 from paclti.families.density import evaluate, joint_mode, log_marginal_prior
 from paclti.families.family import Family
 from paclti.families.marginal import MarginalTarget, Parameters, hyperparameters
@@ -25,7 +26,7 @@ from paclti.sampling.target import Draws
 from paclti.systems.lti import members
 
 _PILOT_DRAWS = 1024
-_UNSETTLED = Notice(
+_UNSETTLED = advice(
     "not_converged",
     "The guide's fit did not converge. Its bounds hold for the guide as it stands, but it is not the best "
     "of its kind. Try exact_gains=True, or method='nuts'.",
@@ -81,7 +82,7 @@ def guide_posterior(fit: GibbsLadder, method: Any) -> Posterior:
     sites = Draws(Tilt.of_loss(loss), loss, {site: kept(values) for site, values in found.values.items()})
     draws, gap = fit.predictors(sites), np.mean(log_ratio + temperature * loss) + fit.log_z()
     # The guide's own draws are independent, but the prior's normaliser and G₁ and G₂ come from the chains.
-    health, notices = fit.health(draws, chained=False, sound=gibbs.health.converged)
+    health, findings = fit.health(draws, chained=False, sound=gibbs.health.converged)
     return replace(
         gibbs,
         method=name,
@@ -91,7 +92,7 @@ def guide_posterior(fit: GibbsLadder, method: Any) -> Posterior:
         most_likely=draws.likeliest(kept(found.log_density)),
         mean=fit.mean_model(Parameters.of(sites)),
         health=health,
-        notices=notices if drawn.converged else (*notices, _UNSETTLED),
+        findings=findings if drawn.converged else (*findings, _UNSETTLED),
         is_gibbs=False,
         sample_stats={"lp": kept(found.log_density)},
         parameters=Parameters.of(sites),

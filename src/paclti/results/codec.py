@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import cattrs
 
+from paclti.assumptions import Assumption
 from paclti.errors import Notice
 
 Record = TypeVar("Record")
@@ -16,6 +17,9 @@ _converter.register_unstructure_hook(float, lambda value: float(value) if math.i
 _converter.register_structure_hook(float, lambda value, _: math.inf if value is None else float(value))
 _converter.register_unstructure_hook(Notice, Notice._asdict)
 _converter.register_structure_hook(Notice, lambda value, _: Notice(**value))
+_converter.register_unstructure_hook_func(
+    lambda kind: kind == frozenset[Assumption], lambda broken: sorted(each.value for each in broken)
+)
 for _plain in (int | str, float | str, int | list[int], str | dict[str, float]):
     _converter.register_structure_hook(_plain, lambda value, _: value)
 

@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from typing import Any
 
+from paclti.assumptions import Finding
 from paclti.data.calendar import Calendar
 from paclti.divergence.estimate import Divergence
-from paclti.errors import Notice
 from paclti.evidence.evidence import Identifiability, Terms
 from paclti.posteriors.posterior import Curve
 from paclti.results.summary import Description, Fit, ModelFreeFacts
 from paclti.systems.trend import Trend
 
-FORMAT = 2  # of the trace, and of the file that holds it
+FORMAT = 3  # of the trace, and of the file that holds it
 ATTRIBUTE = "paclti"  # of the posterior group
 STORED_KINDS = ("draw", "map", "mean")
 ONE_STEP, DRAW = "one_step", "draw"  # the keys of the claims
@@ -29,6 +29,7 @@ class SavedClaim:
     terms: Terms
     rules: dict[str, dict[str, Any]]  # each rule's fields
     loss_error: float
+    findings: tuple[Finding, ...]
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,6 @@ class HeldOut:
 class Findings:
     format: int
     description: Description
-    notices: list[Notice]
     claims: dict[str, SavedClaim]
     divergence: Divergence | None  # None if the ladder gives it
     model_free: ModelFreeFacts | None  # None only from format 1

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from paclti.assumptions import ANY_LONG_RUN, LINEAR_PROCESS, STRETCHES, Assumption, Finding, advice
 from paclti.bounds.claim import Claim
 from paclti.bounds.kl import Kl, KlStatistics, psi, psi_by_projection
 from paclti.bounds.renyi import Renyi, RenyiStatistics
@@ -20,6 +21,24 @@ from paclti.results.packing import unpacked
 from paclti.results.trace import Trace, saved_claims, statistics_group
 from paclti.systems.trend import Trend
 
+# Before format 3 a warning's code said what it disowned.
+_DISOWNING = {
+    "nonstationary": "the record does not look stationary",
+    "heavy_tails": "the noise is heavy-tailed or not independent",
+    "generator_mismatch": "the data contradict the generator",
+    "limits_exceeded": "the data exceed the stated limits",
+    "offsets_mismatch": "the data's mean is not at the offsets",
+    "unchecked": "the record is too short to estimate the constants or check the assumptions",
+}
+
+
+def verified_trace(groups: Groups) -> Trace:
+    if ATTRIBUTE not in getattr(groups.get("posterior"), "attrs", {}):
+        raise InputError("The trace has lost its posterior group, or that group's attributes. Use it as it was made.")
+    trace = read_trace(groups)
+    trace.require_unedited()
+    return trace
+
 
 def read_trace(groups: Groups) -> Trace:
     stored = json.loads(groups["posterior"].attrs[ATTRIBUTE])
@@ -29,7 +48,28 @@ def read_trace(groups: Groups) -> Trace:
         )
     if stored["format"] == 1:
         return _from_format_1(groups, stored)
-    return unpacked(Trace(groups, from_json(stored, Findings)))
+    return unpacked(Trace(groups, from_json(_from_format_2(stored) if stored["format"] == 2 else stored, Findings)))
+
+
+def _from_format_2(old: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 saved warnings where there are now findings."""
+    described, found = old["description"], []
+    for notice in old["notices"]:
+        code, message = notice["code"], notice["message"]
+        finding = advice(code, message)
+        if code in _DISOWNING and (code != "unchecked" or described["evidence"] == "estimated"):
+            finding = Finding(code, message, LINEAR_PROCESS, _DISOWNING[code])
+        elif code == "replayed_input":
+            finding = Finding(code, message, ANY_LONG_RUN, "the experiments are not independent")
+        elif code == "not_converged" and message.startswith("The sampler"):
+            finding = Finding(code, message, frozenset({Assumption.CONVERGED}), "the sampler has not converged")
+        found.append(finding)
+    for reason in old["model_free"]["reasons"] if old["model_free"] else ():
+        found.append(Finding("unsteady_errors", f"The errors are not steady: {reason}.", STRETCHES, reason))
+    claims = {
+        key: claim | {"findings": to_json(found) if key == ONE_STEP else []} for key, claim in old["claims"].items()
+    }
+    return old | {"claims": claims, "description": with_later_settings(described)}
 
 
 def _from_format_1(groups: Groups, old: dict[str, Any]) -> Trace:
@@ -61,7 +101,7 @@ def _from_format_1(groups: Groups, old: dict[str, Any]) -> Trace:
     }
     findings = {
         "format": FORMAT,
-        "description": with_later_settings(old["summary"]),
+        "description": old["summary"],
         "notices": [{"code": code, "message": message} for code, message in old["notices"]],
         "claims": to_json(saved_claims(claims)),
         "divergence": old["divergence"],
@@ -75,7 +115,7 @@ def _from_format_1(groups: Groups, old: dict[str, Any]) -> Trace:
         "curve": curve | {"bounds": {name: curve[name] for name in one_step}},
         "deployment": to_json(_plain_deployment(old)),
     }
-    return Trace.of(groups | {"statistics": statistics_group(claims)}, from_json(findings, Findings))
+    return Trace.of(groups | {"statistics": statistics_group(claims)}, from_json(_from_format_2(findings), Findings))
 
 
 def _plain_deployment(old: dict[str, Any]) -> Deployment:

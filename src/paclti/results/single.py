@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from paclti.assumptions import LINEAR_PROCESS
 from paclti.bounds.rule import Charges, rule_named
 from paclti.results.findings import DRAW
 from paclti.results.summary import Summary
@@ -20,7 +21,7 @@ def model_bounds(kind: str, trace: Trace, summary: Summary) -> ModelBounds:
     findings = trace.findings
     figures, known = findings.models[kind], findings.identifiability
     rule = rule_named(summary.bound)
-    name = summary.bound if rule.assumes_process else rule.for_one_draw  # a capped error does not carry over
+    name = summary.bound if rule.assumes >= LINEAR_PROCESS else rule.for_one_draw  # a capped error does not carry over
     if kind == "draw":
         loss = _draw_bound(trace, summary)
     elif kind == "average":  # by Jensen's inequality

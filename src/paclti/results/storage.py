@@ -15,9 +15,10 @@ from paclti.errors import InputError
 from paclti.output import FilePath, replacing
 from paclti.results.codec import from_json
 from paclti.results.findings import FORMAT
-from paclti.results.migration import read_trace, with_later_settings
+from paclti.results.migration import verified_trace, with_later_settings
 from paclti.results.packing import packed
-from paclti.results.summary import Description, Summary
+from paclti.results.standing import judged
+from paclti.results.summary import Summary
 from paclti.results.trace import Trace, digest
 
 _SEAL = b"\npaclti sha256 "  # after HDF5's own end, which ignores it, and before the digest of all that precedes it
@@ -30,8 +31,8 @@ class Saved(NamedTuple):
     json: dict[str, Any]  # the summary as it was written
 
 
-def write(path: FilePath, groups: Groups, described: Description, summary: dict[str, Any]) -> None:
-    groups, text = packed(groups, described), json.dumps(summary, allow_nan=False)
+def write(path: FilePath, groups: Groups, summary: dict[str, Any]) -> None:
+    groups, text = packed(verified_trace(groups).groups), json.dumps(summary, allow_nan=False)
     tree = xr.DataTree.from_dict(groups)
     tree.attrs = {"paclti_format": FORMAT, "paclti_certificate": text, "paclti_checksum": digest(groups, text)}
     # In memory first, because HDF5 can crash on a write that fails.
@@ -58,7 +59,9 @@ def read(path: FilePath) -> Saved:
         if version > 1 and tree.attrs["paclti_checksum"] != digest(groups, text):
             raise ValueError("the checksum differs")
         written = json.loads(text)
-        return Saved(read_trace(groups), from_json(with_later_settings(written), Summary), written)
+        trace, summary = verified_trace(groups), from_json(with_later_settings(written), Summary)
+        # Before format 3 only the verdict's bound said whether it stands.
+        return Saved(trace, judged(summary, trace) if summary.chosen.reliable is None else summary, written)
     except InputError:
         raise
     except Exception as error:  # each layer has its own errors for a damaged file

@@ -8,13 +8,11 @@ import numpy as np
 from paclti import values
 from paclti.bounds.claim import Bound
 from paclti.bounds.renyi import RenyiConstants
-from paclti.checks.reliability import broken_assumptions, doubts
 from paclti.checks.sampler import Health
 from paclti.data.record import LONGEST_AUTO_WASHOUT
 from paclti.errors import Notice
-from paclti.evidence.evidence import ProcessFacts, evidence_named
+from paclti.evidence.evidence import ProcessFacts
 from paclti.posteriors.posterior import GuideFacts, OptimalFacts
-from paclti.registry import MODEL_FREE
 from paclti.systems.predictor import channel_delays
 
 JSON_FORMAT = 1  # keys are only ever added
@@ -193,14 +191,3 @@ class Summary(Description):
     @property
     def chosen(self) -> Bound:
         return self.bounds[self.bound]
-
-    @property
-    def doubts(self) -> list[str]:
-        return self.doubts_of(self.bound)
-
-    def doubts_of(self, bound: str) -> list[str]:
-        if bound == MODEL_FREE and self.model_free:
-            return doubts(self.model_free.reasons, self.sampler.converged)
-        return doubts(
-            broken_assumptions(self.warnings, evidence_named(self.evidence).is_theorem), self.sampler.converged
-        )

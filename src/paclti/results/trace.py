@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -14,9 +15,11 @@ from paclti.bounds.rule import rule_named
 from paclti.divergence.estimate import Divergence, gibbs_divergence
 from paclti.divergence.traces import DRAW, Groups, Variables, draws_group, group, groups_of, ladder_tilts
 from paclti.errors import InputError
+from paclti.families.family import family_named
 from paclti.results.codec import from_json, to_json
 from paclti.results.findings import ATTRIBUTE, Findings, SavedClaim
 from paclti.systems.lti import StateSpace, first_terms
+from paclti.systems.structure import Structure
 
 _DIGEST = "paclti_digest"  # an attribute of the posterior group
 _ESSENTIAL = {
@@ -28,7 +31,7 @@ _ESSENTIAL = {
     "holdout": ".*",
 }
 _BRIEF_TERMS = 5
-# In values. A larger A follows from u or is a shift register, and may be computed anew on loading.
+# In values. A larger A may be left out of a file and computed anew from u, which changes its last digits.
 _LARGEST_HASHED_A = 2**18
 
 
@@ -53,21 +56,28 @@ class Trace(NamedTuple):
         # A trace of format 1 got its digest only now, so its draws are also held against its own figures.
         is_whole = loss.shape == (described.settings.chains, described.settings.draws)
         is_same = is_whole and np.isclose(loss.mean(), described.empirical_loss, rtol=1e-9, atol=0)
-        if not is_same or posterior.attrs.get(_DIGEST) != digest(self.groups) or not self._a_is_intact():
+        if not (is_same and posterior.attrs.get(_DIGEST) == digest(self.groups) and self._unhashed_a_is_intact()):
             raise InputError(
                 "This trace was cut, thinned or edited after sampling, so what it records of its draws no longer "
-                "describes them. Give the trace as `sample` returned it, or sample again with other chains and draws."
+                "describes them. Use the trace as it was made, or sample again with other chains and draws."
             )
 
-    def _a_is_intact(self) -> bool:
-        """One that is too large for the digest must still give the stored response."""
+    def _unhashed_a_is_intact(self) -> bool:
         posterior = self.groups["posterior"]
-        if posterior["A"].size <= _LARGEST_HASHED_A:
+        if _is_hashed(posterior["A"], self.groups):
             return True
-        if "impulse_response" not in posterior:
+        if follows_from_u(self.groups, "posterior"):
+            return np.allclose(self.a_from_u("posterior"), posterior["A"].values, rtol=0, atol=1e-9)
+        if "impulse_response" not in posterior:  # in formats 1 and 2 nothing else vouches for it
             return False
         stored = posterior["impulse_response"].values
         return np.allclose(self.responses("posterior"), stored, rtol=0, atol=1e-9 * np.abs(stored).max())
+
+    def a_from_u(self, name: str) -> np.ndarray:
+        described = self.findings.description
+        structure = Structure(described.order, len(described.inputs), len(described.outputs))
+        u = self.groups[f"unconstrained_{name}"]["u"].values
+        return family_named(described.family, structure, described.order).matrices(u, described.settings.max_pole)[0]
 
     def responses(self, name: str) -> np.ndarray:
         """A group's `impulse_response`, from its matrices."""
@@ -88,15 +98,15 @@ class Trace(NamedTuple):
             rules[name] = from_json(fields, kind)
             arrays = (stored[_variable(key, name, field)].values for field in kind.statistics_type._fields)
             statistics[name] = kind.statistics_type(*arrays)
-        return Claim(saved.empirical_loss, saved.terms, rules, statistics, saved.loss_error)
+        return Claim(saved.empirical_loss, saved.terms, rules, statistics, saved.loss_error, saved.findings)
 
     def divergence(self, inverse_temperature: float | None = None) -> Divergence:
-        """The posterior's or, at a given λ, the Gibbs posterior's there."""
-        if inverse_temperature is None:
-            if self.findings.divergence:
-                return self.findings.divergence
-            inverse_temperature = self.findings.description.inverse_temperature
-        return gibbs_divergence(ladder_tilts(self.required("ladder")), inverse_temperature)
+        """The posterior's or, at another λ than its own, the Gibbs posterior's there. What was withheld stays so."""
+        stored, own = self.findings.divergence, self.findings.description.inverse_temperature
+        wanted = own if inverse_temperature is None else inverse_temperature
+        if stored and (math.isclose(wanted, own) or math.isinf(stored.kl)):
+            return stored
+        return gibbs_divergence(ladder_tilts(self.required("ladder")), wanted)
 
     def brief(self) -> Groups:
         response, found = self.groups["posterior"]["impulse_response"], {}
@@ -136,7 +146,28 @@ def digest(groups: Groups, text: str = "") -> str:
             found.update(f"{name} {variable} {values.shape}".encode())
             if variable != "A" or values.size <= _LARGEST_HASHED_A:
                 found.update(np.ascontiguousarray(values, float).tobytes())
+            elif _is_hashed(held["A"], groups):
+                found.update(np.ascontiguousarray(without_repeats(held["A"]).values, float).tobytes())
     return found.hexdigest()
+
+
+def _is_hashed(A: xr.DataArray, groups: Groups) -> bool:
+    if A.size <= _LARGEST_HASHED_A:
+        return True
+    return json.loads(groups["posterior"].attrs[ATTRIBUTE])["format"] > 2 and not follows_from_u(groups, "posterior")
+
+
+def follows_from_u(groups: Groups, name: str) -> bool:
+    """Whether the group's A is the lattice's. With differences it has further states."""
+    u, held = groups.get(f"unconstrained_{name}", xr.Dataset()).get("u"), groups[name]
+    return u is not None and u.shape == (*held["loss"].shape, held["C"].shape[-2] * held["C"].shape[-1])
+
+
+def without_repeats(matrices: xr.DataArray) -> xr.DataArray:
+    """One copy, if all draws share it, as ARX's do."""
+    values = matrices.values
+    is_shared = matrices.dims[:2] == DRAW and (not any(values.strides[:2]) or not np.ptp(values, axis=(0, 1)).any())
+    return matrices.isel(dict.fromkeys(DRAW, 0), drop=True) if is_shared else matrices
 
 
 def is_ours(trace: Any) -> bool:
@@ -154,6 +185,7 @@ def saved_claims(claims: Mapping[str, Claim]) -> dict[str, SavedClaim]:
             claim.terms,
             {name: to_json(rule) for name, rule in claim.rules.items()},
             claim.loss_error,
+            claim.findings,
         )
         for key, claim in claims.items()
     }

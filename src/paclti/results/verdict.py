@@ -12,6 +12,7 @@ from paclti.evidence.evidence import evidence_named
 from paclti.registry import EXTERNAL, GIVEN, MODEL_FREE
 from paclti.results.findings import ONE_STEP
 from paclti.results.further import holdout, horizon_bounds
+from paclti.results.standing import judged, warnings_of
 from paclti.results.summary import Description, DivergenceFigures, ModelFreeFacts, Summary
 from paclti.results.trace import Trace
 from paclti.rounding import number, percent, upward
@@ -36,16 +37,16 @@ def summarise(trace: Trace, confidence: float | None = None, bound: str | None =
         constants=renyi_constants(means_of(claim.statistics["renyi"]), described.alpha, claim.terms),
         inflation=claim.terms.inflation,
         bounds=bounds,
-        warnings=_warnings(trace.findings.notices, described, bounds, divergence),
+        warnings=[],
         verdict="",
         reliable=False,
         model_free=trace.findings.model_free,
         horizons=horizon_bounds(trace, described, divergence),
         holdout=holdout(trace, bounds[described.bound].value),
     )
-    return replace(
-        summary, verdict=_verdict(summary), reliable=math.isfinite(summary.chosen.value) and not summary.doubts
-    )
+    summary = judged(summary, trace)
+    warnings = _warnings(warnings_of(summary, trace), described, bounds, divergence)
+    return replace(summary, warnings=warnings, verdict=_verdict(summary), reliable=bool(summary.chosen.reliable))
 
 
 def _warnings(
@@ -89,7 +90,7 @@ def _verdict(summary: Summary) -> str:
 
 def _verdict_with_fallback(summary: Summary) -> str:
     verdict = _evidence_verdict(summary)
-    if (summary.doubts or math.isinf(summary.chosen.value)) and _model_free_stands(summary):
+    if not summary.chosen.reliable and _model_free_stands(summary):
         together = percent(max(0.0, 1 - 2 * (1 - summary.confidence)))
         verdict += (
             f" The model-free bound stands: {_long_run(summary)} is at most {upward(summary.bounds[MODEL_FREE].value)}"
@@ -118,13 +119,14 @@ def _evidence_verdict(summary: Summary) -> str:
     )
     if chosen.vacuous:
         sentence += _VACUOUS
-    if summary.doubts:
-        sentence += f"; but this bound should not be relied on, because {' and '.join(summary.doubts)}"
+    if chosen.doubts:
+        sentence += f"; but this bound should not be relied on, because {' and '.join(chosen.doubts)}"
     return sentence + "."
 
 
 def _model_free_stands(summary: Summary) -> bool:
-    return summary.model_free is not None and not (summary.bounds[MODEL_FREE].vacuous or summary.doubts_of(MODEL_FREE))
+    bound = summary.bounds.get(MODEL_FREE)
+    return bool(bound and bound.reliable and not bound.vacuous)
 
 
 def _long_run(summary: Summary) -> str:
@@ -158,6 +160,6 @@ def _model_free_verdict(summary: Summary) -> str:
         f"recorded period, {capped(summary)} and {_whose(summary)}, is at most "
         f"{upward(chosen.value)} (model-free: {model_free_standing(facts)}){_VACUOUS if chosen.vacuous else ''}."
     )
-    if summary.doubts:
-        return f"{recorded} For the long run it should not be relied on, because {' and '.join(summary.doubts)}."
+    if chosen.doubts:
+        return f"{recorded} For the long run it should not be relied on, because {' and '.join(chosen.doubts)}."
     return f"{recorded} The errors look steady, so it also bounds the long-run capped error{_within_range(summary)}."

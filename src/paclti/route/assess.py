@@ -1,16 +1,17 @@
 """From a posterior to a trace that holds all that a certificate needs."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from paclti import registry
-from paclti.bounds.claim import Claim
-from paclti.bounds.rule import Charges, Sample
-from paclti.checks.drift import Yardstick
-from paclti.checks.record import record_notices
+from paclti.bounds.claim import Claim, planned_rules
+from paclti.bounds.rule import Sample
+from paclti.checks.case import Case
+from paclti.checks.every import checked
 from paclti.checks.sampler import heaviest_tail, unreliable_constants
-from paclti.data.residuals import Residuals, settled_residuals
+from paclti.data.residuals import Residuals
+from paclti.divergence.chains import Estimate
 from paclti.evidence.predictors import Predictors
 from paclti.families.family import Problem
 from paclti.posteriors.posterior import Posterior
@@ -27,26 +28,17 @@ from paclti.results.findings import (
 from paclti.results.summary import Candidate
 from paclti.results.trace import Trace, saved_claims, statistics_group
 from paclti.route.deployment import deployment
-from paclti.route.description import describe
+from paclti.route.description import describe, model_free_facts
 from paclti.route.groups import groups_for
 from paclti.route.holdout import with_holdout
-from paclti.route.horizons import horizon_claim
-from paclti.route.likelihood import likelihood_notices
-from paclti.route.model_free import model_free_facts
+from paclti.route.likelihood import likelihood_findings
 from paclti.systems.lti import response_difference
 
 _CORRELATION_LAGS = 25
-# The errors are judged against bounds without a divergence and at one confidence: neither says anything of them.
-_USUAL_CHARGES = Charges(d2=1.0, kl=0.0, alpha=0.05)
 
 
 def assess(problem: Problem, posterior: Posterior, selection: list[Candidate] | None = None) -> Trace:
     sample, draws = posterior.sample, posterior.draws
-    averaged_loss = draws.scores.loss(problem.weights)
-    residuals = settled_residuals(
-        problem.record, draws.averaged, problem.weights, averaged_loss, problem.family.parameters_per_output
-    )
-
     place = divmod(int(problem.rng(7).integers(draws.loss.size)), draws.loss.shape[1])
     drawn = draws.at(*place)
     models = dict(zip(STORED_KINDS, (drawn, posterior.most_likely, posterior.mean), strict=True))
@@ -54,38 +46,44 @@ def assess(problem: Problem, posterior: Posterior, selection: list[Candidate] | 
 
     rules = posterior.rules
     for_draw = {rule.for_one_draw: rules[rule.for_one_draw] for rule in rules.values()}
+    claim = Claim.of(sample, rules)
+    tail = heaviest_tail(claim.statistics["renyi"])
+    case = Case(problem, sample, claim, order_is_settled=selection is not None or posterior.given_order is not None)
     claims = {
-        ONE_STEP: Claim.of(sample, rules),
+        ONE_STEP: checked(
+            case, *posterior.findings, *likelihood_findings(problem, posterior), *unreliable_constants(tail)
+        ),
         DRAW: Claim.of(Sample(sample.prior, drawn, drawn, sample.terms), for_draw),
     }
     for steps in problem.settings.horizons or ():
-        claims[horizon_key(steps)] = (
-            claims[ONE_STEP] if steps == 1 else horizon_claim(sample, steps, problem.settings.bound, problem.alpha)
-        )
-    tail = heaviest_tail(claims[ONE_STEP].statistics["renyi"])
-    loss = claims[ONE_STEP].empirical_loss
-    usual = {name: loss + float(claims[ONE_STEP].margin(name, _USUAL_CHARGES).total) for name in rules}
-    least = min(value for name, value in usual.items() if rules[name].assumes_process)
-    is_settled = selection is not None or posterior.given_order is not None
-    notices = record_notices(problem, draws, residuals, Yardstick(loss, least), chosen=is_settled)
+        claims[horizon_key(steps)] = claims[ONE_STEP] if steps == 1 else checked(_further_ahead(case, steps))
     findings = Findings(
         format=FORMAT,
         description=describe(problem, posterior, selection),
-        notices=[*notices, *posterior.notices, *likelihood_notices(problem, posterior), *unreliable_constants(tail)],
         claims=saved_claims(claims),
-        divergence=None if posterior.is_gibbs else posterior.divergence,
-        model_free=model_free_facts(claims[ONE_STEP], sample, residuals, Yardstick(loss, usual[registry.MODEL_FREE])),
+        divergence=None if posterior.is_gibbs and math.isfinite(posterior.divergence.kl) else posterior.divergence,
+        model_free=model_free_facts(case),
         constants_pareto_k=tail,
-        models=figures | {"average": ModelFigures(averaged_loss, 0.0)},
+        models=figures | {"average": ModelFigures(draws.scores.loss(problem.weights), 0.0)},
         draw_log_ratio=float(posterior.log_ratio[place]),
         identifiability=draws.evidence.identifiability(),
         error_covariance=draws.scores.covariance.tolist(),
-        correlations=_correlations(residuals, problem.record.n_inputs),
+        correlations=_correlations(case.residuals, problem.record.n_inputs),
         curve=posterior.curve,
-        deployment=deployment(problem, draws, residuals),
+        deployment=deployment(problem, draws, case.residuals),
     )
     trace = Trace.of(groups_for(problem, posterior, models) | {"statistics": statistics_group(claims)}, findings)
     return with_holdout(trace, problem) if problem.settings.holdout else trace
+
+
+def _further_ahead(case: Case, steps: int) -> Case:
+    """The same prior, posterior and divergence, with another error filter."""
+    problem, sample = case.problem, case.sample
+    prior, posterior, squared = (each.ahead(steps) for each in (sample.prior, sample.posterior, sample.squared))
+    ahead = Sample(prior, posterior, squared, replace(sample.terms, inflation=posterior.inflation))
+    claim = Claim.of(ahead, planned_rules([problem.settings.bound], prior, ahead.terms, problem.alpha))
+    loss = Estimate.of_mean(posterior.affordable_on_rows().scored_losses())
+    return Case(problem, ahead, replace(claim, empirical_loss=loss.value, loss_error=loss.error))
 
 
 def _figures(model: Predictors, draws: Predictors) -> ModelFigures:

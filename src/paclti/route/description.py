@@ -2,12 +2,17 @@
 
 import numpy as np
 
+from paclti.bounds.model_free import ModelFree
+from paclti.checks.case import Case
+from paclti.checks.drift import wandering_outputs
+from paclti.checks.steadiness import FEWEST_ERRORS
 from paclti.data.record import washout_rows
 from paclti.data.residuals import persistence_loss
 from paclti.divergence.chains import Estimate
 from paclti.families.family import Problem
 from paclti.posteriors.posterior import Posterior
-from paclti.results.summary import JSON_FORMAT, Candidate, Description, Offsets, Resolved
+from paclti.registry import MODEL_FREE
+from paclti.results.summary import JSON_FORMAT, Candidate, Description, ModelFreeFacts, Offsets, Resolved
 from paclti.settings import DEFAULT_FAMILY
 
 
@@ -44,6 +49,24 @@ def describe(problem: Problem, posterior: Posterior, selection: list[Candidate] 
         guide=posterior.guide,
         optimal=posterior.optimal,
         selection=selection,
+    )
+
+
+def model_free_facts(case: Case) -> ModelFreeFacts:
+    """Whether the errors are steady depends on the bound's value, and is settled with it."""
+    rule = case.claim.rules[MODEL_FREE]
+    assert isinstance(rule, ModelFree)
+    plan, excess = rule.plan, float(case.claim.statistics[MODEL_FREE].excess.mean())
+    return ModelFreeFacts(
+        cap=plan.cap if plan else None,
+        capped_share=min(1.0, excess / case.loss) if plan else None,
+        stretches=int(plan.count) if plan else 0,
+        stretch_rows=plan.rows if plan else None,
+        memory=plan.memory if plan else None,
+        steady=False,
+        exact=case.record.is_blind,
+        within_range=case.residuals.rows >= FEWEST_ERRORS and bool(wandering_outputs(case)),
+        reasons=[] if plan else [str(rule.obstacle)],
     )
 
 

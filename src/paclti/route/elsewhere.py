@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from paclti.checks.drift import offsets_mismatch
 from paclti.data.dataset import Dataset
 from paclti.errors import InputError
 from paclti.evidence.evidence import Evidence
@@ -37,21 +36,17 @@ def problem_for(dataset: Dataset, systems: StateSpace, keywords: dict[str, Any],
     has_stated_mean = settings.generator or settings.limits
     if offsets is not None and not has_stated_mean:
         settings = replace(settings, offsets=dict(zip(dataset.names, offsets.tolist(), strict=True)))
-    problem = prepare(dataset, settings)
+    problem = prepare(dataset, settings, blind=True)
     if offsets is not None and not np.allclose(offsets, problem.record.offsets, rtol=1e-9, atol=1e-12):
         raise InputError(
             f"The model's offsets are {offsets.tolist()}, but the generator's or limits' mean is "
             f"{problem.record.offsets.tolist()}, and any other would put a bias into the error that the bounds leave "
             "out. Give the model that mean, or leave the generator or limits out."
         )
-    return problem
+    is_stated = offsets is not None or not isinstance(settings.offsets, str)
+    return replace(problem, offsets_came_with_model=is_stated)
 
 
-def assess_elsewhere(
-    problem: Problem, method: Callable[[Problem, Evidence], Posterior], offsets_are_stated: bool
-) -> Trace:
+def assess_elsewhere(problem: Problem, method: Callable[[Problem, Evidence], Posterior]) -> Trace:
     with single_threaded_blas():
-        posterior = method(problem, gather_evidence(problem))
-        if offsets_are_stated:
-            posterior = replace(posterior, notices=(*posterior.notices, *offsets_mismatch(problem.record)))
-        return assess(problem, posterior)
+        return assess(problem, method(problem, gather_evidence(problem)))

@@ -1,17 +1,21 @@
 """The test on rows that nothing was fitted to."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
+from paclti.assumptions import Assumption, Finding, advice, at_least, departure
 from paclti.data.record import washout_rows
+from paclti.divergence.chains import error_of_mean
 from paclti.divergence.traces import group
-from paclti.errors import InputError, Notice
+from paclti.errors import InputError
 from paclti.families.family import Problem
-from paclti.results.findings import HeldOut
+from paclti.results.findings import ONE_STEP, HeldOut, horizon_key
 from paclti.results.prediction import BAND_LEVEL, forecaster_of
 from paclti.results.summary import Fit
 from paclti.results.trace import Trace
+from paclti.rounding import number
 
 _PLOTTED_ROWS = 2000
 _POOR_FIT = 60.0
@@ -20,15 +24,17 @@ _POOR_FIT = 60.0
 def with_holdout(trace: Trace, problem: Problem) -> Trace:
     """The predictor runs on from the fitted rows, and a free run starts from the last of them."""
     dataset, fitted, forecaster = problem.dataset, problem.record.dataset, forecaster_of(trace)
-    pieces, rows, settled = [], [], []
+    horizons = {ONE_STEP: 1} | {horizon_key(steps): steps for steps in problem.settings.horizons or ()}
+    pieces, errors, rows, settled = [], [], [], []
     for index, segment in enumerate(dataset.segments):
         seen = len(fitted.segments[index]) if index < len(fitted.segments) else 0
         first = max(seen, washout_rows(len(segment), problem.settings.washout), problem.settings.difference)
         if first < len(segment):
-            lead = min(first, len(forecaster.head))
+            lead = min(first, len(forecaster.head) + max(horizons.values()))
             piece = forecaster.centred(segment[first - lead :], dataset.place(index).step + first - lead)
             measured, predicted = forecaster.measured(piece)[lead:], forecaster.ahead(piece, 1)[lead:]
             pieces.append([measured, predicted, *forecaster.run_on(piece, lead, BAND_LEVEL)])
+            errors.append([measured - forecaster.ahead(piece, steps)[lead:] for steps in horizons.values()])
             since_start = np.arange(first, len(segment))
             rows.append(dataset.place(index).row + since_start)
             settled.append(since_start >= trace.findings.deployment.settling)
@@ -40,12 +46,28 @@ def with_holdout(trace: Trace, problem: Problem) -> Trace:
     shown = slice(min(len(rows[0]), _PLOTTED_ROWS))
     curves = {"measured": measured, "simulated": simulated, "lower": lower, "upper": upper}
     variables = {name: (("time", "output"), values[shown]) for name, values in curves.items()}
-    squared = np.sum(((measured - predicted) @ problem.weights.T) ** 2, axis=1)
+    squared = np.sum((np.concatenate(errors, axis=1) @ problem.weights.T) ** 2, axis=-1)
+    is_settled, claims = np.concatenate(settled), dict(trace.findings.claims)
+    for key, own in zip(horizons, squared, strict=True):
+        found = [*_later_error(own[is_settled]), *(_poor_simulation(problem, fit) if key == ONE_STEP else ())]
+        claims[key] = replace(claims[key], findings=(*claims[key].findings, *found))
     labels = {"time": rows[0][shown], "output": list(dataset.outputs), "row": np.concatenate(rows)}
-    notices = [*trace.findings.notices, *_poor_simulation(problem, fit)]
-    by_row = {"squared_error": (("row",), squared), "settled": (("row",), np.concatenate(settled))}
+    by_row = {"squared_error": (("row",), squared[0]), "settled": (("row",), is_settled)}
     groups = trace.groups | {"holdout": group({**variables, **by_row}, labels)}
-    return Trace.of(groups, replace(trace.findings, held_out=held_out, notices=notices))
+    return Trace.of(groups, replace(trace.findings, held_out=held_out, claims=claims))
+
+
+def _later_error(squared: np.ndarray) -> Iterator[Finding]:
+    if len(squared) > 1:
+        loss, error = float(squared.mean()), error_of_mean(squared[None])
+        yield departure(
+            "holdout_exceeded",
+            Assumption.STEADY_ERRORS,
+            "the error on the held-out rows is clearly above the bound",
+            f"it is {number(loss)} +- {number(error, 2)}",
+            "The plant or its noise has changed. Fit to rows that are like those to come.",
+            loss=at_least(loss, error),
+        )
 
 
 def _fit(measured: np.ndarray, modelled: np.ndarray) -> list[float]:
@@ -54,7 +76,7 @@ def _fit(measured: np.ndarray, modelled: np.ndarray) -> list[float]:
     return (100 * (1 - misfit)).tolist()
 
 
-def _poor_simulation(problem: Problem, fit: Fit) -> list[Notice]:
+def _poor_simulation(problem: Problem, fit: Fit) -> list[Finding]:
     settings = problem.settings
     if not problem.record.n_inputs or not settings.past_outputs or all(each >= _POOR_FIT for each in fit.simulation):
         return []
@@ -63,4 +85,4 @@ def _poor_simulation(problem: Problem, fit: Fit) -> list[Notice]:
         "step ahead. To simulate from the inputs alone, use past_outputs=False (--no-past-outputs), which fits and "
         "certifies exactly that error."
     )
-    return [Notice("poor_simulation", message)]
+    return [advice("poor_simulation", message)]

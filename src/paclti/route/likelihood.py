@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from paclti.assumptions import Finding, advice
 from paclti.divergence.traces import DRAW, Groups, draws_group, group
-from paclti.errors import Notice
 from paclti.families.family import Problem
 from paclti.posteriors.posterior import Posterior
 
@@ -22,10 +22,10 @@ def likelihood_groups(problem: Problem, posterior: Posterior) -> Groups:
     return groups
 
 
-def likelihood_notices(problem: Problem, posterior: Posterior) -> Iterator[Notice]:
+def likelihood_findings(problem: Problem, posterior: Posterior) -> Iterator[Finding]:
     is_bayesian = math.isclose(posterior.inverse_temperature, problem.bayes_temperature, rel_tol=0.01)
     if problem.settings.log_likelihood and (posterior.optimal or not is_bayesian):
-        yield Notice(
+        yield advice(
             "not_bayesian",
             "The log_likelihood group is valid for loo, compare and prior sensitivity only at the Bayes temperature, "
             f"{problem.bayes_temperature:.4g}, and these draws are at {posterior.inverse_temperature:.4g}. "

@@ -11,10 +11,10 @@ from paclti.settings import DEFAULT_FAMILY, MOST_GAINS, Settings
 from paclti.threads import memory
 
 
-def prepare(dataset: Dataset, settings: Settings) -> Problem:
+def prepare(dataset: Dataset, settings: Settings, blind: bool = False) -> Problem:
     structure = structure_of(dataset, settings)
     stated = evidence_for(settings).stated(settings, structure)
-    record = record_of(without_holdout(dataset, settings), settings, structure, stated)
+    record = record_of(without_holdout(dataset, settings.holdout), settings, structure, stated, blind)
     if settings.horizons and 2 * max(settings.horizons) > count_rows(record.split.scored):
         raise InputError(
             f"A horizon of {max(settings.horizons)} is too long for {count_rows(record.split.scored)} scored rows. "

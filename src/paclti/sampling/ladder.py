@@ -7,13 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from paclti.divergence.estimate import link
+from paclti.divergence.estimate import MOST_RUNGS, link
 from paclti.divergence.mbar import Mbar
 from paclti.divergence.tilt import Tilt
 from paclti.progress import Progress
 from paclti.sampling.target import Draws, Run, Target
 
-MOST_RUNGS = 40
 _MOST_BRIDGES = 10
 _FEWEST_HELPER_DRAWS = 500
 _HINTS = 1500
@@ -113,7 +112,7 @@ class Ladder:
             return limit
         low, high = top or limit * 1e-20, limit
         while high > 1.05 * low:
-            middle = math.sqrt(low * high)
+            middle = math.sqrt(low) * math.sqrt(high)
             low, high = (middle, high) if carries(middle) else (low, middle)
         return min(max(low, 1.2 * top), limit)
 

@@ -47,8 +47,8 @@ def notes(rows: dict[str, Compared]) -> list[str]:
     found += [
         f"{name} approximates {row.summary.guide.approximates}." for name, row in rows.items() if row.summary.guide
     ]
-    if first.doubts:
-        found.append(f"These bounds should not be relied on, because {' and '.join(first.doubts)}.")
+    if first.chosen.doubts:
+        found.append(f"These bounds should not be relied on, because {' and '.join(first.chosen.doubts)}.")
     return found
 
 

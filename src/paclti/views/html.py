@@ -81,7 +81,7 @@ def _headline(summary: Summary, heading: str, subheading: str) -> str:
         _tag(heading, wording.title(summary)),
         _tag("p", summary.verdict, "verdict" if sound else "verdict doubtful"),
         table(wording.error_table(summary)),
-        _tag("p", wording.BOUNDS_NOTE, "note"),
+        _tag("p", f"{wording.BOUNDS_NOTE} {wording.UNSEEN_NOTE}", "note"),
         _warnings(summary.warnings, subheading),
     ]
     return "".join(parts)

@@ -1,8 +1,10 @@
 """Tables and sentences that the text report and the HTML page share. A table is rows of cells, the header first."""
 
+import itertools
 import math
 from typing import NamedTuple
 
+from paclti.assumptions import at_least
 from paclti.registry import EXTERNAL, GIVEN, MODEL_FREE
 from paclti.results.summary import Candidate, Holdout, HorizonBound, ModelFreeFacts, Summary
 from paclti.results.verdict import capped, model_free_standing
@@ -13,6 +15,10 @@ Table = list[list[str]]
 BOUNDS_NOTE = (
     "Each bound is the measured error + r_N, and holds on its own. The least of them, picked afterwards, "
     "holds with a lower confidence."
+)
+UNSEEN_NOTE = (
+    "No record can show a change that is slower than the record is long, such as a sensor's bias that creeps. The "
+    "bound then fails with no warning. Use a record that outlasts such changes, and watch new data with the monitor."
 )
 
 
@@ -61,11 +67,13 @@ def _horizons(summary: Summary, horizons: dict[str, HorizonBound]) -> Section:
     for steps, each in horizons.items():
         remarks = [f"capped at {number(each.cap)}"] if each.cap and math.isfinite(each.cap) else []
         remarks += ["vacuous"] if each.vacuous and math.isfinite(each.value) else []
+        remarks += ["do not rely on it"] if each.doubts else []
         figures = [number(each.empirical_loss), upward(each.value), upward(root(each.value)), upward(each.mcse, 2)]
         rows.append([steps, *figures, ", ".join(remarks)])
     notes = [f"By the {name} bound, with the inputs known. Each horizon holds on its own."]
-    if doubts := summary.doubts_of(name):
-        notes.append(f"For the long run these should not be relied on, because {' and '.join(doubts)}.")
+    for doubts, alike in itertools.groupby(horizons, lambda steps: horizons[steps].doubts):
+        if doubts:
+            notes.append(f"At {', '.join(alike)} step(s) it should not be relied on, because {' and '.join(doubts)}.")
     return Section("The mean squared error further ahead", [rows], notes)
 
 
@@ -85,8 +93,7 @@ def _holdout(summary: Summary, held: Holdout) -> Section:
 def beside_bound(loss: float, error: float, bound: float, alarm_row: int | None) -> str:
     judgement = "within"
     if loss > bound:
-        is_clear = alarm_row is not None or loss - bound > 2 * error
-        judgement = "clearly above" if is_clear else "above, perhaps by chance,"
+        judgement = "clearly above" if at_least(loss, error) > bound else "above, perhaps by chance,"
     alarm = "raised no alarm" if alarm_row is None else f"raised an alarm at row {alarm_row:,}, counting from 0"
     return (
         f"the one-step error is {number(loss)} +- {number(error, 2)}, which is {judgement} the bound of "
@@ -130,7 +137,7 @@ def _model_free(summary: Summary, facts: ModelFreeFacts) -> str:
     if not facts.stretches:
         return f"none, because {facts.reasons[0]}"
     long_run = "it stands too, because the errors look steady"
-    if doubts := summary.doubts_of(MODEL_FREE):
+    if doubts := summary.bounds[MODEL_FREE].doubts:
         long_run = f"it does not stand, because {' and '.join(doubts)}"
     elif facts.within_range:
         long_run += ", but only within the recorded range of the signals, which wander"

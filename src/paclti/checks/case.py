@@ -1,0 +1,76 @@
+"""What a check may look at."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import fdtrc
+
+from paclti.bounds.claim import Claim
+from paclti.bounds.rule import Sample
+from paclti.data.record import Record
+from paclti.data.regression import with_lags
+from paclti.data.residuals import Residuals, settled_residuals
+from paclti.evidence.predictors import Predictors
+from paclti.families.family import Problem
+
+
+class Regression(NamedTuple):
+    """The errors, regressed on the past."""
+
+    innovations: np.ndarray
+    gain: np.ndarray  # for each output, the share of its error that the permitted past explains
+    p_value: np.ndarray
+    feedthrough_gain: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """A posterior's errors at one horizon, and the claim that is made of them."""
+
+    problem: Problem
+    sample: Sample
+    claim: Claim
+    order_is_settled: bool = True  # order="auto" picked this model, or it was made elsewhere
+
+    @property
+    def record(self) -> Record:
+        return self.problem.record
+
+    @property
+    def draws(self) -> Predictors:
+        return self.sample.posterior
+
+    @property
+    def loss(self) -> float:
+        return self.claim.empirical_loss
+
+    @cached_property
+    def residuals(self) -> Residuals:
+        weights = self.problem.weights
+        parameters = self.problem.family.parameters_per_output
+        return settled_residuals(self.record, self.draws.averaged, weights, self.draws.scores.loss(weights), parameters)
+
+    @cached_property
+    def regression(self) -> Regression:
+        signals, errors, family = self.residuals.signals, self.residuals.errors, self.problem.family
+        signals = signals / np.where(signals.std(axis=0) > 0, signals.std(axis=0), 1)
+        lags = int(np.clip(len(errors) // (10 * signals.shape[1]), 1, 12))
+        wanted = errors[lags:]
+
+        def left(*parts: np.ndarray) -> tuple[np.ndarray, int]:
+            design = np.column_stack([np.ones(len(wanted)), *parts])
+            solution, _, rank, _ = np.linalg.lstsq(design, wanted, rcond=1e-10)
+            return wanted - design @ solution, len(wanted) - int(rank)
+
+        # An inputs-only predictor's errors are rightly coloured, so their own past is not held against it.
+        base = [] if family.past_outputs else [with_lags(errors[:-1] / errors.std(axis=0), lags - 1)]
+        past = [*base, with_lags(signals[:-1, : family.n_driving], lags - 1)]
+        fits = left(*base), left(*past), left(*past, signals[lags:, : family.n_inputs])
+        before, after, direct = (np.sum(rest**2, axis=0) / max(free, 1) for rest, free in fits)
+        # The predictor is not a least-squares fit to these rows, so its parameters count as freedom too.
+        used = fits[0][1] - fits[1][1] + family.parameters_per_output
+        free = max(fits[1][1], 1)
+        ratio = (before * fits[0][1] - after * free) / used / after
+        return Regression(fits[1][0], 1 - after / before, fdtrc(used, free, ratio.clip(0)), 1 - direct / after)

@@ -1,0 +1,65 @@
+"""Experiments that are not independent, and rows that are given twice."""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+import numpy as np
+
+from paclti.assumptions import Assumption, Finding, departure
+from paclti.checks.case import Case
+from paclti.data.dataset import CHUNK_ROWS
+
+_OPENING_ROWS = 500
+_MOST_COMPARED = 100  # experiments
+_TELLING_MOVES = 32  # of a signal: so many do not come again by chance
+_FEWEST_ROWS = 16
+_SAME = 0.98  # a correlation
+_REASON = "the experiments are not independent"
+
+
+def replayed_inputs(case: Case) -> Iterator[Finding]:
+    """Two experiments that start alike, whatever the level, the size or a sensor's noise."""
+    dataset = case.problem.dataset
+    openings = [each.rows[0:_OPENING_ROWS] for each in dataset.experiments[:_MOST_COMPARED]]
+    for (i, first), (j, second) in combinations(enumerate(openings, 1), 2):
+        both = np.stack([first[: len(second)], second[: len(first)]])
+        # Differences, because two short and slow inputs can look alike by chance.
+        moves = np.diff(both[:, np.isfinite(both).all(axis=(0, 2))], axis=1)
+        for name, pair in zip(dataset.inputs, np.moveaxis(moves, -1, 0), strict=False):
+            if pair.shape[1] >= _FEWEST_ROWS - 1 and pair.std(axis=1).all() and np.corrcoef(pair)[0, 1] > _SAME:
+                seen = f"experiments {i} and {j} replay the same input {name!r}"
+                remedy = "Keep one experiment for each input sequence."
+                yield departure("replayed_input", Assumption.INDEPENDENT_EXPERIMENTS, _REASON, seen, remedy)
+                return
+
+
+def shared_rows(case: Case) -> Iterator[Finding]:
+    """Of two stretches that overlap, one holds the other's opening. An input may repeat within its own experiment."""
+    dataset = case.problem.dataset
+    experiment_of = [dataset.place(segment).experiment for segment in range(len(dataset.segments))]
+    firsts = np.unique(experiment_of, return_index=True)[1].tolist()
+    for channel, name in enumerate(dataset.names):
+        is_input = name in dataset.inputs
+        openings = {first: _opening(dataset.segments[first][0:_OPENING_ROWS][:, channel]) for first in firsts}
+        for segment, rows in enumerate(dataset.segments):
+            for start in range(0, len(rows), CHUNK_ROWS):
+                column = rows[start : start + CHUNK_ROWS + _OPENING_ROWS][:, channel].tobytes()
+                for first, opening in openings.items():
+                    if not opening or (is_input and experiment_of[first] == experiment_of[segment]):
+                        continue
+                    if (found := column.find(opening, int((first, 0) == (segment, start)))) >= 0:
+                        again = dataset.locate(segment, start + found // 8)
+                        seen = f"the values of {name!r} from {dataset.locate(first, 0)} come again from {again}"
+                        code = "replayed_input" if is_input else "repeated_rows"
+                        remedy = "Give each row once, and one experiment for each input sequence."
+                        yield departure(code, Assumption.INDEPENDENT_EXPERIMENTS, _REASON, seen, remedy)
+                        return
+
+
+def _opening(values: np.ndarray) -> bytes:
+    """The first values, if they tell this stretch from any other. Those of a pattern that repeats do not."""
+    moves = np.flatnonzero(np.diff(values))[:_TELLING_MOVES]
+    if len(moves) < _FEWEST_ROWS:
+        return b""
+    opening = values[: moves[-1] + 2]
+    return b"" if opening[: len(opening) // 2].tobytes() in opening[1:].tobytes() else opening.tobytes()

@@ -1,0 +1,52 @@
+"""Which of a certificate's statements stand. Each is judged on its own findings, against its own value."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from paclti.assumptions import Assumption, Finding, doubts
+from paclti.bounds.claim import Bound
+from paclti.errors import Notice
+from paclti.registry import MODEL_FREE
+from paclti.results.findings import ONE_STEP, horizon_key
+from paclti.results.summary import Summary
+from paclti.results.trace import Trace
+
+Statement = TypeVar("Statement", bound=Bound)
+
+
+def judged(summary: Summary, trace: Trace) -> Summary:
+    """What disowns a bound one step ahead disowns it further ahead too, where noisier errors could hide it."""
+
+    def judge(statement: Statement, key: str, name: str, inherited: Sequence[str] = ()) -> Statement:
+        own = [each.reason for each in trace.claim(key).doubts(name, statement.value)]
+        reasons = tuple(dict.fromkeys([*inherited, *own]))
+        return replace(statement, reliable=math.isfinite(statement.value) and not reasons, doubts=reasons)
+
+    bounds = {name: judge(bound, ONE_STEP, name) for name, bound in summary.bounds.items()}
+    horizons = {
+        steps: judge(bound, horizon_key(int(steps)), bound.bound, bounds[bound.bound].doubts)
+        for steps, bound in (summary.horizons or {}).items()
+    }
+    facts = summary.model_free
+    if facts and facts.stretches:
+        claim = trace.claim(ONE_STEP)
+        of_the_errors = claim.rules[MODEL_FREE].assumes - {Assumption.CONVERGED}
+        reasons = [each.reason for each in doubts(of_the_errors, bounds[MODEL_FREE].value, claim.findings)]
+        facts = replace(facts, steady=not reasons, reasons=list(dict.fromkeys(reasons)))
+    return replace(summary, bounds=bounds, horizons=horizons or None, model_free=facts)
+
+
+def warnings_of(summary: Summary, trace: Trace) -> list[Notice]:
+    """The advice, and whatever disowns the verdict's bound or that of the single models. Each code comes once."""
+    claim, by_code = trace.claim(ONE_STEP), dict[str, list[Finding]]()
+    names = summary.bound, claim.rules[summary.bound].for_one_draw
+    disowning = [each for name in names for each in claim.doubts(name, summary.bounds[name].value)]
+    for finding in claim.findings:
+        if not finding.breaks or finding in disowning:
+            by_code.setdefault(finding.code, []).append(finding)
+    return [
+        Notice(code, " ".join(dict.fromkeys([*(each.message for each in found), found[0].remedy])).strip())
+        for code, found in by_code.items()
+    ]
