@@ -19,7 +19,8 @@ MOST_GAINS = 1000
 LONGEST_DELAY = 1000
 LONGEST_HORIZON = 1000
 MOST_DRAWS = 2_000_000  # in all chains together
-HIGHEST_CAP = 0.9995
+LOWEST_CAP, HIGHEST_CAP = 1e-6, 0.9995
+_SCALE_RANGES = {"prior_scale": (1e-12, 1e12), "pole_scale": (1e-6, 1e3)}
 # Those that neither shape a model nor sample it, and so apply to predictors made elsewhere.
 MODEL_SETTINGS = (
     *("delay", "weights", "confidence", "bound", "memory", "horizons", "holdout", "prior_fraction", "washout"),
@@ -107,9 +108,9 @@ class Settings:
             highest = FAMILIES[self.family or DEFAULT_FAMILY].highest_order
             checked["order"] = values.whole("order", self.order, 1, highest, " or 'auto'")
         if self.washout != "auto":
-            checked["washout"] = values.whole("washout", self.washout, 0, also=" or 'auto'")
+            checked["washout"] = values.whole("washout", self.washout, 0, values.MOST_ROWS, " or 'auto'")
         if self.memory != "auto":
-            checked["memory"] = values.whole("memory", self.memory, 0, also=" or 'auto'")
+            checked["memory"] = values.whole("memory", self.memory, 0, values.MOST_ROWS, " or 'auto'")
         if isinstance(self.offsets, Mapping):
             checked["offsets"] = {
                 str(name): values.finite(f"The offset of {name!r}", value) for name, value in self.offsets.items()
@@ -122,11 +123,13 @@ class Settings:
         if self.horizons is not None:
             checked["horizons"] = values.wholes("Each of horizons", self.horizons, 1, LONGEST_HORIZON) or None
         if self.seasons is not None:
-            checked["seasons"] = values.wholes("Each of seasons", self.seasons, 2) or None
+            checked["seasons"] = values.wholes("Each of seasons", self.seasons, 2, values.MOST_ROWS) or None
+        for name, allowed in _SCALE_RANGES.items():
+            checked[name] = values.within(name, values.positive(name, getattr(self, name), ("auto",)), *allowed)
         checked["sample_time"] = values.sample_time(self.sample_time)
-        if not values.is_number(self.max_pole) or not 0 < self.max_pole <= HIGHEST_CAP:
+        if not values.is_number(self.max_pole) or not LOWEST_CAP <= self.max_pole <= HIGHEST_CAP:
             raise InputError(
-                f"max_pole must be above 0 and at most {HIGHEST_CAP}, so that every predictor is "
+                f"max_pole must be between {LOWEST_CAP:g} and {HIGHEST_CAP}, so that every predictor is "
                 f"stable, but is {self.max_pole!r}. Try 0.99."
             )
         return checked | {
@@ -139,8 +142,6 @@ class Settings:
             "prior_inverse_temperature": values.positive(
                 "prior_inverse_temperature", self.prior_inverse_temperature, ("bayes",), zero=True
             ),
-            "prior_scale": values.positive("prior_scale", self.prior_scale, ("auto",)),
-            "pole_scale": values.positive("pole_scale", self.pole_scale, ("auto",)),
             "generator": loaded("generator", self.generator, Generator),
             "limits": loaded("limits", self.limits, Limits),
             "chains": values.whole("chains", self.chains, 1, 64),

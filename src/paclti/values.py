@@ -15,6 +15,10 @@ from paclti.errors import InputError, suggestion
 
 Built = TypeVar("Built")
 
+# Of a number that has a unit. The bounds take it to the eighth power, which a float must still hold.
+SIZES = (1e-30, 1e30)
+MOST_ROWS = 10**12
+
 
 def is_number(value: object) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
@@ -29,11 +33,11 @@ def whole(name: str, value: Any, least: int, most: int | None = None, also: str 
 
 def start_step(value: Any) -> int:
     """Of new rows, counted from the fitted record's first. It may lie before that."""
-    return whole("start", value, -(10**12))
+    return whole("start", value, -MOST_ROWS, MOST_ROWS)
 
 
 def sample_time(value: Any) -> float | None:
-    return None if value is None else positive("sample_time", value)
+    return None if value is None else within("sample_time", positive("sample_time", value), *SIZES)
 
 
 def wholes(name: str, given: Any, least: int, most: int | None = None) -> tuple[int, ...]:
@@ -57,6 +61,13 @@ def positive(name: str, value: Any, words: Collection[str] = (), zero: bool = Fa
         kind = "a number of at least 0" if zero else "a positive number"
         raise InputError(f"{name} must be {kind}{others}, but is {value!r}.")
     return float(value)
+
+
+def within(name: str, value: Any, least: float, most: float) -> Any:
+    """A number in its range, or a word as it is."""
+    if not isinstance(value, str) and not least <= value <= most:
+        raise InputError(f"{name} must be between {least:.3g} and {most:.3g}, but is {value:.3g}. Check its unit.")
+    return value
 
 
 def share(name: str, value: Any, example: float, zero: bool = False) -> float:
@@ -160,4 +171,5 @@ def weight_matrix(weights: Any, outputs: int) -> np.ndarray:
         )
     if not W.any():
         raise InputError("weights is all zero, so every loss would be 0. Give some output a weight.")
+    within("The largest entry of weights", float(np.abs(W).max()), *SIZES)
     return W

@@ -16,7 +16,7 @@ from paclti.errors import InputError
 from paclti.families.state_space.lattice import lattice
 from paclti.progress import Progress
 from paclti.sampling.ladder import Ladder, Sampling
-from paclti.sampling.user_model import ModelTarget
+from paclti.sampling.user_model import ModelTarget, refuse_likelihood
 from paclti.threads import single_threaded_blas
 
 
@@ -70,17 +70,19 @@ def sample_ladder(
     `numpyro.deterministic("loss", ...)`. The result {λ: trace} goes to `renyi_divergence` or `bound`.
     `chains`, `draws`, `warmup`, `seed` and `progress` are as in `certify`.
     """
-    goal = values.positive("inverse_temperature", inverse_temperature)
+    goal = values.within("inverse_temperature", values.positive("inverse_temperature", inverse_temperature), 0, 1e100)
     sampling = Sampling(
         values.whole("chains", chains, 1, 64),
-        values.whole("draws", draws, 10),
-        values.whole("warmup", warmup, 4),
+        values.whole("draws", draws, 10, 10**5),
+        values.whole("warmup", warmup, 4, 10**5),
         values.whole("seed", seed, 0),
     )
     if isinstance(model, GibbsModel):
         arguments = (0.0,)  # the ladder does the tempering
     # Copies, because an array that float64 code has closed over breaks the caller's float32 code.
     copies = jax.tree.map(lambda leaf: np.array(leaf) if isinstance(leaf, np.ndarray | jax.Array) else leaf, arguments)
+    if not isinstance(model, GibbsModel):
+        refuse_likelihood(model, copies)
     with single_threaded_blas():
         ladder = Ladder(ModelTarget(lambda _: model(*copies), (), sampling.seed), sampling, Progress(progress))
         reported = ladder.span(goal)

@@ -32,7 +32,7 @@ def too_few_errors(case: Case) -> Iterator[Finding]:
 
 
 def unforeseen_errors(case: Case) -> Iterator[Finding]:
-    """The posterior has adapted to the scored rows. The prior has not, so it shows what a further period would bring."""
+    """The posterior has adapted to the scored rows. The prior has not, so it shows what a new period would bring."""
     rule = case.claim.rules.get(MODEL_FREE)
     if not (isinstance(rule, ModelFree) and rule.plan):
         return

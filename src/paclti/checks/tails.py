@@ -36,8 +36,9 @@ def heavy_tails(case: Case) -> Iterator[Finding]:
         elif not evidence.is_theorem and heaviness > clear():
             largest_share = squares.max() / squares.mean() / case.problem.rows
             has_variance = pareto_k(np.log(squares + 1e-300)) <= _NO_VARIANCE_K
+            peak = _peak(case, squares)
             yield _not_independent(
-                f"that in {name!r} has kurtosis {fourth:.3g}, where a Gaussian has 3, and peaks in {_peak(case, squares)}",
+                f"that in {name!r} has kurtosis {fourth:.3g}, where a Gaussian has 3, and peaks in {peak}",
                 loss=case.loss * (1 + clear() * largest_share) if has_variance else math.inf,
             )
 

@@ -1,5 +1,6 @@
 """From checked data and settings to a `Record`. A slip in what may see which rows gives a false certificate."""
 
+import bisect
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from paclti.systems.structure import Structure
 from paclti.systems.trend import Trend
 
 _FEWEST_HELD = 10
+_FARTHEST_OFFSET = 1e9  # standard deviations from the mean; beyond it a signal is lost in rounding
 
 
 class Stated(NamedTuple):
@@ -99,13 +101,12 @@ def _split(dataset: Dataset, settings: Settings, structure: Structure, delay: in
     split = split_of([len(segment) for segment in dataset.segments])
     if suffices(split):
         return split
-    needed = scored
-    while not suffices(split_of([needed])):
-        needed += 1 + needed // 1000
+    needed = bisect.bisect_left(range(values.MOST_ROWS), True, key=lambda rows: suffices(split_of([rows])))
     raise InputError(
         f"Too few rows: there are {dataset.rows} usable rows in {len(dataset.segments)} segment(s), and order "
         f"{structure.order} needs at least {needed} in one stretch, so that after the washout {scored} are scored"
-        f"{f' and {prior} teach the prior' if prior else ''}. Give a longer record, or lower the order or the washout."
+        f"{f' and {prior} teach the prior' if prior else ''}. Give a longer record, lower the order or the washout, "
+        "or change prior_fraction."
     )
 
 
@@ -152,6 +153,9 @@ def _first_offsets(dataset: Dataset, settings: Settings, mean: np.ndarray) -> tu
         return dataset.segments[0][0:1][0], none
     given = {} if isinstance(asked, str) else asked
     values.check_keys(given, dataset.names)
+    for name, centre, variance in zip(dataset.names, *_moments(dataset), strict=True):
+        reach = _FARTHEST_OFFSET * variance**0.5
+        values.within(f"In offsets, that of {name!r}", given.get(name, centre), centre - reach, centre + reach)
     rest = mean if settings.standardize else np.zeros(len(mean))
     offsets = np.array([given.get(name, default) for name, default in zip(dataset.names, rest, strict=True)])
     return offsets, np.array([settings.standardize and name not in given for name in dataset.names])

@@ -54,7 +54,8 @@ def pareto_k(log_terms: np.ndarray) -> float:
     if not np.isfinite(np.max(log_terms)):
         return math.inf
     relative = np.ravel(log_terms - np.max(log_terms))
-    if np.quantile(relative, 0.8) > -1e-6:  # no tail at all
+    tail_share = min(0.2, 3 / math.sqrt(len(relative)))  # of the terms, to which ArviZ fits the tail
+    if np.quantile(relative, 1 - tail_share / 2) > -1e-6:  # the largest terms are tied, so there is no tail
         return 0.0
     if len(relative) < _FEWEST_TERMS:
         return math.inf

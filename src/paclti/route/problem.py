@@ -1,5 +1,6 @@
 """From checked data and settings to a `Problem`. Bad input is refused here, before anything is compiled."""
 
+from paclti import values
 from paclti.data.dataset import Dataset
 from paclti.data.pilot import fit_pilot
 from paclti.data.prepare import record_of, structure_of, without_holdout
@@ -9,6 +10,8 @@ from paclti.evidence.evidence import evidence_for
 from paclti.families.family import Family, Problem, family_named
 from paclti.settings import DEFAULT_FAMILY, MOST_GAINS, Settings
 from paclti.threads import memory
+
+_COLDEST = 1e9  # times the Bayes temperature; beyond it the loss of a draw is lost in rounding
 
 
 def prepare(dataset: Dataset, settings: Settings, blind: bool = False) -> Problem:
@@ -32,7 +35,10 @@ def prepare(dataset: Dataset, settings: Settings, blind: bool = False) -> Proble
             f"{settings.chains} chains of {settings.draws:,} draws of this model need about {needed / 2**30:.1f} GiB, "
             f"and there are {available / 2**30:.1f}. Lower draws, chains or the order, or leave log_likelihood out."
         )
-    return Problem(settings, dataset, record, family, pilot)
+    problem = Problem(settings, dataset, record, family, pilot)
+    for name in ("inverse_temperature", "prior_inverse_temperature"):
+        values.within(f"For these data, {name}", getattr(settings, name), 0, _COLDEST * problem.bayes_temperature)
+    return problem
 
 
 def _bytes_needed(family: Family, settings: Settings, rows: int) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 import numpyro
 from jax.flatten_util import ravel_pytree
 from numpyro import handlers
+from numpyro.distributions import Unit
 from numpyro.distributions.transforms import biject_to
 from numpyro.infer.util import constrain_fn, potential_energy
 
@@ -66,6 +67,43 @@ class ModelTarget(Target):
         values = {name: np.stack([chain[name] for chain in chains]) for name in chains[0]}
         loss = values.pop("loss")
         return Draws(Tilt.of_loss(loss), loss, values)
+
+
+def refuse_likelihood(model: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+    """Whatever the model observes is part of the prior, which must not see the rows that the loss scores.
+
+    The last row of the data is a scored one. Where no argument moves the loss, the data are out of reach, and only a
+    `numpyro.factor` is taken to be meant as prior.
+    """
+
+    def terms(given: tuple[Any, ...]) -> tuple[Any, dict[str, Any]]:
+        with TRACING, jax.enable_x64(True):
+            sites = handlers.trace(handlers.seed(model, 0)).get_trace(*given)
+            observed = {name: site for name, site in sites.items() if site.get("is_observed")}
+            densities = {name: np.sum(site["fn"].log_prob(site["value"])) for name, site in observed.items()}
+        return sites, densities
+
+    sites, densities = terms(arguments)
+    if not densities or "loss" not in sites:
+        return
+    suspects = [name for name in densities if not isinstance(sites[name]["fn"], Unit)]
+    leaves, tree = jax.tree.flatten(arguments)
+    moved = [_with_last_row_moved(leaf) for leaf in leaves]
+    moved_sites, moved_densities = terms(tree.unflatten(moved))
+    if not np.array_equal(moved_sites["loss"]["value"], sites["loss"]["value"], equal_nan=True):
+        suspects = [name for name in densities if moved_densities[name] != densities[name]]
+    if suspects:
+        raise InputError(
+            f"The model observes {suspects[0]!r} beside its loss, so its prior would see the scored rows and the "
+            "divergence would come out too small. Take that likelihood out. To learn the prior from earlier rows, "
+            "observe those alone, and pass the whole record as the model's arguments."
+        )
+
+
+def _with_last_row_moved(leaf: Any) -> Any:
+    if not (isinstance(leaf, np.ndarray) and leaf.ndim and leaf.size and leaf.dtype.kind == "f"):
+        return leaf
+    return np.concatenate([leaf[:-1], leaf[-1:] + 0.1 * (leaf.std() or 1)])
 
 
 def _unconstrained_zeros(model: Callable[[Any], Any], arguments: Any) -> dict[str, jax.Array]:

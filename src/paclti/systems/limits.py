@@ -34,7 +34,9 @@ class Limits:
             value = values.positive(name, getattr(self, name), zero=name == "l1_moment")
             if value < least:
                 raise InputError(f"{name} is {value:g}, but no noise has it below {least}. Raise it.")
-            object.__setattr__(self, name, value)
+            object.__setattr__(
+                self, name, values.within(name, value, values.SIZES[0] * (name == "l1"), values.SIZES[1])
+            )
         for name in ("input_mean", "output_mean"):
             if (mean := getattr(self, name)) is not None:
                 listed = np.ravel(values.numeric(name, mean, "a list")).tolist()
