@@ -5,6 +5,7 @@ import platform
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -20,6 +21,44 @@ def record(name):
         raise SystemExit(f"{path} is missing. Set PACLTI_DATA to the folder that holds the real records.")
     frame = pd.read_csv(path)
     return frame.filter(regex="^y"), frame.filter(regex="^u")
+
+
+LABORATORY = """hair_dryer gas_furnace robot_arm cd_player_arm cascaded_tanks tclab sunspots ball_beam flutter silverbox
+emps mirror vic_elec""".split()  # noqa: SIM905
+FIELD = ["dew_point", "transformer_load", "motor_vibration", "room_humidity", "server_load"]
+
+
+def laboratory_records():
+    """(name, y, x, rows to fit on): the first 70%."""
+    for name in LABORATORY:
+        y, x = (each.to_numpy() for each in record(name))
+        yield name, y, x, int(0.7 * len(y))
+
+
+def field_windows():
+    """Likewise: three windows of 2,250 rows from each record, of which the first 1,500 are fitted."""
+    for name in FIELD:
+        y, x = (each.to_numpy() for each in record(f"field/{name}"))
+        for window in range(3):
+            rows = slice(2250 * window, 2250 * (window + 1))
+            yield f"{name} {window + 1}", y[rows], x[rows], 1500
+
+
+def least_squares_error(y, x, cut):
+    """The later error of ARX with an intercept, fitted after the first 50 rows, with its order by AIC."""
+    z = np.hstack([x, y])
+    z = (z - z[:cut].mean(axis=0)) / z[:cut].std(axis=0)
+    channels = z.shape[1]
+    most = min(60, 200 // channels, cut // (4 * channels))
+    design = np.hstack([np.ones((len(z), 1)), *(np.pad(z, ((lag, 0), (0, 0)))[:-lag] for lag in range(1, most + 1))])
+    fitted, best = slice(max(50, most), cut), (np.inf, None)
+    basis, _ = np.linalg.qr(design[fitted])
+    for order in range(1, most + 1):
+        width = 1 + order * channels
+        errors = y[fitted] - basis[:, :width] @ (basis[:, :width].T @ y[fitted])
+        best = min(best, (len(errors) * np.linalg.slogdet(errors.T @ errors)[1] + 2 * width * y.shape[1], width))
+    gains = np.linalg.lstsq(design[fitted, : best[1]], y[fitted], rcond=None)[0]
+    return np.sum((y - design[:, : best[1]] @ gains)[cut:] ** 2, axis=1).mean()
 
 
 def row(*cells):

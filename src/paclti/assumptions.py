@@ -21,6 +21,7 @@ class Assumption(Enum):
     SHORT_MEMORY = "short memory"  # the errors forget their past well within the record
     PRIOR_CARRIES_OVER = "prior carries over"  # it errs on the scored rows as the prior rows led one to expect
     SUITABLE_CAP = "suitable cap"
+    SUITABLE_STEP_CAP = "suitable step cap"  # that of the anchored kl bound
     INDEPENDENT_EXPERIMENTS = "independent experiments"
     CONVERGED = "converged"
 

@@ -22,3 +22,8 @@ def upward(value: float | None, digits: int = 3) -> str:
 
 def percent(share: float) -> str:
     return f"{100 * share:.10g}%"
+
+
+def share_down(share: float) -> str:
+    """As a percentage, rounded down to a tenth."""
+    return f"{math.floor(1000 * share) / 10:g}%"

@@ -24,7 +24,7 @@ _SCALE_RANGES = {"prior_scale": (1e-12, 1e12), "pole_scale": (1e-6, 1e3)}
 # Those that neither shape a model nor sample it, and so apply to predictors made elsewhere.
 MODEL_SETTINGS = (
     *("delay", "weights", "confidence", "bound", "memory", "horizons", "holdout", "prior_fraction", "washout"),
-    *("standardize", "offsets", "generator", "limits", "gaussian", "sample_time", "seed", "progress"),
+    *("standardize", "offsets", "generator", "limits", "gaussian", "sample_time", "seed", "progress", "against"),
 )
 
 
@@ -42,6 +42,7 @@ class Settings:
     weights: Any = None
     horizons: Any = None
     holdout: float = 0.0
+    against: Mapping[str, Any] | None = None
     confidence: float = 0.95
     bound: str = "kl"
     memory: int | str = "auto"
@@ -49,6 +50,7 @@ class Settings:
     prior_fraction: float = 0.5
     prior_inverse_temperature: float | str = "bayes"
     prior_scale: float | str = "auto"
+    lag_prior: str = "auto"
     pole_scale: float | str = "auto"
     prior: Callable[..., Any] | None = None
     max_pole: float = 0.99
@@ -97,6 +99,7 @@ class Settings:
         values.choice("bound", self.bound, BOUNDS)
         if not callable(self.method):
             values.choice("method, unless it is a NumPyro autoguide class,", self.method, METHODS)
+        values.choice("lag_prior", self.lag_prior, ("auto", "learned", "flat"))
         values.choice("objective", self.objective, ("elbo", "bound"))
         if self.noise_weights:
             values.choice("weights, as a word,", self.weights, ("noise",))
@@ -124,6 +127,8 @@ class Settings:
             checked["horizons"] = values.wholes("Each of horizons", self.horizons, 1, LONGEST_HORIZON) or None
         if self.seasons is not None:
             checked["seasons"] = values.wholes("Each of seasons", self.seasons, 2, values.MOST_ROWS) or None
+        if self.against is not None:
+            checked["against"] = _named_baselines(self.against) or None
         for name, allowed in _SCALE_RANGES.items():
             checked[name] = values.within(name, values.positive(name, getattr(self, name), ("auto",)), *allowed)
         checked["sample_time"] = values.sample_time(self.sample_time)
@@ -209,8 +214,25 @@ class Settings:
                 "Under a prior of your own a guide is fitted to all parameters, by the ELBO. Leave out exact_gains "
                 "and objective."
             )
+        if self.lag_prior == "learned" and self.family != "arx" and (self.family or self.order != "auto"):
+            raise InputError("lag_prior='learned' is a prior on the lags of an ARX model. Give family='arx' too.")
+        if self.lag_prior == "learned" and (self.prior or not (self.prior_fraction and self.prior_inverse_temperature)):
+            raise InputError(
+                "lag_prior='learned' is learned from the prior rows, and takes the place of a prior of your own. Keep "
+                "prior_fraction and prior_inverse_temperature above 0, and leave prior out."
+            )
         if self.executor is not None and not isinstance(self.executor, Executor):
             raise InputError("executor must be a concurrent.futures.Executor. For Dask, give client.get_executor().")
+
+
+def _named_baselines(against: Any) -> dict[str, Any]:
+    if not isinstance(against, Mapping) or not all(isinstance(name, str) and name for name in against):
+        raise InputError(
+            f"against must give each baseline a name, as in {{'yesterday': 48, 'old': model}}, but is {against!r}."
+        )
+    if taken := {"last", "mean"} & set(against):
+        raise InputError(f"In against, the name {taken.pop()!r} belongs to a baseline of our own. Choose another.")
+    return dict(against)
 
 
 def loaded(name: str, value: Any, kind: Any) -> Any:

@@ -54,6 +54,7 @@ class Certificate:
         self._handed_out: Any = None
         self.bounds = dict(summary.bounds)
         self.horizons = {int(steps): bound for steps, bound in (summary.horizons or {}).items()}
+        self.skill = dict(summary.skill)
         self.bound = summary.bound
         self.verdict = summary.verdict
         self.reliable = summary.reliable
@@ -120,13 +121,13 @@ class Certificate:
         rows get NaN. The error is certified for `steps=1` and for each of `horizons`, where the prediction is the
         mean of the draws' own. For other steps the averaged predictor is fed its own outputs.
         """
-        return self._averaged.predict(y, x, steps, start)
+        return self._forecaster.predict(y, x, steps, start)
 
     def predict_interval(
         self, y: Any, x: Any = None, *, steps: int = 1, level: float = 0.9, start: int | None = None
     ) -> Prediction:
         """`predict`, with a posterior predictive interval of probability `level`. The interval is not certified."""
-        return self._averaged.interval(y, x, steps, level, start)
+        return self._forecaster.interval(y, x, steps, level, start)
 
     def forecast(
         self,
@@ -139,7 +140,7 @@ class Certificate:
         start: int | None = None,
     ) -> Prediction:
         """Continue the record (y, x) for each row of `x_future` or, with no inputs, for `steps` rows. Not certified."""
-        return self._averaged.forecast(y, x, x_future, steps, level, start)
+        return self._forecaster.forecast(y, x, x_future, steps, level, start)
 
     def simulate(self, x: Any, *, level: float = 0.9, initial: Any = "offsets", start: int | None = None) -> Prediction:
         """The outputs for inputs `x` alone. Not certified.
@@ -147,12 +148,12 @@ class Certificate:
         The plant is at first at its "offsets", "steady" at the first row of `x`, or where a pair (y, x) of
         measured rows leaves it.
         """
-        return self._averaged.simulate(x, level, initial, start)
+        return self._forecaster.simulate(x, level, initial, start)
 
     def validate(self, y: Any, x: Any = None, *, washout: int | str = "auto", start: int | None = None) -> Validation:
         """The error on new data, after `washout` rows of each segment, beside the bound; and the monitor's finding."""
         washout = washout if washout == "auto" else values.whole("washout", washout, 0)
-        errors = self._averaged.errors(y, x, washout, start)
+        errors = self._forecaster.errors(y, x, washout, start)
         if len(errors.rows) < 2:
             raise InputError(
                 f"Only {len(errors.rows)} row(s) follow the washout. Give more rows, or a shorter washout."
@@ -165,7 +166,7 @@ class Certificate:
 
     def monitor(self, *, patience: float = ROWS_BETWEEN_FALSE_ALARMS, start: int = 0) -> Monitor:
         """A streaming predictor that raises a false alarm at most once in `patience` rows on average."""
-        summary, forecaster = self._summary, self._averaged
+        summary, forecaster = self._summary, self._forecaster
         if math.isinf(summary.chosen.value):
             raise InputError("This certificate has no finite bound to watch the errors against. Read its verdict.")
         return Monitor(
@@ -191,7 +192,7 @@ class Certificate:
                 long shift register.
         """
         values.choice("kind", kind, (*STORED_KINDS, "average"))
-        forecaster, system = self._averaged, None
+        forecaster, system = self._forecaster, None
         # A model shows no spread, so it need not carry the draws around.
         forecaster = replace(forecaster, draws=forecaster.draws.take(slice(0)), horizons=())
         if kind != "average":
@@ -204,7 +205,7 @@ class Certificate:
         return max(own, self._own.findings.deployment.settling)
 
     @cached_property
-    def _averaged(self) -> Forecaster:
+    def _forecaster(self) -> Forecaster:
         return forecaster_of(self._own)
 
     @cached_property

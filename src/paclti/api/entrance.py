@@ -57,10 +57,15 @@ def certify(y: Any, x: Any = None, **settings: Any) -> Certificate:
         confidence: the probability with which each bound holds.
         bound: "kl", "weighted", "renyi" or "model-free": the one that λ minimises and the verdict quotes.
         memory: the rows skipped before each stretch of the model-free bound, or "auto".
-        inverse_temperature: λ in exp(−λL̂): a number, "auto" (the bound's minimiser) or "bayes".
+        inverse_temperature: λ in exp(−λL̂): a number, "bayes", or "auto": the highest λ, up to Bayes's, whose
+            bound is within 2% of the least.
         prior_fraction: the share of rows that teach the prior and are not scored; 0 for a fixed prior.
         prior_inverse_temperature: λ₀, with which the prior learns from those rows, or "bayes".
         prior_scale: the standard deviation of the standardised gains in the base prior, or "auto".
+        lag_prior: for ARX, "learned" gives each group of lags its own prior variance, and "flat" gives all the same.
+            "auto" lets the prior rows choose.
+        against: further baselines for `skill`, as {name: baseline}: a number of rows, for the value that long ago, or
+            whatever `certify_model` takes, made without the scored rows.
         pole_scale: likewise for the lattice parameters u, which set the poles.
         prior: a NumPyro function from a dict of shapes to a dict of parameters, in place of the base prior.
         max_pole: the cap on the radius of the predictor's poles.

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import numpy as np
 
 from paclti.assumptions import Finding, doubts
+from paclti.bounds.anchored import anchored_or_direct
 from paclti.bounds.rule import BoundRule, Charges, Margin, Sample, means_of, rule_named
+from paclti.bounds.skill import Contest
 from paclti.divergence.chains import Estimate, error_of_mean
 from paclti.divergence.estimate import Divergence
 from paclti.evidence.evidence import Terms
@@ -47,6 +49,7 @@ class Claim:
     statistics: Mapping[str, Any]  # each rule's
     loss_error: float = 0.0  # the Monte Carlo error of `empirical_loss`
     findings: tuple[Finding, ...] = ()  # of the checks, on this claim's own errors
+    contests: Mapping[str, Contest] = field(default_factory=dict)  # with each baseline
 
     @classmethod
     def of(cls, sample: Sample, rules: Rules) -> "Claim":
@@ -56,6 +59,9 @@ class Claim:
 
     def margin(self, name: str, charges: Charges) -> Margin:
         return self.rules[name].margin(means_of(self.statistics[name]), charges, self.terms)
+
+    def excess(self, name: str) -> float:
+        return max(0.0, self.rules[name].excess(means_of(self.statistics[name])))
 
     def doubts(self, name: str, value: float) -> list[Finding]:
         return doubts(self.rules[name].assumes, value, self.findings)
@@ -78,9 +84,9 @@ class Claim:
             (means, charges._replace(d2=charges.d2 * (1 + _NUDGE * divergence.log_d2_mcse))),
             (means, charges._replace(kl=charges.kl + _NUDGE * divergence.kl_mcse)),
         ]
-        for field, values in statistics._asdict().items():
-            moved = getattr(means, field) + _NUDGE * _errors_of_means(values)
-            nudged.append((means._replace(**{field: moved}), charges))
+        for part, values in statistics._asdict().items():
+            moved = getattr(means, part) + _NUDGE * _errors_of_means(values)
+            nudged.append((means._replace(**{part: moved}), charges))
         error = sum(abs(rule.margin(*parts, self.terms).total - r_n) for parts in nudged) / _NUDGE
         return float(error) if math.isfinite(error) else math.inf
 
@@ -91,4 +97,6 @@ def _errors_of_means(values: np.ndarray) -> np.ndarray:
 
 
 def planned_rules(names: Iterable[str], prior: Predictors, terms: Terms, alpha: float) -> Rules:
-    return {name: rule_named(name).planned(prior, terms, alpha) for name in names}
+    return {
+        name: anchored_or_direct(rule_named(name).planned(prior, terms, alpha), prior, terms, alpha) for name in names
+    }

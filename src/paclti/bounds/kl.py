@@ -51,10 +51,8 @@ class Kl(BoundRule[KlStatistics]):
         grid = cls.on_grid(terms)
         if not prior.evidence.record.split.prior and prior.loss.size > 1:
             return grid
-        constants = prior.some(_FORESEEING_DRAWS).constants
-        tried = math.sqrt(terms.rows) / float(np.median(constants.true_loss)) * 2 ** np.arange(-6, 5, 0.25)
         nats = EXPECTED_KL - math.log(_FORESEEN_SHARE * alpha)
-        foreseen = float(tried[np.argmin((_psis(constants, tried, terms).mean(axis=(0, 1)) + nats) / tried)])
+        foreseen = best_eta(prior.some(_FORESEEING_DRAWS).constants, terms, nats).eta
         return cls((foreseen, *grid.etas), (_FORESEEN_SHARE, *((1 - _FORESEEN_SHARE) * each for each in grid.shares)))
 
     def statistics(self, sample: Sample, xp: ModuleType = np) -> KlStatistics:
@@ -65,6 +63,18 @@ class Kl(BoundRule[KlStatistics]):
         best = xp.argmin((means.psi + charges.kl + surprise) / etas)
         eta = etas[best]
         return Margin(noise=means.psi[best] / eta, divergence=charges.kl / eta, confidence=surprise[best] / eta)
+
+
+class Foreseen(NamedTuple):
+    eta: float
+    margin: float
+
+
+def best_eta(constants: Constants, terms: Terms, nats: float) -> Foreseen:
+    """For draws with these constants, and so many nats of KL and confidence."""
+    tried = math.sqrt(terms.rows) / float(np.median(constants.true_loss)) * 2 ** np.arange(-6, 5, 0.25)
+    margins = (_psis(constants, tried, terms).mean(axis=(0, 1)) + nats) / tried
+    return Foreseen(float(tried[margins.argmin()]), float(margins.min()))
 
 
 def _psis(constants: Constants, etas: np.ndarray, terms: Terms, xp: ModuleType = np) -> np.ndarray:

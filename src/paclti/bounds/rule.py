@@ -73,6 +73,10 @@ class BoundRule(ABC, Generic[Statistics]):
     def margin(self, means: Statistics, charges: Charges, terms: Terms, xp: ModuleType = np) -> Margin:
         """r_N, from the means of `statistics`."""
 
+    def excess(self, means: Statistics) -> float:
+        """What caps took off the error. It is part of r_N, as measured."""
+        return 0.0
+
 
 def rule_named(name: str) -> type[BoundRule[Any]]:
     return registry.load(registry.BOUNDS[name])

@@ -1,12 +1,20 @@
-"""The model-free bound's choices. They see the prior rows' errors, and of the scored rows only how many there are."""
+"""The bet on stretches of rows that all model-free statements rest on; `ModelFree` gives its theorem.
+
+Its plans see the prior rows' errors, and of the scored rows only how many there are.
+"""
 
 import math
+import statistics
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.stats import rankdata
 
-from paclti.bounds.rule import EXPECTED_KL
+from paclti.data.filtering import running_totals
+from paclti.data.record import count_rows
+from paclti.evidence.predictors import Predictors
 
 FEWEST_STRETCHES = 10
 _MOST_STRETCHES = 2000  # more would not tighten the bound, and longer ones need a lower cap
@@ -14,6 +22,9 @@ _FEWEST_BLOCKS = 12  # on the prior rows, to judge a memory or a length by
 _FAINT_CORRELATION = 0.15
 _TELLING_ROWS = 1200
 _HEADROOM = 1.25
+_LEAST_CAP = 4.0  # times the loss, over the rows of a stretch: of a cap on a difference
+_MEMORY_DRAWS = 5
+_STEP_VALUES = 60_000
 _STARTS_A_STRETCH = 32  # at least; so that a long record needs no more memory than a short one
 _BOLDEST = 0.95  # of the largest stake allowed, at which one capped stretch would lose everything
 
@@ -26,6 +37,11 @@ class Plan:
     cap: float
     guess: float
     stake: float
+
+    @property
+    def price(self) -> float:
+        """What each nat adds to the bound."""
+        return 1 / (self.count * self.stake)
 
 
 def _stride(rows: int) -> int:
@@ -63,26 +79,135 @@ def error_memory(losses: np.ndarray) -> int:
     return memory
 
 
-def plan_stretches(losses: np.ndarray, scored: int, alpha: float, memory: int | None, least_memory: int) -> Plan | str:
-    """The plan that would give the least bound if the scored rows were like `losses`; or why there is none."""
-    if memory is None:
-        # A few hundred rows cannot rule out a faint dependence, so a little is taken for granted there.
-        memory = max(error_memory(losses), least_memory, min(4, math.ceil(_TELLING_ROWS / len(losses))))
-    guess, totals, best = float(losses.mean()), np.append(0, np.cumsum(losses)), None
+def _memory_for(series: np.ndarray, stated: int | str, steps: int) -> int:
+    """For `series` (draw, row) of errors `steps` ahead, unless the user has `stated` it."""
+    if not isinstance(stated, str):
+        return max(stated, steps - 1)
+    measured = statistics.median_high(error_memory(each) for each in series[:_MEMORY_DRAWS])
+    # A few hundred rows cannot rule out a faint dependence, so a little is taken for granted there.
+    return max(measured, steps - 1, min(4, math.ceil(_TELLING_ROWS / series.shape[1])))
+
+
+class Cut(NamedTuple):
+    """One way to cut the scored rows into stretches."""
+
+    memory: int
+    rows: int
+    count: float
+
+
+def cuts_to_try(series: np.ndarray, scored: int, stated_memory: int | str, steps: int) -> list[Cut]:
+    memory, found = _memory_for(series, stated_memory, steps), []
     for rows in _lengths_to_try(max(1, memory // 8, math.ceil(scored / _MOST_STRETCHES) - memory)):
         starts, cuts = stretch_starts(scored, memory, rows)
-        if (count := len(starts) / cuts) < FEWEST_STRETCHES or 4 * rows > len(losses):
+        if (count := len(starts) / cuts) < FEWEST_STRETCHES or 4 * rows > series.shape[1]:
             break
-        means = (totals[rows:] - totals[:-rows]) / rows
-        cap, means = max(2 * guess, _HEADROOM * float(means.max())), means[:: 1 + len(means) // 2000]
-        stakes = _BOLDEST / (cap - guess) * 2 ** -np.arange(0, 10, 0.25)
-        wobble = -np.log1p(np.outer(stakes, means.mean() - means)).mean(axis=1)
-        margins = (wobble + (EXPECTED_KL - math.log(alpha)) / count) / stakes
-        if best is None or margins.min() < best[0]:
-            best = margins.min(), Plan(memory, rows, count, cap, guess, float(stakes[margins.argmin()]))
-    if best is None:
-        return (
-            f"the rows hold fewer than {FEWEST_STRETCHES} stretches, with {memory} row(s) skipped before each. "
-            "Give a longer record, or a shorter memory"
-        )
-    return best[1]
+        found.append(Cut(memory, rows, count))
+    return found
+
+
+class Option(NamedTuple):
+    """A plan, and its r_N if the scored rows were like the prior rows."""
+
+    margin: float
+    plan: Plan
+
+
+def best_option(options: Iterable[Option]) -> Option | None:
+    return min(options, key=lambda option: option.margin, default=None)
+
+
+def _running_means(series: np.ndarray, rows: int) -> np.ndarray:
+    totals = np.cumsum(np.pad(np.atleast_2d(series), ((0, 0), (1, 0))), axis=1)
+    return ((totals[:, rows:] - totals[:, :-rows]) / rows).ravel()
+
+
+def _best_stake(means: np.ndarray, cut: Cut, cap: float, guess: float, nats: float) -> Option:
+    means = means[:: 1 + len(means) // 2000]
+    stakes = _BOLDEST / (cap - guess) * 2 ** -np.arange(0, 10, 0.25)
+    wobble = -np.log1p(np.outer(stakes, means.mean() - means).clip(-_BOLDEST)).mean(axis=1)
+    margins = (wobble + nats / cut.count) / stakes
+    return Option(float(margins.min()), Plan(*cut, cap, guess, float(stakes[margins.argmin()])))
+
+
+def plan_for_loss(losses: np.ndarray, cut: Cut, nats: float) -> Option:
+    """`nats` is ln(1/α), and the KL that is expected."""
+    guess, means = float(losses.mean()), _running_means(losses, cut.rows)
+    return _best_stake(means, cut, max(2 * guess, _HEADROOM * float(means.max())), guess, nats)
+
+
+def plan_for_difference(differences: np.ndarray, loss: float, cut: Cut, nats: float) -> Option:
+    """For one fixed predictor's squared errors, whose mean is `loss`, less another's."""
+    guess, means = float(differences.mean()), _running_means(differences, cut.rows)
+    cap = max(_LEAST_CAP * loss / cut.rows, guess + _HEADROOM * (float(means.max()) - guess))
+    return _best_stake(means, cut, max(cap, guess + _LEAST_CAP * loss / cut.rows), guess, nats)
+
+
+def plan_for_step(differences: np.ndarray, loss: float, cut: Cut, nats: float) -> Option:
+    """For draws' squared errors (draw, row) less those of the anchor, whose mean is `loss`.
+
+    The cap is as high as the stake allows. A low cap would hide an overfit above it, so it has a floor.
+    """
+    means = _running_means(differences[: 1 + _STEP_VALUES // differences.shape[1]], cut.rows)
+    means = means[:: 1 + len(means) // 8000]
+    caps = _LEAST_CAP * loss / cut.rows * 2 ** np.arange(0, 12, 0.5)
+    stakes = _BOLDEST / caps
+    capped = np.minimum(means, caps[:, None])
+    wobble = -np.log1p(-stakes[:, None] * capped).mean(axis=1) - stakes * capped.mean(axis=1)
+    margins = (wobble + nats / cut.count) / stakes
+    best = margins.argmin()
+    return Option(float(margins[best]), Plan(*cut, float(caps[best]), 0.0, float(stakes[best])))
+
+
+class Stretches(NamedTuple):
+    """Means of a series, with any leading axes."""
+
+    means: np.ndarray  # (..., stretch): over each stretch's counted rows
+    overall: np.ndarray  # over all rows
+
+    @classmethod
+    def of(cls, totals: Callable[[np.ndarray], np.ndarray], scored: int, plan: Plan) -> "Stretches":
+        """`totals` sums the series over its first so many rows."""
+        starts, _ = stretch_starts(scored, plan.memory, plan.rows)
+        marks, places = np.unique(np.r_[starts, starts + plan.rows, scored], return_inverse=True)
+        sums = totals(marks)
+        firsts, lasts = np.split(places[:-1], 2)
+        return cls((sums[..., lasts] - sums[..., firsts]) / plan.rows, sums[..., -1] / scored)
+
+    def less(self, other: "Stretches") -> "Stretches":
+        return Stretches(self.means - other.means, self.overall - other.overall)
+
+    def capped(self, cap: float) -> "Stretches":
+        """The overall mean loses what the stretches lose."""
+        means = np.minimum(self.means, cap)
+        return Stretches(means, self.overall - (self.means - means).mean(axis=-1))
+
+
+class Bet(NamedTuple):
+    """The series' expected mean is at most its measured mean + these two + `price` × (KL + ln(1/α))."""
+
+    surcharge: np.ndarray  # m₀ − Σ_j ln(1 + τ (m₀ − Y_j)) / (nτ), less the measured mean
+    excess: np.ndarray  # the mean of what the cap took off the stretches
+
+
+def bet(stretches: Stretches, plan: Plan) -> Bet:
+    capped = np.minimum(stretches.means, plan.cap)
+    winnings = np.log1p(plan.stake * (plan.guess - capped)).mean(axis=-1)
+    # Rows at the record's ends count in fewer cuts. If they err more than the others, that is added.
+    counted = stretches.means.mean(axis=-1)
+    measured = counted if stretches.overall.mean() > counted.mean() else stretches.overall
+    return Bet(plan.guess - winnings / plan.stake - measured, (stretches.means - capped).mean(axis=-1))
+
+
+def stretches_of(draws: Predictors, plan: Plan) -> Stretches:
+    """Of some draws' squared errors on the scored rows."""
+    scored, some = draws.evidence.record.split.scored, draws.affordable_on_rows
+    return Stretches.of(lambda marks: some.totals(scored, marks), count_rows(scored), plan)
+
+
+def stretches_of_average(draws: Predictors, plan: Plan) -> Stretches:
+    """Of their averaged predictor's, shaped as one chain of one draw."""
+    scored = draws.evidence.record.split.scored
+    return Stretches.of(
+        lambda marks: running_totals(draws.averaged_errors(scored), marks)[None], count_rows(scored), plan
+    )

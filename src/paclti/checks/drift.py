@@ -15,7 +15,7 @@ from paclti.data.record import row_in
 from paclti.data.residuals import Residuals
 from paclti.rounding import number
 
-_BLOCKS = 32
+BLOCKS = 32
 _MEAN_BATCHES = 12
 _FEWEST_TIME_CONSTANTS = 20  # a fit to a random walk finds more in one record of a hundred
 
@@ -29,10 +29,10 @@ nonstationary = functools.partial(
 
 
 def _coarse(blocks: np.ndarray) -> np.ndarray:
-    return np.array([piece.mean() for piece in np.array_split(blocks, min(_BLOCKS, len(blocks) // 4))])
+    return np.array([piece.mean() for piece in np.array_split(blocks, min(BLOCKS, len(blocks) // 4))])
 
 
-def _clear_cuts(series: np.ndarray) -> list[int]:
+def clear_cuts(series: np.ndarray) -> list[int]:
     """Where the mean before differs clearly from the mean after, the clearest first."""
     count, sizes = len(series), {}
     for cut in range(2, count - 1):
@@ -57,7 +57,7 @@ def changing_size(case: Case) -> Iterator[Finding]:
     residuals, found = case.residuals, []
     powers = _coarse(residuals.powers[residuals.first_comparable :])
     skipped = residuals.first_comparable / len(residuals.powers)
-    for cut in _clear_cuts(np.log(powers + 1e-300)):
+    for cut in clear_cuts(np.log(powers + 1e-300)):
         before, after = powers[:cut].mean(), powers[cut:].mean()
         high, low = max(before, after), max(min(before, after), 1e-300)
         where = _near(case, skipped + (1 - skipped) * cut / len(powers))
@@ -69,7 +69,7 @@ def changing_size(case: Case) -> Iterator[Finding]:
 
 def changing_mean(case: Case) -> Iterator[Finding]:
     for biases in map(_coarse, case.residuals.biases.T):
-        for cut in _clear_cuts(biases)[:1]:
+        for cut in clear_cuts(biases)[:1]:
             change = biases[cut:].mean() - biases[:cut].mean()
             seen = f"the error's mean moves by {change:+.3g} {_near(case, cut / len(biases))}"
             yield nonstationary(Assumption.STEADY_ERRORS, seen=seen, loss=case.loss + change**2)

@@ -6,10 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from paclti.assumptions import LARGE_FACTOR, Assumption, Finding, clear, departure
-from paclti.bounds.model_free import ModelFree
 from paclti.checks.case import Case
 from paclti.checks.series_tests import independent_squares
-from paclti.registry import MODEL_FREE
 
 FEWEST_ERRORS = 48
 _UNSTEADY_REMEDY = "Use a steady stretch of the record, or a longer one."
@@ -33,11 +31,12 @@ def too_few_errors(case: Case) -> Iterator[Finding]:
 
 def unforeseen_errors(case: Case) -> Iterator[Finding]:
     """The posterior has adapted to the scored rows. The prior has not, so it shows what a new period would bring."""
-    rule = case.claim.rules.get(MODEL_FREE)
-    if not (isinstance(rule, ModelFree) and rule.plan):
+    prior = case.sample.prior
+    if not case.record.split.prior:
         return
-    worse = float(np.median(case.sample.prior.some(32).scored_losses())) / rule.plan.guess
-    better = rule.plan.guess / case.loss
+    guess = float(prior.on_prior_rows.expected.mean())
+    worse = float(np.median(prior.some(32).scored_losses())) / guess
+    better = guess / case.loss
     if worse > LARGE_FACTOR:
         reason = f"what the prior rows taught errs {worse:.2g} times as much on the scored rows"
         seen = "the plant, its noise or its inputs have changed"
@@ -50,12 +49,9 @@ def unforeseen_errors(case: Case) -> Iterator[Finding]:
 
 def binding_cap(case: Case) -> Iterator[Finding]:
     """What the cap took off is measured and not bounded. It may be one event, whose rate is all but unknown."""
-    if MODEL_FREE in case.claim.rules and (excess := float(case.claim.statistics[MODEL_FREE].excess.mean())):
-        yield departure(
-            "unsteady_errors",
-            Assumption.SUITABLE_CAP,
-            f"the cap took {min(1.0, excess / case.loss):.0%} of the loss",
-            "the errors outgrew those of the prior rows",
-            _UNSTEADY_REMEDY,
-            loss=case.loss + clear() * excess,
-        )
+    for name, rule in case.claim.rules.items():
+        if excess := case.claim.excess(name):
+            (broken,) = rule.assumes & {Assumption.SUITABLE_CAP, Assumption.SUITABLE_STEP_CAP}
+            reason = f"the cap took {min(1.0, excess / case.loss):.0%} of the loss"
+            seen = "the errors outgrew those of the prior rows"
+            yield departure("unsteady_errors", broken, reason, seen, _UNSTEADY_REMEDY, case.loss + clear() * excess)

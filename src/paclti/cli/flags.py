@@ -32,6 +32,8 @@ _HELP = {
     "prior_fraction": ("P", "The share of rows that teach the prior; 0 for a fixed prior."),
     "prior_inverse_temperature": ("X|bayes", "How sharply the prior learns from those rows."),
     "prior_scale": ("X|auto", "The spread of the standardised gains in the base prior."),
+    "lag_prior": ("auto|learned|flat", "For ARX: whether the prior rows teach the prior which lags matter."),
+    "against": ("NAME=ROWS|FILE,...", "Further baselines: the value so many rows ago, or a model or certificate."),
     "pole_scale": ("X|auto", "The spread of the poles' parameters in the base prior. Less is faster."),
     "max_pole": ("R", "The cap on the radius of the predictor's poles."),
     "washout": ("N|auto", "Rows run but not scored at each segment's start."),
@@ -60,7 +62,7 @@ def _value(text: str) -> Any:
             return json.loads(text)
         if "=" in text:
             pairs = (part.rpartition("=") for part in next(csv.reader([text], skipinitialspace=True)))
-            return {name.strip(): float(value) for name, _, value in pairs}
+            return {name.strip(): _value(value.strip()) for name, _, value in pairs}
         numbers = [int(part) if part.strip().lstrip("-").isdecimal() else float(part) for part in text.split(",")]
     except ValueError:
         return text

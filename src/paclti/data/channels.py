@@ -6,9 +6,9 @@ import numpy as np
 
 from paclti.data.dataset import CHUNK_ROWS, Dataset, Experiment
 from paclti.errors import InputError, Notice
+from paclti.values import SIZES
 
 MOST_CHANNELS = 16
-_USABLE_SIZES = (1e-30, 1e30)  # the bounds hold eighth powers of the data
 _FEW = 0.05  # the share of a column at each end that may be outliers
 _ABSURD = 20  # times the range of the others
 
@@ -35,7 +35,7 @@ def check_channels(dataset: Dataset) -> None:
                 f"The {role} {name!r} is constant (always {high:g}), so nothing can be learned "
                 f"{'from' if role == 'input' else 'about'} it. Leave it out, or check the column."
             )
-        if not _USABLE_SIZES[0] < high - low < _USABLE_SIZES[1]:
+        if not SIZES[0] < high - low < SIZES[1]:
             raise InputError(
                 f"The {role} {name!r} spans {high - low:.3g}, too extreme to compute with. Change its "
                 "unit, or check it for a diverging signal or a placeholder value (--missing)."

@@ -6,15 +6,15 @@ import numpy as np
 from scipy.fft import irfft, next_fast_len, rfft
 
 from paclti.data.dataset import CHUNK_ROWS
-from paclti.data.record import Record, Span
+from paclti.data.record import Span, Window, chunks_of
 
 
-def squared_errors(record: Record, filters: np.ndarray, spans: Sequence[Span]) -> Iterator[np.ndarray]:
-    """Pieces (draw, row) of ‖filter applied to the record‖², for `filters` (draw, lag, error, channel)."""
+def squared_errors(window: Window, filters: np.ndarray, spans: Sequence[Span]) -> Iterator[np.ndarray]:
+    """Pieces (draw, row) of ‖filter applied to the rows of `window`‖², for `filters` (draw, lag, error, channel)."""
     history = min(filters.shape[1], max(span.stop for span in spans)) - 1
     size = next_fast_len(history + min(CHUNK_ROWS, max(span.rows for span in spans)), real=True)
     spectra = rfft(np.moveaxis(filters[:, : history + 1], 1, -1), size)
-    for chunk in record.in_user_units().chunks(spans, history):
+    for chunk in chunks_of(window, spans, history):
         errors = irfft(np.einsum("decf,cf->def", spectra, rfft(chunk.T, size)), size)[..., history : len(chunk)]
         yield np.einsum("det,det->dt", errors, errors)
 

@@ -85,13 +85,18 @@ def persistence_loss(record: Record, weights: np.ndarray) -> float:
     return float(sum(np.sum((each @ weights.T) ** 2) for each in changes) / count_rows(record.split.scored))
 
 
+def settling_rows(response: np.ndarray, loss: float) -> int:
+    """The rows after a start in which a start-up error passes a tenth of the noise, for signals of unit size."""
+    return int(np.sum(np.cumsum(np.sum(response**2, axis=(1, 2))[::-1]) > 0.01 * loss))
+
+
 def settled_residuals(record: Record, head: np.ndarray, weights: np.ndarray, loss: float, parameters: int) -> Residuals:
-    """A start-up error is no fault of the data, so rows where it passes a tenth of the noise are left out.
+    """A start-up error is no fault of the data, so the rows that it shows in are left out.
 
     With many `parameters` for each output, the prior rows' errors are much smaller than any others.
     """
-    reach = np.sum((weights @ head * np.sqrt(np.diag(record.dataset.moments[1]))) ** 2, axis=(1, 2))
-    settling = int(np.sum(np.cumsum(reach[::-1]) > 0.01 * loss) + record.delays.max())
+    sizes = np.sqrt(np.diag(record.dataset.moments[1]))
+    settling = settling_rows(weights @ head * sizes, loss) + int(record.delays.max())
     spans = with_history(record.whole, min(settling, max(span.rows for span in record.whole) // 2))
     rows = count_rows(spans)
     blocks = _BlockMeans(rows, min(rows, _BLOCKS), record.n_channels + len(weights) + 1)

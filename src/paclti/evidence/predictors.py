@@ -1,15 +1,16 @@
 """Draws of predictors, with what the evidence and the record say of them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from paclti.data.dataset import CHUNK_ROWS
 from paclti.data.filtering import running_totals, squared_errors
-from paclti.data.record import Span, count_rows
+from paclti.data.record import Span, count_rows, last_rows
 from paclti.data.residuals import Scores, score
 from paclti.evidence.constants import Constants
 from paclti.evidence.evidence import TYPICAL_LAGS, Evidence
@@ -24,6 +25,31 @@ _WORK_BUDGET = 6e6
 _MOST_RUN = 400
 _MOST_AHEAD = 200
 _ROWS_BUDGET = 4e6
+PLANNING_ROWS = 2**16
+_PLANNING_DRAWS = (32, 400)  # on few rows the draws differ much, and a plan would hang on the seed
+_PLANNING_VALUES = 400_000
+
+
+class PriorRows(NamedTuple):
+    """The prior's weighted squared errors on the last prior rows. Everything that a bound must choose comes from them."""
+
+    averaged: np.ndarray  # (row,)
+    draws: np.ndarray  # (draw, row)
+
+    @property
+    def spread(self) -> float:
+        """With p parameters and n rows it is about 1 + p/n."""
+        return float(self.draws.mean() / self.averaged.mean())
+
+    @property
+    def optimism(self) -> float:
+        """A fit errs by `spread` too little on its own rows, and by that factor more on new ones."""
+        return min(self.spread, 1.4) ** 2
+
+    @property
+    def expected(self) -> np.ndarray:
+        """`averaged`, at the level to expect of draws on new rows. They err by `spread` more than their average."""
+        return self.averaged * self.optimism**1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +95,7 @@ class Predictors:
         """About `count` of the draws, and at least one a chain."""
         return self._thinned(math.ceil(self.loss.size / count))
 
+    @cached_property
     def affordable_on_rows(self) -> "Predictors":
         """As many as may be run over the scored rows. On a long record they hardly differ, so a few suffice."""
         record = self.evidence.record
@@ -102,9 +129,28 @@ class Predictors:
 
         def of_batch(batch: np.ndarray) -> np.ndarray:
             filters = self.evidence.weights @ self.error_filters(draws.take(batch)).head
-            return running_totals(squared_errors(record, filters, spans), marks)
+            return running_totals(squared_errors(record.in_user_units().window, filters, spans), marks)
 
         return np.concatenate(in_threads(of_batch, batches, most=8)).reshape(*self.loss.shape, -1)
+
+    def averaged_errors(self, spans: Sequence[Span]) -> Iterator[np.ndarray]:
+        """The averaged predictor's weighted squared error, in pieces (1, row)."""
+        window = self.evidence.record.in_user_units().window
+        return squared_errors(window, (self.evidence.weights @ complement(self.averaged))[None], spans)
+
+    @cached_property
+    def on_prior_rows(self) -> PriorRows:
+        record = self.evidence.record
+        spans = last_rows(record.split.prior, PLANNING_ROWS)
+        affordable = _PLANNING_VALUES // (count_rows(spans) * record.n_outputs * record.n_channels)
+        draws = self.some(int(np.clip(affordable, *_PLANNING_DRAWS)))
+        by_draw = np.diff(draws.totals(spans, np.arange(count_rows(spans) + 1)))
+        return PriorRows(np.hstack(list(self.averaged_errors(spans)))[0], np.concatenate(by_draw))
+
+    @cached_property
+    def remembered(self) -> dict[Hashable, Any]:
+        """For results that several bounds need of these draws."""
+        return {}
 
     @cached_property
     def constants(self) -> Constants:

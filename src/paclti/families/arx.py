@@ -1,12 +1,10 @@
 """The ARX family. Its loss is quadratic in every parameter, so its posterior is exactly Gaussian."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from paclti.data.record import Span
 from paclti.data.regression import LaggedRows, lagged_rows, triangle
 from paclti.families.family import Family, Problem
 from paclti.families.gains import Conditional, LearnedGains, best_scale
@@ -37,8 +35,20 @@ class Arx(Family):
         return np.eye(self.n_states, k=self.n_outputs), np.eye(self.n_outputs, self.n_states)
 
     def loss_data(self, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
-        prior, scored = (self.form_on(problem, spans) for spans in problem.record.split)
-        return np.sqrt(problem.prior_temperature) * prior, scored
+        prior, scored = (lagged_rows(problem.record, spans, self.order) for spans in problem.record.split)
+        return self._prior_form(problem, prior), self.least_squares_form(scored, problem.scaled_weights)
+
+    def _prior_form(self, problem: Problem, table: LaggedRows) -> np.ndarray:
+        """The triangle R for which π is the base prior times exp(−‖R (gains, −1)‖²)."""
+        if (learned := problem.lag_prior) is None:
+            return np.sqrt(problem.prior_temperature) * self.least_squares_form(table, problem.scaled_weights)
+        # Each output counts by its own noise. What narrows a group below the base prior's scale is a penalty here.
+        rows = 2 * problem.noise_variance * problem.prior_temperature
+        likelihood = self.least_squares_form(table, np.diag(np.sqrt(rows / 2) / learned.noise))
+        lagged, direct = np.split(learned.scales, [self.order * self.n_driving], axis=1)
+        scales = np.append(lagged.reshape(self.n_outputs, self.order, -1).transpose(1, 0, 2), direct)
+        narrowing = np.sqrt((scales**-2 - float(problem.given_scale or 1) ** -2).clip(0) / 2)
+        return triangle(np.vstack([likelihood, np.diag(np.append(narrowing, 0))]))
 
     def loss(self, u: Any, gains: Any, data: Any) -> Any:
         return ((data[:, :-1] @ gains - data[:, -1]) ** 2).sum()
@@ -50,9 +60,6 @@ class Arx(Family):
         table = lagged_rows(problem.record, problem.record.split.prior, self.order)
         residual = table.fit(table.regressors(self, self.order), self.output_channels)[1]
         return float(np.sum((residual @ problem.scaled_weights.T) ** 2))
-
-    def form_on(self, problem: Problem, spans: Sequence[Span]) -> np.ndarray:
-        return self.least_squares_form(lagged_rows(problem.record, spans, self.order), problem.scaled_weights)
 
     def least_squares_form(self, table: LaggedRows, weights: np.ndarray) -> np.ndarray:
         """The triangle R for which loss(gains) = ‖R (gains, −1)‖²."""
@@ -73,8 +80,8 @@ class _ArxTarget(MarginalTarget):
 
     def __init__(self, family: Arx, problem: Problem) -> None:
         self.n_gains = family.n_gains
-        prior, scored = (family.form_on(problem, spans) for spans in problem.record.split)
-        learned = LearnedGains(prior[None], problem.prior_temperature)
+        prior, scored = family.loss_data(problem)
+        learned = LearnedGains(prior[None], 1.0)
         self.prior_scale = problem.given_scale or best_scale(lambda scale: learned.log_evidence(scale).item())
         A, C = family.dynamics(None, problem.settings.max_pole)
         self._conditional = learned.conditional(A[None], C[None], scored[None], self.prior_scale)

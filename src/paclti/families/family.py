@@ -1,7 +1,8 @@
 """What a predictor family must provide, and the problem that it is fitted to."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,8 +11,11 @@ from paclti import registry
 from paclti.data.dataset import Dataset
 from paclti.data.pilot import Pilot
 from paclti.data.record import Record, count_rows
+from paclti.families.lag_prior import LagPrior
 from paclti.families.marginal import MarginalTarget, Parameters
+from paclti.rounding import upward
 from paclti.settings import Settings
+from paclti.systems.baseline import Baseline
 from paclti.systems.lti import StateSpace
 from paclti.systems.structure import Structure
 
@@ -88,7 +92,9 @@ class Family(Structure, ABC):
         D = np.zeros((*batch, self.n_outputs, self.n_channels))
         B[..., : self.n_driving] = gains[..., :split].reshape(*batch, self.n_states, self.n_driving)
         D[..., : self.n_direct] = gains[..., split:].reshape(*batch, self.n_outputs, self.n_direct)
-        return StateSpace(parameters.A, B / scales, output_scales * parameters.C, output_scales * D / scales)
+        C = output_scales * parameters.C[(0,) * len(batch) if not any(parameters.C.strides[:-2]) else ...]
+        C = np.broadcast_to(C, parameters.C.shape)  # what all draws share stays one matrix in memory
+        return StateSpace(parameters.A, B / scales, C, output_scales * D / scales)
 
 
 def family_named(name: str, structure: Structure, order: int) -> Family:
@@ -105,6 +111,8 @@ class Problem:
     record: Record
     family: Family
     pilot: Pilot
+    lag_prior: LagPrior | None = None  # None if it is flat
+    baselines: Mapping[str, Baseline] = field(default_factory=dict)  # those of `against`
     candidates: int = 1  # how many models share the confidence
     offsets_came_with_model: bool = False
 
@@ -126,18 +134,27 @@ class Problem:
         return count_rows(self.record.split.scored)
 
     @property
+    def noise_variance(self) -> float:
+        """σ̂², of each weighted error."""
+        if self.lag_prior is None:
+            return self.pilot.noise_variance
+        return float(np.sum((self.scaled_weights * self.lag_prior.noise) ** 2)) / self.family.n_outputs
+
+    @property
     def bayes_temperature(self) -> float:
-        return self.rows / (2 * self.pilot.noise_variance)
+        return self.rows / (2 * self.noise_variance)
 
     @property
     def prior_temperature(self) -> float:
         """λ₀, which is 0 for a fixed prior."""
         rows, asked = self.record.split.prior_rows, self.settings.prior_inverse_temperature
-        return rows / (2 * self.pilot.noise_variance) if isinstance(asked, str) or not rows else asked
+        return rows / (2 * self.noise_variance) if isinstance(asked, str) or not rows else asked
 
     @property
     def given_scale(self) -> float | None:
         """The prior scale, unless it is to be learned from the prior rows."""
+        if self.lag_prior and isinstance(self.settings.prior_scale, str):
+            return float(upward(self.lag_prior.scales.max(), 2))
         return self._unless_learned(self.settings.prior_scale)
 
     @property

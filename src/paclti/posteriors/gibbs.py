@@ -163,7 +163,7 @@ class GibbsLadder:
         cold = self.predictors(self._curve.pool().resample(reach, (1, 200), problem.rng(3)))
         terms = replace(self.evidence.terms, inflation=cold.inflation)
         name = settings.minimised_bound
-        return self._curve.minimiser(name, planned_rules([name], self.prior, terms, problem.alpha), terms)
+        return self._curve.choice(name, planned_rules([name], self.prior, terms, problem.alpha), terms)
 
 
 def gibbs_posterior(fit: GibbsLadder, method: str) -> Posterior:

@@ -17,6 +17,7 @@ from paclti.posteriors.gibbs import GibbsLadder
 from paclti.posteriors.posterior import BestGibbs, OptimalFacts, Posterior
 from paclti.sampling.ladder import systematic
 from paclti.sampling.target import Draws
+from paclti.systems.lti import is_shared, members
 
 
 def threshold(loss: np.ndarray, prior_weights: np.ndarray, price: float) -> float:
@@ -29,6 +30,14 @@ def threshold(loss: np.ndarray, prior_weights: np.ndarray, price: float) -> floa
     return lowest + price * scipy.optimize.brentq(
         shortfall, 0, (mean - lowest) / price + 1.001, xtol=1e-13, maxiter=500
     )
+
+
+def _pooled(samples: list[np.ndarray]) -> np.ndarray:
+    """Several samples (chain, draw, ...) as one flat batch. A matrix that all draws share is not copied."""
+    flat = [each.reshape(math.prod(each.shape[:2]), *each.shape[2:]) for each in samples]
+    if is_shared(flat[0]):
+        return np.broadcast_to(flat[0][0], (sum(map(len, flat)), *flat[0].shape[1:]))
+    return np.concatenate(flat)
 
 
 def optimal_posterior(fit: GibbsLadder, name: str) -> Posterior:
@@ -47,14 +56,12 @@ def optimal_posterior(fit: GibbsLadder, name: str) -> Posterior:
     ratio /= prior_weights @ ratio
     weights, squared = prior_weights * ratio, prior_weights * ratio**2
 
-    pooled = {
-        site: np.concatenate([chain for each in samples for chain in each.values[site]]) for site in Parameters._fields
-    }
+    pooled = {site: _pooled([each.values[site] for each in samples]) for site in Parameters._fields}
 
     def resampled(chances: np.ndarray) -> tuple[Draws, np.ndarray]:
         ranked = np.argsort(loss)  # stratified by the loss, so that resampling hardly moves its mean
         chosen = rng.permutation(ranked[systematic(chances[ranked], math.prod(shape), rng)]).reshape(shape)
-        drawn = {site: values[chosen] for site, values in pooled.items()}
+        drawn = {site: members(values, chosen) for site, values in pooled.items()}
         return Draws(Tilt.of_loss(loss[chosen]), loss[chosen], drawn), chosen
 
     kl = float(np.sum(xlogy(weights, ratio)))

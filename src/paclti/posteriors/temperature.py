@@ -1,4 +1,4 @@
-"""The bounds as functions of λ, and the λ that minimises one of them."""
+"""The bounds as functions of λ, and the choice of λ by one of them."""
 
 import math
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from paclti.bounds.anchored import FLAT
 from paclti.bounds.claim import Rules
 from paclti.bounds.rule import Charges, Sample, means_of
 from paclti.divergence.estimate import point_estimates
@@ -48,17 +49,20 @@ class BoundCurve:
                 return min(reach, max(cold, *self._ladder.rungs))
             self._ladder.add(reach)
 
-    def minimiser(self, name: str, rules: Rules, terms: Terms) -> float:
+    def choice(self, name: str, rules: Rules, terms: Terms) -> float:
+        """The highest λ up to Bayes's whose bound is within `FLAT` of the least. The paper's rule takes the least."""
         rule = rules[name]
+        slack, ceiling = (0.0, _COLDEST * self._bayes) if name == "renyi" else (FLAT, 1.001 * self._bayes)
         while True:
             reach = self._reach()
-            curve = self.evaluate({name: rule}, terms, reach / 2 if rule.needs_d2 else reach)
+            top = min(reach / 2 if rule.needs_d2 else reach, ceiling)
+            curve = self.evaluate({name: rule}, terms, top)
             values = np.nan_to_num(curve.bounds[name], nan=np.inf, posinf=np.inf)
             if np.isinf(values).all():  # there is no such bound at any λ
                 return self._bayes
-            best = int(np.argmin(values))
-            if best < len(values) - 1 or reach >= _COLDEST * self._bayes or self._ladder.full:
-                return float(f"{curve.inverse_temperature[best]:.4g}")
+            best = int(np.flatnonzero(values <= (1 + slack) * values.min())[-1])
+            if best < len(values) - 1 or top >= ceiling or reach >= _COLDEST * self._bayes or self._ladder.full:
+                return min(float(f"{curve.inverse_temperature[best]:.4g}"), ceiling / 1.001)
             self._ladder.add(reach)
 
     def evaluate(self, rules: Rules, terms: Terms, top: float) -> Curve:

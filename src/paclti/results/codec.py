@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import cattrs
 
 from paclti.assumptions import Assumption
+from paclti.bounds.skill import Skill
 from paclti.errors import Notice
 
 Record = TypeVar("Record")
@@ -22,6 +23,15 @@ _converter.register_unstructure_hook_func(
 )
 for _plain in (int | str, float | str, int | list[int], str | dict[str, float]):
     _converter.register_structure_hook(_plain, lambda value, _: value)
+
+
+_structure_skill = _converter.get_structure_hook(Skill)
+
+
+@_converter.register_structure_hook
+def _skill(stored: dict[str, Any], kind: type) -> Skill:
+    """A gain of null is −∞, where any other null is +∞."""
+    return _structure_skill(stored | {key: -math.inf for key in ("gain", "share") if stored[key] is None}, kind)
 
 
 def to_json(record: object) -> Any:

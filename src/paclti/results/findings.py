@@ -1,9 +1,10 @@
 """What the record and the draws gave, beyond the draws themselves. A trace holds it as one JSON attribute."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from paclti.assumptions import Finding
+from paclti.bounds.skill import Contest
 from paclti.data.calendar import Calendar
 from paclti.divergence.estimate import Divergence
 from paclti.evidence.evidence import Identifiability, Terms
@@ -30,6 +31,7 @@ class SavedClaim:
     rules: dict[str, dict[str, Any]]  # each rule's fields
     loss_error: float
     findings: tuple[Finding, ...]
+    contests: dict[str, Contest] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

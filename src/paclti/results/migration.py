@@ -133,7 +133,7 @@ def _plain_deployment(old: dict[str, Any]) -> Deployment:
 
 
 def with_later_settings(summary: dict[str, Any]) -> dict[str, Any]:
-    """A summary of any format, with the settings that format 1 lacked at the values that give its behaviour."""
+    """A summary of any format, with what earlier formats lacked at the values that give their behaviour."""
     offsets = "mean" if summary["evidence"] == "estimated" and summary["settings"]["standardize"] else "auto"
     later = {
         "log_likelihood": False,
@@ -144,8 +144,10 @@ def with_later_settings(summary: dict[str, Any]) -> dict[str, Any]:
         "seasons": None,
         "horizons": None,
         "holdout": 0.0,
+        "lag_prior": "flat",
+        "against": None,
     }
-    return summary | {"settings": later | summary["settings"]}
+    return {"anchor": None, "skill": {}} | summary | {"settings": later | summary["settings"]}
 
 
 def _stand_ins(mean: float, error: float) -> np.ndarray:

@@ -62,6 +62,25 @@ class Matcher:
             _require_next(after, times)
         return Future(rows, channels.labels, given.runs[0].step)
 
+    def channels_of(self, dataset: Dataset) -> tuple[list[int], list[int]]:
+        """Where each of a dataset's inputs, and each of its outputs, is among ours. Unnamed ones go by position."""
+
+        def places(theirs: tuple[str, ...], ours: tuple[str, ...], role: str) -> list[int]:
+            is_unnamed = default_names(role, len(ours)) in (theirs, ours)
+            if len(theirs) != len(ours) or not (is_unnamed or len(ours) == 1 or set(theirs) == set(ours)):
+                raise InputError(
+                    f"The model has the channels {', '.join(ours) or 'none'} where the data have "
+                    f"{', '.join(theirs) or 'none'}. Give the model's own channels, under their names."
+                )
+            return [ours.index(name) for name in theirs] if set(theirs) == set(ours) else list(range(len(ours)))
+
+        return places(dataset.inputs, self.wanted.inputs, "u"), places(dataset.outputs, self.wanted.outputs, "y")
+
+    def first_step(self, dataset: Dataset) -> int:
+        """What to add to a dataset's own steps to count them as the record did."""
+        first = dataset.experiments[dataset.place(0).experiment]
+        return self._given(first, None).runs[0].step - dataset.place(0).step
+
     def like(self, y: Any, result: np.ndarray, labels: Any) -> Any:
         if not arrays.is_pandas(y):
             return result[:, 0] if np.ndim(y) == 1 else result

@@ -10,6 +10,7 @@ import pandas as pd
 
 from paclti import values
 from paclti.data import arrays
+from paclti.data.dataset import Dataset
 from paclti.data.labels import continued
 from paclti.data.record import washout_rows
 from paclti.errors import InputError
@@ -17,9 +18,18 @@ from paclti.results.findings import Deployment
 from paclti.results.new_data import Given, Matcher
 from paclti.results.trace import Trace
 from paclti.systems import forecast
-from paclti.systems.horizon import carried_forward, mean_prediction
-from paclti.systems.lti import StateSpace, apply_response, delayed, mean_response, run
-from paclti.systems.predictor import complement
+from paclti.systems.baseline import Baseline
+from paclti.systems.horizon import carried_forward, errors_ahead, mean_prediction
+from paclti.systems.lti import (
+    StateSpace,
+    apply_response,
+    apply_responses,
+    delayed,
+    full_response,
+    mean_response,
+    shortened,
+)
+from paclti.systems.predictor import complement, error_filter
 
 BAND_LEVEL = 0.9
 _MOST_STEPS = 10**5
@@ -77,12 +87,7 @@ class Forecaster:
         noise = self._noise_variance(steps)[-1]
 
         def banded(piece: Piece) -> list[np.ndarray]:
-            draws, z = self._affordable(len(piece.z)), piece.z
-            pairs = zip(
-                run(draws, forecast.delay_inputs(z, self.delays)), forecast.noise_response(draws, steps), strict=True
-            )
-            spread = np.var([forecast.further_ahead(one, self._outputs(z), own) for one, own in pairs], axis=0)
-            return _band(self.ahead(piece, steps), noise + spread, width)
+            return _band(self.ahead(piece, steps), noise + self._spread(piece.z, steps), width)
 
         return Prediction(*self._by_segment(y, x, start, 3, banded))
 
@@ -139,6 +144,13 @@ class Forecaster:
             before += len(given.rows)
         return Errors(*map(np.concatenate, zip(*found, strict=True)))
 
+    def as_baseline(self, dataset: Dataset) -> Baseline:
+        """This predictor for another record: with that record's order of channels, and counted from its first row."""
+        inputs, outputs = self.matcher.channels_of(dataset)
+        channels = [*inputs, *(len(inputs) + each for each in outputs)]
+        trend = self.deployment.trend.moved(self.matcher.first_step(dataset), channels)
+        return Baseline(shortened(self.head)[:, outputs][:, :, channels], self.offsets[channels], trend)
+
     def baseline(self, step: int, rows: int) -> np.ndarray:
         return self.offsets + self.deployment.trend.at(step + np.arange(rows))
 
@@ -165,10 +177,16 @@ class Forecaster:
         z, width = piece.z, _width(level)
         # The plant that a stable predictor implies may itself be unstable, and then overflows.
         with np.errstate(over="ignore", invalid="ignore"):
-            paths = run(self._affordable(len(z)), forecast.delay_inputs(z, self.delays), observed)[:, observed:]
+            paths = forecast.free_runs(self._affordable(len(z)), forecast.delay_inputs(z, self.delays), observed)
             variance = self._noise_variance(len(z) - observed) + paths.var(axis=0)
-            mean = forecast.run_on(self.head, z, observed) + piece.baseline[observed:]
+            mean = forecast.run_on(self.head[None], z, observed)[0] + piece.baseline[observed:]
             return _band(mean, np.nan_to_num(variance, nan=np.inf, posinf=np.inf), width)
+
+    def _spread(self, z: np.ndarray, steps: int) -> np.ndarray:
+        """The variance of the draws' predictions. One draw at a time, so that it takes no more memory than `z`."""
+        responses = error_filter(full_response(self._affordable(len(z))))
+        heads = delayed(errors_ahead(responses, min(steps, len(z))).head, self.delays)
+        return sum(apply_responses(each[None], z)[0] ** 2 for each in heads - heads.mean(axis=0)) / len(heads)
 
     def _outputs(self, z: np.ndarray) -> np.ndarray:
         return z[..., len(self.inputs) :]
@@ -192,7 +210,7 @@ class Forecaster:
         )
 
     def _affordable(self, rows: int) -> StateSpace:
-        work = rows * max(len(self.outputs), self.draws.A.shape[-1] ** 2 / 100)
+        work = rows * max(len(self.outputs), self.draws.B[0].size / 10)
         count = int(np.clip(2e7 / work, 20, 200))
         return self.draws.take(slice(None, None, max(1, len(self.draws.A) // count)))
 

@@ -1,6 +1,6 @@
 """What a certificate says, as typed records. Their fields are the keys of its JSON; docs/reference.md explains them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from paclti import values
 from paclti.bounds.claim import Bound
 from paclti.bounds.renyi import RenyiConstants
+from paclti.bounds.skill import Skill
 from paclti.checks.sampler import Health
 from paclti.data.record import LONGEST_AUTO_WASHOUT
 from paclti.errors import Notice
@@ -56,6 +57,8 @@ class Resolved:
     horizons: list[int] | None
     holdout: float
     log_likelihood: bool
+    lag_prior: str
+    against: dict[str, Any] | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,6 +85,7 @@ class Candidate:
     parameters: int
     score: float  # BIC above the best
     chosen: bool
+    lag_prior: str = "flat"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,6 +158,18 @@ class HorizonBound(Bound):
     empirical_loss: float
     bound: str
     cap: float | None = None  # under the model-free rule
+    skill: dict[str, Skill] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class AnchorFacts:
+    """The two parts of an anchored bound, whose value is `bound` + `step`."""
+
+    loss: float  # the anchor's measured error
+    bound: float  # on its true error
+    step: float  # on the posterior's true error less the anchor's
+    cap: float  # on that difference, over each stretch
+    capped_share: float  # of the measured error: what that cap took off, and was added as measured
 
 
 @dataclass(frozen=True)
@@ -185,9 +201,16 @@ class Summary(Description):
     verdict: str
     reliable: bool
     model_free: ModelFreeFacts | None = None
+    anchor: AnchorFacts | None
+    skill: dict[str, Skill]
     horizons: dict[str, HorizonBound] | None = None
     holdout: Holdout | None = None
 
     @property
     def chosen(self) -> Bound:
         return self.bounds[self.bound]
+
+    @property
+    def own_baseline(self) -> str:
+        """The key of `skill` that the verdict speaks of. A predictor that reads no outputs has no last value."""
+        return "last" if self.settings.past_outputs else "mean"

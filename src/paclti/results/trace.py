@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
+from paclti.bounds.anchored import ANCHORED
 from paclti.bounds.claim import Claim
 from paclti.bounds.rule import rule_named
 from paclti.divergence.estimate import Divergence, gibbs_divergence
@@ -94,11 +95,13 @@ class Trace(NamedTuple):
         saved, stored = self.findings.claims[key], self.required("statistics")
         rules, statistics = {}, {}
         for name, fields in saved.rules.items():
-            kind = rule_named(name)
+            kind = ANCHORED[rule_named(name)] if "step" in fields else rule_named(name)
             rules[name] = from_json(fields, kind)
             arrays = (stored[_variable(key, name, field)].values for field in kind.statistics_type._fields)
             statistics[name] = kind.statistics_type(*arrays)
-        return Claim(saved.empirical_loss, saved.terms, rules, statistics, saved.loss_error, saved.findings)
+        return Claim(
+            saved.empirical_loss, saved.terms, rules, statistics, saved.loss_error, saved.findings, saved.contests
+        )
 
     def divergence(self, inverse_temperature: float | None = None) -> Divergence:
         """The posterior's or, at another λ than its own, the Gibbs posterior's there. What was withheld stays so."""
@@ -186,6 +189,7 @@ def saved_claims(claims: Mapping[str, Claim]) -> dict[str, SavedClaim]:
             {name: to_json(rule) for name, rule in claim.rules.items()},
             claim.loss_error,
             claim.findings,
+            dict(claim.contests),
         )
         for key, claim in claims.items()
     }

@@ -11,12 +11,13 @@ from paclti.errors import InputError, Notice
 from paclti.evidence.evidence import evidence_named
 from paclti.registry import EXTERNAL, GIVEN, MODEL_FREE
 from paclti.results.findings import ONE_STEP
-from paclti.results.further import holdout, horizon_bounds
+from paclti.results.further import anchor_facts, holdout, horizon_bounds, skills
 from paclti.results.standing import judged, warnings_of
 from paclti.results.summary import Description, DivergenceFigures, ModelFreeFacts, Summary
 from paclti.results.trace import Trace
-from paclti.rounding import number, percent, upward
+from paclti.rounding import number, percent, share_down, upward
 
+BASELINES = {"last": "repeating the last value", "mean": "always predicting the mean"}
 _VACUOUS = ", which is vacuous: no better than the outputs' variance"
 _VOUCHED = {
     GIVEN: "You vouch that the model was made without the scored rows.",
@@ -41,11 +42,13 @@ def summarise(trace: Trace, confidence: float | None = None, bound: str | None =
         verdict="",
         reliable=False,
         model_free=trace.findings.model_free,
+        anchor=anchor_facts(claim, described.bound, bounds[described.bound], described.alpha),
+        skill=skills(trace, ONE_STEP, divergence, described.alpha),
         horizons=horizon_bounds(trace, described, divergence),
         holdout=holdout(trace, bounds[described.bound].value),
     )
     summary = judged(summary, trace)
-    warnings = _warnings(warnings_of(summary, trace), described, bounds, divergence)
+    warnings = [*_warnings(warnings_of(summary, trace), described, bounds, divergence), *_no_skill(summary)]
     return replace(summary, warnings=warnings, verdict=_verdict(summary), reliable=bool(summary.chosen.reliable))
 
 
@@ -67,16 +70,37 @@ def _warnings(
                 "More rows or a better order help.",
             )
         )
-    if described.persistence_loss <= bounds[described.bound].value < math.inf:
-        found.append(
-            Notice(
-                "no_skill",
-                f"The {described.bound} bound, {upward(bounds[described.bound].value)}, is no better than repeating "
-                f"the last value, whose error is {number(described.persistence_loss)}. So it does not show that the "
-                "model is of use. More rows, a longer sample time or a horizon of several steps would.",
-            )
-        )
     return found
+
+
+def _no_skill(summary: Summary) -> list[Notice]:
+    """Where the comparison cannot be planned, the bound itself is held against the last value's error."""
+    skill, rival = summary.skill.get(summary.own_baseline), BASELINES[summary.own_baseline]
+    if skill and (skill.reliable or skill.doubts):
+        if skill.shown or not (summary.chosen.reliable or _model_free_stands(summary)):
+            return []
+        cause = f", because {' and '.join(skill.doubts)}" if skill.doubts else ""
+        seen = f"The model is not shown to be better than {rival}, whose error is {number(skill.baseline_loss)}{cause}."
+    elif summary.persistence_loss <= summary.chosen.value < math.inf:
+        seen = (
+            f"The {summary.bound} bound, {upward(summary.chosen.value)}, is no better than repeating the last value, "
+            f"whose error is {number(summary.persistence_loss)}. So it does not show that the model is of use."
+        )
+    else:
+        return []
+    return [Notice("no_skill", f"{seen} More rows, a longer sample time or a horizon of several steps may show it.")]
+
+
+def skill_sentence(summary: Summary) -> str:
+    skill = summary.skill.get(summary.own_baseline)
+    if not skill or not (skill.reliable or skill.doubts):
+        return ""
+    if not skill.shown:
+        return f"It is not shown to beat {BASELINES[summary.own_baseline]}."
+    return (
+        f"It beats {BASELINES[summary.own_baseline]} by at least {share_down(skill.share)} of that baseline's error "
+        f"(with {percent(summary.confidence)} confidence of its own, for capped errors)."
+    )
 
 
 def on_evidence(name: str) -> str:
@@ -85,7 +109,7 @@ def on_evidence(name: str) -> str:
 
 def _verdict(summary: Summary) -> str:
     verdict = _model_free_verdict(summary) if summary.bound == MODEL_FREE else _verdict_with_fallback(summary)
-    return f"{verdict} {_VOUCHED[summary.method]}" if summary.method in _VOUCHED else verdict
+    return " ".join(filter(None, [verdict, skill_sentence(summary), _VOUCHED.get(summary.method)]))
 
 
 def _verdict_with_fallback(summary: Summary) -> str:
@@ -117,6 +141,8 @@ def _evidence_verdict(summary: Summary) -> str:
         f"With {percent(summary.confidence)} confidence, the long-run {_error(summary)}, {_whose(summary)}, "
         f"is at most {upward(chosen.value)}, {on_evidence(summary.evidence)}"
     )
+    if summary.anchor:
+        sentence += ", with the draws' errors capped where they far exceed the anchor's"
     if chosen.vacuous:
         sentence += _VACUOUS
     if chosen.doubts:

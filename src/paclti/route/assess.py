@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from paclti.assumptions import Finding
 from paclti.bounds.claim import Claim, planned_rules
 from paclti.bounds.rule import Sample
 from paclti.checks.case import Case
@@ -32,6 +33,7 @@ from paclti.route.description import describe, model_free_facts
 from paclti.route.groups import groups_for
 from paclti.route.holdout import with_holdout
 from paclti.route.likelihood import likelihood_findings
+from paclti.route.skill import contests
 from paclti.systems.lti import response_difference
 
 _CORRELATION_LAGS = 25
@@ -50,13 +52,13 @@ def assess(problem: Problem, posterior: Posterior, selection: list[Candidate] | 
     tail = heaviest_tail(claim.statistics["renyi"])
     case = Case(problem, sample, claim, order_is_settled=selection is not None or posterior.given_order is not None)
     claims = {
-        ONE_STEP: checked(
+        ONE_STEP: _assessed(
             case, *posterior.findings, *likelihood_findings(problem, posterior), *unreliable_constants(tail)
         ),
         DRAW: Claim.of(Sample(sample.prior, drawn, drawn, sample.terms), for_draw),
     }
     for steps in problem.settings.horizons or ():
-        claims[horizon_key(steps)] = claims[ONE_STEP] if steps == 1 else checked(_further_ahead(case, steps))
+        claims[horizon_key(steps)] = claims[ONE_STEP] if steps == 1 else _assessed(_further_ahead(case, steps))
     findings = Findings(
         format=FORMAT,
         description=describe(problem, posterior, selection),
@@ -76,13 +78,17 @@ def assess(problem: Problem, posterior: Posterior, selection: list[Candidate] | 
     return with_holdout(trace, problem) if problem.settings.holdout else trace
 
 
+def _assessed(case: Case, *others: Finding) -> Claim:
+    return replace(checked(case, *others), contests=contests(case))
+
+
 def _further_ahead(case: Case, steps: int) -> Case:
     """The same prior, posterior and divergence, with another error filter."""
     problem, sample = case.problem, case.sample
     prior, posterior, squared = (each.ahead(steps) for each in (sample.prior, sample.posterior, sample.squared))
     ahead = Sample(prior, posterior, squared, replace(sample.terms, inflation=posterior.inflation))
     claim = Claim.of(ahead, planned_rules([problem.settings.bound], prior, ahead.terms, problem.alpha))
-    loss = Estimate.of_mean(posterior.affordable_on_rows().scored_losses())
+    loss = Estimate.of_mean(posterior.affordable_on_rows.scored_losses())
     return Case(problem, ahead, replace(claim, empirical_loss=loss.value, loss_error=loss.error))
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from paclti.bounds.anchored import AnchoredModelFree
 from paclti.bounds.model_free import ModelFree
 from paclti.checks.case import Case
 from paclti.checks.drift import wandering_outputs
@@ -55,8 +56,8 @@ def describe(problem: Problem, posterior: Posterior, selection: list[Candidate] 
 def model_free_facts(case: Case) -> ModelFreeFacts:
     """Whether the errors are steady depends on the bound's value, and is settled with it."""
     rule = case.claim.rules[MODEL_FREE]
-    assert isinstance(rule, ModelFree)
-    plan, excess = rule.plan, float(case.claim.statistics[MODEL_FREE].excess.mean())
+    assert isinstance(rule, ModelFree | AnchoredModelFree)
+    plan, excess = rule.plan, case.claim.excess(MODEL_FREE)
     return ModelFreeFacts(
         cap=plan.cap if plan else None,
         capped_share=min(1.0, excess / case.loss) if plan else None,
@@ -66,7 +67,7 @@ def model_free_facts(case: Case) -> ModelFreeFacts:
         steady=False,
         exact=case.record.is_blind,
         within_range=case.residuals.rows >= FEWEST_ERRORS and bool(wandering_outputs(case)),
-        reasons=[] if plan else [str(rule.obstacle)],
+        reasons=[rule.obstacle] if isinstance(rule, ModelFree) and rule.obstacle else [],
     )
 
 
@@ -96,6 +97,8 @@ def _resolved(problem: Problem, posterior: Posterior) -> Resolved:
         objective="bound" if posterior.guide and posterior.guide.objective == "bound" else "elbo",
         exact_gains=problem.has_exact_gains and posterior.guide is not None,
         log_likelihood=settings.log_likelihood,
+        lag_prior="learned" if problem.lag_prior else "flat",
+        against={name: each.as_setting() for name, each in problem.baselines.items()} or None,
         memory=settings.memory,
         difference=settings.difference,
         seasons=settings.seasons and list(settings.seasons),

@@ -30,6 +30,7 @@ def problem_for(dataset: Dataset, systems: StateSpace, keywords: dict[str, Any],
         "family": "arx",
         "past_outputs": bool(systems.B[..., inputs:].any()) or not inputs,
         "feedthrough": bool(systems.D.any()),
+        "lag_prior": "flat",
         "prior_inverse_temperature": 0,  # we taught it nothing
     }
     settings = Settings.from_keywords(keywords | structure)

@@ -11,7 +11,7 @@ from paclti.families.family import IMPULSE_LAGS, Problem
 from paclti.posteriors.posterior import Posterior, RungTrace
 from paclti.route.likelihood import likelihood_groups
 from paclti.systems.differences import folded
-from paclti.systems.lti import StateSpace, first_terms, run
+from paclti.systems.lti import StateSpace, apply_responses, first_terms, impulse_response
 
 _PREDICTIVE_ROWS = 300
 _PREDICTIVE_DRAWS = 25  # a chain
@@ -110,7 +110,7 @@ def _predictive_groups(problem: Problem, posterior: Posterior) -> Groups:
             continue
         chains, count = draws.loss.shape
         step = max(1, count // _PREDICTIVE_DRAWS)
-        predicted = run(draws.flat(step), seen)[:, start - stop :] + left_out
+        predicted = apply_responses(impulse_response(draws.flat(step), len(seen)), seen)[:, start - stop :] + left_out
         predicted += rng.multivariate_normal(np.zeros(len(noise)), noise, predicted.shape[:2], check_valid="ignore")
         groups[f"{name}_predictive"] = group(
             {"y": ((*DRAW, "time", "output"), predicted.reshape(chains, -1, *predicted.shape[1:]))},

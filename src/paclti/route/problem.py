@@ -1,16 +1,26 @@
 """From checked data and settings to a `Problem`. Bad input is refused here, before anything is compiled."""
 
+import math
+from dataclasses import replace
+
 from paclti import values
+from paclti.assumptions import LEVEL
 from paclti.data.dataset import Dataset
 from paclti.data.pilot import fit_pilot
 from paclti.data.prepare import record_of, structure_of, without_holdout
 from paclti.data.record import count_rows
+from paclti.data.regression import lagged_rows
 from paclti.errors import InputError
 from paclti.evidence.evidence import evidence_for
+from paclti.families.arx import Arx
 from paclti.families.family import Family, Problem, family_named
+from paclti.families.lag_prior import flat_evidence, learn_lag_prior
+from paclti.route.other_models import baseline_of
 from paclti.settings import DEFAULT_FAMILY, MOST_GAINS, Settings
 from paclti.threads import memory
 
+_FEWEST_ROWS = 10
+_DECISIVE = -math.log(LEVEL)  # nats, by which a learned lag prior must beat a flat one of the same order
 _COLDEST = 1e9  # times the Bayes temperature; beyond it the loss of a draw is lost in rounding
 
 
@@ -35,9 +45,38 @@ def prepare(dataset: Dataset, settings: Settings, blind: bool = False) -> Proble
             f"{settings.chains} chains of {settings.draws:,} draws of this model need about {needed / 2**30:.1f} GiB, "
             f"and there are {available / 2**30:.1f}. Lower draws, chains or the order, or leave log_likelihood out."
         )
-    problem = Problem(settings, dataset, record, family, pilot)
+    baselines = {name: baseline_of(each, dataset, settings, name) for name, each in (settings.against or {}).items()}
+    problem = _with_lag_prior(Problem(settings, dataset, record, family, pilot, baselines=baselines))
     for name in ("inverse_temperature", "prior_inverse_temperature"):
         values.within(f"For these data, {name}", getattr(settings, name), 0, _COLDEST * problem.bayes_temperature)
+    return problem
+
+
+def may_learn_lags(problem: Problem) -> bool:
+    settings = problem.settings
+    if settings.lag_prior != "auto":
+        return settings.lag_prior == "learned"
+    return bool(problem.prior_temperature) and settings.prior is None and settings.prior_scale == "auto"
+
+
+def _with_lag_prior(problem: Problem) -> Problem:
+    """A learned lag prior, if it is asked for or explains the prior rows better than a flat one."""
+    family, record = problem.family, problem.record
+    if not (isinstance(family, Arx) and may_learn_lags(problem)) or problem.settings.order == "auto":
+        return problem
+    split = record.split.from_row(family.order + int(record.delays.max()) + problem.settings.difference)
+    is_asked = problem.settings.lag_prior == "learned"
+    if min(map(count_rows, split)) < _FEWEST_ROWS:
+        if not is_asked:
+            return problem
+        raise InputError(
+            f"lag_prior='learned' needs {_FEWEST_ROWS} prior rows and as many scored rows that have {family.order} "
+            "rows before them. Give a longer record, or lower the order."
+        )
+    table = lagged_rows(record, split.prior, family.order)
+    learned = learn_lag_prior(table, family)
+    if is_asked or learned.log_evidence > flat_evidence(table, family) + _DECISIVE:
+        return replace(problem, record=replace(record, split=split), lag_prior=learned)
     return problem
 
 

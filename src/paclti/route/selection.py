@@ -8,21 +8,29 @@ import functools
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from paclti import registry
-from paclti.data.record import Split, count_rows
+from paclti.data.record import Split, count_rows, with_history
+from paclti.data.regression import lagged_rows
 from paclti.families.family import Family, Problem, family_named
+from paclti.families.lag_prior import flat_evidence, learn_lag_prior
 from paclti.progress import Progress
 from paclti.results.summary import Candidate
 from paclti.route.delays import bic, find_delays
-from paclti.route.problem import prepare
+from paclti.route.problem import may_learn_lags, prepare
 from paclti.settings import MOST_GAINS
+from paclti.systems.predictor import channel_delays
+
+_KEPT = 0.9  # of the rows, which must have all of a long model's lags before them
 
 
 def select(problem: Problem, progress: Progress) -> tuple[Problem, list[Candidate]]:
     """The problem for the best candidate, and the table that it was chosen from."""
     settings, record = problem.settings, problem.record
     is_free, delays_tried = bool(record.split.prior), 1
-    names = [settings.family] if settings.family else list(registry.FAMILIES)
+    family = "arx" if settings.lag_prior == "learned" else settings.family
+    names = [family] if family else list(registry.FAMILIES)
     with progress.stage("Choosing the order"):
         delay = tuple(record.delays[: record.n_inputs].tolist())
         if record.n_inputs and settings.delay is None:
@@ -32,10 +40,51 @@ def select(problem: Problem, progress: Progress) -> tuple[Problem, list[Candidat
         trial = _trial(prepare(problem.dataset, replace(settings, delay=delay)) if any(delay) else problem)
         members = [_members(trial, name, problem.rows) for name in names]
         candidates = [candidate for each in members for candidate in _weighed(trial, each, delay, problem)]
+        if "arx" in names and may_learn_lags(problem):
+            long = _long_arx(problem, trial, [each for each in candidates if each.family == "arx"])
+            candidates = long if settings.lag_prior == "learned" else candidates + long
     best = min(candidates, key=lambda candidate: candidate.score)
     table = [replace(each, score=each.score - best.score, chosen=each is best) for each in candidates]
-    chosen = prepare(problem.dataset, replace(settings, family=best.family, order=best.order, delay=delay))
+    picked = replace(settings, family=best.family, order=best.order, delay=best.delay, lag_prior=best.lag_prior)
+    chosen = prepare(problem.dataset, picked)
     return replace(chosen, candidates=1 if is_free else delays_tried * sum(map(len, members))), table
+
+
+def _long_arx(problem: Problem, trial: Problem, short: list[Candidate]) -> list[Candidate]:
+    """The ARX model with as many lags as the rows allow, under a learned lag prior.
+
+    BIC cannot weigh it. So its score is that of the best short ARX model, less twice the nats by which its marginal
+    likelihood exceeds that model's on the same rows.
+    """
+    best = min(short, key=lambda candidate: candidate.score)
+    family = family_named("arx", problem.family, _longest_order(problem))
+    # The lags find a dead time by themselves, unless it would use up most of them.
+    is_given = problem.settings.delay is not None
+    delay = tuple(each if is_given or each > family.order // 2 else 0 for each in best.delay)
+    record = replace(trial.record, delays=channel_delays(delay, family.n_outputs))
+    history = max(family.order + max(delay, default=0), best.order + max(best.delay, default=0))
+    spans = with_history(trial.record.split.prior, history + problem.settings.difference)
+    learned = learn_lag_prior(lagged_rows(record, spans, family.order), family)
+    rival = flat_evidence(lagged_rows(trial.record, spans, best.order), replace(family, order=best.order))
+    loss = float(np.sum((trial.scaled_weights * learned.noise) ** 2))
+    score = best.score - 2 * (learned.log_evidence - rival)
+    return [Candidate("arx", family.order, delay, loss, round(learned.parameters), score, False, "learned")]
+
+
+def _longest_order(problem: Problem) -> int:
+    """Few rows may be lost for want of a past, and enough must be left for each gain."""
+
+    def is_supported(order: int) -> bool:
+        family = family_named("arx", problem.family, order)
+        kept = problem.record.split.from_row(order)
+        is_short_enough = all(
+            count_rows(left) >= _KEPT * count_rows(all_rows)
+            for left, all_rows in zip(kept, problem.record.split, strict=True)
+        )
+        rows = min(map(count_rows, kept))
+        return is_short_enough and family.n_gains <= MOST_GAINS and family.rows_needed <= rows
+
+    return next(filter(is_supported, range(registry.FAMILIES["arx"].highest_order, 0, -1)), 1)
 
 
 def _members(problem: Problem, name: str, scored_rows: int) -> list[Family]:

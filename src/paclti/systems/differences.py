@@ -2,11 +2,15 @@
 
 import numpy as np
 
-from paclti.systems.lti import Response, StateSpace
+from paclti.systems.lti import Response, StateSpace, register_response, shift_register
+from paclti.systems.predictor import complement
 
 
 def folded(predictors: StateSpace, difference: int) -> StateSpace:
     """Each difference adds a state for every output, which holds its last value."""
+    if difference and (head := register_response(predictors)) is not None:
+        inputs = head.shape[-1] - head.shape[-2]
+        return shift_register(complement(on_undifferenced(Response.exact(complement(head)), inputs, difference).head))
     for _ in range(difference):
         predictors = _folded_once(predictors)
     return predictors

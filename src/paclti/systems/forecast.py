@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from paclti.systems.lti import StateSpace, apply_response, delayed, impulse_response
+from paclti.systems.lti import StateSpace, apply_response, delayed, register_response
 
 
 def plant_of(predictors: StateSpace) -> StateSpace:
@@ -13,24 +13,37 @@ def plant_of(predictors: StateSpace) -> StateSpace:
     return StateSpace(A + K @ C, gains + K @ D, C, D + np.eye(outputs, D.shape[-1], D.shape[-1] - outputs))
 
 
-def noise_response(predictors: StateSpace, steps: int) -> np.ndarray:
-    """Ψ_0 … Ψ_{steps−1}: how an innovation moves later outputs."""
-    return impulse_response(plant_of(predictors), steps)[..., -predictors.C.shape[-2] :]
-
-
 def delay_inputs(signal: np.ndarray, delays: np.ndarray) -> np.ndarray:
     return delayed(signal[:, None, :], delays)[: len(signal), 0]
 
 
-def run_on(head: np.ndarray, signal: np.ndarray, observed: int) -> np.ndarray:
-    """The outputs from row `observed` on, each predicted by the response `head` from those before it."""
-    lags, outputs = len(head), head.shape[1]
-    rows = np.vstack([np.zeros((lags - 1, signal.shape[1])), signal])
-    rows[lags - 1 + observed :, -outputs:] = 0
-    backwards = head[::-1].transpose(1, 0, 2).reshape(outputs, -1)
+def run_on(heads: np.ndarray, signal: np.ndarray, observed: int) -> np.ndarray:
+    """The outputs (member, time, out) from row `observed` on, each predicted by a response from those before it."""
+    members, lags, outputs, _ = heads.shape
+    rows = np.tile(np.pad(signal, ((lags - 1, 0), (0, 0))), (members, 1, 1))
+    rows[:, lags - 1 + observed :, -outputs:] = 0
+    backwards = heads[:, ::-1].transpose(0, 2, 1, 3).reshape(members, outputs, -1)
     for time in range(observed, len(signal)):
-        rows[time + lags - 1, -outputs:] = backwards @ rows[time : time + lags].ravel()
-    return rows[lags - 1 + observed :, -outputs:]
+        past = rows[:, time : time + lags].reshape(members, -1, 1)
+        rows[:, time + lags - 1, -outputs:] = (backwards @ past)[..., 0]
+    return rows[:, lags - 1 + observed :, -outputs:]
+
+
+def free_runs(predictors: StateSpace, signal: np.ndarray, observed: int) -> np.ndarray:
+    """`run_on` for a batch of systems, each started at rest."""
+    if (heads := register_response(predictors)) is not None:
+        return run_on(heads, signal, observed)
+    members, outputs, states = predictors.C.shape
+    step = np.block([[predictors.A, predictors.B], [predictors.C, predictors.D]])
+    state_and_row = np.zeros((members, step.shape[-1], 1))
+    result = np.empty((members, len(signal) - observed, outputs))
+    for time, row in enumerate(signal):
+        state_and_row[:, states:, 0] = row
+        if time >= observed:
+            state_and_row[:, -outputs:] = step[:, states:] @ state_and_row
+            result[:, time - observed] = state_and_row[:, -outputs:, 0]
+        state_and_row[:, :states] = step[:, :states] @ state_and_row
+    return result
 
 
 def further_ahead(one_step: np.ndarray, outputs: np.ndarray, psi: np.ndarray) -> np.ndarray:

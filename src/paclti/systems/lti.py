@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy
+from scipy.fft import irfft, next_fast_len, rfft
 
 TAIL_TOLERANCE = 1e-11
 LONGEST_RESPONSE = 2**20
@@ -48,7 +49,7 @@ class Response(NamedTuple):
     @classmethod
     def exact(cls, head: np.ndarray) -> "Response":
         """A response that ends with its head."""
-        return cls(head, np.zeros(head.shape[1:]), np.zeros(head.shape[1:]))
+        return cls(head, np.zeros_like(head[..., 0, :, :]), np.zeros_like(head[..., 0, :, :]))
 
     def mass(self) -> tuple[np.ndarray, np.ndarray]:
         """Entrywise upper bounds on Σ |h_k| and Σ k |h_k| over all lags."""
@@ -59,6 +60,29 @@ class Response(NamedTuple):
 
 def spectral_radius(A: np.ndarray) -> np.ndarray:
     return np.abs(np.linalg.eigvals(A)).max(axis=-1, initial=0.0)
+
+
+def shift_register(head: np.ndarray) -> StateSpace:
+    """The system with the response `head` (..., lag, out, in). A batch shares its A and C."""
+    *batch, lags, outputs, channels = head.shape
+    states = (lags - 1) * outputs
+    A, C = (
+        np.broadcast_to(each, (*batch, *each.shape)) for each in (np.eye(states, k=outputs), np.eye(outputs, states))
+    )
+    return StateSpace(A, head[..., 1:, :, :].reshape(*batch, states, channels), C, head[..., 0, :, :])
+
+
+def register_response(system: StateSpace) -> np.ndarray | None:
+    """The whole response of systems that share one shift register, as ARX draws do. None for any others."""
+    *batch, outputs, states = system.C.shape
+    first = (0,) * len(batch)
+    is_one_matrix = system.A.size == states**2 or not any(np.array(system.A.strides[:-2]) * (np.array(batch) > 1))
+    if not (system.A.size and is_one_matrix) or states % outputs or system.C[..., outputs:].any():
+        return None
+    if not np.array_equal(system.A[first], np.eye(states, k=outputs)):
+        return None
+    later = system.C[..., None, :, :outputs] @ system.B.reshape(*batch, -1, *system.D.shape[-2:])
+    return np.concatenate([system.D[..., None, :, :], later], axis=-3)
 
 
 def _observed(system: StateSpace, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -73,6 +97,9 @@ def _observed(system: StateSpace, count: int) -> tuple[np.ndarray, np.ndarray]:
 
 def impulse_response(system: StateSpace, lags: int) -> np.ndarray:
     """h_0 = D and h_k = C A^(k−1) B for k < `lags`, as (..., lag, out, in)."""
+    if (head := register_response(system)) is not None:
+        head = head[..., :lags, :, :]
+        return np.concatenate([head, np.zeros((*head.shape[:-3], lags - head.shape[-3], *head.shape[-2:]))], axis=-3)
     later = (_observed(system, lags - 1)[0] @ system.B).reshape(*system.D.shape[:-2], -1, *system.D.shape[-2:])
     return np.concatenate([system.D[..., None, :, :], later[..., : lags - 1, :, :]], axis=-3)
 
@@ -88,6 +115,8 @@ def full_response(system: StateSpace, tolerance: float = TAIL_TOLERANCE) -> Resp
 
     With K terms taken and q = ‖A^K‖ < 1, the rest is at most Σ_{i<K}‖C A^i‖ · ‖A^K B‖ / (1 − q).
     """
+    if (whole := register_response(system)) is not None:
+        return Response.exact(whole)
     batch, (outputs, channels) = system.D.shape[:-2], system.D.shape[-2:]
     rows, jump = _observed(system, 8)
     while rows.size < _BLOCK_VALUES and _lives_on(jump, rows.shape[-2] // outputs, tolerance):
@@ -126,6 +155,8 @@ def _trimmed(response: Response, tolerance: float) -> Response:
 
 def mean_response(batch: StateSpace, tolerance: float = 1e-14) -> np.ndarray:
     """The mean impulse response of a batch, (lag, out, in), up to where every member has died out."""
+    if (heads := register_response(batch)) is not None:
+        return heads.mean(axis=0)
     stride = 32
     rows, jump = _observed(batch, stride)
     side_by_side = np.moveaxis(rows, 0, 1).reshape(rows.shape[1], -1) / len(rows)
@@ -147,9 +178,7 @@ def shortened(head: np.ndarray) -> np.ndarray:
 def realisation(head: np.ndarray) -> StateSpace:
     """A shift register with the response `head`."""
     head = shortened(head)
-    head = np.pad(head, ((0, int(len(head) == 1)), (0, 0), (0, 0)))
-    outputs, states = head.shape[1], (len(head) - 1) * head.shape[1]
-    return StateSpace(np.eye(states, k=outputs), head[1:].reshape(states, -1), np.eye(outputs, states), head[0])
+    return shift_register(np.pad(head, ((0, int(len(head) == 1)), (0, 0), (0, 0))))
 
 
 def response_difference(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -184,20 +213,9 @@ def apply_response(head: np.ndarray, signal: np.ndarray) -> np.ndarray:
     return result
 
 
-def run(batch: StateSpace, signal: np.ndarray, observed: int | None = None) -> np.ndarray:
-    """The outputs (member, time, out) of a batch of systems, each started at rest.
-
-    From row `observed` on, each system's own outputs replace the signal's last columns.
-    """
-    members, states = batch.A.shape[:-1]
-    outputs = batch.C.shape[-2]
-    step = np.block([[batch.A, batch.B], [batch.C, batch.D]])
-    both = np.zeros((members, step.shape[-1], 1))  # the state, then the signal
-    result = np.empty((members, len(signal), outputs))
-    for time, row in enumerate(signal):
-        both[:, states:, 0] = row
-        if observed is not None and time >= observed:
-            both[:, -outputs:] = step[:, states:] @ both
-        moved = step @ both
-        both[:, :states], result[:, time] = moved[:, :states], moved[:, states:, 0]
-    return result
+def apply_responses(heads: np.ndarray, signal: np.ndarray) -> np.ndarray:
+    """`apply_response` for a batch (member, lag, out, in). The result is (member, time, out)."""
+    heads = heads[:, : len(signal)]
+    size = next_fast_len(heads.shape[1] + len(signal), real=True)
+    spectra = np.einsum("moif,if->mof", rfft(np.moveaxis(heads, 1, -1), size), rfft(signal.T, size))
+    return irfft(spectra, size)[..., : len(signal)].mT

@@ -1,7 +1,7 @@
 """What is known of a record beforehand, and so is taken off it: seasonal means, and a drift."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -30,6 +30,11 @@ class Trend:
     @cached_property
     def _tables(self) -> list[np.ndarray]:
         return [np.array(season) for season in self.seasons]
+
+    def moved(self, steps: int, channels: list[int]) -> "Trend":
+        """For a record that starts `steps` rows later, and has these of the channels. A drift has no origin."""
+        seasons = [np.roll(table, -steps, axis=0)[:, channels].tolist() for table in self._tables]
+        return replace(self, drift=[self.drift[each] for each in channels], seasons=seasons)
 
     def at(self, steps: np.ndarray) -> np.ndarray:
         """As (row, channel), at whole numbers of rows after the record's first."""

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from paclti.assumptions import LINEAR_PROCESS
+from paclti.assumptions import STRETCHES
 from paclti.bounds.rule import BoundRule, Charges, Sample, means_of
 from paclti.evidence.constants import Constants
 from paclti.evidence.evidence import Evidence
@@ -73,7 +73,7 @@ def bound_objective(problem: Problem, rule: BoundRule[Any], gibbs: Sample, log_n
     """The bound as the particles estimate it, times λ so that it is in nats."""
     evidence = gibbs.prior.evidence
     # Statistics that come from the rows have no gradient here, and are held at the Gibbs posterior's.
-    held = None if rule.assumes >= LINEAR_PROCESS else means_of(rule.statistics(gibbs))
+    held = means_of(rule.statistics(gibbs)) if rule.assumes & STRETCHES else None
 
     def objective(positions: jax.Array, log_density: jax.Array, data: JointData) -> jax.Array:
         log_prior, loss = jax.lax.map(lambda position: prior_and_loss(problem.family, position, data), positions)

@@ -1,0 +1,210 @@
+"""A bound in two parts, so that a posterior may learn from the scored rows at almost no cost.
+
+The direct bounds pay for KL at the variance of the whole loss, most of which is noise that all predictors share. The
+anchor θ₀ is the prior's averaged predictor, and E_ρ L = L(θ₀) + E_ρ[L(θ) − L(θ₀)]. The first part needs no KL. In
+the second, the step, the shared noise cancels.
+"""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from paclti.assumptions import ANY_LONG_RUN, LARGE_FACTOR, LINEAR_PROCESS, STRETCHES, Assumption
+from paclti.bounds.kl import Kl, best_eta, psi
+from paclti.bounds.model_free import ModelFree, cuts_for_loss
+from paclti.bounds.rule import BoundRule, Charges, Margin, Sample
+from paclti.bounds.stretches import (
+    Bet,
+    Option,
+    Plan,
+    best_option,
+    bet,
+    cuts_to_try,
+    plan_for_loss,
+    plan_for_step,
+    stretches_of,
+    stretches_of_average,
+)
+from paclti.evidence.constants import Constants
+from paclti.evidence.evidence import Terms
+from paclti.evidence.predictors import Predictors
+from paclti.systems.lti import Response
+from paclti.systems.predictor import complement
+
+FLAT = 0.02  # of a bound: so much may be given up for a posterior that learns more
+_KL_PER_PARAMETER = 0.35  # of a Bayes posterior, from a prior that has seen as many rows: ln(2)/2
+
+
+class AnchoredStatistics(NamedTuple):
+    anchor_loss: np.ndarray  # one value, as are the next two
+    anchor_noise: np.ndarray  # the anchor's r_N, less what it pays for confidence
+    anchor_excess: np.ndarray  # the part of that which its cap took off
+    surcharge: np.ndarray  # over ρ: of the step's `Bet`
+    excess: np.ndarray  # likewise
+    prior_excess: np.ndarray  # over π, which cannot have overfitted the scored rows
+
+
+@dataclass(frozen=True)
+class Anchored(BoundRule[AnchoredStatistics]):
+    """Theorem. Let X₁ and X₂ be the quantities of mean at most 1 behind a bound on L(θ₀), and behind the model-free
+    bound on the capped differences D_j = Y_j(θ) − Y_j(θ₀), whose plan is `step`. Let p₁ and p₂ be what each bound pays
+    for a nat. By Jensen, X₁^q X₂^(1−q) with q = p₁/(p₁ + p₂) has mean at most 1 too. So with probability 1 − α, for
+    all ρ, the sum of the two bounds holds, each taken at α itself.
+
+    What the step's cap took off is added as measured: the larger of ρ's and π's.
+    """
+
+    step: Plan
+
+    statistics_type = AnchoredStatistics
+    needs_d2 = False
+    for_one_draw = "kl"
+
+    @property
+    @abstractmethod
+    def anchor_price(self) -> float: ...
+
+    @abstractmethod
+    def _anchor(self, prior: Predictors, terms: Terms) -> Bet: ...
+
+    def _step(self, draws: Predictors, prior: Predictors) -> Bet:
+        return step_bet(draws, prior, self.step)
+
+    def statistics(self, sample: Sample, xp: ModuleType = np) -> AnchoredStatistics:
+        prior, key = sample.prior, (self, sample.terms)
+        if key not in prior.remembered:
+            loss = stretches_of_average(prior, self.step).overall
+            prior.remembered[key] = loss, self._anchor(prior, sample.terms), self._step(prior, prior).excess
+        loss, anchor, prior_excess = prior.remembered[key]
+        step = self._step(sample.posterior, prior)
+        return AnchoredStatistics(loss, anchor.surcharge + anchor.excess, anchor.excess, *step, prior_excess)
+
+    def margin(self, means: AnchoredStatistics, charges: Charges, terms: Terms, xp: ModuleType = np) -> Margin:
+        divergence = self.step.price * charges.kl
+        confidence = -(self.anchor_price + self.step.price) * math.log(charges.alpha)
+        noise = means.anchor_noise + means.surcharge + self.step_excess(means)
+        return Margin(xp.maximum(noise, -(divergence + confidence)), divergence=divergence, confidence=confidence)
+
+    def anchor_bound(self, means: AnchoredStatistics, alpha: float) -> float:
+        return float(means.anchor_loss + means.anchor_noise - self.anchor_price * math.log(alpha))
+
+    def step_excess(self, means: AnchoredStatistics) -> float:
+        return float(max(means.excess, means.prior_excess))
+
+    def excess(self, means: AnchoredStatistics) -> float:
+        return float(means.anchor_excess + means.excess)
+
+
+@dataclass(frozen=True)
+class AnchoredKl(Anchored):
+    """The anchor by the `Kl` bound at one η. The step has stretches of its own."""
+
+    eta: float
+
+    assumes = ANY_LONG_RUN | LINEAR_PROCESS | STRETCHES | {Assumption.SUITABLE_STEP_CAP}
+
+    @property
+    def anchor_price(self) -> float:
+        return 1 / self.eta
+
+    def _anchor(self, prior: Predictors, terms: Terms) -> Bet:
+        terms = replace(terms, inflation=max(terms.inflation, prior.inflation))
+        return Bet(psi(_anchor_constants(prior), self.eta, terms) / self.eta, np.zeros((1, 1)))
+
+
+@dataclass(frozen=True)
+class AnchoredModelFree(Anchored):
+    """The anchor by the `ModelFree` bound with `plan`. The step has the same stretches, so that θ₀ cancels in each."""
+
+    plan: Plan
+
+    assumes = ModelFree.assumes
+
+    @property
+    def anchor_price(self) -> float:
+        return self.plan.price
+
+    def _anchor(self, prior: Predictors, terms: Terms) -> Bet:
+        return bet(stretches_of_average(prior, self.plan), self.plan)
+
+    def _step(self, draws: Predictors, prior: Predictors) -> Bet:
+        own, anchor = stretches_of(draws, self.step), stretches_of_average(prior, self.step)
+        found = bet(own.capped(self.plan.cap).less(anchor.capped(self.plan.cap)), self.step)
+        # The anchor's excess is in its own bound, so the step owes what the draws' excess adds to it.
+        over_own, over_anchor = (each.overall - each.capped(self.plan.cap).overall for each in (own, anchor))
+        return Bet(found.surcharge - (over_own - over_anchor), found.excess + over_own - over_anchor)
+
+
+ANCHORED: dict[type[BoundRule[Any]], type[Anchored]] = {Kl: AnchoredKl, ModelFree: AnchoredModelFree}
+
+
+def step_bet(draws: Predictors, prior: Predictors, plan: Plan) -> Bet:
+    return bet(stretches_of(draws, plan).less(stretches_of_average(prior, plan)), plan)
+
+
+def _anchor_constants(prior: Predictors) -> Constants:
+    found = prior.evidence.constants(Response.exact(complement(prior.averaged)))
+    return Constants(*(np.reshape(each, (1, 1)) for each in found))
+
+
+def _nats(prior: Predictors, alpha: float) -> float:
+    parameters = (prior.on_prior_rows.spread - 1) * prior.evidence.record.split.prior_rows
+    return _KL_PER_PARAMETER * max(parameters, 0) * prior.evidence.record.n_outputs - math.log(alpha)
+
+
+def planned_step(prior: Predictors, alpha: float) -> Option | None:
+    """With stretches of its own. The prior's draws lie about as far from the anchor as the posterior's will."""
+    if (key := ("step", alpha)) not in prior.remembered:
+        seen, evidence = prior.on_prior_rows, prior.evidence
+        differences, loss, nats = seen.draws - seen.averaged, float(seen.expected.mean()), _nats(prior, alpha)
+        cuts = cuts_to_try(differences, evidence.terms.rows, evidence.settings.memory, prior.steps)
+        prior.remembered[key] = best_option(plan_for_step(differences, loss, cut, nats) for cut in cuts)
+    return prior.remembered[key]
+
+
+def anchored_or_direct(direct: BoundRule[Any], prior: Predictors, terms: Terms, alpha: float) -> BoundRule[Any]:
+    """Settled on the prior rows: anchored, unless the direct form would be clearly lower for a posterior that learns."""
+    evidence = prior.evidence
+    # A theorem about the uncapped error stays one.
+    is_eligible = isinstance(direct, ModelFree) or (isinstance(direct, Kl) and not evidence.is_theorem)
+    if not (is_eligible and evidence.record.split.prior and prior.loss.size > 1):
+        return direct
+    seen, nats = prior.on_prior_rows, _nats(prior, alpha)
+    if seen.spread > LARGE_FACTOR:  # the prior has not learned, so its average is no anchor
+        return direct
+    options = _kl_options(prior, terms, alpha, nats) if isinstance(direct, Kl) else _free_options(prior, alpha, nats)
+    if not options:
+        return direct
+    best = min(options, key=lambda each: each.anchored_margin)
+    loss, direct_margin = float(seen.expected.mean()), min(each.direct_margin for each in options)
+    return best.rule if loss + best.anchored_margin <= (1 + FLAT) * (loss + direct_margin) else direct
+
+
+class _Foreseen(NamedTuple):
+    rule: Anchored
+    anchored_margin: float
+    direct_margin: float
+
+
+def _kl_options(prior: Predictors, terms: Terms, alpha: float, nats: float) -> list[_Foreseen]:
+    if (step := planned_step(prior, alpha)) is None:
+        return []
+    constants = _anchor_constants(prior)
+    anchor = best_eta(constants, terms, -math.log(alpha))
+    rule = AnchoredKl(step.plan, anchor.eta)
+    return [_Foreseen(rule, anchor.margin + step.margin, best_eta(constants, terms, nats).margin)]
+
+
+def _free_options(prior: Predictors, alpha: float, nats: float) -> list[_Foreseen]:
+    seen, found = prior.on_prior_rows, []
+    differences, losses = seen.draws - seen.averaged, seen.expected
+    for cut in cuts_for_loss(prior):
+        anchor = plan_for_loss(losses, cut, -math.log(alpha))
+        step = plan_for_step(differences, anchor.plan.guess, cut, nats)
+        rule = AnchoredModelFree(step.plan, anchor.plan)
+        found.append(_Foreseen(rule, anchor.margin + step.margin, plan_for_loss(losses, cut, nats).margin))
+    return found

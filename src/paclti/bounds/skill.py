@@ -1,0 +1,92 @@
+"""Whether the posterior is better than a baseline. A difference shows that where two separate bounds cannot."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from paclti.assumptions import ANY_LONG_RUN, STRETCHES, Finding, doubts
+from paclti.bounds.stretches import Plan, Stretches, best_option, bet, cuts_to_try, plan_for_difference
+
+ASSUMES = ANY_LONG_RUN | STRETCHES
+
+
+@dataclass(frozen=True)
+class Skill:
+    """Whether the long-run error is certified to be below a baseline's. It holds on its own, at the same confidence.
+
+    Attributes:
+        shown: whether it is.
+        gain: the least by which it is lower, in the units of the loss. It is negative if nothing is shown, and −inf if
+            the comparison could not be made or cannot be relied on.
+        share: `gain` over `baseline_loss`, the baseline's measured error.
+        reliable, doubts: as in a `Bound`.
+        capped: what the caps took off our errors. It was measured and counted against us, but it is not bounded.
+    """
+
+    shown: bool
+    share: float
+    gain: float
+    baseline_loss: float
+    reliable: bool
+    capped: float
+    doubts: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Contest:
+    """All that a `Skill` needs but the divergence and the confidence. The theorem is that of `Anchored`.
+
+    With probability 1 − α, our error less the baseline's is at most `difference` + `price` ln(1/α) + `kl_price` KL.
+    """
+
+    baseline_loss: float
+    difference: float = math.inf
+    price: float = 0.0
+    kl_price: float = 0.0
+    excess: float = 0.0  # within `difference`
+    findings: tuple[
+        Finding, ...
+    ] = ()  # whose `loss` is `baseline_loss` + the difference, with the departure allowed for
+
+    def with_step(self, difference: float, excess: float, price: float) -> "Contest":
+        total = self.difference + difference + excess
+        return replace(self, difference=total, price=self.price + price, kl_price=price, excess=self.excess + excess)
+
+    def skill(self, kl: float, alpha: float, of_our_errors: Iterable[Finding] = ()) -> Skill:
+        """A departure that leaves us ahead lowers the gain. Any other disowns it."""
+        findings = [*self.findings, *of_our_errors]
+        value = (
+            self.baseline_loss + self.difference - self.price * math.log(alpha) + (self.kl_price and self.kl_price * kl)
+        )
+        disowning = doubts(ASSUMES, max(value, self.baseline_loss), findings)
+        gain = self.baseline_loss - max([value, *(each.loss for each in doubts(ASSUMES, value, findings))])
+        return Skill(
+            shown=gain > 0,
+            share=gain / self.baseline_loss if self.baseline_loss else -math.inf,
+            gain=gain,
+            baseline_loss=self.baseline_loss,
+            reliable=math.isfinite(value) and not disowning,
+            capped=self.excess,
+            doubts=tuple(dict.fromkeys(each.reason for each in disowning)),
+        )
+
+
+def plan_contest(
+    ours: np.ndarray, theirs: np.ndarray, scored: int, alpha: float, memory: int | str, steps: int
+) -> Plan | None:
+    """From two fixed predictors' squared errors on rows that are not scored."""
+    if not len(ours):
+        return None
+    differences, loss = ours - theirs, float(ours.mean())
+    cuts = cuts_to_try(differences[None], scored, memory, steps)
+    best = best_option(plan_for_difference(differences, loss, cut, -math.log(alpha)) for cut in cuts if loss)
+    return best.plan if best else None
+
+
+def contest(differences: Callable[[np.ndarray], np.ndarray], scored: int, plan: Plan, baseline_loss: float) -> Contest:
+    """`differences` sums our squared errors less the baseline's over the first so many scored rows."""
+    stretches = Stretches.of(differences, scored, plan)
+    surcharge, excess = bet(stretches, plan)
+    return Contest(baseline_loss, float(stretches.overall + surcharge + excess), plan.price, excess=float(excess))
