@@ -166,22 +166,26 @@ def planned_step(prior: Predictors, alpha: float) -> Option | None:
     return prior.remembered[key]
 
 
-def anchored_or_direct(direct: BoundRule[Any], prior: Predictors, terms: Terms, alpha: float) -> BoundRule[Any]:
-    """Settled on the prior rows: anchored, unless the direct form would be clearly lower for a posterior that learns."""
+def planned(kind: type[BoundRule[Any]], prior: Predictors, terms: Terms, alpha: float) -> BoundRule[Any]:
+    """The rule in its anchored form, unless the direct one would be clearly lower for a posterior that learns."""
+    return _anchored(kind, prior, terms, alpha) or kind.planned(prior, terms, alpha)
+
+
+def _anchored(kind: type[BoundRule[Any]], prior: Predictors, terms: Terms, alpha: float) -> Anchored | None:
     evidence = prior.evidence
     # A theorem about the uncapped error stays one.
-    is_eligible = isinstance(direct, ModelFree) or (isinstance(direct, Kl) and not evidence.is_theorem)
+    is_eligible = kind is ModelFree or (kind is Kl and not evidence.is_theorem)
     if not (is_eligible and evidence.record.split.prior and prior.loss.size > 1):
-        return direct
+        return None
     seen, nats = prior.on_prior_rows, _nats(prior, alpha)
     if seen.spread > LARGE_FACTOR:  # the prior has not learned, so its average is no anchor
-        return direct
-    options = _kl_options(prior, terms, alpha, nats) if isinstance(direct, Kl) else _free_options(prior, alpha, nats)
+        return None
+    options = _kl_options(prior, terms, alpha, nats) if kind is Kl else _free_options(prior, alpha, nats)
     if not options:
-        return direct
+        return None
     best = min(options, key=lambda each: each.anchored_margin)
     loss, direct_margin = float(seen.expected.mean()), min(each.direct_margin for each in options)
-    return best.rule if loss + best.anchored_margin <= (1 + FLAT) * (loss + direct_margin) else direct
+    return best.rule if loss + best.anchored_margin <= (1 + FLAT) * (loss + direct_margin) else None
 
 
 class _Foreseen(NamedTuple):

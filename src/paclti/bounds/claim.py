@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from paclti.assumptions import Finding, doubts
-from paclti.bounds.anchored import anchored_or_direct
+from paclti.bounds.anchored import planned
 from paclti.bounds.rule import BoundRule, Charges, Margin, Sample, means_of, rule_named
 from paclti.bounds.skill import Contest
 from paclti.divergence.chains import Estimate, error_of_mean
@@ -97,6 +97,4 @@ def _errors_of_means(values: np.ndarray) -> np.ndarray:
 
 
 def planned_rules(names: Iterable[str], prior: Predictors, terms: Terms, alpha: float) -> Rules:
-    return {
-        name: anchored_or_direct(rule_named(name).planned(prior, terms, alpha), prior, terms, alpha) for name in names
-    }
+    return {name: planned(rule_named(name), prior, terms, alpha) for name in names}

@@ -37,6 +37,14 @@ class LaggedRows(NamedTuple):
         solution = np.linalg.lstsq(design / size, wanted, rcond=_RANK_TOLERANCE)[0] / size[:, None]
         return solution.T, wanted - design @ solution
 
+    def nested_residuals(self, regressors: list[int], targets: list[int]) -> np.ndarray:
+        """Many fits in one: from row k on, the result is a root of the residuals of the first k `regressors`."""
+        columns = self.root[:, regressors + targets]
+        size = np.linalg.norm(columns[:, : len(regressors)], axis=0)
+        # A faint ridge, so that a regressor which repeats the earlier ones explains nothing.
+        ridge = np.diag(np.append(_RANK_TOLERANCE * np.where(size > 0, size, 1), np.zeros(len(targets))))
+        return triangle(np.vstack([columns, ridge]))[:, len(regressors) :]
+
 
 def triangle(rows: np.ndarray) -> np.ndarray:
     """The R of a QR decomposition: fewer rows with the same RᵀR."""

@@ -32,7 +32,7 @@ def fit_autoregression(record: Record, reach: int = 0) -> Autoregression:
     channels = record.n_channels
     most = max(min(MOST_LAGS, MOST_STATES // channels), min(reach, 2 * MOST_STATES // channels))
     table = long_regression(record, with_history(record.whole, int(record.delays.max())), most, rows_per_term=6)
-    lags = min(range(1, table.lags + 1), key=lambda count: _aic(table, count))
+    lags = _lags_by_aic(table)
     # On a very smooth record a long fit has nearly repeated poles, and its response is lost in rounding.
     while (fitted := _with_lags(record, table, lags)) is None:
         lags //= 2
@@ -80,9 +80,15 @@ def _fit(table: LaggedRows, lags: int) -> tuple[np.ndarray, np.ndarray]:
     return table.fit(table.columns(range(1, lags + 1), everything), list(everything))
 
 
-def _aic(table: LaggedRows, lags: int) -> float:
-    spread = np.linalg.svd(_fit(table, lags)[1], compute_uv=False)
-    return float(2 * np.log(spread + 1e-9).sum() + 2 * lags * table.channels**2 / table.rows)
+def _lags_by_aic(table: LaggedRows) -> int:
+    everything = range(table.channels)
+    residuals = table.nested_residuals(table.columns(range(1, table.lags + 1), everything), list(everything))
+
+    def aic(lags: int) -> float:
+        spread = np.linalg.svd(residuals[lags * table.channels :], compute_uv=False)
+        return float(2 * np.log(spread + 1e-9).sum() + 2 * lags * table.channels**2 / table.rows)
+
+    return min(range(1, table.lags + 1), key=aic)
 
 
 def _residuals(record: Record, whitening: np.ndarray, history: int) -> Iterator[np.ndarray]:

@@ -21,7 +21,7 @@ from paclti.systems.predictor import complement, error_filter
 from paclti.threads import in_threads
 
 _BATCH_VALUES = 2**19
-_WORK_BUDGET = 6e6
+_WORK_BUDGET = 3e6
 _MOST_RUN = 400
 _MOST_AHEAD = 200
 _ROWS_BUDGET = 4e6
@@ -31,7 +31,7 @@ _PLANNING_VALUES = 400_000
 
 
 class PriorRows(NamedTuple):
-    """The prior's weighted squared errors on the last prior rows. Everything that a bound must choose comes from them."""
+    """The prior's weighted squared errors on the last prior rows. All that a bound must choose comes from them."""
 
     averaged: np.ndarray  # (row,)
     draws: np.ndarray  # (draw, row)
@@ -85,7 +85,7 @@ class Predictors:
     @property
     def thinning(self) -> int:
         """`constants` has every this many-th draw. A slow process makes each one dear."""
-        return self._step_for(float(np.clip(_WORK_BUDGET / self.evidence.values_per_draw, 200, 2000)))
+        return self._step_for(float(np.clip(_WORK_BUDGET / self.evidence.values_per_draw, 100, 2000)))
 
     def _step_for(self, usual: float) -> int:
         """To keep about `usual` draws, or more in proportion if more than the default were asked for."""

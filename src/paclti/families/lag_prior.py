@@ -1,13 +1,14 @@
-"""A prior for a long ARX model that learns which lags matter: a variance for each group of gains, by marginal likelihood.
+"""A prior for a long ARX model that learns which lags matter: a variance for each group of gains.
 
-A group is one channel's lags within half an octave. Each output has its own groups and its own noise.
+A group is one channel's lags within half an octave. Each output has its own groups and its own noise, and all
+are chosen by marginal likelihood.
 """
 
 import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg.lapack import dtpqrt, dtrtri
 
 from paclti.data.regression import LaggedRows, triangle
 from paclti.systems.structure import Structure
@@ -22,7 +23,7 @@ class LagPrior(NamedTuple):
 
     scales: np.ndarray  # (output, regressor): the prior sd of each gain
     noise: np.ndarray  # (output,): the noise's sd
-    parameters: float  # how many gains the rows determine, in effect
+    parameters: np.ndarray  # (output,): how many gains the rows determine, in effect
     log_evidence: float  # less a nat for each variance that was fitted
 
 
@@ -33,9 +34,20 @@ def learn_lag_prior(table: LaggedRows, structure: Structure) -> LagPrior:
     return _fitted(table, structure, np.unique(labels, return_inverse=True)[1])
 
 
-def flat_evidence(table: LaggedRows, structure: Structure) -> float:
-    """The same `log_evidence` with one variance for all the gains of an output."""
-    return _fitted(table, structure, np.zeros(len(table.regressors(structure, structure.order)), int)).log_evidence
+def advantage(learned: LagPrior, table: LaggedRows, rival: Structure, weights: np.ndarray) -> float:
+    """The nats by which a learned prior beats a flat one on `rival`'s lags, on the same rows.
+
+    It is the lesser of two: by marginal likelihood, and by the loss to be expected on new rows (Akaike's final
+    prediction error). The first alone dislikes the huge gains through which a smooth input may act.
+    """
+    columns = table.regressors(rival, rival.order)
+    flat = _fitted(table, rival, np.zeros(len(columns), int))
+    residual = table.fit(columns, rival.output_channels)[1]
+    theirs = np.sum(residual**2, axis=0) * (table.rows + len(columns)) / max(table.rows - len(columns), 1e-9)
+    ours = learned.noise**2 * (1 + learned.parameters / table.rows)
+    importance = np.sum(weights**2, axis=0)
+    by_error = table.rows * rival.n_outputs / 2 * math.log(importance @ theirs / (importance @ ours))
+    return min(learned.log_evidence - flat.log_evidence, by_error)
 
 
 def _fitted(table: LaggedRows, structure: Structure, groups: np.ndarray) -> LagPrior:
@@ -44,7 +56,7 @@ def _fitted(table: LaggedRows, structure: Structure, groups: np.ndarray) -> LagP
     scales, noise, parameters, log_evidence = zip(
         *(_one_output(root, table.rows, groups) for root in roots), strict=True
     )
-    return LagPrior(np.array(scales), np.array(noise), sum(parameters), sum(log_evidence))
+    return LagPrior(np.array(scales), np.array(noise), np.array(parameters), sum(log_evidence))
 
 
 def _one_output(root: np.ndarray, rows: int, groups: np.ndarray) -> tuple[np.ndarray, float, float, float]:
@@ -58,8 +70,8 @@ def _one_output(root: np.ndarray, rows: int, groups: np.ndarray) -> tuple[np.nda
     for _ in range(_MOST_ROUNDS):
         scales = np.sqrt(variances)[groups]
         # In square-root form, which survives nearly noise-free data. The gains are in units of their scales.
-        joint = triangle(np.vstack([root * np.append(scales, 1) / noise, np.eye(count, count + 1)]))
-        inverse = solve_triangular(joint[:count, :count], np.eye(count))
+        joint = _with_unit_prior(root * np.append(scales, 1) / noise)
+        inverse = dtrtri(joint[:count, :count])[0]
         mean = inverse @ joint[:count, -1]
         determined = np.bincount(groups, 1 - np.sum(inverse**2, axis=1)).clip(0)
         earlier = log_evidence
@@ -73,3 +85,9 @@ def _one_output(root: np.ndarray, rows: int, groups: np.ndarray) -> tuple[np.nda
         updated = variances[moves] * np.bincount(groups, mean**2)[moves] / determined[moves].clip(1e-12)
         variances[moves] = np.maximum(updated, _FLOOR * noise**2 / energy[moves])
     return scales, noise, float(determined.sum()), float(log_evidence - np.minimum(determined, 1).sum())
+
+
+def _with_unit_prior(root: np.ndarray) -> np.ndarray:
+    """The triangle of `root` stacked on the identity of its gains. LAPACK uses that both are triangles."""
+    size = len(root)
+    return np.triu(dtpqrt(size, min(size, 32), root, np.diag(np.append(np.ones(size - 1), 0)))[0])

@@ -18,8 +18,9 @@ from paclti.sampling.ladder import Ladder, Pool
 from paclti.sampling.target import Draws
 
 _STEPS_PER_OCTAVE = 3
-_OCTAVES_BETWEEN_ANCHORS = 3
-_ANCHOR_DRAWS = 32
+_OCTAVES_BETWEEN_KNOTS = 3
+_KNOT_DRAWS = (8, 32)
+_KNOT_VALUES = 100_000
 _POOLED_DRAWS = 1000  # a rung
 _COLDEST = 64  # times the Bayesian λ
 
@@ -32,7 +33,7 @@ class BoundCurve:
     ) -> None:
         self._problem, self._ladder, self._prior, self._predictors = problem, ladder, prior, predictors
         self._bayes = problem.bayes_temperature
-        self._anchors: dict[float, tuple[Predictors, Predictors]] = {}  # draws at λ, and at 2λ
+        self._knots: dict[float, tuple[Predictors, Predictors]] = {}  # draws at λ, and at 2λ
         self._hottest = min(0.01 / prior.loss.mean(), self._bayes / 64)
 
     def pool(self) -> Pool:
@@ -71,11 +72,11 @@ class BoundCurve:
         octaves = np.arange(*np.ceil(_STEPS_PER_OCTAVE * np.log2(np.array([lowest, top]) / self._bayes)))
         grid = self._bayes * 2 ** (octaves / _STEPS_PER_OCTAVE)
         points = [point_estimates(pool.mbar, temperature) for temperature in grid]
-        anchors = self._anchored(pool, grid)
+        knots = self._at_knots(pool, grid)
         bounds: dict[str, list[float]] = {}
         for name, rule in rules.items():
-            samples = [Sample(self._prior, once, twice, terms) for once, twice in anchors.values()]
-            means = _between(list(anchors), [means_of(rule.statistics(sample)) for sample in samples], grid)
+            samples = [Sample(self._prior, once, twice, terms) for once, twice in knots.values()]
+            means = _between(list(knots), [means_of(rule.statistics(sample)) for sample in samples], grid)
             bounds[name] = []
             for point, at_point in zip(points, means, strict=True):
                 charges = Charges(math.exp(min(point.log_d2, 300)), point.kl, self._problem.alpha)
@@ -85,28 +86,29 @@ class BoundCurve:
     def _reach(self) -> float:
         return self._ladder.reach(_COLDEST * self._bayes)
 
-    def _anchored(self, pool: Pool, grid: np.ndarray) -> dict[float, tuple[Predictors, Predictors]]:
-        """Statistics are dear, so they are computed at a few λ, with the same random numbers at each."""
+    def _at_knots(self, pool: Pool, grid: np.ndarray) -> dict[float, tuple[Predictors, Predictors]]:
+        """Statistics are costly, so they are computed at a few λ, with the same random numbers at each."""
+        count = int(np.clip(_KNOT_VALUES // self._prior.evidence.values_per_draw, *_KNOT_DRAWS))
 
         def draws_at(temperature: float) -> Predictors:
-            return self._predictors(pool.resample(temperature, (1, _ANCHOR_DRAWS), self._problem.rng(1)))
+            return self._predictors(pool.resample(temperature, (1, count), self._problem.rng(1)))
 
-        wanted = grid[:: _STEPS_PER_OCTAVE * _OCTAVES_BETWEEN_ANCHORS].tolist()
+        wanted = grid[:: _STEPS_PER_OCTAVE * _OCTAVES_BETWEEN_KNOTS].tolist()
         for temperature in [*wanted, float(grid[-1])]:
-            if temperature not in self._anchors:
-                self._anchors[temperature] = draws_at(temperature), draws_at(2 * temperature)
-        return dict(sorted(self._anchors.items()))
+            if temperature not in self._knots:
+                self._knots[temperature] = draws_at(temperature), draws_at(2 * temperature)
+        return dict(sorted(self._knots.items()))
 
 
-def _between(anchors: list[float], means: list[Any], grid: np.ndarray) -> list[Any]:
-    """A rule's means at each λ of the grid, from those at the anchors: on log scales where they are positive."""
+def _between(knots: list[float], means: list[Any], grid: np.ndarray) -> list[Any]:
+    """A rule's means at each λ of the grid, from those at the knots: on log scales where they are positive."""
 
     def interpolated(values: np.ndarray) -> np.ndarray:
         if not np.isfinite(values).all():
             return np.full(len(grid), math.inf)
         if np.all(values > 0):
-            return np.exp(np.interp(np.log(grid), np.log(anchors), np.log(values)))
-        return np.interp(np.log(grid), np.log(anchors), values)
+            return np.exp(np.interp(np.log(grid), np.log(knots), np.log(values)))
+        return np.interp(np.log(grid), np.log(knots), values)
 
     fields = [np.apply_along_axis(interpolated, 0, np.array(field)) for field in zip(*means, strict=True)]
     return [type(means[0])(*at_point) for at_point in zip(*fields, strict=True)]

@@ -1,4 +1,4 @@
-"""The parts of a summary beyond the one-step bounds: the anchor, the baselines, further horizons and the held-out rows."""
+"""The parts of a summary beyond the one-step bounds: the anchor, skill, horizons and the held-out rows."""
 
 import math
 

@@ -72,14 +72,14 @@ class _Search:
     def merit(self, delay: tuple[int, ...]) -> float:
         # A delay is a parameter too. With a smooth input all delays fit alike, and none is then best.
         cost = math.log(self._rows) * len(set(delay) - {0})
-        return cost + min(self._bic(order, delay) for order in self._orders)
-
-    def _bic(self, order: int, delay: tuple[int, ...]) -> float:
-        family, columns = self._problem.family, []
-        for channel in range(family.n_driving):
-            late = delay[channel] - self._base[channel] if channel < family.n_inputs else 0
-            first = late if channel < family.n_direct else late + 1
-            columns += self._table.columns(range(first, late + order + 1), [channel])
-        residual = self._table.fit(columns, family.output_channels)[1]
-        loss = float(np.sum((residual @ self._problem.scaled_weights.T) ** 2))
-        return bic(loss, len(columns) * family.n_outputs, self._rows, family.n_outputs)
+        family, table = self._problem.family, self._table
+        late = np.append(np.subtract(delay, self._base), [0] * family.n_outputs).astype(int)
+        columns = [table.columns([late[channel]], [channel])[0] for channel in range(family.n_direct)]
+        for lag in range(1, self._orders[-1] + 1):
+            columns += [table.columns([late[channel] + lag], [channel])[0] for channel in range(family.n_driving)]
+        errors = table.nested_residuals(columns, family.output_channels) @ self._problem.scaled_weights.T
+        widths = [family.n_direct + order * family.n_driving for order in self._orders]
+        return cost + min(
+            bic(float(np.sum(errors[width:] ** 2)), width * family.n_outputs, self._rows, family.n_outputs)
+            for width in widths
+        )

@@ -14,7 +14,7 @@ from paclti.errors import InputError
 from paclti.evidence.evidence import evidence_for
 from paclti.families.arx import Arx
 from paclti.families.family import Family, Problem, family_named
-from paclti.families.lag_prior import flat_evidence, learn_lag_prior
+from paclti.families.lag_prior import advantage, learn_lag_prior
 from paclti.route.other_models import baseline_of
 from paclti.settings import DEFAULT_FAMILY, MOST_GAINS, Settings
 from paclti.threads import memory
@@ -75,7 +75,7 @@ def _with_lag_prior(problem: Problem) -> Problem:
         )
     table = lagged_rows(record, split.prior, family.order)
     learned = learn_lag_prior(table, family)
-    if is_asked or learned.log_evidence > flat_evidence(table, family) + _DECISIVE:
+    if is_asked or advantage(learned, table, family, problem.scaled_weights) > _DECISIVE:
         return replace(problem, record=replace(record, split=split), lag_prior=learned)
     return problem
 

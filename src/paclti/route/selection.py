@@ -7,20 +7,19 @@ every model that could have been chosen takes an equal share of α.
 import functools
 import math
 from dataclasses import replace
-
-import numpy as np
+from typing import NamedTuple
 
 from paclti import registry
-from paclti.data.record import Split, count_rows, with_history
+from paclti.data.record import Split, count_rows
 from paclti.data.regression import lagged_rows
+from paclti.errors import InputError
 from paclti.families.family import Family, Problem, family_named
-from paclti.families.lag_prior import flat_evidence, learn_lag_prior
+from paclti.families.lag_prior import advantage
 from paclti.progress import Progress
 from paclti.results.summary import Candidate
 from paclti.route.delays import bic, find_delays
 from paclti.route.problem import may_learn_lags, prepare
 from paclti.settings import MOST_GAINS
-from paclti.systems.predictor import channel_delays
 
 _KEPT = 0.9  # of the rows, which must have all of a long model's lags before them
 
@@ -40,35 +39,46 @@ def select(problem: Problem, progress: Progress) -> tuple[Problem, list[Candidat
         trial = _trial(prepare(problem.dataset, replace(settings, delay=delay)) if any(delay) else problem)
         members = [_members(trial, name, problem.rows) for name in names]
         candidates = [candidate for each in members for candidate in _weighed(trial, each, delay, problem)]
-        if "arx" in names and may_learn_lags(problem):
-            long = _long_arx(problem, trial, [each for each in candidates if each.family == "arx"])
-            candidates = long if settings.lag_prior == "learned" else candidates + long
+        long = _long_arx(problem, trial, candidates) if "arx" in names and may_learn_lags(problem) else None
+    if long:
+        candidates = [long.candidate] if settings.lag_prior == "learned" else [*candidates, long.candidate]
     best = min(candidates, key=lambda candidate: candidate.score)
     table = [replace(each, score=each.score - best.score, chosen=each is best) for each in candidates]
-    picked = replace(settings, family=best.family, order=best.order, delay=best.delay, lag_prior=best.lag_prior)
+    if long and best is long.candidate:
+        return long.problem, table
+    picked = replace(settings, family=best.family, order=best.order, delay=best.delay, lag_prior="flat")
     chosen = prepare(problem.dataset, picked)
     return replace(chosen, candidates=1 if is_free else delays_tried * sum(map(len, members))), table
 
 
-def _long_arx(problem: Problem, trial: Problem, short: list[Candidate]) -> list[Candidate]:
+class _LongArx(NamedTuple):
+    problem: Problem
+    candidate: Candidate
+
+
+def _long_arx(problem: Problem, trial: Problem, candidates: list[Candidate]) -> _LongArx | None:
     """The ARX model with as many lags as the rows allow, under a learned lag prior.
 
-    BIC cannot weigh it. So its score is that of the best short ARX model, less twice the nats by which its marginal
-    likelihood exceeds that model's on the same rows.
+    BIC cannot weigh it. So its score is that of the best short ARX model, less twice its advantage over that model.
     """
-    best = min(short, key=lambda candidate: candidate.score)
-    family = family_named("arx", problem.family, _longest_order(problem))
+    short = min((each for each in candidates if each.family == "arx"), key=lambda each: each.score)
+    order, is_given = _longest_order(problem), problem.settings.delay is not None
     # The lags find a dead time by themselves, unless it would use up most of them.
-    is_given = problem.settings.delay is not None
-    delay = tuple(each if is_given or each > family.order // 2 else 0 for each in best.delay)
-    record = replace(trial.record, delays=channel_delays(delay, family.n_outputs))
-    history = max(family.order + max(delay, default=0), best.order + max(best.delay, default=0))
-    spans = with_history(trial.record.split.prior, history + problem.settings.difference)
-    learned = learn_lag_prior(lagged_rows(record, spans, family.order), family)
-    rival = flat_evidence(lagged_rows(trial.record, spans, best.order), replace(family, order=best.order))
-    loss = float(np.sum((trial.scaled_weights * learned.noise) ** 2))
-    score = best.score - 2 * (learned.log_evidence - rival)
-    return [Candidate("arx", family.order, delay, loss, round(learned.parameters), score, False, "learned")]
+    delay = tuple(each if is_given or each > order // 2 else 0 for each in short.delay)
+    try:
+        long = prepare(
+            problem.dataset, replace(problem.settings, family="arx", order=order, delay=delay, lag_prior="learned")
+        )
+    except InputError:
+        if problem.settings.lag_prior == "learned":
+            raise
+        return None
+    assert long.lag_prior
+    rival = replace(long.record, delays=trial.record.delays)
+    table = lagged_rows(rival, long.record.split.prior, short.order)
+    lead = advantage(long.lag_prior, table, replace(long.family, order=short.order), long.scaled_weights)
+    loss, parameters = long.noise_variance * long.family.n_outputs, round(long.lag_prior.parameters.sum())
+    return _LongArx(long, Candidate("arx", order, delay, loss, parameters, short.score - 2 * lead, False, "learned"))
 
 
 def _longest_order(problem: Problem) -> int:
