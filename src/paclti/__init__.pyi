@@ -1,3 +1,4 @@
+from .api.blocks import armax_matrices as armax_matrices
 from .api.blocks import gibbs_model as gibbs_model
 from .api.blocks import one_step_predictions as one_step_predictions
 from .api.blocks import sample_ladder as sample_ladder
@@ -7,12 +8,15 @@ from .api.divergence import renyi_divergence as renyi_divergence
 from .api.entrance import bound as bound
 from .api.entrance import certify as certify
 from .api.entrance import load as load
+from .api.entrance import prior_predictive as prior_predictive
 from .api.entrance import sample as sample
 from .api.given import certify_model as certify_model
 from .api.model import Model as Model
+from .api.numpyro_model import certify_numpyro as certify_numpyro
 from .api.plant import Plant as Plant
 from .api.validation import Validation as Validation
 from .bounds.claim import Bound as Bound
+from .bounds.skill import Skill as Skill
 from .data.dataset import Dataset as Dataset
 from .divergence.estimate import Divergence as Divergence
 from .errors import InputError as InputError

@@ -3,13 +3,27 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from paclti.errors import InputError
 
 FilePath = str | os.PathLike[str]
+
+_PROTECTED: ContextVar[tuple[Path, ...]] = ContextVar("protected", default=())
+
+
+@contextmanager
+def protecting(sources: Iterable[FilePath]) -> Iterator[None]:
+    """Meanwhile nothing is written over these files, under whatever name or link."""
+    paths = [os.path.expanduser(source) for source in sources]  # noqa: PTH111 (Path fails on an unknown user)
+    token = _PROTECTED.set((*_PROTECTED.get(), *(Path(path) for path in paths if os.path.isfile(path))))  # noqa: PTH113
+    try:
+        yield
+    finally:
+        _PROTECTED.reset(token)
 
 
 def _refusal(path: FilePath, cause: str) -> InputError:
@@ -22,6 +36,8 @@ def _draft_beside(path: FilePath) -> tuple[Path, Path]:
         target = Path(path).expanduser().resolve()
         if target.exists() and not target.is_file():
             raise _refusal(path, "it is a folder or a device")
+        if target.exists() and any(source.exists() and target.samefile(source) for source in _PROTECTED.get()):
+            raise InputError(f"{path} is also an input, and would be overwritten. Give another name.")
         if target.exists() and not os.access(target, os.W_OK):
             raise _refusal(path, "it is read-only")
         draft = target.with_name(f".paclti-{secrets.token_hex(6)}.tmp")

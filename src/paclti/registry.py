@@ -46,6 +46,7 @@ METHODS = {
 }
 OWN_GUIDE = "posteriors.guides.own:own_guide"
 EXTERNAL = "external"  # the method of a certificate for draws made elsewhere
+NUMPYRO = "numpyro"  # the method of a certificate for a user's own model with an ordinary likelihood
 GIVEN = "given"  # the method of a certificate for one model made elsewhere
 
 

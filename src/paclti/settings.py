@@ -26,6 +26,7 @@ MODEL_SETTINGS = (
     *("delay", "weights", "confidence", "bound", "memory", "horizons", "holdout", "prior_fraction", "washout"),
     *("standardize", "offsets", "generator", "limits", "gaussian", "sample_time", "seed", "progress", "against"),
 )
+SAMPLER_SETTINGS = ("chains", "draws", "warmup", "target_accept_prob", "max_pole", "log_likelihood")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +69,7 @@ class Settings:
     chains: int = 4
     draws: int = 1000
     warmup: int = 150
+    target_accept_prob: float | None = None
     seed: int = 0
     progress: bool | None = None
     executor: Executor | None = None
@@ -127,6 +129,8 @@ class Settings:
             checked["horizons"] = values.wholes("Each of horizons", self.horizons, 1, LONGEST_HORIZON) or None
         if self.seasons is not None:
             checked["seasons"] = values.wholes("Each of seasons", self.seasons, 2, values.MOST_ROWS) or None
+        if self.target_accept_prob is not None:
+            checked["target_accept_prob"] = values.share("target_accept_prob", self.target_accept_prob, 0.95)
         if self.against is not None:
             checked["against"] = _named_baselines(self.against) or None
         for name, allowed in _SCALE_RANGES.items():

@@ -40,6 +40,45 @@ def one_step_predictions(A: ArrayLike, gains: ArrayLike, C: ArrayLike, signals: 
     return jax.lax.scan(step, jnp.zeros_like(driven[0]), driven)[1] @ jnp.asarray(C).T
 
 
+def armax_matrices(
+    a: ArrayLike | None = None, b: ArrayLike | None = None, c: ArrayLike | None = None
+) -> dict[str, jax.Array]:
+    """The predictor's matrices for y(t) = Σ a_k y(t−k) + Σ b_k x(t−k) + e(t) + Σ c_k e(t−k), with k from 1.
+
+    Args:
+        a, c: (lags,) for one output, or (lags, outputs, outputs). Leave `c` out for ARX.
+        b: (lags,) for one input and output, (lags, inputs) for one output, or (lags, outputs, inputs).
+
+    Returns:
+        "A" and "C", and those of "B" and "K" that exist. Record each with `numpyro.deterministic`.
+
+    Example:
+        >>> sorted(paclti.armax_matrices(a=[1.4, -0.65], b=[1.0]))
+        ['A', 'B', 'C', 'K']
+    """
+    given = {name: jnp.asarray(each) * 1.0 for name, each in zip("abc", (a, b, c), strict=True) if each is not None}
+    blocks = {
+        name: each if each.ndim == 3 else each.reshape(len(jnp.atleast_1d(each)), 1, -1) for name, each in given.items()
+    }
+    outputs = max((each.shape[1] for each in blocks.values()), default=0)
+    expected = {name: (outputs, each.shape[2] if name == "b" else outputs) for name, each in blocks.items()}
+    if not blocks or any(each.shape[1:] != expected[name] for name, each in blocks.items()):
+        raise InputError(
+            f"The coefficients have the shapes { {name: each.shape for name, each in given.items()} }. Give at least "
+            "one of a, b and c, each with its lags first, and for the same number of outputs."
+        )
+    states = outputs * max(map(len, blocks.values()))
+    stacked = {name: each.reshape(-1, each.shape[2]) for name, each in blocks.items()}
+    stacked = {name: jnp.pad(each, ((0, states - len(each)), (0, 0))) for name, each in stacked.items()}
+    C = jnp.eye(outputs, states)
+    matrices = {"A": jnp.eye(states, k=outputs) - (stacked["c"] @ C if "c" in stacked else 0), "C": C}
+    if "b" in stacked:
+        matrices["B"] = stacked["b"]
+    if "a" in stacked or "c" in stacked:
+        matrices["K"] = jnp.asarray(stacked.get("a", 0) + stacked.get("c", 0))
+    return matrices
+
+
 @takes_settings
 def gibbs_model(y: Any, x: Any = None, **settings: Any) -> Callable[..., None]:
     """The plain joint Gibbs posterior, as a NumPyro model `model(inverse_temperature)`.
@@ -62,13 +101,14 @@ def sample_ladder(
     draws: int = 500,
     warmup: int = 400,
     seed: int = 0,
+    target_accept_prob: float | None = None,
     progress: bool | None = None,
 ) -> dict[float, Any]:
     """Run NUTS on π·exp(−λ·loss) from λ = 0 to twice `inverse_temperature`, adding rungs until they overlap.
 
     `model(*arguments)` is any NumPyro model of the prior π that records its untempered loss with
     `numpyro.deterministic("loss", ...)`. The result {λ: trace} goes to `renyi_divergence` or `bound`.
-    `chains`, `draws`, `warmup`, `seed` and `progress` are as in `certify`.
+    `chains`, `draws`, `warmup`, `seed`, `target_accept_prob` and `progress` are as in `certify`.
     """
     goal = values.within("inverse_temperature", values.positive("inverse_temperature", inverse_temperature), 0, 1e100)
     sampling = Sampling(
@@ -76,6 +116,7 @@ def sample_ladder(
         values.whole("draws", draws, 10, 10**5),
         values.whole("warmup", warmup, 4, 10**5),
         values.whole("seed", seed, 0),
+        None if target_accept_prob is None else values.share("target_accept_prob", target_accept_prob, 0.95),
     )
     if isinstance(model, GibbsModel):
         arguments = (0.0,)  # the ladder does the tempering

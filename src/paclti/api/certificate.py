@@ -26,6 +26,7 @@ from paclti.results.prediction import Forecaster, Prediction, forecaster_of
 from paclti.results.single import model_bounds
 from paclti.results.summary import Summary
 from paclti.results.trace import Trace
+from paclti.route.duel import Duel
 from paclti.systems.lti import shortened
 from paclti.systems.predictor import predictor_response
 from paclti.views import html, plant, text, wording
@@ -39,6 +40,9 @@ class Certificate:
     Attributes:
         bounds: a `Bound` for each of "renyi", "weighted", "kl" and "model-free".
         horizons: for each further k that was asked for, a `Bound` on the k-step error, with its `empirical_loss`.
+        skill: for "last", "mean" where no outputs are read, and each name in `against`, a `Skill`: whether the
+            posterior is certified to be better than that baseline. Each horizon has its own `skill`.
+        per_output: for each output a `Bound` on its error alone, unweighted and in its own unit.
         bound: the name of the bound that the verdict quotes.
         verdict: one sentence that says what is guaranteed, and on what evidence.
         reliable: False if the verdict says that the bound should not be relied on.
@@ -55,6 +59,7 @@ class Certificate:
         self.bounds = dict(summary.bounds)
         self.horizons = {int(steps): bound for steps, bound in (summary.horizons or {}).items()}
         self.skill = dict(summary.skill)
+        self.per_output = dict(summary.per_output)
         self.bound = summary.bound
         self.verdict = summary.verdict
         self.reliable = summary.reliable
@@ -81,6 +86,10 @@ class Certificate:
         return as_trace(self._own.brief())
 
     def __repr__(self) -> str:
+        return text.report(self._summary, self._sections)
+
+    def details(self) -> str:
+        """The long text report."""
         return text.report(self._summary, self._sections)
 
     def _repr_html_(self) -> str:
@@ -150,37 +159,80 @@ class Certificate:
         """
         return self._forecaster.simulate(x, level, initial, start)
 
-    def validate(self, y: Any, x: Any = None, *, washout: int | str = "auto", start: int | None = None) -> Validation:
-        """The error on new data, after `washout` rows of each segment, beside the bound; and the monitor's finding."""
+    def validate(
+        self,
+        y: Any,
+        x: Any = None,
+        *,
+        steps: int = 1,
+        against: Any = None,
+        washout: int | str = "auto",
+        start: int | None = None,
+    ) -> Validation:
+        """The error on new data beside the bound, and what the monitor finds there.
+
+        Args:
+            y, x: the new data, as in `certify`.
+            steps: 1, or a certified horizon.
+            against: another model, such as the one in service: a `Certificate`, or any baseline that `certify` takes.
+                Neither model may have seen these data. A dict of several, by name, gives a dict of `skill`.
+            washout: the rows of each segment that are run but not scored; by default, as in the fit.
+            start: with seasons and no index, the number that the first row would have in the record.
+
+        Returns:
+            A `Validation`.
+        """
         washout = washout if washout == "auto" else values.whole("washout", washout, 0)
-        errors = self._forecaster.errors(y, x, washout, start)
+        steps = values.whole("steps", steps, 1)
+        bound = self._bound_at(steps)
+        errors = self._forecaster.errors(y, x, washout, start, steps)
         if len(errors.rows) < 2:
             raise InputError(
                 f"Only {len(errors.rows)} row(s) follow the washout. Give more rows, or a shorter washout."
             )
-        squared, bound = np.sum((errors.values @ self._summary.weights.T) ** 2, axis=1), self._summary.chosen.value
-        watched = errors.since_start >= self._unwatched_rows(washout)
-        raised = Alarm(bound, self._own.findings.deployment.monitor_rows).first_among(squared[watched])
+        squared = np.sum((errors.values @ self._summary.weights.T) ** 2, axis=1)
+        watched = errors.since_start >= self._unwatched_rows(washout, steps)
+        raised = Alarm(bound, self._forecaster.deployment.stretch_rows(steps)).first_among(squared[watched])
         alarm_row = None if raised is None else int(errors.rows[watched][raised])
-        return Validation(float(squared.mean()), error_of_mean(squared[None]), len(squared), bound, alarm_row)
-
-    def monitor(self, *, patience: float = ROWS_BETWEEN_FALSE_ALARMS, start: int = 0) -> Monitor:
-        """A streaming predictor that raises a false alarm at most once in `patience` rows on average."""
-        summary, forecaster = self._summary, self._forecaster
-        if math.isinf(summary.chosen.value):
-            raise InputError("This certificate has no finite bound to watch the errors against. Read its verdict.")
-        return Monitor(
-            head=shortened(forecaster.head),
-            offsets=forecaster.offsets,
-            trend=forecaster.deployment.trend,
-            names=(summary.inputs, summary.outputs),
-            weights=summary.weights,
-            bound=summary.chosen.value,
-            stretch_rows=forecaster.deployment.monitor_rows,
-            washout=self._unwatched_rows("auto"),
-            patience=values.whole("patience", patience, 10 * forecaster.deployment.monitor_rows),
-            start=values.start_step(start),
+        skill = (
+            None
+            if against is None
+            else Duel(self._forecaster, self._summary, y, x, start, steps, errors).skills(against)
         )
+        return Validation(
+            float(squared.mean()), error_of_mean(squared[None]), len(squared), bound, alarm_row, steps, skill
+        )
+
+    def monitor(self, *, steps: int = 1, patience: float = ROWS_BETWEEN_FALSE_ALARMS, start: int = 0) -> Monitor:
+        """A streaming predictor that raises an alarm when its errors outgrow the bound.
+
+        Args:
+            steps: 1, or a certified horizon. A changed gain hardly shows one step ahead, and plainly at a long horizon.
+            patience: a false alarm comes at most once in so many rows on average.
+            start: with seasons, the number that the first row would have in the record.
+
+        Returns:
+            A `Monitor`.
+        """
+        steps = values.whole("steps", steps, 1)
+        if math.isinf(bound := self._bound_at(steps)):
+            raise InputError("This certificate has no finite bound to watch the errors against. Read its verdict.")
+        stretch_rows = self._forecaster.deployment.stretch_rows(steps)
+        return Monitor(
+            head=shortened(self._forecaster.certified_head(steps)),
+            preprocessing=self._forecaster.preprocessing,
+            weights=self._summary.weights,
+            bound=bound,
+            stretch_rows=stretch_rows,
+            washout=self._unwatched_rows("auto", steps),
+            patience=values.whole("patience", patience, 10 * stretch_rows),
+            start=values.start_step(start),
+            steps=steps,
+        )
+
+    def _bound_at(self, steps: int) -> float:
+        self._forecaster.certified_head(steps)  # refuses any other horizon
+        return self._summary.chosen.value if steps == 1 else self.horizons[steps].value
 
     def model(self, kind: str = "map") -> Model:
         """One predictor, with its own bounds.
@@ -200,9 +252,10 @@ class Certificate:
             forecaster = replace(forecaster, head=predictor_response(system, forecaster.delays).head)
         return Model(kind, system, forecaster, self._summary, model_bounds(kind, self._own, self._summary))
 
-    def _unwatched_rows(self, washout: int | str) -> int:
+    def _unwatched_rows(self, washout: int | str, steps: int) -> int:
         own = self._summary.washout if isinstance(washout, str) else washout
-        return max(own, self._own.findings.deployment.settling)
+        deployment = self._forecaster.deployment
+        return max(own, deployment.settling + steps - 1, deployment.preprocessing.unsettled_rows)
 
     @cached_property
     def _forecaster(self) -> Forecaster:

@@ -15,7 +15,7 @@ from paclti.results import storage
 from paclti.results.migration import verified_trace
 from paclti.results.trace import Trace, is_ours
 from paclti.results.verdict import summarise
-from paclti.route.fitting import fit
+from paclti.route.fitting import fit, prior_check
 from paclti.route.problem import prepare
 from paclti.settings import Settings
 
@@ -85,6 +85,8 @@ def certify(y: Any, x: Any = None, **settings: Any) -> Certificate:
         sample_time: the time between rows, for plots and export; by default from a time index.
         chains, draws, warmup: `draws` and `warmup` are for each chain. The prior and the other rungs
             get half the draws, but not under 500 unless you ask for fewer.
+        target_accept_prob: what NUTS tunes its step size for. By default it is 0.92, or lower in many dimensions
+            until a transition diverges.
         seed: the same seed gives the same certificate.
         progress: whether to show progress on stderr; by default only on a terminal or in a notebook.
         executor: a `concurrent.futures.Executor` on which order="auto" fits its candidates.
@@ -100,6 +102,21 @@ def certify(y: Any, x: Any = None, **settings: Any) -> Certificate:
 def sample(y: Any, x: Any = None, **settings: Any) -> Any:
     """The sampling half of `certify`: an ArviZ trace that holds all that `bound` needs."""
     return as_trace(_fitted(problem_of(y, x, settings)).groups)
+
+
+@takes_settings
+def prior_predictive(y: Any, x: Any = None, **settings: Any) -> Any:
+    """An ArviZ trace of the prior and its one-step predictions, to check before a fit.
+
+    Args:
+        y, x, settings: as in `certify`.
+
+    Returns:
+        The groups `prior`, `prior_predictive` and `observed_data`, and `base_prior_predictive` for the prior before
+        it learned from the prior rows. The predictions are of the last prior rows, so that a prior which is changed
+        after this look has still not seen a scored row. Without prior rows they are of the last scored rows.
+    """
+    return as_trace(prior_check(problem_of(y, x, settings)))
 
 
 def _fitted(problem: Problem) -> Trace:
@@ -120,7 +137,8 @@ def bound(
     """The certificate for a trace from `sample`, or for a ladder of traces made elsewhere.
 
     Args:
-        trace: ours, unedited; or {λ: trace} of π·exp(−λ·loss), with rungs at 0 and λ and up to 2λ.
+        trace: ours, unedited; or {λ: trace} of π·exp(−λ·loss), with rungs at 0 and λ and up to 2λ. A NumPyro `MCMC`
+            object, or its dict of samples, serves as a trace.
         confidence, bound: as in `certify`. By default they are our trace's own.
         inverse_temperature: the ladder's rung that is the posterior.
         model: what `gibbs_model` returned, if that was sampled.

@@ -11,12 +11,21 @@ from jax.typing import ArrayLike
 from paclti.families.family import Problem
 from paclti.families.joint import base_prior, joint_model
 from paclti.families.marginal import Scales
+from paclti.families.own_noise import target_with_own_noise
 
 
-def _scales(problem: Problem) -> Scales:
-    if problem.given_scale and problem.given_pole_scale:
-        return Scales(problem.given_scale, problem.given_pole_scale)
-    return problem.family.target(problem).scales
+def _resolved(problem: Problem) -> tuple[Problem, Scales | None]:
+    """With the noise and the scales that `certify` would use. The search for them is spared where none is needed."""
+    settings = problem.settings
+    needs_noise = settings.inverse_temperature == "bayes"
+    if settings.prior is None:
+        needs_noise |= bool(problem.prior_temperature) and settings.prior_inverse_temperature == "bayes"
+        if problem.given_scale and problem.given_pole_scale and not needs_noise:
+            return problem, Scales(problem.given_scale, problem.given_pole_scale)
+    elif not needs_noise:
+        return problem, None
+    problem, target = target_with_own_noise(problem)
+    return problem, None if settings.prior else target.scales
 
 
 class GibbsModel:
@@ -25,8 +34,9 @@ class GibbsModel:
     __name__ = "gibbs_model"
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, settings = problem, problem.settings
-        self.scales = None if settings.prior else _scales(problem)
+        problem, self.scales = _resolved(problem)
+        self.problem = problem
+        settings = problem.settings
         self._prior = settings.prior or base_prior(self.scales or Scales(1.0, 1.0))
         asked = settings.inverse_temperature
         self.inverse_temperature = (

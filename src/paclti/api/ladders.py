@@ -15,7 +15,7 @@ from paclti.data.dataset import Dataset
 from paclti.data.prepare import without_holdout
 from paclti.data.record import count_rows, split_rows
 from paclti.divergence.estimate import require_span
-from paclti.divergence.traces import variable_of
+from paclti.divergence.traces import groups_of, variable_of
 from paclti.errors import InputError
 from paclti.evidence.evidence import Evidence
 from paclti.families.family import Problem
@@ -24,7 +24,7 @@ from paclti.families.marginal import Parameters
 from paclti.posteriors.external import external_posterior
 from paclti.posteriors.posterior import Posterior
 from paclti.results.trace import Trace
-from paclti.route.elsewhere import assess_elsewhere, problem_for
+from paclti.route.elsewhere import assess_elsewhere, problem_for, with_zero_offsets
 from paclti.settings import MODEL_SETTINGS
 from paclti.systems.lti import StateSpace
 from paclti.systems.predictor import matrix_shapes
@@ -73,10 +73,7 @@ def _problem(dataset: Dataset, draws: StateSpace, settings: dict[str, Any]) -> P
         fitted = without_holdout(dataset, values.share("holdout", keywords.get("holdout", 0), 0.3, zero=True))
         usable = count_rows(split_rows([len(each) for each in fitted.segments], 0, washout).scored)
         keywords["prior_fraction"] = values.whole("prior_rows", rows, 0, usable - 1) / max(usable, 1)
-    offsets = keywords.get("offsets", {})
-    if isinstance(offsets, Mapping) and not (keywords.get("generator") or keywords.get("limits")):
-        keywords["offsets"] = dict.fromkeys(dataset.names, 0.0) | dict(offsets)
-    return problem_for(dataset, draws, keywords, None)
+    return problem_for(dataset, draws, with_zero_offsets(keywords, dataset), None)
 
 
 def _variable(
@@ -88,6 +85,8 @@ def _variable(
         raise InputError(
             f"{where} has no variable `{name}` in its posterior group. Record it, and keep it in the trace."
         )
+    if found.ndim == 1 + len(shape) and isinstance(trace, Mapping) and not groups_of(trace):  # one chain's samples
+        found = found[None]
     if batch and found.ndim == len(shape):
         found = np.broadcast_to(found, (*batch, *found.shape))
     fits = found.ndim == 2 + len(shape) and all(
@@ -97,7 +96,7 @@ def _variable(
         sizes = ", ".join("states" if size < 0 else str(size) for size in shape)
         raise InputError(
             f"{where} has `{name}` of shape {found.shape}, but it must be (chain, draw, {sizes}), with at least 10 "
-            "draws. For NumPyro's get_samples, pass group_by_chain=True."
+            "draws. Check the shape that the model records."
         )
     return found
 

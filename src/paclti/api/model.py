@@ -65,7 +65,7 @@ class Model:
 
     def baseline(self, rows: int, start: int = 0) -> np.ndarray:
         """(time, channel): the offsets plus seasonal means and drift. Exported systems act on the data less this."""
-        return self._forecaster.baseline(values.start_step(start), values.whole("rows", rows, 0))
+        return self._forecaster.preprocessing.baseline(values.start_step(start), values.whole("rows", rows, 0))
 
     def to_scipy(self, system: str) -> Any:
         """A `scipy.signal.StateSpace`: the "predictor" (inputs and outputs → ŷ) or the "plant" (inputs → y).

@@ -12,6 +12,9 @@ class Plant:
     Times are in the unit of the sample time, or in rows if there is none.
 
     Attributes:
+        first_order: `gain`, `time_constant`, `dead_time` and `misfit` of a first-order model with dead time, each
+            (outputs, inputs). These are the figures to tune a loop from. A misfit above 0.05 makes it a poor summary.
+        undefined: for each (output, input) that has no figures, the reason and the experiment that would settle it.
         gain, dead_time: (outputs, inputs). The gain is the steady-state one.
         poles: of the discrete plant, the slowest first. The ends bound the real and imaginary parts separately.
         time_constants, frequencies, damping: for each pole. Frequencies are natural ones, in radians.
@@ -22,6 +25,8 @@ class Plant:
         self.gain, self.dead_time, self.poles = figures.gain, figures.dead_time, figures.poles
         self.time_constants, self.frequencies = figures.time_constants, figures.frequencies
         self.damping, self.unstable_share = figures.damping, figures.unstable_share
+        self.first_order = figures.first_order
+        self.undefined = dict(figures.undefined)
         self._section = section
 
     def __repr__(self) -> str:

@@ -166,12 +166,8 @@ def planned_step(prior: Predictors, alpha: float) -> Option | None:
     return prior.remembered[key]
 
 
-def planned(kind: type[BoundRule[Any]], prior: Predictors, terms: Terms, alpha: float) -> BoundRule[Any]:
+def anchored(kind: type[BoundRule[Any]], prior: Predictors, terms: Terms, alpha: float) -> Anchored | None:
     """The rule in its anchored form, unless the direct one would be clearly lower for a posterior that learns."""
-    return _anchored(kind, prior, terms, alpha) or kind.planned(prior, terms, alpha)
-
-
-def _anchored(kind: type[BoundRule[Any]], prior: Predictors, terms: Terms, alpha: float) -> Anchored | None:
     evidence = prior.evidence
     # A theorem about the uncapped error stays one.
     is_eligible = kind is ModelFree or (kind is Kl and not evidence.is_theorem)

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from paclti.assumptions import Finding, doubts
-from paclti.bounds.anchored import planned
+from paclti.assumptions import LINEAR_PROCESS, Finding, doubts
+from paclti.bounds.anchored import ANCHORED, anchored
+from paclti.bounds.renyi import RenyiStatistics
 from paclti.bounds.rule import BoundRule, Charges, Margin, Sample, means_of, rule_named
 from paclti.bounds.skill import Contest
+from paclti.bounds.unavailable import Unavailable
 from paclti.divergence.chains import Estimate, error_of_mean
 from paclti.divergence.estimate import Divergence
 from paclti.evidence.evidence import Terms
@@ -60,6 +62,11 @@ class Claim:
     def margin(self, name: str, charges: Charges) -> Margin:
         return self.rules[name].margin(means_of(self.statistics[name]), charges, self.terms)
 
+    @property
+    def renyi_statistics(self) -> RenyiStatistics:
+        own = self.statistics["renyi"]
+        return own if isinstance(own, RenyiStatistics) else RenyiStatistics(*np.full((2, 1, 1), math.inf))
+
     def excess(self, name: str) -> float:
         return max(0.0, self.rules[name].excess(means_of(self.statistics[name])))
 
@@ -97,4 +104,16 @@ def _errors_of_means(values: np.ndarray) -> np.ndarray:
 
 
 def planned_rules(names: Iterable[str], prior: Predictors, terms: Terms, alpha: float) -> Rules:
-    return {name: planned(rule_named(name), prior, terms, alpha) for name in names}
+    def planned(kind: type[BoundRule[Any]]) -> BoundRule[Any]:
+        if prior.evidence.obstacle and kind.assumes >= LINEAR_PROCESS:
+            return Unavailable(prior.evidence.obstacle)
+        return anchored(kind, prior, terms, alpha) or kind.planned(prior, terms, alpha)
+
+    return {name: planned(rule_named(name)) for name in names}
+
+
+def form_of(name: str, fields: Mapping[str, Any]) -> type[BoundRule[Any]]:
+    """The class of a saved rule, which its fields tell."""
+    if "reason" in fields:
+        return Unavailable
+    return ANCHORED[rule_named(name)] if "step" in fields else rule_named(name)

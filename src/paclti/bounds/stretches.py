@@ -93,7 +93,7 @@ class Cut(NamedTuple):
 
     memory: int
     rows: int
-    count: float
+    stretches: float
 
 
 def cuts_to_try(series: np.ndarray, scored: int, stated_memory: int | str, steps: int) -> list[Cut]:
@@ -126,7 +126,7 @@ def _best_stake(means: np.ndarray, cut: Cut, cap: float, guess: float, nats: flo
     means = means[:: 1 + len(means) // 2000]
     stakes = _BOLDEST / (cap - guess) * 2 ** -np.arange(0, 10, 0.25)
     wobble = -np.log1p(np.outer(stakes, means.mean() - means).clip(-_BOLDEST)).mean(axis=1)
-    margins = (wobble + nats / cut.count) / stakes
+    margins = (wobble + nats / cut.stretches) / stakes
     return Option(float(margins.min()), Plan(*cut, cap, guess, float(stakes[margins.argmin()])))
 
 
@@ -154,7 +154,7 @@ def plan_for_step(differences: np.ndarray, loss: float, cut: Cut, nats: float) -
     stakes = _BOLDEST / caps
     capped = np.minimum(means, caps[:, None])
     wobble = -np.log1p(-stakes[:, None] * capped).mean(axis=1) - stakes * capped.mean(axis=1)
-    margins = (wobble + nats / cut.count) / stakes
+    margins = (wobble + nats / cut.stretches) / stakes
     best = margins.argmin()
     return Option(float(margins[best]), Plan(*cut, float(caps[best]), 0.0, float(stakes[best])))
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from paclti.assumptions import Finding, advice
 from paclti.checks.case import Case
-from paclti.data.record import with_history
+from paclti.data.record import count_rows, with_history
 from paclti.data.regression import lagged_rows
 from paclti.systems.lti import spectral_radius
 
@@ -19,6 +19,13 @@ _UNEQUAL = 1.5  # a 90% band for so much more noise covers 82%
 def of_the_data(case: Case) -> Iterator[Finding]:
     """What was noticed while they were read."""
     return (advice(*notice) for notice in case.record.dataset.notices)
+
+
+def start_up_cost(case: Case) -> Iterator[Finding]:
+    record = case.record
+    if any(notice.code == "gaps" for notice in record.dataset.notices):
+        unused = count_rows(record.whole) - sum(map(count_rows, record.split))
+        yield advice("gaps", f"Another {unused:,} row(s) were run but not scored, while the predictor settled.")
 
 
 def excitation(case: Case) -> Iterator[Finding]:

@@ -43,12 +43,24 @@ class Case:
         return self.sample.posterior
 
     @property
+    def weights(self) -> np.ndarray:
+        return self.draws.evidence.weights
+
+    @property
+    def innovations(self) -> dict[str, np.ndarray]:
+        """Of each output that counts in the loss."""
+        named = zip(
+            self.record.dataset.outputs, self.regression.innovations.T, np.abs(self.weights).sum(axis=0), strict=True
+        )
+        return {name: series for name, series, counts in named if counts}
+
+    @property
     def loss(self) -> float:
         return self.claim.empirical_loss
 
     @cached_property
     def residuals(self) -> Residuals:
-        weights = self.problem.weights
+        weights = self.weights
         parameters = self.problem.family.parameters_per_output
         return settled_residuals(self.record, self.draws.averaged, weights, self.draws.scores.loss(weights), parameters)
 

@@ -11,13 +11,15 @@ from paclti.checks.case import Case
 from paclti.checks.plant_drift import FURTHER_SHARE, plant_drift
 from paclti.checks.series_tests import UNIT_ROOT_CRITICAL, dickey_fuller
 from paclti.data.filtering import running_totals
+from paclti.data.operating_point import NO_UNIT_ROOT
 from paclti.data.record import row_in
-from paclti.data.residuals import Residuals
+from paclti.data.regression import with_lags
 from paclti.rounding import number
 
 BLOCKS = 32
 _MEAN_BATCHES = 12
 _FEWEST_TIME_CONSTANTS = 20  # a fit to a random walk finds more in one record of a hundred
+_FEWEST_SETTLINGS = 5  # time constants in the record, for a plant whose inputs show its pole precisely
 
 nonstationary = functools.partial(
     departure,
@@ -76,7 +78,7 @@ def changing_mean(case: Case) -> Iterator[Finding]:
 
 
 def changing_plant(case: Case) -> Iterator[Finding]:
-    drift = plant_drift(case.residuals, case.record, case.problem.weights)
+    drift = plant_drift(case.residuals, case.record, case.weights)
     if drift.p_value < LEVEL:
         seen = (
             f"the plant's response changes, which makes the error {number(drift.final_loss)} by the last row, and "
@@ -94,19 +96,29 @@ def wandering_outputs(case: Case) -> list[int]:
     return [index for index, each in enumerate(levels) if np.ptp(each) and dickey_fuller(each) > UNIT_ROOT_CRITICAL]
 
 
-def _time_constants_recorded(residuals: Residuals, inputs: int, output: int) -> float:
-    """The record's length over the output's slowest time constant, once the inputs' own wandering is allowed for."""
-    own, driving = residuals.levels[:, inputs + output], residuals.levels[:, :inputs]
-    past = np.column_stack([own[1:-1], own[:-2], driving[2:], driving[1:-1], driving[:-2]])
-    past = (past - past.mean(axis=0)) / np.append([1, 1], past[:, 2:].std(axis=0).clip(1e-300) / own.std())
-    first, second = np.linalg.lstsq(past, own[2:] - own[2:].mean(), rcond=1e-10)[0][:2]
-    return len(own) * (1 - float(np.abs(np.roots([1, -first, -second])).max()))
+def _drifts_by_itself(case: Case, output: int) -> bool:
+    """Whether, with the inputs allowed for, its slowest pole is neither short beside the record nor clearly below 1."""
+    residuals, inputs = case.residuals, case.record.n_inputs
+    levels = residuals.levels / residuals.levels.std(axis=0).clip(1e-300)
+    reach = case.problem.family.order + int(case.record.delays.max())
+    lags = int(np.clip(2 + reach * len(levels) // residuals.rows, 2, max(2, len(levels) // (8 * max(inputs, 1)))))
+    own = with_lags(levels[:, [inputs + output]], lags)
+    driving = with_lags(levels[:, :inputs], lags) if inputs else own[:, :0]
+    design = np.column_stack([own[:, 1], own[:, 1] - own[:, 2], driving, np.ones(len(own))])
+    inverse = np.linalg.pinv(design, rcond=1e-10)
+    coefficients = inverse @ own[:, 0]
+    total, change = coefficients[:2]
+    error = np.linalg.norm(own[:, 0] - design @ coefficients) * np.linalg.norm(inverse[0]) / math.sqrt(len(own))
+    slowest = float(np.abs(np.roots([1, -total - change, change])).max())
+    time_constants = len(levels) * (1 - slowest)
+    is_clearly_stable = 1 - total > LARGE_FACTOR * NO_UNIT_ROOT * error and time_constants > _FEWEST_SETTLINGS
+    return time_constants < _FEWEST_TIME_CONSTANTS and not is_clearly_stable
 
 
 def wandering(case: Case) -> Iterator[Finding]:
     """No predictor cancels a unit root exactly, so one breaks any bound that needs a stationary process."""
     for output in wandering_outputs(case):
-        if _time_constants_recorded(case.residuals, case.record.n_inputs, output) < _FEWEST_TIME_CONSTANTS:
+        if _drifts_by_itself(case, output):
             name = case.record.dataset.outputs[output]
             seen = f"{name!r} wanders like a random walk throughout, and not because its inputs do"
             yield nonstationary(Assumption.STATIONARY_SIGNALS, seen=seen)
@@ -124,7 +136,7 @@ def offsets_mismatch(case: Case) -> Iterator[Finding]:
     error = math.sqrt(2) * batches.std(axis=1, ddof=1) / math.sqrt(batches.shape[1])
     if len(far := np.flatnonzero(np.abs(mean - offsets) > clear(2, batches.shape[1] - 1) * error)):
         draws = case.draws.some(32)
-        biases = case.problem.weights @ draws.error_filters(draws.flat()).head.sum(axis=1) @ (mean - offsets)
+        biases = case.weights @ draws.error_filters(draws.flat()).head.sum(axis=1) @ (mean - offsets)
         yield departure(
             "offsets_mismatch",
             Assumption.RIGHT_CONSTANTS,
@@ -132,5 +144,5 @@ def offsets_mismatch(case: Case) -> Iterator[Finding]:
             "; ".join(f"{dataset.names[each]!r} has mean {mean[each]:.4g}, not {offsets[each]:.4g}" for each in far),
             "Give the offsets that the model was made with, use data from its own operating point, or use "
             "bound='model-free'.",
-            loss=case.loss + np.sum(biases**2, axis=1).mean(),
+            loss=(math.sqrt(case.loss) + math.sqrt(np.sum(biases**2, axis=1).mean())) ** 2,
         )

@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 from paclti.assumptions import Finding
 from paclti.bounds.claim import Claim
-from paclti.checks import advice, drift, repeats, steadiness, tails, whiteness
+from paclti.checks import advice, drift, experiment, repeats, steadiness, tails, whiteness
 from paclti.checks.case import Case
 from paclti.systems.predictor import complement
 
@@ -14,7 +14,8 @@ from paclti.systems.predictor import complement
 class Scope(Enum):
     FIT = auto()  # once, however short the record is
     ONE_STEP = auto()  # the one-step errors, if there are enough
-    EACH_HORIZON = auto()  # the errors of every horizon, likewise
+    EACH_OUTPUT = auto()  # those, and each output's alone
+    EACH_CLAIM = auto()  # those, and the errors of every horizon
 
 
 def _against_evidence(case: Case) -> Iterable[Finding]:
@@ -27,28 +28,31 @@ CHECKS: dict[Callable[[Case], Iterable[Finding]], Scope] = {
     repeats.replayed_inputs: Scope.FIT,
     repeats.shared_rows: Scope.FIT,
     drift.wandering: Scope.ONE_STEP,
-    drift.changing_size: Scope.EACH_HORIZON,
-    drift.changing_mean: Scope.EACH_HORIZON,
-    drift.changing_plant: Scope.ONE_STEP,
+    drift.changing_size: Scope.EACH_CLAIM,
+    drift.changing_mean: Scope.EACH_CLAIM,
+    drift.changing_plant: Scope.EACH_OUTPUT,
     drift.offsets_mismatch: Scope.FIT,
-    steadiness.unforeseen_errors: Scope.EACH_HORIZON,
-    steadiness.binding_cap: Scope.EACH_HORIZON,
-    tails.heavy_tails: Scope.ONE_STEP,
-    tails.clusters: Scope.ONE_STEP,
+    steadiness.unforeseen_errors: Scope.EACH_CLAIM,
+    steadiness.binding_cap: Scope.EACH_CLAIM,
+    tails.heavy_tails: Scope.EACH_OUTPUT,
+    tails.clusters: Scope.EACH_OUTPUT,
     _against_evidence: Scope.ONE_STEP,
     whiteness.correlated_errors: Scope.ONE_STEP,
     whiteness.periods: Scope.ONE_STEP,
     whiteness.late_inputs: Scope.ONE_STEP,
     advice.excitation: Scope.FIT,
+    advice.start_up_cost: Scope.FIT,
+    experiment.feedback: Scope.FIT,
+    experiment.slow_sensors: Scope.FIT,
     advice.crowded_cap: Scope.FIT,
     advice.unequal_noise: Scope.FIT,
     advice.swamping: Scope.FIT,
 }
 
 
-def checked(case: Case, *others: Finding) -> Claim:
-    """The case's claim, with what the checks find and with `others`."""
-    scopes = set(Scope) if case.draws.steps == 1 else {Scope.EACH_HORIZON}
+def checked(case: Case, widest: Scope, *others: Finding) -> Claim:
+    """The case's claim, with `others` and with what the checks from the `widest` scope on find."""
+    scopes = {scope for scope in Scope if scope.value >= widest.value}
     if case.residuals.rows < steadiness.FEWEST_ERRORS:
         scopes &= {Scope.FIT}
     found = [finding for check, scope in CHECKS.items() if scope in scopes for finding in check(case)]

@@ -40,7 +40,7 @@ def independent_squares(errors: np.ndarray) -> float:
 
     For Gaussian errors that is 1/Σρ², over their autocorrelations ρ. The sum ends where these are lost in chance.
     """
-    rows = len(errors)
+    rows, errors = len(errors), errors - errors.mean(axis=0)
     products = np.fft.irfft(np.sum(np.abs(np.fft.rfft(errors, 2 * rows, axis=0)) ** 2, axis=1))[:rows]
     squares = (products[1:] / max(products[0], 1e-300)) ** 2
     beyond_chance = np.cumsum(squares - LARGE_FACTOR / rows)

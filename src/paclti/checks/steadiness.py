@@ -16,7 +16,7 @@ _UNSTEADY_REMEDY = "Use a steady stretch of the record, or a longer one."
 def too_few_errors(case: Case) -> Iterator[Finding]:
     """Errors that last for many rows count as few. A generator or limits give constants that need none."""
     residuals = case.residuals
-    count = residuals.rows * independent_squares(residuals.errors @ case.problem.weights.T)
+    count = residuals.rows * independent_squares(residuals.errors @ case.weights.T)
     if count < FEWEST_ERRORS:
         found = departure(
             "unchecked",

@@ -28,7 +28,7 @@ _not_independent = functools.partial(
 def heavy_tails(case: Case) -> Iterator[Finding]:
     """The largest error is one event, whose rate is all but unknown."""
     evidence = case.draws.evidence
-    for name, series in zip(case.record.dataset.outputs, case.regression.innovations.T, strict=True):
+    for name, series in case.innovations.items():
         squares, fourth = series**2, stats.kurtosis(series / series.std(), fisher=False)
         heaviness = stats.kurtosistest(series / series.std()).statistic
         if evidence.settings.gaussian and abs(heaviness) > clear(2):
@@ -45,7 +45,8 @@ def heavy_tails(case: Case) -> Iterator[Finding]:
 
 def clusters(case: Case) -> Iterator[Finding]:
     """The test is on ranks, so that one outlier cannot decide it."""
-    for name, squares in zip(case.record.dataset.outputs, case.regression.innovations.T**2, strict=True):
+    for name, series in case.innovations.items():
+        squares = series**2
         means = [batch.mean() for batch in np.array_split(squares, math.isqrt(len(squares)))]
         long_run_variance = np.var(means, ddof=1) * len(squares) / len(means)
         if_independent = max(squares.var(), 2 * squares.mean() ** 2)  # the constants never count on less than Gaussian

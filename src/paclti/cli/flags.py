@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from collections.abc import Callable, Collection
 from dataclasses import MISSING, fields
 from typing import Any
@@ -9,7 +10,8 @@ from typing import Any
 import click
 
 from paclti import registry
-from paclti.readers.request import Reading
+from paclti.output import check_writable, protecting
+from paclti.readers.request import Reading, listed
 from paclti.settings import Settings
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -50,9 +52,22 @@ _HELP = {
     "chains": ("N", "Chains on each rung."),
     "draws": ("N", "Draws in each chain."),
     "warmup": ("N", "Warm-up steps of each chain."),
+    "target_accept_prob": ("P", "What NUTS tunes its step size for. Raise it after divergences."),
     "seed": ("N", "The same seed gives the same result."),
 }
 _PATHS = ("generator", "limits")
+
+
+class Command(click.Command):
+    """Every file that a command is given is safe from whatever that command writes."""
+
+    def invoke(self, context: click.Context) -> Any:
+        given = [value for name, value in context.params.items() if name not in ("out", "checkpoint")]
+        words = [each for value in given for each in listed(value) if isinstance(each, str)]
+        with protecting([*words, *(part for word in words for part in re.split("[=,]", word))]):
+            if context.params.get("out") is not None:
+                check_writable(context.params["out"])
+            return super().invoke(context)
 
 
 def _value(text: str) -> Any:
@@ -119,6 +134,8 @@ def reading(outputs_required: bool = True) -> Decorator:
             help="Times or dates, or a date and a time of day: gives the sample time, and finds skipped rows.",
         ),
         click.option("--time-format", metavar="FORMAT", help="How the times are spelled, such as '%d.%m.%Y %H:%M'."),
+        click.option("--time-zone", metavar="ZONE", help="Of local times that state none, such as Europe/Berlin."),
+        click.option("--experiment", metavar="COLUMN", help="The column that says which unit or run a row is of."),
         click.option("--header-row", type=int, metavar="N", help="The header's line, or 0 if there is none."),
         click.option("--missing", help="Values or words that stand for a missing value.", **columns),
         click.option("--sheet", metavar="NAME", help="The worksheet, if several hold data."),

@@ -15,6 +15,7 @@ import paclti
 from paclti import registry
 from paclti.cli import flags, runtime
 from paclti.cli.predicting import predict
+from paclti.cli.remedies import as_flags
 from paclti.data.names import default_names
 from paclti.output import write_text
 from paclti.registry import GUIDES
@@ -22,14 +23,17 @@ from paclti.settings import MODEL_SETTINGS, Settings
 
 _DATA_SUFFIXES = {".csv", ".tsv", ".dat", ".txt", ".gz", ".xlsx", ".xls", ".ods", ".parquet", ".mat", ".npz", ".npy"}
 _save = click.option("--out", metavar="FILE", help="Save the certificate and its trace here, as NetCDF.")
+_full = click.option("--full", is_flag=True, help="Print the long report, with every bound and how it was made.")
 
 
 class _Commands(click.Group):
+    command_class = flags.Command
+
     def invoke(self, context: click.Context) -> Any:
         try:
             return super().invoke(context)
         except paclti.PacltiError as error:
-            click.echo(f"Error: {error}", err=True)
+            click.echo(f"Error: {as_flags(str(error))}", err=True)
             context.exit(2 if isinstance(error, paclti.InputError) else 1)
         except MemoryError:
             click.echo("Error: The memory ran out. Lower draws, chains or the order.", err=True)
@@ -59,22 +63,22 @@ def main() -> None:
     runtime.leave(status)
 
 
-def _show(result: Any, as_json: bool, out: str | None = None) -> None:
+def _show(result: Any, as_json: bool, out: str | None = None, full: bool = False) -> None:
     try:
-        runtime.show(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else repr(result))
+        if as_json:
+            runtime.show(json.dumps(result.to_dict(), indent=2, allow_nan=False))
+        else:
+            runtime.show(as_flags(result.details() if full else repr(result).replace("cert.details()", "--full")))
     finally:  # a result that cannot be printed is still worth saving
         if out is not None:
             result.save(out)
             click.echo(f"Saved {out}", err=True)
 
 
-def _data_and_settings(
-    files: tuple[str, ...], given: dict[str, Any], out: str | None, **assumed: Any
-) -> tuple[Any, dict[str, Any]]:
+def _data_and_settings(files: tuple[str, ...], given: dict[str, Any], **assumed: Any) -> tuple[Any, dict[str, Any]]:
     """What is quick to check is checked before a file that may be long is read."""
     reading, settings = flags.take_reading(given), flags.given(given)
     Settings.from_keywords(assumed | settings)
-    runtime.check_target(out, [*files, settings.get("generator"), settings.get("limits")])
     data = paclti.read_data(files, **reading)
     click.echo(repr(data), err=True)
     return data, settings
@@ -82,44 +86,47 @@ def _data_and_settings(
 
 @commands.command()
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
-@flags.stack(flags.reading(), _save, flags.as_json, flags.settings(), flags.parallel)
+@flags.stack(flags.reading(), _save, flags.as_json, _full, flags.settings(), flags.parallel)
 def certify(
-    files: tuple[str, ...], out: str | None, as_json: bool, jobs: int, scheduler: str | None, **given: Any
+    files: tuple[str, ...], out: str | None, as_json: bool, full: bool, jobs: int, scheduler: str | None, **given: Any
 ) -> None:
     """Learn a predictor from a record, and bound its error.
 
     Several files are independent experiments on one plant, and - is standard input.
     """
-    data, settings = _data_and_settings(files, given, out)
+    data, settings = _data_and_settings(files, given)
     with runtime.workers(jobs, scheduler) as executor:
-        _show(paclti.certify(data, executor=executor, **settings), as_json, out)
+        _show(paclti.certify(data, executor=executor, **settings), as_json, out, full)
 
 
 @commands.command("certify-model")
 @click.argument("model")
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
 @flags.stack(
-    flags.reading(), _save, flags.as_json, flags.settings({each.name for each in fields(Settings)} - {*MODEL_SETTINGS})
+    flags.reading(),
+    _save,
+    flags.as_json,
+    _full,
+    flags.settings({each.name for each in fields(Settings)} - {*MODEL_SETTINGS}),
 )
-def certify_model(model: str, files: tuple[str, ...], out: str | None, as_json: bool, **given: Any) -> None:
+def certify_model(model: str, files: tuple[str, ...], out: str | None, as_json: bool, full: bool, **given: Any) -> None:
     """Bound the error of a model made elsewhere, on data that it was not fitted to.
 
-    MODEL is a TOML or MATLAB file with A, B, C and D; and with K for a predictor that reads past outputs.
+    MODEL is a saved certificate, or a TOML or MATLAB file with A, B, C and D, and with K for a predictor that reads
+    past outputs.
     """
-    runtime.check_target(out, [model])
-    data, settings = _data_and_settings(files, given, out, order=1)
-    _show(paclti.certify_model(model, data, **settings), as_json, out)
+    data, settings = _data_and_settings(files, given, order=1)
+    _show(paclti.certify_model(model, data, **settings), as_json, out, full)
 
 
 @commands.command()
 @click.option("--rows", type=int, default=2000, show_default=True, help="The length of the simulated record.")
-@flags.stack(_save, flags.as_json, flags.settings(("generator", "limits"), {"order": 2}))
-def demo(rows: int, out: str | None, as_json: bool, **given: Any) -> None:
+@flags.stack(_save, flags.as_json, _full, flags.settings(("generator", "limits"), {"order": 2}))
+def demo(rows: int, out: str | None, as_json: bool, full: bool, **given: Any) -> None:
     """Certify a simulated record of a built-in plant, whose true error is known."""
     plant = paclti.running_example()
     settings = {"order": 2, "generator": plant} | flags.given(given)
-    runtime.check_target(out, [])
-    _show(paclti.certify(*plant.simulate(rows, Settings.from_keywords(settings).seed), **settings), as_json, out)
+    _show(paclti.certify(*plant.simulate(rows, Settings.from_keywords(settings).seed), **settings), as_json, out, full)
 
 
 @commands.command()
@@ -129,7 +136,7 @@ def demo(rows: int, out: str | None, as_json: bool, **given: Any) -> None:
 @flags.stack(flags.reading(), flags.as_json, flags.settings(("method",)))
 def compare(files: tuple[str, ...], guides: list[str], out: str | None, as_json: bool, **given: Any) -> None:
     """Set variational posteriors beside the sampled one."""
-    data, settings = _data_and_settings(files, given, out, method="full")
+    data, settings = _data_and_settings(files, given, method="full")
     comparison = paclti.compare(data, guides=guides or list(GUIDES), **settings)
     _show(comparison, as_json)
     for name, certificate in comparison.items() if out else ():
@@ -144,7 +151,6 @@ def compare(files: tuple[str, ...], guides: list[str], out: str | None, as_json:
 @click.option("--out", metavar="FILE", help="The CSV to write; by default, standard output.")
 def simulate(generator: str, rows: int, seed: int, out: str | None) -> None:
     """Write a record from a generator's TOML file, with columns u1… and y1…."""
-    runtime.check_target(out, [generator])
     y, x = paclti.Generator.from_toml(generator).simulate(rows, seed)
     names = default_names("u", x.shape[1]) + default_names("y", y.shape[1])
     runtime.write_csv(out, pd.DataFrame(np.hstack([x, y]), columns=names))
@@ -229,13 +235,12 @@ def batch(
 @commands.command()
 @click.argument("certificate", metavar="RUN.nc")
 @click.option("--out", metavar="FILE", help="Write one self-contained HTML page here, instead of printing the report.")
-@flags.as_json
-def report(certificate: str, out: str | None, as_json: bool) -> None:
+@flags.stack(flags.as_json, _full)
+def report(certificate: str, out: str | None, as_json: bool, full: bool) -> None:
     """Show a saved certificate, or write it as a page with plots."""
-    runtime.check_target(out, [certificate])
     loaded = paclti.load(certificate)
     if out is None or as_json:
-        _show(loaded, as_json)
+        _show(loaded, as_json, full=full)
     if out is not None:
         write_text(out, loaded.to_html())
         click.echo(f"Saved {out}", err=True)

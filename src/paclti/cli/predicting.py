@@ -7,14 +7,15 @@ import pandas as pd
 
 import paclti
 from paclti.cli import flags, runtime
+from paclti.cli.remedies import as_flags
 from paclti.data.channels import outliers
 from paclti.data.labels import index_of
 from paclti.data.names import matches, require_same_unit
-from paclti.readers.files import read_experiment
+from paclti.readers.files import read_file
 from paclti.readers.request import Reading
 
 
-@click.command()
+@click.command(cls=flags.Command)
 @click.argument("certificate", metavar="RUN.nc")
 @click.argument("file")
 @flags.reading(outputs_required=False)
@@ -46,7 +47,6 @@ def predict(
     """Predict FILE's outputs with a saved certificate. Columns are found by the names it was made with."""
     if sum([steps > 1, bool(future or horizon), free]) > 1:
         raise click.UsageError("--steps, a forecast and --simulate exclude each other. Give one.")
-    runtime.check_target(out, [certificate, file, future])
     loaded = paclti.load(certificate)
     inputs, outputs = (loaded.to_dict()[role] for role in ("inputs", "outputs"))
     input_columns, output_columns = given.pop("inputs") or inputs, given.pop("outputs") or outputs
@@ -56,6 +56,8 @@ def predict(
             "without inputs, forecast with --horizon."
         )
     reading = Reading(**given)
+    if reading.experiment is not None:
+        raise paclti.InputError("predict takes one experiment at a time. Give each in a file of its own.")
     options: dict[str, Any] = {"level": level, "start": start}
     if free:
         result = loaded.simulate(_frame(file, input_columns, inputs, reading), initial=initial, **options)
@@ -68,17 +70,35 @@ def predict(
         else:
             result = loaded.predict_interval(y, x, steps=steps, **options)
             if len(y.dropna()) > 20:
-                click.echo(repr(loaded.validate(y, x, start=start)), err=True)
-    parts = dict(zip(("", "_lower", "_upper"), result, strict=True))
-    table = pd.DataFrame({name + suffix: part[name] for name in outputs for suffix, part in parts.items()})
-    runtime.write_csv(out, table.reset_index(names="time", drop=reading.time is None, allow_duplicates=True))
+                click.echo(
+                    repr(loaded.validate(y, x, steps=steps if steps in loaded.horizons else 1, start=start)), err=True
+                )
+    runtime.write_csv(out, _table(result, outputs, with_time=reading.time is not None))
     further = f", and that {' and '.join(map(str, loaded.horizons))} steps ahead" if loaded.horizons else ""
     click.echo(f"Only the one-step error is certified{further}: not the intervals, nor other predictions.", err=True)
 
 
+def _table(result: "paclti.Prediction", outputs: list[str], with_time: bool) -> pd.DataFrame:
+    """A column of ours whose name an output has taken gets an underscore more."""
+    taken = set(outputs)
+
+    def free(name: str) -> str:
+        while name in taken:
+            name += "_"
+        taken.add(name)
+        return name
+
+    columns = {}
+    for name in outputs:
+        columns[name] = result.mean[name]
+        columns[free(f"{name}_lower")] = result.lower[name]
+        columns[free(f"{name}_upper")] = result.upper[name]
+    return pd.DataFrame(columns).reset_index(names=free("time"), drop=not with_time)
+
+
 def _frame(path: str, columns: list[str], names: list[str], reading: Reading) -> pd.DataFrame:
     """Columns that have the certificate's names go by them, and others in the order given."""
-    experiment, found, _ = read_experiment(path, columns, reading)
+    (experiment,), found, _ = read_file(path, columns, reading)
     by_name = {index: name for name in names for index in matches(name, found)[:1]}
     others = iter(name for name in names if name not in by_name.values())
     own = [by_name.get(index) or next(others) for index in range(len(found))]
@@ -86,5 +106,5 @@ def _frame(path: str, columns: list[str], names: list[str], reading: Reading) ->
         require_same_unit(in_file, name, experiment.label)
     click.echo(experiment.description, err=True)
     for code, message in (*experiment.notices, *outliers([experiment], own)):
-        click.echo(f"{code}: {message}", err=True)
+        click.echo(f"{code}: {as_flags(message)}", err=True)
     return pd.DataFrame(experiment.rows[:], index_of(experiment.times), own)[names]

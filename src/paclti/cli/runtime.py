@@ -5,12 +5,13 @@ import contextlib
 import gc
 import multiprocessing
 import os
+import re
 import signal
 import sys
 import threading
 import time
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
 from pathlib import Path
 from typing import IO, Any, NoReturn
@@ -18,10 +19,12 @@ from typing import IO, Any, NoReturn
 import pandas as pd
 
 from paclti.errors import InputError, PacltiError
-from paclti.output import check_writable, replacing
+from paclti.output import replacing
 
 _CACHED_PROGRAMS = 300
 _DASK_SECONDS = 10
+# A spreadsheet would run a cell that starts like a formula, and some start a new cell at a semicolon or a tab.
+_FORMULA = re.compile(r"(^|[;\t\r\n])(\s*[-=+@＝＋－＠]|^[\t\r])")
 
 
 class Stopped(BaseException):
@@ -127,15 +130,6 @@ def workers(jobs: int, scheduler: str | None) -> Iterator[Executor | None]:
         yield None
 
 
-def check_target(out: str | None, sources: Iterable[str | None]) -> None:
-    if out is not None:
-        check_writable(out)
-        if Path(out).exists() and any(
-            source and Path(source).exists() and Path(out).samefile(source) for source in sources
-        ):
-            raise InputError(f"--out {out} is also an input, and would be overwritten. Give another name.")
-
-
 @contextlib.contextmanager
 def _standard_output() -> Iterator[IO[str]]:
     try:
@@ -156,8 +150,7 @@ def show(text: str) -> None:
 
 
 def write_csv(out: str | None, table: pd.DataFrame) -> None:
-    # A spreadsheet would run a name that starts like a formula.
-    names = [f"'{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name for name in table.columns]
+    names = [_FORMULA.sub(r"\1'\2", name) for name in table.columns]
     options: dict[str, Any] = {"header": names, "index": False, "na_rep": "nan", "lineterminator": "\n"}
     if out is None:
         with _standard_output() as file:

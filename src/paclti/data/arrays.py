@@ -5,11 +5,14 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from paclti.data.channels import MOST_CHANNELS
 from paclti.data.dataset import Dataset, Experiment
+from paclti.data.frames import as_pandas
 from paclti.data.labels import times_of
 from paclti.data.names import default_names, positions_of
+from paclti.data.panels import as_experiments, panel_rows
 from paclti.data.segments import build_dataset
 from paclti.data.unused_time import index_notices
 from paclti.errors import InputError
@@ -32,7 +35,7 @@ def is_several(given: Any) -> bool:
     """Whether `given` lists experiments. A plain list of numbers, or of equal rows, is one record."""
     if not isinstance(given, list | tuple) or not given:
         return False
-    first = given[0]
+    first = as_pandas(given[0])
     if not isinstance(first, list | tuple):
         return np.ndim(first) > 0
     return len(first) > MOST_CHANNELS or any(np.ndim(item) > 0 for item in first)
@@ -40,9 +43,11 @@ def is_several(given: Any) -> bool:
 
 def as_channels(given: Any, label: str) -> Channels:
     names, index, is_numbered = None, None, False
-    if is_pandas(given):
+    has_own_index = is_pandas(given)
+    if is_pandas(given := as_pandas(given)):
         frame = given.to_frame() if given.ndim == 1 else given
-        names, index = tuple(map(str, frame.columns)), frame.index
+        names = tuple(map(str, frame.columns))
+        index = frame.index if has_own_index or not isinstance(frame.index, pd.RangeIndex) else None
         is_numbered = all(isinstance(name, int) for name in frame.columns)
         raw = frame.to_numpy(
             dtype=float if all(kind.kind in "biuf" for kind in frame.dtypes) else object, na_value=np.nan
@@ -120,6 +125,17 @@ def _by_position(channels: Channels, wanted: Sequence[str], label: str) -> list[
     return list(range(len(wanted)))
 
 
+def unstacked(y: Any, x: Any) -> tuple[Any, Any]:
+    """A panel as lists of experiments, and any other data as they are."""
+    outputs, inputs = as_pandas(y), as_pandas(x)
+    if (rows := panel_rows(outputs) or panel_rows(inputs)) is None:
+        return y, x
+    both_indexed = is_pandas(outputs) and is_pandas(inputs)
+    if (both_indexed and not outputs.index.equals(inputs.index)) or (x is not None and len(inputs) != len(outputs)):
+        raise InputError("y and x have different indexes, so their rows may not belong together. Align them first.")
+    return as_experiments(outputs, rows), None if x is None else as_experiments(inputs, rows)
+
+
 def paired(y: Any, x: Any) -> list[tuple[Channels, Channels, str]]:
     """The outputs, the inputs and a label of each experiment."""
     ys = list(y) if is_several(y) else [y]
@@ -161,7 +177,7 @@ def as_dataset(y: Any, x: Any = None, sample_time: float | None = None) -> Datas
         if y.calendar and y.calendar.slots and sample_time:
             return build_dataset(y.experiments, y.inputs, y.outputs, sample_time)
         return y
-    pairs = paired(y, x)
+    pairs = paired(*unstacked(y, x))
     first_y, first_x, _ = pairs[0]
     outputs, inputs = _names(first_y, "y"), _names(first_x, "u")
     if not outputs:

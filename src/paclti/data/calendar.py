@@ -10,6 +10,7 @@ from paclti.errors import InputError
 HOUR, DAY, WEEK = 3600.0, 86400.0, 7 * 86400.0
 _MONTH = 365.25 / 12 * DAY
 _SKIP = 1.5  # a step of this many sample times has skipped a row
+_COARSEST_CLOCK = 60.0  # seconds: a logger may drop the seconds, but not the minutes
 _FEWEST_CYCLES = 3
 _FULL = 0.9  # of its rows that a record must have, for a calendar that skips to describe it
 
@@ -24,6 +25,8 @@ class Calendar:
     resolution: float = 0.0  # of a clock that is printed too coarsely for its rate
     cycle: int = 0  # the steps in a day or a week, if only the `slots` among them have rows
     slots: tuple[int, ...] = ()
+    zone: float | None = None  # the first date's offset from UTC in seconds, if it stated one
+    exact_step: float = 0.0  # with all its digits, which count far from the origin. 0 if `step` is exact
 
     @property
     def months(self) -> int:
@@ -36,7 +39,7 @@ class Calendar:
 
     def row_at(self, times: np.ndarray) -> np.ndarray:
         """The number that a row at each time has, counting from the first and including rows that are missing."""
-        steps = np.round(times / (self.months * _MONTH or self.step))
+        steps = np.round(times / (self.months * _MONTH or self.exact_step or self.step))
         if not self.slots:
             return steps
         return steps // self.cycle * len(self.slots) + np.searchsorted(self.slots, steps % self.cycle)
@@ -50,11 +53,6 @@ class Calendar:
     def rows_skipped(self, times: np.ndarray) -> np.ndarray:
         """Between each time and the next; −1 where the time fails to advance."""
         steps = np.diff(times)
-        if self.dated:
-            # When summer time ends, an hour of the night comes twice.
-            at_night = (self.origin + times[:-1]) % DAY <= 4 * HOUR
-            goes_back = at_night & (steps <= 0) & (np.abs(steps + HOUR - self.step) < min(self.step, HOUR) / 2)
-            steps = np.where(goes_back, self.step, steps)
         skipped = np.diff(self.row_at(times)) - 1 if self.slots else np.round(steps / self.step) - 1
         is_skip = steps >= max(_SKIP * self.step, self.step + self.resolution)
         is_stuck = steps < 0 if self.resolution > self.step else steps <= 0
@@ -76,7 +74,20 @@ def calendar_of(times: np.ndarray, origin: float, dated: bool, label: str) -> Ca
             f"The times of {label} are not evenly spaced: many steps are under half the usual {usual:.4g}. "
             "A linear predictor needs one sample time. Resample the record, or put empty rows where some are missing."
         )
-    return plain
+    return replace(plain, exact_step=_exact_step(times, plain.step))
+
+
+def _exact_step(times: np.ndarray, step: float) -> float:
+    """The mean step over all the times; or, where their jitter allows, the shortest number that is as good."""
+    rows = np.append(0, np.cumsum(np.round(np.diff(times) / step)))
+    if rows[-1] <= 0:
+        return 0.0
+    mean = float((times[-1] - times[0]) / rows[-1])
+    uncertainty = 2 * np.ptp(times - mean * rows) / rows[-1]
+    candidates = (
+        float(f"{each:.{digits}g}") ** power for digits in range(1, 7) for power in (1, -1) for each in [mean**power]
+    )
+    return next((each for each in candidates if abs(each - mean) <= uncertainty), mean)
 
 
 def _rounded(step: float) -> float:
@@ -114,5 +125,9 @@ def _with_coarse_clock(plain: Calendar, times: np.ndarray) -> Calendar | None:
     rows = np.arange(len(longest))
     step, start = np.polyfit(rows, longest, 1)
     if len(longest) < 20 or np.ptp(longest - start - step * rows) > 1.1 * digit:
+        return None
+    # Times that all come equally often are just what a table of several units has.
+    repeats = np.unique(longest, return_counts=True)[1][1:-1]
+    if usual[0] == 0 and (digit > _COARSEST_CLOCK or not np.ptp(repeats)):
         return None
     return replace(plain, step=float(f"{step:.4g}"), resolution=float(digit))

@@ -54,7 +54,8 @@ def outliers(experiments: Sequence[Experiment], names: Sequence[str]) -> list[No
                     seen[name] = f"{name!r} is {column[rows[0]]:g} in row {start + rows[0] + 1}{where}{others}"
     message = (
         f"A few values lie absurdly far from their column's others: {'; '.join(seen.values())}. They were fitted as "
-        "they are. If they stand for missing values, name them with --missing, or replace them by NaN."
+        "they are. If they stand for missing values, name them in read_data (--missing), or replace "
+        "them by NaN."
     )
     return [Notice("outliers", message)] if seen else []
 
@@ -64,6 +65,13 @@ def _far_rows(column: np.ndarray) -> np.ndarray:
     if not (few := int(_FEW * len(ranked))):
         return np.zeros(0, int)
     spread = ranked[-few - 1] - ranked[few]
-    breaks = np.flatnonzero(np.diff(ranked) > _ABSURD * spread) if spread else np.zeros(0, int)
+    if not spread:
+        return np.zeros(0, int)
+    gaps = np.diff(ranked)
+    # Inside a trend the range is wide. But a placeholder is one value, and lies far beyond a noisy signal's moves.
+    moves = np.abs(np.diff(column[np.isfinite(column)]))
+    is_one_value = (ranked[:-1] == ranked[0]) | (ranked[1:] == ranked[-1])
+    is_placeholder = is_one_value & (gaps > max(spread, _ABSURD * np.quantile(moves, 1 - 2 * _FEW)))
+    breaks = np.flatnonzero((gaps > _ABSURD * spread) | (is_placeholder & (np.median(moves) > 0)))
     low, high = ranked[breaks[breaks < few] + 1], ranked[breaks[breaks >= few]]
     return np.flatnonzero((column < low.max(initial=-np.inf)) | (column > high.min(initial=np.inf)))

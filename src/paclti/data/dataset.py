@@ -11,6 +11,7 @@ from paclti.data.calendar import Calendar
 from paclti.errors import Notice
 
 CHUNK_ROWS = 2**15
+_DENSE = 0.9  # of the rows
 
 
 class Rows(Protocol):
@@ -57,6 +58,30 @@ class Stretch:
         return self._source[wanted.start : max(wanted.start, wanted.stop)]
 
 
+class HeldOutputs:
+    """A segment whose missing outputs hold their last measured value. Only the `measured` rows are ever scored."""
+
+    def __init__(self, source: Rows, inputs: int) -> None:
+        self._source = source
+        self._inputs = inputs
+        rows, values = [], []
+        for start in range(0, len(source), CHUNK_ROWS):
+            outputs = source[start : start + CHUNK_ROWS][:, inputs:]
+            present = np.flatnonzero(~np.isnan(outputs).any(axis=1))
+            rows.append(start + present)
+            values.append(outputs[present])
+        self.measured = np.concatenate(rows)
+        self._values = np.concatenate(values)
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        wanted = range(len(self))[rows]
+        latest = np.searchsorted(self.measured, np.arange(wanted.start, wanted.stop), side="right") - 1
+        return np.hstack([self._source[rows][:, : self._inputs], self._values[latest.clip(0)]])
+
+
 class Place(NamedTuple):
     """Where a segment starts."""
 
@@ -78,6 +103,7 @@ class Dataset:
     calendar: Calendar | None = None
     experiments: tuple[Experiment, ...] = ()  # as they were given, gaps included
     numbers: dict[str, str] = field(default_factory=dict)  # of the frames' columns that had no other name
+    measured: tuple[np.ndarray, ...] | None = None  # each segment's rows that have their outputs; None if all do
 
     def __repr__(self) -> str:
         lines = [each.description for each in self.experiments]
@@ -97,6 +123,11 @@ class Dataset:
     def rows(self) -> int:
         return sum(map(len, self.segments))
 
+    @property
+    def is_sparse(self) -> bool:
+        """Whether too many outputs are missing for their own past to be studied."""
+        return self.measured is not None and sum(map(len, self.measured)) < _DENSE * self.rows
+
     def place(self, segment: int) -> Place:
         return self.places[segment] if self.places else Place(segment, 0, 0)
 
@@ -112,7 +143,8 @@ class Dataset:
             if rows > 0:
                 kept.append(Stretch(segment, 0, min(rows, len(segment))))
             rows -= len(segment)
-        return replace(self, segments=tuple(kept))
+        measured = self.measured and tuple(own[own < len(each)] for own, each in zip(self.measured, kept, strict=False))
+        return replace(self, segments=tuple(kept), measured=measured)
 
     def chunks(self) -> Iterator[np.ndarray]:
         for segment in self.segments:

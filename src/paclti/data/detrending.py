@@ -12,6 +12,7 @@ from paclti.errors import InputError
 from paclti.systems.trend import Trend
 
 _FEWEST_PERIODS = 2
+_WIPED_OUT = 1e-3  # of an input's variance: so little is left of it once its seasonal means are off
 
 
 class _Detrended:
@@ -48,6 +49,7 @@ def learn_trend(dataset: Dataset, spans: Sequence[Span], difference: int, period
     trend, inputs = replace(Trend.none(len(dataset.names)), difference=difference), len(dataset.inputs)
     for period in sorted(periods):
         means = _phase_means(detrended(dataset, trend), spans, period)
+        _require_inputs_left(detrended(dataset, trend), spans, means)
         for _ in range(difference):
             means[:, inputs:] = np.cumsum(means - means.mean(axis=0), axis=0)[:, inputs:]
         trend = replace(trend, seasons=[*trend.seasons, (means - means.mean(axis=0)).tolist()])
@@ -57,6 +59,16 @@ def learn_trend(dataset: Dataset, spans: Sequence[Span], difference: int, period
     mean, square = np.sum([(z.sum(0), (z**2).sum(0)) for _, z in _pieces(detrended(dataset, trend), spans)], 0) / rows
     drifts = (rows * mean**2 > clear(2 * len(mean)) ** 2 * (square - mean**2)) & (np.arange(len(mean)) >= inputs)
     return replace(trend, drift=np.where(drifts, mean, 0).tolist())
+
+
+def _require_inputs_left(dataset: Dataset, spans: Sequence[Span], means: np.ndarray) -> None:
+    left = np.sum([np.sum((z - means[steps % len(means)]) ** 2, axis=0) for steps, z in _pieces(dataset, spans)], 0)
+    for name, rest, seasonal in zip(dataset.inputs, left / count_rows(spans), means.var(axis=0), strict=False):
+        if rest < _WIPED_OUT * seasonal:
+            raise InputError(
+                f"The input {name!r} repeats with the season of {len(means)} rows, so its effect cannot be told from "
+                "the season's own. Leave that season out, and the input will explain it; or leave the input out."
+            )
 
 
 def _pieces(dataset: Dataset, spans: Sequence[Span]) -> Iterator[tuple[np.ndarray, np.ndarray]]:

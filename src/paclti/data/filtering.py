@@ -5,18 +5,19 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy.fft import irfft, next_fast_len, rfft
 
-from paclti.data.dataset import CHUNK_ROWS
-from paclti.data.record import Span, Window, chunks_of
+from paclti.data.record import Span, Window, pieces_of
 
 
 def squared_errors(window: Window, filters: np.ndarray, spans: Sequence[Span]) -> Iterator[np.ndarray]:
     """Pieces (draw, row) of ‖filter applied to the rows of `window`‖², for `filters` (draw, lag, error, channel)."""
     history = min(filters.shape[1], max(span.stop for span in spans)) - 1
-    size = next_fast_len(history + min(CHUNK_ROWS, max(span.rows for span in spans)), real=True)
+    pieces = list(pieces_of(spans))
+    size = next_fast_len(history + max(piece.span.rows for piece in pieces), real=True)
     spectra = rfft(np.moveaxis(filters[:, : history + 1], 1, -1), size)
-    for chunk in chunks_of(window, spans, history):
+    for (segment, start, stop), picked in pieces:
+        chunk = window(segment, start - history, stop)
         errors = irfft(np.einsum("decf,cf->def", spectra, rfft(chunk.T, size)), size)[..., history : len(chunk)]
-        yield np.einsum("det,det->dt", errors, errors)
+        yield np.einsum("det,det->dt", errors, errors)[:, picked]
 
 
 def running_totals(pieces: Iterator[np.ndarray], marks: np.ndarray) -> np.ndarray:

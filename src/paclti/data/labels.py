@@ -9,6 +9,7 @@ import pandas as pd
 from paclti.data.calendar import DAY, calendar_of
 from paclti.data.dataset import CHUNK_ROWS, Times
 from paclti.data.dates import zone_of
+from paclti.errors import InputError
 
 EPOCH = pd.Timestamp(0).as_unit("s")
 
@@ -16,6 +17,8 @@ EPOCH = pd.Timestamp(0).as_unit("s")
 def times_of(index: Any) -> Times | None:
     if index is None or not len(index) or isinstance(index, pd.MultiIndex) or index.isna().all():
         return None
+    if isinstance(index.dtype, pd.ArrowDtype):
+        index = pd.Index(index.array.__arrow_array__().to_pandas())
     if isinstance(index, pd.PeriodIndex):
         index = index.to_timestamp()
     if index.inferred_type in ("date", "datetime"):
@@ -44,6 +47,16 @@ def _dates(index: pd.DatetimeIndex) -> Times:
     return Times(seconds[:, None], origin, dated=True, are_counts=bool(by_months), zone=zone_of(index.dropna()[0]))
 
 
+def in_zone(times: Times | None, zone: str, label: str) -> Times | None:
+    """Local times that state no zone, placed in one. pandas tells the two readings of a repeated hour apart."""
+    if times is None or not times.dated or times.zone is not None:
+        return times
+    try:
+        return times_of(pd.DatetimeIndex(index_of(times)).tz_localize(zone, ambiguous="infer"))
+    except Exception as error:  # which kind depends on the version of pandas
+        raise InputError(f"The times of {label} do not fit the zone {zone}: {error}. Check the zone.") from None
+
+
 def index_of(times: Times | None) -> pd.Index | None:
     """The inverse of `times_of`."""
     if times is None:
@@ -58,6 +71,8 @@ def index_of(times: Times | None) -> pd.Index | None:
 def continued(index: Any, steps: int) -> Any:
     """The labels of the next `steps` rows, on the index's own calendar."""
     ahead, times = range(1, steps + 1), times_of(index)
+    if isinstance(index.dtype, pd.ArrowDtype):
+        return continued(pd.Index(index.array.__arrow_array__().to_pandas(), name=index.name), steps)
     if isinstance(index, pd.PeriodIndex):
         return pd.period_range(index[-1] + 1, periods=steps, name=index.name)
     if index.inferred_type in ("date", "datetime"):

@@ -15,7 +15,7 @@ from paclti.data.record import Record, Span
 from paclti.data.regression import LaggedRows, long_regression
 from paclti.systems.structure import Structure
 
-_NO_UNIT_ROOT = 4.0  # standard errors: Dickey and Fuller's statistic passes this about as often as `LEVEL` allows
+NO_UNIT_ROOT = 4.0  # standard errors: Dickey and Fuller's statistic passes this about as often as `LEVEL` allows
 
 
 def operating_shift(record: Record, structure: Structure, spans: Sequence[Span], movable: np.ndarray) -> np.ndarray:
@@ -24,7 +24,7 @@ def operating_shift(record: Record, structure: Structure, spans: Sequence[Span],
     With intercept c and coefficients h, the equilibria z are the solutions of [−Σh_x, I − Σh_y] z = c.
     Along a direction that the fit does not clearly determine, as on an integrator, nothing moves.
     """
-    structure = replace(structure, past_outputs=True, order=min(structure.order, 30))
+    structure = replace(structure, past_outputs=not record.dataset.is_sparse, order=min(structure.order, 30))
     table = long_regression(record, spans, longest_lag(structure), intercept=True)
     # Lags that explain nothing would only blur the sums of the coefficients.
     lags = min(range(1, table.lags + 1), key=lambda count: _aic(table, structure, count))
@@ -41,7 +41,7 @@ def operating_shift(record: Record, structure: Structure, spans: Sequence[Span],
         error = (
             np.linalg.norm(residual @ along_outputs) * np.linalg.norm(spread_of_sums @ direction) / math.sqrt(freedom)
         )
-        if size > _NO_UNIT_ROOT * error + 1e-12:
+        if size > NO_UNIT_ROOT * error + 1e-12:
             shift[movable] += direction * (along_outputs @ coefficients[:, -1]) / size
     return shift * record.scales
 

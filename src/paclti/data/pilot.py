@@ -1,6 +1,7 @@
 """A long ARX fit to the rows that settings are learned from. It gives the noise's size, and the weights."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ _SOLVED = 1e-10  # of a signal: least squares resolves little less
 class Pilot(NamedTuple):
     table: LaggedRows
     weights: np.ndarray  # W, in the user's units
-    noise_variance: float  # σ̂², of each weighted error
+    noise: np.ndarray  # the covariance of the errors, in the user's units
 
 
 def longest_lag(structure: Structure) -> int:
@@ -47,7 +48,20 @@ def fit_pilot(record: Record, structure: Structure, settings: Settings) -> Pilot
         weights = _whitening(residual)
     else:
         weights = values.weight_matrix(settings.weights, structure.n_outputs)
-    return Pilot(table, weights, float(np.sum((residual @ weights.T) ** 2)) / structure.n_outputs)
+    return Pilot(table, weights, residual.T @ residual)
+
+
+def lags_that_matter(table: LaggedRows, structure: Structure) -> int:
+    """By BIC."""
+    residuals = table.nested_residuals(
+        table.regressors(replace(structure, feedthrough=False), table.lags), structure.output_channels
+    )
+
+    def bic(lags: int) -> float:
+        width = lags * structure.n_driving
+        return float(np.log(np.sum(residuals[width:] ** 2, axis=0)).mean()) + width * math.log(table.rows) / table.rows
+
+    return min(range(1, table.lags + 1), key=bic)
 
 
 def _refuse_noise_free(record: Record, errors: np.ndarray, resolved: np.ndarray) -> None:

@@ -11,7 +11,8 @@ from paclti.data.channels import check_channels
 from paclti.data.dataset import Dataset, Stretch
 from paclti.data.detrending import detrended, learn_trend
 from paclti.data.operating_point import operating_shift
-from paclti.data.record import Origin, Record, Split, count_rows, split_rows
+from paclti.data.record import Origin, Record, Split, count_rows, measured_parts, split_rows
+from paclti.data.segments import running_on
 from paclti.errors import InputError
 from paclti.registry import MODEL_FREE
 from paclti.settings import Settings
@@ -35,12 +36,30 @@ def structure_of(dataset: Dataset, settings: Settings) -> Structure:
     if not dataset.inputs and (settings.feedthrough or not settings.past_outputs):
         asked = "feedthrough=True" if settings.feedthrough else "past_outputs=False"
         raise InputError(f"{asked} needs inputs, but there are none. Give inputs, or leave that setting out.")
+    if settings.past_outputs and dataset.inputs and _lacks_most_outputs(dataset):
+        raise InputError(
+            "Most rows have their inputs but lack an output, so a predictor cannot read the past outputs. For a soft "
+            "sensor, which runs on the inputs and is scored wherever there is an output, use past_outputs=False."
+        )
     order = 1 if isinstance(settings.order, str) else settings.order
     return Structure(order, len(dataset.inputs), len(dataset.outputs), settings.past_outputs, settings.feedthrough)
 
 
-def record_of(dataset: Dataset, settings: Settings, structure: Structure, stated: Stated | None, blind: bool) -> Record:
-    """`blind` asks for offsets from the prior rows alone, if there are any."""
+def _lacks_most_outputs(dataset: Dataset) -> bool:
+    given = sum(len(each.rows) for each in dataset.experiments)
+    is_scattered = dataset.rows < 2 * len(dataset.segments) and dataset.rows < given / 2
+    return is_scattered and running_on(dataset, None).rows > 2 * dataset.rows
+
+
+def record_of(
+    dataset: Dataset,
+    settings: Settings,
+    structure: Structure,
+    stated: Stated | None,
+    blind: bool,
+    trend: Trend | None = None,
+) -> Record:
+    """`blind` asks for offsets from the prior rows alone, if there are any. `trend` is that of a given model."""
     if stated and settings.noise_weights and not settings.prior_fraction:
         raise InputError(
             "With a generator or limits, weights='noise' needs prior rows, or the weights would depend on the "
@@ -48,8 +67,9 @@ def record_of(dataset: Dataset, settings: Settings, structure: Structure, stated
         )
     delays = _delays(dataset, settings)
     split = _split(dataset, settings, structure, int(delays.max()))
-    trend = replace(Trend.none(len(delays)), difference=settings.difference)
-    if not stated:
+    if trend is None and stated:
+        trend = replace(Trend.none(len(delays)), difference=settings.difference)
+    elif trend is None:
         trend = learn_trend(dataset, split.prior or split.scored, settings.difference, settings.seasons or ())
     modelled = detrended(dataset, trend)
     early = _prior_moments(modelled, split)
@@ -98,9 +118,14 @@ def _split(dataset: Dataset, settings: Settings, structure: Structure, delay: in
     def suffices(split: Split) -> bool:
         return count_rows(split.scored) >= scored and count_rows(split.prior) >= prior
 
-    split = split_of([len(segment) for segment in dataset.segments])
+    split = Split(*(measured_parts(spans, dataset) for spans in split_of([len(each) for each in dataset.segments])))
     if suffices(split):
         return split
+    if dataset.is_sparse:
+        raise InputError(
+            f"Too few outputs were measured: order {structure.order} needs {scored} to score and {prior} to teach the "
+            f"prior, and there are {count_rows(split.scored)} and {split.prior_rows}. Lower the order, or give more."
+        )
     needed = bisect.bisect_left(range(values.MOST_ROWS), True, key=lambda rows: suffices(split_of([rows])))
     raise InputError(
         f"Too few rows: there are {dataset.rows} usable rows in {len(dataset.segments)} segment(s), and order "

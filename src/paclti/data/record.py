@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from paclti.data.dataset import CHUNK_ROWS, Dataset
+from paclti.data.preprocessing import Preprocessing, washout_rows
 from paclti.systems.trend import Trend
 
-LONGEST_AUTO_WASHOUT = 50
 SHORT_DELAY = 15  # a usual washout covers this much
 
 Window = Callable[[int, int, int], np.ndarray]  # as `Record.window`
@@ -43,7 +43,24 @@ class Split(NamedTuple):
 
     def after_delay(self, delay: int) -> "Split":
         """Without the rows that a long-delayed input has not reached, or only just. No row changes sides."""
-        return self if delay <= SHORT_DELAY else self.from_row(delay + 10)
+        return self.from_row(rows_to_arrive(delay))
+
+
+def rows_to_arrive(delay: int) -> int:
+    return 0 if delay <= SHORT_DELAY else delay + 10
+
+
+def measured_parts(spans: Sequence[Span], dataset: Dataset) -> tuple[Span, ...]:
+    """The parts of `spans` whose outputs were measured."""
+    if dataset.measured is None:
+        return tuple(spans)
+    parts = []
+    for segment, start, stop in spans:
+        rows = dataset.measured[segment]
+        rows = rows[(start <= rows) & (rows < stop)]
+        runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1) if len(rows) else []
+        parts += [Span(segment, int(run[0]), int(run[-1]) + 1) for run in runs]
+    return tuple(parts)
 
 
 def with_history(spans: Sequence[Span], lags: int) -> list[Span]:
@@ -71,10 +88,6 @@ def row_in(spans: Sequence[Span], index: int) -> tuple[int, int]:
 
 def count_rows(spans: Sequence[Span]) -> int:
     return sum(span.rows for span in spans)
-
-
-def washout_rows(length: int, washout: int | str) -> int:
-    return min(length // 10, LONGEST_AUTO_WASHOUT) if isinstance(washout, str) else washout
 
 
 def split_rows(lengths: Sequence[int], prior_fraction: float, washout: int | str) -> Split:
@@ -110,6 +123,7 @@ class Record:
     delays: np.ndarray
     is_blind: bool  # whether the offsets and scales were found without the scored rows
     origin: Origin
+    unsettled_rows: int = 0  # as in `Preprocessing`
 
     @property
     def n_inputs(self) -> int:
@@ -125,7 +139,31 @@ class Record:
 
     @property
     def whole(self) -> tuple[Span, ...]:
-        return tuple(Span(index, 0, len(rows)) for index, rows in enumerate(self.dataset.segments))
+        """Every row that has its outputs."""
+        return measured_parts(
+            [Span(index, 0, len(rows)) for index, rows in enumerate(self.dataset.segments)], self.dataset
+        )
+
+    def settled_after(self, rows: int) -> "Record":
+        """With no row used before the predictor has so many rows of its past."""
+        return replace(self, split=self.split.from_row(rows), unsettled_rows=max(rows, self.unsettled_rows))
+
+    def preprocessing(self, sample_time: float | None, reads_outputs: bool) -> Preprocessing:
+        dataset = self.origin.dataset
+        return Preprocessing(
+            inputs=dataset.inputs,
+            outputs=dataset.outputs,
+            numbers=dataset.numbers,
+            sample_time=sample_time or dataset.sample_time,
+            calendar=dataset.calendar,
+            offsets=self.origin.offsets.tolist(),
+            trend=self.origin.trend,
+            delays=self.delays.tolist(),
+            reads_outputs=reads_outputs,
+            unsettled_rows=max(
+                self.unsettled_rows, rows_to_arrive(int(self.delays.max())), self.origin.trend.difference
+            ),
+        )
 
     @property
     def learning_spans(self) -> tuple[Span, ...]:
@@ -162,3 +200,28 @@ def chunks_of(window: Window, spans: Sequence[Span], history: int, size: int = C
     for span in spans:
         for start in range(span.start, span.stop, size):
             yield window(span.segment, start - history, min(start + size, span.stop))
+
+
+class Piece(NamedTuple):
+    """Rows of one segment, of which those that are `picked` belong to some spans."""
+
+    span: Span
+    picked: slice | np.ndarray
+
+
+def pieces_of(spans: Sequence[Span], size: int = CHUNK_ROWS) -> Iterator[Piece]:
+    """Spans that lie close together, as the samples of a slow sensor do, are read in one piece."""
+    groups: list[list[Span]] = []
+    for span in spans:
+        first = groups[-1][0] if groups else None
+        if first and first.segment == span.segment and span.stop - first.start <= size:
+            groups[-1].append(span)
+        else:
+            groups.append([span])
+    for first, *others in groups:
+        if others:
+            picked = np.concatenate([np.arange(each.start, each.stop) for each in (first, *others)]) - first.start
+            yield Piece(first._replace(stop=others[-1].stop), picked)
+        else:
+            for start in range(first.start, first.stop, size):
+                yield Piece(Span(first.segment, start, min(start + size, first.stop)), slice(None))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from paclti.data.record import Record, Span, count_rows, with_history
+from paclti.data.record import Record, Span, count_rows, pieces_of, with_history
 from paclti.systems.structure import Structure
 
 _WELL_CONDITIONED = 1e-6
@@ -58,8 +58,8 @@ def with_lags(chunk: np.ndarray, lags: int) -> np.ndarray:
 
 
 def stacked_chunks(record: Record, spans: Sequence[Span], lags: int, intercept: bool) -> Iterator[np.ndarray]:
-    for chunk in record.chunks(spans, lags, _CHUNK_ROWS):
-        rows = with_lags(chunk, lags)
+    for (segment, start, stop), picked in pieces_of(spans, _CHUNK_ROWS):
+        rows = with_lags(record.window(segment, start - lags, stop), lags)[picked]
         yield np.column_stack([rows, np.ones(len(rows))]) if intercept else rows
 
 

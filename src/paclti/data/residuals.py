@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paclti.data.record import Record, Span, count_rows, with_history
+from paclti.data.record import Record, Span, count_rows, pieces_of, with_history
 from paclti.systems.lti import apply_response, delayed
 
 _BLOCKS = 512
@@ -62,10 +62,11 @@ class _BlockMeans:
 def _predicted(record: Record, head: np.ndarray, spans: Sequence[Span]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Pieces of the record, unscaled and not delayed, and their errors."""
     plain, head = record.in_user_units().undelayed(), delayed(head, record.delays)
-    for span in spans:
-        history = min(len(head), span.stop)
-        for chunk in plain.chunks([span], history):
-            yield chunk[history:], (chunk[:, record.n_inputs :] - apply_response(head, chunk))[history:]
+    for (segment, start, stop), picked in pieces_of(spans):
+        history = min(len(head), start)
+        chunk = plain.window(segment, start - history, stop)
+        errors = chunk[:, record.n_inputs :] - apply_response(head, chunk)
+        yield chunk[history:][picked], errors[history:][picked]
 
 
 def score(record: Record, head: np.ndarray, weights: np.ndarray) -> Scores:
@@ -97,7 +98,7 @@ def settled_residuals(record: Record, head: np.ndarray, weights: np.ndarray, los
     """
     sizes = np.sqrt(np.diag(record.dataset.moments[1]))
     settling = settling_rows(weights @ head * sizes, loss) + int(record.delays.max())
-    spans = with_history(record.whole, min(settling, max(span.rows for span in record.whole) // 2))
+    spans = with_history(record.whole, min(settling, max(map(len, record.dataset.segments)) // 2))
     rows = count_rows(spans)
     blocks = _BlockMeans(rows, min(rows, _BLOCKS), record.n_channels + len(weights) + 1)
     recent: deque[np.ndarray] = deque()

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from paclti.data.calendar import DAY, HOUR, Calendar, calendar_of
 from paclti.data.channels import check_channels, check_names, outliers
-from paclti.data.dataset import CHUNK_ROWS, Dataset, Experiment, Place, Rows, Stretch, Times
+from paclti.data.dataset import CHUNK_ROWS, Dataset, Experiment, HeldOutputs, Place, Rows, Stretch, Times
 from paclti.errors import InputError, Notice
 
 _GAPS_LISTED = 20
@@ -46,11 +47,17 @@ def is_near(step: float, other: float) -> bool:
 def _calendar(times: Times, label: str) -> Calendar | None:
     if times.are_counts and not times.dated:
         return Calendar(1.0, times.origin, dated=False)
-    return calendar_of(times.values[0:CHUNK_ROWS][:, 0], times.origin, times.dated, label)
+    found = calendar_of(times.values[0:CHUNK_ROWS][:, 0], times.origin, times.dated, label)
+    return found and replace(found, zone=times.zone)
 
 
-def cut(experiment: Experiment, calendar: Calendar | None, reference: Calendar | None) -> Cut:
-    """Steps are counted on the `reference` calendar, if the experiment's times are of its kind."""
+def cut(
+    experiment: Experiment, calendar: Calendar | None, reference: Calendar | None, needed: int | None = None
+) -> Cut:
+    """Steps are counted on the `reference` calendar, if the experiment's times are of its kind.
+
+    A row is complete if it has its first `needed` channels: by default, all.
+    """
     length, times = len(experiment.rows), experiment.times
     incomplete, skips, skipped = [np.zeros(0, int)], [np.zeros(0, int)], 0
     for start in range(0, length, CHUNK_ROWS):
@@ -60,7 +67,7 @@ def cut(experiment: Experiment, calendar: Calendar | None, reference: Calendar |
             raise InputError(
                 f"Row {row + 1} of {experiment.label} holds an infinite value. Correct it, or mark it missing (NaN)."
             )
-        missing = np.isnan(chunk).any(axis=1)
+        missing = np.isnan(chunk[:, :needed]).any(axis=1)
         if times:
             first = max(start - 1, 0)
             piece = times.values[first : start + CHUNK_ROWS][:, 0]
@@ -74,20 +81,21 @@ def cut(experiment: Experiment, calendar: Calendar | None, reference: Calendar |
     edges = np.unique(np.concatenate([[0, length], bad, bad + 1, *skips]))
     whole = ~np.isin(edges[:-1], bad)
     pairs = zip(edges[:-1][whole].tolist(), edges[1:][whole].tolist(), strict=True)
-    return Cut([Run(start, stop, _step(start, times, reference)) for start, stop in pairs], len(bad) + skipped)
+    return Cut([Run(start, stop, step_of(start, times, reference)) for start, stop in pairs], len(bad) + skipped)
 
 
 def _rows_skipped(times: np.ndarray, calendar: Calendar, first: int, label: str) -> np.ndarray:
     between = calendar.rows_skipped(times)
     if (between < 0).any():
         row = int(np.argmax(between < 0))
-        remedy = "sort the rows, or give each experiment separately"
+        remedy = "sort the rows"
         if times[row] == times[row + 1]:
             remedy = (
                 "drop repeated rows or, if the clock is printed too coarsely, leave it out and give the sample time"
             )
-        elif calendar.dated and times[row] - times[row + 1] <= HOUR:
-            remedy = "if the clocks were changed there, leave the time out and give the sample time; else sort the rows"
+        remedy += ". For several units or runs, name their column with experiment=, or index a frame by unit and time"
+        if calendar.dated and times[row] - times[row + 1] <= HOUR:
+            remedy += ". If the clocks were changed there, state the zone, with time_zone= or pandas' tz_localize"
         raise InputError(
             f"The time (or index) of {label} repeats or runs backwards at row {first + row + 2}. "
             f"It must increase: {remedy}."
@@ -95,7 +103,7 @@ def _rows_skipped(times: np.ndarray, calendar: Calendar, first: int, label: str)
     return between
 
 
-def _step(row: int, times: Times | None, reference: Calendar | None) -> int:
+def step_of(row: int, times: Times | None, reference: Calendar | None) -> int:
     if times is None or times.dated != bool(reference and reference.dated):
         return row
     if reference is None and not times.are_counts:
@@ -103,17 +111,33 @@ def _step(row: int, times: Times | None, reference: Calendar | None) -> int:
     reference = reference or Calendar(1.0, 0.0, dated=False)
     if times.are_counts and not times.dated and reference.step != 1:
         return int(times.origin + times.values[row : row + 1].item())
-    return int(reference.row_at(times.origin - reference.origin + times.values[row : row + 1]).item())
+    start = times.origin - reference.origin
+    if times.zone is not None and reference.zone is not None:
+        start -= _zone_shift(times.zone - reference.zone, reference)
+    return int(reference.row_at(start + times.values[row : row + 1]).item())
+
+
+def _zone_shift(difference: float, reference: Calendar) -> float:
+    """Rows go by elapsed time. Only office hours follow the wall clock through the hour of summer time."""
+    return 0.0 if reference.slots and abs(difference) <= HOUR else difference
 
 
 def build_dataset(
-    experiments: Sequence[Experiment], inputs: Sequence[str], outputs: Sequence[str], sample_time: float | None = None
+    experiments: Sequence[Experiment],
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    sample_time: float | None = None,
+    runs_on: bool = False,
 ) -> Dataset:
+    """With `runs_on`, for a predictor that reads no outputs, a missing output does not cut the record."""
     names = [*inputs, *outputs]
     check_names(names)
     own = calendars(experiments, sample_time)
     first = next((each for each in own if each), None)
-    cuts = [cut(each, calendar, first) for each, calendar in zip(experiments, own, strict=True)]
+    cuts = [
+        cut(each, calendar, first, len(inputs) if runs_on else None)
+        for each, calendar in zip(experiments, own, strict=True)
+    ]
     segments: list[Rows] = []
     places = []
     for number, (experiment, (runs, _)) in enumerate(zip(experiments, cuts, strict=True)):
@@ -123,6 +147,12 @@ def build_dataset(
         empty = np.isnan(experiments[0].rows[0:CHUNK_ROWS]).all(axis=0)
         cause = f"the column {names[int(empty.argmax())]!r} is empty" if empty.any() else "each lacks some value"
         raise InputError(f"No row is complete: {cause}. Check the columns, or leave that one out.")
+    measured = None
+    if runs_on:
+        held = [HeldOutputs(each, len(inputs)) for each in segments]
+        places = [place for place, each in zip(places, held, strict=True) if len(each.measured)]
+        segments = [each for each in held if len(each.measured)]
+        measured = tuple(each.measured for each in held if len(each.measured))
     timed = any(each.times and not each.times.are_counts for each in experiments)
     dataset = Dataset(
         segments=tuple(segments),
@@ -138,9 +168,19 @@ def build_dataset(
         places=tuple(places),
         calendar=first,
         experiments=tuple(experiments),
+        measured=measured,
     )
     check_channels(dataset)
     return dataset
+
+
+def running_on(dataset: Dataset, sample_time: float | None) -> Dataset:
+    """The same data for a predictor that reads no outputs, and so need not restart where one is missing."""
+    if dataset.measured is not None or dataset.rows == sum(len(each.rows) for each in dataset.experiments):
+        return dataset
+    again = build_dataset(dataset.experiments, dataset.inputs, dataset.outputs, sample_time, runs_on=True)
+    is_whole = sum(map(len, again.measured or ())) == again.rows
+    return dataset if is_whole else replace(again, numbers=dataset.numbers)
 
 
 def gap_places(runs: Sequence[Run], length: int) -> list[str]:

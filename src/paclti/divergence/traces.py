@@ -93,13 +93,16 @@ def ladder_variables(tilts: Mapping[float, Tilt]) -> Variables:
 def ladder_tilts(ladder: xr.Dataset) -> dict[float, Tilt]:
     temperatures = np.asarray(ladder["inverse_temperature"]).tolist()
     if "slope" not in ladder:
-        return {each: Tilt.of_loss(loss) for each, loss in zip(temperatures, np.asarray(ladder["loss"]), strict=True)}
+        tempered = np.asarray(ladder["tempered" if "tempered" in ladder else "loss"])
+        return {each: Tilt.of_loss(values) for each, values in zip(temperatures, tempered, strict=True)}
     parts = [np.asarray(ladder[name]) for name in Tilt._fields]
     return {each: Tilt(*(part[rung] for part in parts)) for rung, each in enumerate(temperatures)}
 
 
 def variable_of(trace: Any, name: str, inverse_temperature: float) -> np.ndarray | None:
     """A variable of anyone's trace, with chain and draw first. The rung at 0 may keep it in its prior group."""
+    if hasattr(trace, "get_samples"):  # NumPyro's MCMC
+        trace = trace.get_extra_fields(group_by_chain=True) | trace.get_samples(group_by_chain=True)
     groups = groups_of(trace)
     holders = [groups.get("posterior"), groups.get("sample_stats"), trace]
     if inverse_temperature == 0:

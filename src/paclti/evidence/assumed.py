@@ -2,6 +2,7 @@
 
 import math
 from types import ModuleType
+from typing import Self
 
 import numpy as np
 
@@ -31,6 +32,9 @@ class Assumed(Evidence):
         variance = record.n_outputs * float(np.linalg.norm(weights, 2) * self.limits.l1) ** 2
         self.terms = self._terms(settings.gaussian, variance, self.limits.fourth_moment, scale=1.0)
         self.facts = ProcessFacts(gamma=self.limits.gamma)
+
+    def with_weights(self, weights: np.ndarray) -> Self:
+        return type(self)(self.record, self.settings, weights)
 
     @staticmethod
     def applies(settings: Settings) -> bool:

@@ -1,9 +1,10 @@
 """What a kind of evidence must provide. Nothing else asks which kind it is."""
 
+import copy
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from types import ModuleType
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -68,6 +69,8 @@ class Evidence(ABC):
     is_theorem: ClassVar[bool]
     knows_process: ClassVar[bool] = False  # whether the constants are the true ones, and not only bounds or estimates
 
+    obstacle: ClassVar[str | None] = None  # why it has no constants
+
     terms: Terms
     facts: ProcessFacts
 
@@ -105,6 +108,12 @@ class Evidence(ABC):
     def mean_square(self, head: np.ndarray) -> float:
         """At least the stationary mean of ‖W · (the filter's output)‖²."""
 
+    def with_weights(self, weights: np.ndarray) -> Self:
+        """The same evidence, for another loss."""
+        other = copy.copy(self)
+        other.weights = weights
+        return other
+
     def own_signals(self, response: Response) -> Response:
         """A filter as it acts on the signals that this evidence describes."""
         undifferenced = on_undifferenced(response, self.record.n_inputs, self.settings.difference)
@@ -138,9 +147,16 @@ class ProcessEvidence(Evidence, ABC):
         W, inputs = self.weights, self.record.n_inputs
         scale = float(np.trace(W @ noise @ W.T)) / self.record.n_outputs or 1.0
         self.process = process
+        self._noise = noise
+        self._covariance = covariance
         self.terms = self._terms(
             gaussian, np.trace(W @ covariance[inputs:, inputs:] @ W.T), process.fourth_moment, scale
         )
+
+    def with_weights(self, weights: np.ndarray) -> Self:
+        other = super().with_weights(weights)
+        other.describe(self.process, self._noise, self._covariance, self.terms.gaussian)
+        return other
 
     @property
     def values_per_draw(self) -> int:

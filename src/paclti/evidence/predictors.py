@@ -106,6 +106,10 @@ class Predictors:
         """Some of the draws, as they predict `steps` ahead. Their `loss` is still that of one step."""
         return replace(self._thinned(self._step_for(_MOST_AHEAD)), steps=steps)
 
+    def of_output(self, evidence: Evidence) -> "Predictors":
+        """Some of the draws, under the weights of `evidence`. Their `loss` is still that of all outputs."""
+        return replace(self._thinned(self._step_for(_MOST_AHEAD)), evidence=evidence)
+
     def scored_losses(self) -> np.ndarray:
         """From the rows themselves."""
         rows = count_rows(scored := self.evidence.record.split.scored)

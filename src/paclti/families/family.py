@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from paclti import registry
 from paclti.data.dataset import Dataset
 from paclti.data.pilot import Pilot
+from paclti.data.preprocessing import Preprocessing
 from paclti.data.record import Record, count_rows
 from paclti.families.lag_prior import LagPrior
 from paclti.families.marginal import MarginalTarget, Parameters
@@ -136,9 +137,15 @@ class Problem:
     @property
     def noise_variance(self) -> float:
         """σ̂², of each weighted error."""
-        if self.lag_prior is None:
-            return self.pilot.noise_variance
-        return float(np.sum((self.scaled_weights * self.lag_prior.noise) ** 2)) / self.family.n_outputs
+        return float(np.trace(self.weights @ self.pilot.noise @ self.weights.T)) / self.family.n_outputs
+
+    def with_noise(self, covariance: np.ndarray) -> "Problem":
+        """A Bayes temperature is Bayesian only with the noise of the model at hand, which a low order makes larger."""
+        return replace(self, pilot=self.pilot._replace(noise=covariance))
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return self.record.preprocessing(self.settings.sample_time, self.settings.past_outputs)
 
     @property
     def bayes_temperature(self) -> float:
@@ -172,6 +179,11 @@ class Problem:
         settings = self.settings
         usual = self.family.n_lattice > 0 and settings.prior is None and settings.objective == "elbo"
         return usual if settings.exact_gains is None else settings.exact_gains
+
+    @property
+    def guide_dimension(self) -> int:
+        """Under our own prior."""
+        return self.family.n_lattice + (0 if self.has_exact_gains else self.family.n_gains)
 
     def rng(self, stream: int) -> np.random.Generator:
         return np.random.default_rng([self.settings.seed, stream])

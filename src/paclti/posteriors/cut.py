@@ -14,6 +14,7 @@ from paclti.divergence.estimate import Divergence
 
 _LARGEST_TERM = 10.0  # times the mean of the terms
 LEAST_KEPT = 0.5
+PILOT_DRAWS = 1024  # from which the cut is chosen
 
 
 def log_ceiling(log_ratio: np.ndarray) -> float:
@@ -39,4 +40,12 @@ def cut_divergence(log_ratio: np.ndarray, is_kept: np.ndarray, shared: float) ->
         kl=kl,
         kl_mcse=math.hypot(np.linalg.norm(on_kl), shared),
         pareto_k=pareto_k(log_ratio),
+    )
+
+
+def enough_draws(count: int, share: float) -> int:
+    """Draws of which `count` all but surely survive, if a pilot sample kept this share."""
+    return (
+        math.ceil(count / (share - 0.01 - 5 * math.sqrt(share * (1 - share) * (1 / PILOT_DRAWS + 1 / (count + 100)))))
+        + 100
     )

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from paclti import registry
 from paclti.bounds.claim import planned_rules
 from paclti.bounds.rule import Sample
 from paclti.checks.sampler import sampler_health
-from paclti.divergence.estimate import gibbs_divergence
+from paclti.divergence.estimate import Divergence, gibbs_divergence
 from paclti.divergence.mbar import Mbar
 from paclti.divergence.tilt import Tilt
 from paclti.divergence.traces import loss_of, variable_of
@@ -21,7 +21,7 @@ from paclti.evidence.predictors import Predictors
 from paclti.families.family import IMPULSE_LAGS, Problem
 from paclti.posteriors.posterior import Posterior, RungTrace
 from paclti.systems.generator import SLOWEST_POLE
-from paclti.systems.lti import StateSpace, impulse_response, spectral_radius
+from paclti.systems.lti import StateSpace, first_terms, spectral_radius
 
 _MOST_CHECKED = 2e8  # draws × rows, in one rung
 
@@ -36,45 +36,66 @@ def external_posterior(
     """`systems` are the traces' draws, in the user's units. The rungs ascend from 0, and one is at `temperature`."""
     rungs = {at: _predictors(evidence, systems[at], traces[at], at) for at in traces}
     tilts = {at: Tilt.of_loss(each.loss) for at, each in rungs.items()}
-    divergence = gibbs_divergence(tilts, temperature)
-    if math.isinf(divergence.log_d2):
+    if math.isinf((divergence := gibbs_divergence(tilts, temperature)).log_d2):
         raise InputError(f"This ladder cannot give the divergence from the prior. {divergence.problems[0]}")
-    draws, nearest = rungs[temperature], min(rungs, key=lambda at: abs(at - 2 * temperature))
-    squared = rungs[nearest].with_weights((nearest - 2 * temperature) * rungs[nearest].loss)
-    terms = replace(evidence.terms, inflation=draws.inflation)
-    statistics = {at: _statistics(traces[at], at, each.loss.shape) for at, each in rungs.items()}
+    statistics = {at: sampler_statistics(traces[at], at, each.loss.shape) for at, each in rungs.items()}
+    return ladder_posterior(
+        {at: Rung(rungs[at], tilts[at], statistics[at]) for at in rungs}, temperature, divergence, problem
+    )
+
+
+class Rung(NamedTuple):
+    draws: Predictors
+    tilt: Tilt  # what is tempered, which need not be their loss
+    statistics: dict[str, np.ndarray]
+
+
+def ladder_posterior(
+    rungs: Mapping[float, Rung], temperature: float, divergence: Divergence, problem: Problem
+) -> Posterior:
+    """The rungs ascend from 0, and one is at `temperature`."""
+    (draws, tilt, statistics), prior = rungs[temperature], rungs[0.0].draws
+    nearest = min(rungs, key=lambda at: abs(at - 2 * temperature))
+    squared = rungs[nearest].draws.with_weights((nearest - 2 * temperature) * rungs[nearest].tilt.level)
+    terms = replace(draws.evidence.terms, inflation=draws.inflation)
     health, findings = sampler_health(
         draws.loss,
-        impulse_response(draws.flat(), IMPULSE_LAGS + 1),
-        int(statistics[temperature]["diverging"].sum()),
-        [each["diverging"] for each in statistics.values()],
+        first_terms(draws.flat(), IMPULSE_LAGS),
+        int(statistics["diverging"].sum()),
+        [each.statistics["diverging"] for each in rungs.values()],
         divergence.reliable,
     )
-    chains, count = np.min([each.loss.shape for each in rungs.values()], axis=0)
+    chains, count = np.min([each.draws.loss.shape for each in rungs.values()], axis=0)
     alike = np.s_[:chains, :count]  # the trace's `ladder` has one shape for all rungs
-    most_likely = draws.likeliest(statistics[temperature].get("lp", -draws.loss))
-    mean = StateSpace(*(matrix.mean(axis=(0, 1)) for matrix in draws.system))
+    most_likely = draws.likeliest(statistics.get("lp", -tilt.level))
+    log_ratio = -temperature * tilt.level - Mbar({at: each.tilt for at, each in rungs.items()}).log_z(temperature)
     return Posterior(
         method=registry.EXTERNAL,
         inverse_temperature=temperature,
-        sample=Sample(rungs[0.0], draws, squared, terms),
-        rules=planned_rules(registry.BOUNDS, rungs[0.0], terms, problem.alpha),
+        sample=Sample(prior, draws, squared, terms),
+        rules=planned_rules(registry.BOUNDS, prior, terms, problem.alpha),
         divergence=divergence,
-        log_ratio=-temperature * draws.loss - Mbar(tilts).log_z(temperature),
+        log_ratio=log_ratio if math.isfinite(divergence.kl) else np.full_like(log_ratio, np.inf),
         most_likely=most_likely,
-        mean=Predictors.one(evidence, mean) if spectral_radius(mean.A) <= SLOWEST_POLE else most_likely,
+        mean=mean_of_matrices(draws) or most_likely,
         health=health,
         findings=tuple(findings),
         ladder={
             at: RungTrace(
-                Tilt.of_loss(each.loss[alike]),
-                each.loss[alike],
-                {name: values[alike] for name, values in statistics[at].items()},
+                Tilt.of_loss(each.tilt.level[alike]),
+                each.draws.loss[alike],
+                {name: values[alike] for name, values in each.statistics.items()},
             )
             for at, each in rungs.items()
         },
-        sample_stats=statistics[temperature],
+        sample_stats=statistics,
     )
+
+
+def mean_of_matrices(draws: Predictors) -> Predictors | None:
+    """None if that predictor is not stable."""
+    mean = StateSpace(*(matrix.mean(axis=(0, 1)) for matrix in draws.system))
+    return Predictors.one(draws.evidence, mean) if spectral_radius(mean.A) <= SLOWEST_POLE else None
 
 
 def _predictors(evidence: Evidence, system: StateSpace, trace: Any, at: float) -> Predictors:
@@ -104,7 +125,7 @@ def _predictors(evidence: Evidence, system: StateSpace, trace: Any, at: float) -
     return replace(draws, loss=ours if ours.shape == shape else stated)
 
 
-def _statistics(trace: Any, at: float, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+def sampler_statistics(trace: Any, at: float, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
     given = {name: variable_of(trace, name, at) for name in ("diverging", "lp", "energy")}
     found = {name: values for name, values in given.items() if values is not None and values.shape == shape}
     return found | {"diverging": found.get("diverging", np.zeros(shape)).astype(bool)}

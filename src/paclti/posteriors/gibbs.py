@@ -18,10 +18,11 @@ from paclti.evidence.predictors import Predictors
 from paclti.families.density import evaluate, joint_mode, log_marginal_prior, log_prior_normaliser
 from paclti.families.family import Problem
 from paclti.families.marginal import BLOCK_OF_DRAWS, MarginalTarget, Parameters, hyperparameters
+from paclti.families.own_noise import target_with_own_noise
 from paclti.posteriors.posterior import Posterior, RungTrace
 from paclti.posteriors.temperature import BoundCurve
 from paclti.progress import Progress
-from paclti.sampling.ladder import Ladder, Sampling
+from paclti.sampling.ladder import Ladder, Rung, Sampling
 from paclti.sampling.modes import Mode
 from paclti.sampling.target import Draws, Target
 from paclti.systems.lti import first_terms
@@ -34,30 +35,37 @@ _STRAYED = (
 )
 
 
-def _target(problem: Problem) -> Target:
-    if problem.settings.prior is None:
-        return problem.family.target(problem)
+def _target(problem: Problem) -> tuple[Problem, Target]:
+    """The problem comes back with its model's own noise."""
+    if (prior := problem.settings.prior) is None:
+        return target_with_own_noise(problem)
     from paclti.families.own_prior import OwnPriorTarget  # here, because ARX otherwise needs no JAX
 
-    return OwnPriorTarget(problem, problem.settings.prior)
+    if problem.settings.inverse_temperature == "bayes":
+        problem = target_with_own_noise(problem)[0]
+    return problem, OwnPriorTarget(problem, prior)
 
 
 class GibbsLadder:
     """A ladder from 0 to 2λ, with λ chosen on the way."""
 
     def __init__(self, problem: Problem, evidence: Evidence, progress: Progress) -> None:
-        self.problem, self.evidence, self.progress = problem, evidence, progress
+        self.evidence = evidence
+        self.progress = progress
         settings = problem.settings
-        sampling = Sampling(settings.chains, settings.draws, settings.warmup, settings.seed)
+        sampling = Sampling.of(settings)
         seconds = problem.family.rough_seconds(sampling.usual_transitions) / min(cores(), settings.chains)
         progress.expect(sampling.usual_transitions, seconds, _SHORTER)
         with progress.stage("Compiling, and searching for the best optimum"):
-            self.target = _target(problem)
+            self.problem, self.target = _target(problem)
         self.ladder = Ladder(self.target, sampling, progress)
         self.prior = self.predictors(self.ladder.rungs[0.0].draws)
-        self._curve = BoundCurve(problem, self.ladder, self.prior, self.predictors)
-        self.inverse_temperature = self._choose_temperature()
-        self.rung = self.ladder.span(self.inverse_temperature)
+        self._curve = BoundCurve(self.problem, self.ladder, self.prior, self.predictors)
+
+    @cached_property
+    def rung(self) -> Rung:
+        """The posterior's. Until it is asked for, only the prior has been sampled."""
+        return self.ladder.span(self.inverse_temperature)
 
     def predictors(self, draws: Draws) -> Predictors:
         system = self.problem.family.assemble(Parameters.of(draws), self.problem.record.scales)
@@ -104,7 +112,7 @@ class GibbsLadder:
             hyperparameters=hyperparameters(self.rung.draws),
             prior_hyperparameters=hyperparameters(rungs[0.0].draws),
             log_prior=self.log_prior(self.rung.positions, parameters) if self.problem.settings.log_likelihood else None,
-            base_prior=self._base_prior(),
+            base_prior=self.base_prior(),
             scales=self.target.scales if isinstance(self.target, MarginalTarget) else None,
             curve=self._curve.evaluate(rules, terms, self.ladder.reach(16 * max(rungs)) / 2),
         )
@@ -125,7 +133,7 @@ class GibbsLadder:
             flat = log_marginal_prior(self.target, np.concatenate(positions))
         return flat.reshape(positions.shape[:2])
 
-    def _base_prior(self) -> Predictors | None:
+    def base_prior(self) -> Predictors | None:
         if not isinstance(target := self.target, MarginalTarget):
             return None
         rng, count = self.problem.rng(10), BLOCK_OF_DRAWS
@@ -153,7 +161,8 @@ class GibbsLadder:
         system = self.problem.family.assemble(Parameters(u, gains, A, C), self.problem.record.scales)
         return Predictors.one(self.evidence, system, at.loss[0] if at else None)
 
-    def _choose_temperature(self) -> float:
+    @cached_property
+    def inverse_temperature(self) -> float:
         problem, settings = self.problem, self.problem.settings
         if settings.inverse_temperature == "bayes":
             return problem.bayes_temperature

@@ -1,7 +1,7 @@
 """What every method hands on."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,6 +48,13 @@ class Curve:
     bounds: dict[str, list[float]]
 
 
+class SiteLabels(NamedTuple):
+    """As ArviZ takes them."""
+
+    dimensions: dict[str, list[str]]  # for each site
+    coordinates: dict[str, Any]  # for each dimension
+
+
 class RungTrace(NamedTuple):
     tilt: Tilt
     loss: np.ndarray
@@ -80,6 +87,9 @@ class Posterior:
     base_prior: Predictors | None = None  # a few draws of the prior before it learned
     scales: Scales | None = None  # None under a prior of the user's own
     given_order: int | None = None  # of predictors made elsewhere, which belong to no family of ours
+    site_labels: SiteLabels | None = None
+    training: np.ndarray = field(default_factory=lambda: np.zeros(0))  # a guide's objective, step by step
+    stable_share: float | None = None  # of a user's posterior, whose unstable draws are left out
     curve: Curve | None = None
     guide: GuideFacts | None = None
     optimal: OptimalFacts | None = None

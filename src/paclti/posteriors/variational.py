@@ -14,7 +14,7 @@ from paclti.errors import PacltiError
 from paclti.families.density import evaluate, joint_mode, log_marginal_prior
 from paclti.families.family import Family
 from paclti.families.marginal import MarginalTarget, Parameters, hyperparameters
-from paclti.posteriors.cut import LEAST_KEPT, cut_divergence, log_ceiling
+from paclti.posteriors.cut import LEAST_KEPT, PILOT_DRAWS, cut_divergence, enough_draws, log_ceiling
 from paclti.posteriors.gibbs import GibbsLadder
 from paclti.posteriors.guides.guide import Approximand, Guide
 from paclti.posteriors.guides.objectives import JointData, bound_objective, joint_potential
@@ -25,8 +25,7 @@ from paclti.sampling.nuts import Sampler
 from paclti.sampling.target import Draws
 from paclti.systems.lti import members
 
-_PILOT_DRAWS = 1024
-_UNSETTLED = advice(
+UNSETTLED = advice(
     "not_converged",
     "The guide's fit did not converge. Its bounds hold for the guide as it stands, but it is not the best "
     "of its kind. Try exact_gains=True, or method='nuts'.",
@@ -44,8 +43,11 @@ class Weighed(NamedTuple):
 
 def guide_posterior(fit: GibbsLadder, method: Any) -> Posterior:
     gibbs, problem, temperature = fit.posterior, fit.problem, fit.inverse_temperature
+    dimension = (problem.guide_dimension or 1) if problem.settings.prior is None else fit.target.dimension
     guide: Guide = (
-        registry.load(registry.OWN_GUIDE)(method) if callable(method) else registry.load(registry.GUIDES[method])()
+        registry.load(registry.OWN_GUIDE)(method, dimension)
+        if callable(method)
+        else registry.load(registry.GUIDES[method])()
     )
     name = getattr(method, "__name__", "own").replace("<lambda>", "own") if callable(method) else method
     objective = problem.settings.objective if guide.is_trained else "mode"
@@ -58,7 +60,7 @@ def guide_posterior(fit: GibbsLadder, method: Any) -> Posterior:
     shape, rng, normaliser = gibbs.draws.loss.shape, problem.rng(6), fit.log_prior_normaliser
     count = math.prod(shape)
     with fit.progress.stage(f"Fitting the {name} guide"):
-        drawn = guide.draw(_approximand(fit), _PILOT_DRAWS + _enough(count, 0.9 * LEAST_KEPT), rng)
+        drawn = guide.draw(_approximand(fit), PILOT_DRAWS + enough_draws(count, 0.9 * LEAST_KEPT), rng)
 
     def weighed(start: int, stop: int) -> tuple[Weighed, np.ndarray]:
         found = _weighed(fit, drawn.positions[start:stop], drawn.log_density[start:stop], rng)
@@ -67,8 +69,8 @@ def guide_posterior(fit: GibbsLadder, method: Any) -> Posterior:
     diverged = PacltiError(f"The {name} guide diverged in training. Use another guide, or method='nuts'.")
     if not (np.isfinite(drawn.log_density).all() and np.isfinite(drawn.positions).all()):
         raise diverged
-    ceiling = log_ceiling(pilot := weighed(0, _PILOT_DRAWS)[1])
-    found, uncut_ratio = weighed(_PILOT_DRAWS, _PILOT_DRAWS + _enough(count, float(np.mean(pilot <= ceiling))))
+    ceiling = log_ceiling(pilot := weighed(0, PILOT_DRAWS)[1])
+    found, uncut_ratio = weighed(PILOT_DRAWS, PILOT_DRAWS + enough_draws(count, float(np.mean(pilot <= ceiling))))
     is_kept = uncut_ratio <= ceiling
     if math.isinf(ceiling) or is_kept.sum() < count:
         raise diverged
@@ -92,12 +94,13 @@ def guide_posterior(fit: GibbsLadder, method: Any) -> Posterior:
         most_likely=draws.likeliest(kept(found.log_density)),
         mean=fit.mean_model(Parameters.of(sites)),
         health=health,
-        findings=findings if drawn.converged else (*findings, _UNSETTLED),
+        findings=findings if drawn.converged else (*findings, UNSETTLED),
         is_gibbs=False,
         sample_stats={"lp": kept(found.log_density)},
         parameters=Parameters.of(sites),
         hyperparameters=hyperparameters(sites),
         log_prior=kept(found.log_prior),
+        training=drawn.losses,
         guide=GuideFacts(
             objective=objective,
             converged=drawn.converged,
@@ -106,14 +109,6 @@ def guide_posterior(fit: GibbsLadder, method: Any) -> Posterior:
             pareto_k=divergence.pareto_k,
             kept=float(is_kept.mean()),
         ),
-    )
-
-
-def _enough(count: int, share: float) -> int:
-    """Draws of which `count` all but surely survive, if a pilot sample kept this share."""
-    return (
-        math.ceil(count / (share - 0.01 - 5 * math.sqrt(share * (1 - share) * (1 / _PILOT_DRAWS + 1 / (count + 100)))))
-        + 100
     )
 
 

@@ -8,15 +8,19 @@ import tempfile
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, NamedTuple, cast
 
 import numpy as np
+import pandas as pd
 
 from paclti.data.channels import check_channel_count
 from paclti.data.clock import Clock
 from paclti.data.dataset import Dataset, Experiment
+from paclti.data.labels import in_zone
 from paclti.data.names import Column, default_names, require_same_unit, without_unit
+from paclti.data.panels import by_unit
 from paclti.data.segments import build_dataset
 from paclti.data.spool import Spool
 from paclti.data.unused_time import UnusedTime
@@ -30,7 +34,7 @@ from paclti.readers.workbook import read_workbook
 
 
 class Read(NamedTuple):
-    experiment: Experiment
+    experiments: list[Experiment]
     names: list[str]  # as in the file
     units: Sequence[str]  # from a row of their own
 
@@ -46,6 +50,8 @@ def read_data(
     header_row: int | None = None,
     time_format: str | None = None,
     missing: Any = (),
+    time_zone: str | None = None,
+    experiment: Column | None = None,
 ) -> Dataset:
     """Read a record for `certify`: delimited text, Excel, Parquet, MATLAB or NumPy. Print the result to see how.
 
@@ -59,6 +65,9 @@ def read_data(
         header_row: the header's line, from 1, or 0 if there is none.
         time_format: how the times are spelled, in `strptime`'s codes, such as "%d.%m.%Y %H:%M".
         missing: further values or words that stand for a missing value.
+        time_zone: that of local times which state none, such as "Europe/Berlin". It places the hours at which the
+            clocks change.
+        experiment: in a long table, the column that says which unit or run each row belongs to.
     """
     paths, outputs, inputs = (
         [files] if isinstance(files, str | os.PathLike) else list(files),
@@ -68,32 +77,44 @@ def read_data(
     if not paths or not outputs:
         raise InputError(f"No {'output' if paths else 'file'} is named. Give at least one.")
     check_channel_count(len(inputs) + len(outputs))
-    reading = Reading(time, sheet, decimal, header_row, time_format, missing)
-    first, *others = (read_experiment(path, (*inputs, *outputs), reading) for path in paths)
+    reading = Reading(time, sheet, decimal, header_row, time_format, missing, time_zone, experiment)
+    first, *others = (read_file(path, (*inputs, *outputs), reading) for path in paths)
     for other in others:
         _require_same_channels(first, other)
     unnamed = default_names("u", len(inputs)) + default_names("y", len(outputs))
     names = [name or default for name, default in zip(first.names, unnamed, strict=True)]
-    return build_dataset([each.experiment for each in (first, *others)], names[: len(inputs)], names[len(inputs) :])
+    return build_dataset(
+        [each for file in (first, *others) for each in file.experiments], names[: len(inputs)], names[len(inputs) :]
+    )
 
 
 def _require_same_channels(first: Read, other: Read) -> None:
-    label, expected = other.experiment.label, list(map(without_unit, first.names))
+    label, expected = other.experiments[0].label, list(map(without_unit, first.names))
     for index, (name, wanted) in enumerate(zip(other.names, first.names, strict=True)):
         if name and without_unit(name) != expected[index] and without_unit(name) in expected:
             raise InputError(
-                f"{label} has {name!r} where {first.experiment.label} has {wanted!r}. Give the columns by name."
+                f"{label} has {name!r} where {first.experiments[0].label} has {wanted!r}. Give the columns by name."
             )
         require_same_unit(name, wanted, label)
         if first.units and other.units:
             require_same_unit(f"{name} ({other.units[index]})", f"{wanted} ({first.units[index]})", label)
 
 
-def read_experiment(path: FilePath, columns: Sequence[Column], reading: Reading) -> Read:
+def read_file(path: FilePath, columns: Sequence[Column], reading: Reading) -> Read:
     label = "standard input" if path == "-" else str(path)
     with opened(path) as stream:
-        table = _reader(stream, label)(stream, columns, reading, label)
-        return Read(_experiment(table, reading, label), table.names, table.units)
+        reader = _reader(stream, label)
+        table = reader(stream, columns, reading, label)
+        experiments = [_experiment(table, reading, label)]
+        if reading.experiment is not None:
+            # A time column is the one kind that the readers hand over as it stands, text included.
+            stream.seek(0)
+            as_time = replace(reading, time=(reading.experiment,), time_format=None)
+            units = (block.time for block in reader(stream, columns, as_time, label).blocks)
+            experiments = by_unit(experiments[0], pd.concat(units, ignore_index=True))
+    if reading.time_zone:
+        experiments = [each._replace(times=in_zone(each.times, reading.time_zone, each.label)) for each in experiments]
+    return Read(experiments, table.names, table.units)
 
 
 def _experiment(table: Table, reading: Reading, label: str) -> Experiment:

@@ -6,7 +6,7 @@ from typing import IO
 
 import numpy as np
 import pandas as pd
-from pyarrow import parquet
+from pyarrow import DataType, parquet, types
 
 from paclti.data.dataset import CHUNK_ROWS
 from paclti.data.dates import as_text
@@ -25,8 +25,10 @@ def read_parquet(stream: IO[bytes], columns: Sequence[Column], reading: Reading,
     def frames(rows: int, chosen: list[str] | None) -> Iterator[pd.DataFrame]:
         return (batch.to_pandas(ignore_metadata=True) for batch in file.iter_batches(rows, columns=chosen))
 
-    sample = next(chain(frames(2000, None), [pd.DataFrame(columns=stored)]))
-    unused = [name for name in stored if not time and name not in names and may_be_time(name, _time(sample[name]))]
+    others = [field.name for field in file.schema_arrow if _can_hold_times(field.type) and field.name not in names]
+    sampled = list(dict.fromkeys([*names, *([] if time else others)]))
+    sample = next(chain(frames(2000, sampled), [pd.DataFrame(columns=sampled)]))
+    unused = [name for name in sampled if name not in names and may_be_time(name, _time(sample[name]))]
     unused = unused[:MOST_UNUSED]
     words = {name: cells.two_words(_texts(sample[name], reading)) for name in names}
 
@@ -43,6 +45,12 @@ def read_parquet(stream: IO[bytes], columns: Sequence[Column], reading: Reading,
 
     where = [f"Column {name!r} of {label}" for name in (*time, *unused)]
     return Table(names, blocks(), " and ".join(where[: len(time)]), where[len(time) :])
+
+
+def _can_hold_times(kind: DataType) -> bool:
+    """Other columns are not even opened unless they are asked for, so nothing in them can stop the reading."""
+    tests = types.is_temporal, types.is_integer, types.is_floating, types.is_string, types.is_large_string
+    return any(test(kind) for test in tests)
 
 
 def _time(column: pd.Series) -> pd.Series:

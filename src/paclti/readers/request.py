@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+from zoneinfo import available_timezones
 
 import numpy as np
 import pandas as pd
@@ -28,8 +29,14 @@ class Reading:
     header_row: int | None = None
     time_format: str | None = None
     missing: Any = ()
+    time_zone: str | None = None
+    experiment: Column | None = None
 
     def __post_init__(self) -> None:
+        if self.time_zone is not None and (self.time is None or self.time_zone not in available_timezones()):
+            raise InputError(
+                f"time_zone must be a name such as 'Europe/Berlin', and needs a time column, but is {self.time_zone!r}."
+            )
         if self.decimal is not None:
             values.choice("decimal", self.decimal, (".", ","))
         if self.header_row is not None:

@@ -92,7 +92,10 @@ def _comma_or_decimal(used: list[str], columns: int, decimal: str | None, label:
 
 
 def read_text(stream: IO[bytes], columns: Sequence[Column], reading: Reading, label: str) -> Table:
-    encoding = encoding_of(stream.read(2**16), label)
+    start = stream.read(2**16)
+    while start[-1:] >= b"\x80" and (more := stream.read(4)):  # so that the sample ends with a whole character
+        start += more
+    encoding = encoding_of(start, label)
     stream.seek(0)
     text = io.TextIOWrapper(stream, encoding, errors="replace", newline=None)
     head = _lines(text, MOST_HEAD_LINES)

@@ -5,21 +5,27 @@ from typing import Any
 
 from paclti.assumptions import Finding
 from paclti.bounds.skill import Contest
-from paclti.data.calendar import Calendar
+from paclti.checks.experiment import Undetermined
+from paclti.data.preprocessing import Preprocessing
 from paclti.divergence.estimate import Divergence
 from paclti.evidence.evidence import Identifiability, Terms
 from paclti.posteriors.posterior import Curve
 from paclti.results.summary import Description, Fit, ModelFreeFacts
-from paclti.systems.trend import Trend
 
 FORMAT = 3  # of the trace, and of the file that holds it
 ATTRIBUTE = "paclti"  # of the posterior group
+CLUSTERS_IN_A_STRETCH = 8  # of large errors, over which the monitor averages
 STORED_KINDS = ("draw", "map", "mean")
 ONE_STEP, DRAW = "one_step", "draw"  # the keys of the claims
 
 
 def horizon_key(steps: int) -> str:
     return f"steps_{steps}"
+
+
+def output_key(index: int) -> str:
+    """A lone output without weights has no claim of its own, because that of one step is the same."""
+    return f"output_{index}"
 
 
 @dataclass(frozen=True)
@@ -58,12 +64,27 @@ class Widening:
 class Deployment:
     """What using the predictor on new data needs, beside its matrices and offsets."""
 
-    trend: Trend
-    calendar: Calendar | None
-    numbers: dict[str, str]  # as in `Dataset`
+    preprocessing: Preprocessing
     widening: Widening
     monitor_rows: int
-    settling: int  # rows
+    settling: int  # the rows after a start that the monitor does not watch
+    monitor_rows_ahead: dict[str, int] = field(default_factory=dict)  # for each certified horizon
+    start_up: list[list[float]] = field(default_factory=list)  # [row after a start][output]: the sd of what it adds
+
+    def stretch_rows(self, steps: int) -> int:
+        """Over which the monitor averages. Formats 1 and 2 did not measure how errors `steps` ahead overlap."""
+        return self.monitor_rows_ahead.get(str(steps), self.monitor_rows + CLUSTERS_IN_A_STRETCH * (steps - 1))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fingerprint:
+    """Which data a certificate was made from, and with what."""
+
+    sources: list[str]  # the files' names, without their folders
+    rows: int
+    period: list[float]  # the first and the last time, if there are any
+    sha256: str  # of the channels' values, as little-endian float64 row by row
+    version: str
 
 
 @dataclass(frozen=True)
@@ -90,3 +111,6 @@ class Findings:
     curve: Curve | None
     deployment: Deployment
     held_out: HeldOut | None = None
+    output_variances: list[float] = field(default_factory=list)
+    undetermined: list[Undetermined] = field(default_factory=list)
+    fingerprint: Fingerprint | None = None  # None before format 3

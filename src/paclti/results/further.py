@@ -1,6 +1,8 @@
-"""The parts of a summary beyond the one-step bounds: the anchor, skill, horizons and the held-out rows."""
+"""The parts of a summary beyond the one-step bounds: anchor, skill, horizons, outputs and held-out rows."""
 
 import math
+from collections.abc import Mapping
+from dataclasses import asdict
 
 import numpy as np
 
@@ -12,8 +14,8 @@ from paclti.bounds.skill import Skill
 from paclti.divergence.chains import error_of_mean
 from paclti.divergence.estimate import Divergence
 from paclti.results.alarm import Alarm
-from paclti.results.findings import ONE_STEP, horizon_key
-from paclti.results.summary import AnchorFacts, Description, Holdout, HorizonBound
+from paclti.results.findings import ONE_STEP, horizon_key, output_key
+from paclti.results.summary import AnchorFacts, Description, Holdout, HorizonBound, LaterError, OutputBound
 from paclti.results.trace import Trace
 
 
@@ -55,19 +57,46 @@ def anchor_facts(claim: Claim, name: str, bound: Bound, alpha: float) -> AnchorF
     return AnchorFacts(float(means.anchor_loss), own, bound.value - own, rule.step.cap, share)
 
 
-def holdout(trace: Trace, bound: float) -> Holdout | None:
+def output_bounds(trace: Trace, described: Description, divergence: Divergence) -> dict[str, OutputBound]:
+    """Likewise by the bound that was chosen then. Formats 1 and 2 have them only for a lone output without weights."""
+    found = {}
+    for index, output in enumerate(described.outputs):
+        key, name = output_key(index), trace.findings.description.bound
+        if np.array_equal(described.weights, [[1]]):
+            key, name = ONE_STEP, described.bound
+        if key in trace.findings.claims:
+            claim = trace.claim(key)
+            variance = (trace.findings.output_variances or [described.output_variance])[index]
+            bound = claim.bound(name, divergence, described.alpha, variance)
+            found[output] = OutputBound(bound.r_n, bound.value, bound.mcse, bound.vacuous, claim.empirical_loss, name)
+    return found
+
+
+def holdout(trace: Trace, bound: float, horizons: Mapping[str, HorizonBound]) -> Holdout | None:
     if (held_out := trace.findings.held_out) is None:
         return None
     held = trace.required("holdout")
-    squared = held["squared_error"].values
-    watched = held.isel(row=held["settled"].values) if "settled" in held else held  # older files lack it
-    raised = Alarm(bound, trace.findings.deployment.monitor_rows).first_among(watched["squared_error"].values)
+    is_watched = held["settled"].values if "settled" in held else slice(None)  # formats 1 and 2 lack it
+
+    def later_error(variable: str, value: float, steps: int) -> LaterError:
+        squared = held[variable].values
+        raised = Alarm(value, trace.findings.deployment.stretch_rows(steps)).first_among(squared[is_watched])
+        return LaterError(
+            rows=len(squared),
+            loss=float(np.mean(squared)),
+            standard_error=error_of_mean(squared[None]),
+            within_bound=bool(np.mean(squared) <= value),
+            alarm_row=None if raised is None else int(held["row"].values[is_watched][raised]),
+        )
+
+    variables = {steps: f"squared_error_{horizon_key(int(steps))}" for steps in horizons}
     return Holdout(
-        rows=len(squared),
-        loss=float(np.mean(squared)),
-        standard_error=error_of_mean(squared[None]),
-        within_bound=bool(np.mean(squared) <= bound),
-        alarm_row=None if raised is None else int(watched["row"][raised]),
+        **asdict(later_error("squared_error", bound, 1)),
         fit=held_out.fit,
         band_coverage=held_out.band_coverage,
+        horizons={
+            steps: later_error(name, horizons[steps].value, int(steps))
+            for steps, name in variables.items()
+            if name in held
+        },
     )

@@ -11,14 +11,16 @@ from paclti.bounds.claim import Claim
 from paclti.bounds.kl import Kl, KlStatistics, psi, psi_by_projection
 from paclti.bounds.renyi import Renyi, RenyiStatistics
 from paclti.bounds.weighted import Weighted, WeightedStatistics
+from paclti.data.record import rows_to_arrive
 from paclti.divergence.traces import Groups
 from paclti.errors import InputError
 from paclti.evidence.constants import Constants
 from paclti.evidence.evidence import Terms
 from paclti.results.codec import from_json, to_json
-from paclti.results.findings import ATTRIBUTE, DRAW, FORMAT, ONE_STEP, STORED_KINDS, Deployment, Findings, Widening
+from paclti.results.findings import ATTRIBUTE, DRAW, FORMAT, ONE_STEP, STORED_KINDS, Findings, Widening
 from paclti.results.packing import unpacked
 from paclti.results.trace import Trace, saved_claims, statistics_group
+from paclti.systems.predictor import channel_delays
 from paclti.systems.trend import Trend
 
 # Before format 3 a warning's code said what it disowned.
@@ -52,7 +54,7 @@ def read_trace(groups: Groups) -> Trace:
 
 
 def _from_format_2(old: dict[str, Any]) -> dict[str, Any]:
-    """Format 2 saved warnings where there are now findings."""
+    """Format 2 saved warnings where there are now findings, and the parts of the preprocessing in several places."""
     described, found = old["description"], []
     for notice in old["notices"]:
         code, message = notice["code"], notice["message"]
@@ -69,7 +71,23 @@ def _from_format_2(old: dict[str, Any]) -> dict[str, Any]:
     claims = {
         key: claim | {"findings": to_json(found) if key == ONE_STEP else []} for key, claim in old["claims"].items()
     }
-    return old | {"claims": claims, "description": with_later_settings(described)}
+    described = with_later_settings(described)
+    settings, deployment = described["settings"], old["deployment"]
+    delays = channel_delays(np.broadcast_to(settings["delay"], len(described["inputs"])), len(described["outputs"]))
+    preprocessing = {
+        **{name: described[name] for name in ("inputs", "outputs")},
+        **{name: deployment[name] for name in ("numbers", "calendar", "trend")},
+        "sample_time": settings["sample_time"],
+        "offsets": described["offsets"]["inputs"] + described["offsets"]["outputs"],
+        "delays": delays.tolist(),
+        "reads_outputs": settings["past_outputs"],
+        "unsettled_rows": max(rows_to_arrive(int(delays.max())), settings["difference"]),
+    }
+    return old | {
+        "claims": claims,
+        "description": described,
+        "deployment": deployment | {"preprocessing": preprocessing},
+    }
 
 
 def _from_format_1(groups: Groups, old: dict[str, Any]) -> Trace:
@@ -113,23 +131,23 @@ def _from_format_1(groups: Groups, old: dict[str, Any]) -> Trace:
         "error_covariance": old["error_covariance"],
         "correlations": old["correlations"],
         "curve": curve | {"bounds": {name: curve[name] for name in one_step}},
-        "deployment": to_json(_plain_deployment(old)),
+        "deployment": _plain_deployment(old),
     }
     return Trace.of(groups | {"statistics": statistics_group(claims)}, from_json(_from_format_2(findings), Findings))
 
 
-def _plain_deployment(old: dict[str, Any]) -> Deployment:
+def _plain_deployment(old: dict[str, Any]) -> dict[str, Any]:
     """Format 1 did not measure how its errors cluster, so the monitor goes by its warnings."""
     inputs, outputs = (len(old["summary"][role]) for role in ("inputs", "outputs"))
     may_cluster = {code for code, _ in old["notices"]} & {"heavy_tails", "residuals_correlated"}
-    return Deployment(
-        trend=Trend.none(inputs + outputs),
-        calendar=None,
-        numbers={},
-        widening=Widening([1], [[1.0] * outputs]),
-        monitor_rows=50 if may_cluster or not old["summary"]["settings"]["past_outputs"] else 1,
-        settling=int(np.max(old["summary"]["settings"]["delay"], initial=0)),
-    )
+    return {
+        "trend": to_json(Trend.none(inputs + outputs)),
+        "calendar": None,
+        "numbers": {},
+        "widening": to_json(Widening([1], [[1.0] * outputs])),
+        "monitor_rows": 50 if may_cluster or not old["summary"]["settings"]["past_outputs"] else 1,
+        "settling": int(np.max(old["summary"]["settings"]["delay"], initial=0)),
+    }
 
 
 def with_later_settings(summary: dict[str, Any]) -> dict[str, Any]:
@@ -146,8 +164,9 @@ def with_later_settings(summary: dict[str, Any]) -> dict[str, Any]:
         "holdout": 0.0,
         "lag_prior": "flat",
         "against": None,
+        "target_accept_prob": None,
     }
-    return {"anchor": None, "skill": {}} | summary | {"settings": later | summary["settings"]}
+    return {"anchor": None, "skill": {}, "per_output": {}} | summary | {"settings": later | summary["settings"]}
 
 
 def _stand_ins(mean: float, error: float) -> np.ndarray:

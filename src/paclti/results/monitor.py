@@ -1,24 +1,25 @@
 """Watching a deployed predictor, row by row. It needs only NumPy."""
 
-import math
 from typing import Any
 
 import numpy as np
 
+from paclti.data.preprocessing import Preprocessing
 from paclti.errors import InputError
 from paclti.results.alarm import Alarm
-from paclti.systems.trend import Trend
 
 
 class Monitor:
     """Predicts one row at a time in constant memory, and raises an alarm when the errors outgrow the bound.
 
     Rows are sequences in the certificate's order of channels, or dicts or Series by name. A missing value (NaN or
-    None) restarts the predictor and raises no alarm. Errors count only from `washout` rows after each start.
+    None) restarts the predictor and raises no alarm; a predictor that reads no outputs runs on without them. An
+    infinite reading is a fault, and raises the alarm at once. Errors count only from `washout` rows after each start.
 
     Attributes:
-        alarm_row: None, or the row, from 0, at which the alarm came. It stays set.
+        alarm_row: None, or the row, from 0, at which the alarm came. It stays set until `reset`.
         rows: how many rows have been seen.
+        steps: how far ahead the watched predictions are made.
         bound, patience: while the error to be expected over each stretch of `stretch_rows` rows is within `bound`,
             a false alarm comes at most once in `patience` rows on average.
     """
@@ -27,32 +28,61 @@ class Monitor:
         self,
         *,
         head: np.ndarray,
-        offsets: np.ndarray,
-        trend: Trend,
-        names: tuple[tuple[str, ...], tuple[str, ...]],
+        preprocessing: Preprocessing,
         weights: np.ndarray,
         bound: float,
         stretch_rows: int,
         washout: int,
         patience: float,
         start: int,
+        steps: int,
     ) -> None:
-        self._inputs, self._outputs = names
-        self._offsets, self._trend, self._weights, self._start = offsets, trend, weights, start
+        self._preprocessing = preprocessing
+        self._weights = weights
+        self._start = start
+        self._inputs = preprocessing.inputs
+        self._outputs = preprocessing.outputs
+        self._offsets = np.array(preprocessing.offsets)
         self._direct = head[0, :, : len(self._inputs)].copy()
         self._memory = np.ascontiguousarray(head[:0:-1].transpose(1, 0, 2).reshape(len(self._outputs), -1))
         self._lags = len(head) - 1
         # Each row is written twice, so that the last rows always lie side by side.
-        self._past = np.zeros((2 * self._lags + 1, len(offsets)))
+        self._past = np.zeros((2 * self._lags + 1, len(self._offsets)))
         self._level = np.zeros(len(self._outputs))  # at the last start, for outputs that are differenced
         self._since_start = 0
-        self._alarm = Alarm(bound, stretch_rows, patience)
-        self.bound, self.stretch_rows, self.washout, self.patience = bound, stretch_rows, washout, patience
+        self.bound = bound
+        self.stretch_rows = stretch_rows
+        self.washout = washout
+        self.patience = patience
+        self.steps = steps
         self.rows = 0
+        self.reset()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A monitor that an earlier release pickled holds the parts of its preprocessing apart."""
+        if "_preprocessing" not in state:
+            state["steps"] = 1
+            state["_preprocessing"] = Preprocessing(
+                inputs=state["_inputs"],
+                outputs=state["_outputs"],
+                numbers={},
+                sample_time=None,
+                calendar=None,
+                offsets=state["_offsets"].tolist(),
+                trend=state.pop("_trend"),
+                delays=[],
+                reads_outputs=True,
+                unsettled_rows=0,
+            )
+        self.__dict__.update(state)
+
+    def reset(self) -> None:
+        """Clear the alarm and the evidence for it. The predictor keeps its past, and `rows` counts on."""
+        self._alarm = Alarm(self.bound, self.stretch_rows, self.patience)
         self.alarm_row: int | None = None
 
     def predict(self, x_row: Any = None) -> np.ndarray:
-        """The next row's outputs, from the rows so far and that row's inputs."""
+        """The next row's outputs, from that row's inputs and the outputs up to `steps` rows before it."""
         baseline, inputs = self._baseline(), len(self._inputs)
         x = _row(x_row, self._inputs, "x_row") - baseline[:inputs]
         return self._predicted(x) + baseline[inputs:] + self._level
@@ -61,22 +91,34 @@ class Monitor:
         """Take the next row. Returns whether the alarm has come, now or earlier."""
         inputs = len(self._inputs)
         z = np.concatenate([_row(x_row, self._inputs, "x_row"), _row(y_row, self._outputs, "y_row")]) - self._baseline()
-        if math.isfinite(z.sum()):
+        if np.isfinite(z).all():
             self._take(z[:inputs], z[inputs:], z)
         else:
-            self._past[:], self._since_start = 0, 0
+            self._miss(z)
         self.rows += 1
         return self.alarm_row is not None
 
+    def _miss(self, z: np.ndarray) -> None:
+        if np.isinf(z).any() and self.alarm_row is None:
+            self.alarm_row = self.rows
+        if np.isfinite(z[: self._preprocessing.needed_channels]).all():
+            self._remember(np.where(np.isfinite(z), z, 0))
+        else:
+            self._past[:] = 0
+            self._since_start = 0
+
     def _take(self, x: np.ndarray, y: np.ndarray, z: np.ndarray) -> None:
         """`x` and `y` are views of `z`."""
-        if self._trend.difference:
+        if self._preprocessing.trend.difference:
             self._level = self._level if self._since_start else y.copy()
             y -= self._level
         if self._since_start >= self.washout and self.alarm_row is None:
             error = self._weights @ (y - self._predicted(x))
             if self._alarm.add(float(error @ error)):
                 self.alarm_row = self.rows
+        self._remember(z)
+
+    def _remember(self, z: np.ndarray) -> None:
         oldest = self.rows % max(self._lags, 1)
         self._past[oldest] = self._past[oldest + self._lags] = z
         self._since_start += 1
@@ -86,9 +128,9 @@ class Monitor:
         return self._memory @ self._past[oldest : oldest + self._lags].ravel() + self._direct @ x
 
     def _baseline(self) -> np.ndarray:
-        if self._trend.is_flat:
+        if self._preprocessing.trend.is_flat:
             return self._offsets
-        return self._offsets + self._trend.at(np.array([self._start + self.rows]))[0]
+        return self._preprocessing.baseline(self._start + self.rows, 1)[0]
 
     def __repr__(self) -> str:
         state = "no alarm" if self.alarm_row is None else f"an alarm at row {self.alarm_row:,}"
@@ -104,6 +146,8 @@ def _row(given: Any, names: tuple[str, ...], label: str) -> np.ndarray:
     elif hasattr(given, "keys") and any(isinstance(key, str) for key in given.keys()):  # noqa: SIM118 (a Series)
         raise InputError(f"{label} must have the names {', '.join(names)}. Rename it, or give plain numbers.")
     try:
+        if given is None and label == "y_row":
+            return np.full(len(names), np.nan)
         return np.asarray(() if given is None and not names else given, dtype=float).reshape(len(names))
     except (TypeError, ValueError):
         raise InputError(

@@ -9,9 +9,11 @@ import pandas as pd
 from paclti.data import arrays
 from paclti.data.calendar import Calendar
 from paclti.data.dataset import Dataset, Experiment, Times
+from paclti.data.frames import as_pandas
 from paclti.data.labels import index_of, times_of
-from paclti.data.names import default_names, positions_of
-from paclti.data.segments import Run, calendars, cut, is_near
+from paclti.data.names import default_names, positions_of, require_same_unit
+from paclti.data.preprocessing import Preprocessing
+from paclti.data.segments import Run, calendars, cut, is_near, step_of
 from paclti.errors import InputError
 
 
@@ -33,15 +35,22 @@ class Future(NamedTuple):
 
 @dataclass(frozen=True)
 class Matcher:
-    wanted: arrays.Wanted
-    calendar: Calendar | None  # the record's
-    sample_time: float | None
+    preprocessing: Preprocessing
+
+    @property
+    def wanted(self) -> arrays.Wanted:
+        return arrays.Wanted(self.preprocessing.inputs, self.preprocessing.outputs, self.preprocessing.numbers)
+
+    @property
+    def calendar(self) -> Calendar | None:
+        return self.preprocessing.calendar
 
     def experiments(self, y: Any, x: Any) -> list[Given]:
         if isinstance(y, Dataset):
             y, x = self._frames(arrays.as_dataset(y, x))
         if x is None and self.wanted.inputs:
             raise InputError(f"x is missing. This predictor needs the inputs {', '.join(self.wanted.inputs)}.")
+        y, x = arrays.unstacked(y, x)
         found = [arrays.experiment_of(pair, self.wanted) for pair in arrays.paired(y, x)]
         return [self._given(*each) for each in zip(found, y if arrays.is_several(y) else [y], strict=True)]
 
@@ -52,7 +61,7 @@ class Matcher:
             raise InputError("The future inputs must have one complete row for every step ahead, and no missing value.")
         times = times_of(channels.labels)
         if times and times.are_counts and not times.dated:  # such an index is often what filtering a frame left
-            return Future(rows, channels.labels, int(times.origin))
+            return Future(rows, channels.labels if arrays.is_pandas(x) else None, step_of(0, times, self.calendar))
         given = self._given(Experiment(rows, times, "the future inputs"), None, after and after.calendar)
         if len(given.runs) > 1:
             raise InputError(
@@ -60,13 +69,15 @@ class Matcher:
             )
         if after:
             _require_next(after, times)
-        return Future(rows, channels.labels, given.runs[0].step)
+        return Future(rows, channels.labels if arrays.is_pandas(x) else None, given.runs[0].step)
 
-    def channels_of(self, dataset: Dataset) -> tuple[list[int], list[int]]:
-        """Where each of a dataset's inputs, and each of its outputs, is among ours. Unnamed ones go by position."""
+    def channels_of(self, other: Dataset | Preprocessing) -> tuple[list[int], list[int]]:
+        """Where another record's inputs, and its outputs, are among ours. Unnamed ones go by position."""
 
         def places(theirs: tuple[str, ...], ours: tuple[str, ...], role: str) -> list[int]:
             is_unnamed = default_names(role, len(ours)) in (theirs, ours)
+            for own, name in zip(ours, theirs, strict=False) if len(ours) == 1 else ():
+                require_same_unit(name, own, "the data")
             if len(theirs) != len(ours) or not (is_unnamed or len(ours) == 1 or set(theirs) == set(ours)):
                 raise InputError(
                     f"The model has the channels {', '.join(ours) or 'none'} where the data have "
@@ -74,16 +85,22 @@ class Matcher:
                 )
             return [ours.index(name) for name in theirs] if set(theirs) == set(ours) else list(range(len(ours)))
 
-        return places(dataset.inputs, self.wanted.inputs, "u"), places(dataset.outputs, self.wanted.outputs, "y")
+        return places(other.inputs, self.wanted.inputs, "u"), places(other.outputs, self.wanted.outputs, "y")
 
-    def first_step(self, dataset: Dataset) -> int:
-        """What to add to a dataset's own steps to count them as the record did."""
-        first = dataset.experiments[dataset.place(0).experiment]
-        return self._given(first, None).runs[0].step - dataset.place(0).step
+    def first_step(self, other: Dataset | Preprocessing) -> int:
+        """What to add to another record's steps to count them as ours did. Another sample time is refused."""
+        if (theirs := other.calendar) is None:
+            return 0
+        if other.sample_time and theirs.step == other.sample_time:
+            self._require_sample_time(theirs, self.calendar, rows=4)
+        start = Times(np.zeros((1, 1)), theirs.origin, theirs.dated, not other.sample_time, theirs.zone)
+        return step_of(0, start, self.calendar)
 
     def like(self, y: Any, result: np.ndarray, labels: Any) -> Any:
         if not arrays.is_pandas(y):
-            return result[:, 0] if np.ndim(y) == 1 else result
+            if arrays.is_pandas(converted := as_pandas(y)) and converted.ndim == 2 and converted.shape[1] > 1:
+                return self.like(converted, result, labels).to_numpy()
+            return result[:, 0] if len(getattr(y, "shape", None) or np.shape(converted)) == 1 else result
         if y.ndim == 1:
             return pd.Series(result[:, 0], labels, name=y.name)
         columns = self.wanted.columns_in(arrays.as_channels(y.iloc[: arrays.MOST_CHANNELS + y.shape[1]], "y"), "y", "y")
@@ -111,15 +128,22 @@ class Matcher:
             own = known if known.slots else own and own.unjoined()
         if not own and otherwise and times and otherwise.dated == times.dated:
             own = otherwise
-        return Given(experiment.rows[:], cut(experiment, own, self.calendar).runs, times, own, y)
+        return Given(
+            experiment.rows[:],
+            cut(experiment, own, self.calendar, self.preprocessing.needed_channels).runs,
+            times,
+            own,
+            y,
+        )
 
     def _require_sample_time(self, own: Calendar, known: Calendar | None, rows: int) -> None:
-        if not self.sample_time or (known and known.slots and rows < 4):  # so few rows may straddle a weekend
+        sample_time = self.preprocessing.sample_time
+        if not sample_time or (known and known.slots and rows < 4):  # so few rows may straddle a weekend
             return
         # The record's own step counts too, because the user may have stated its sample time in another unit.
-        if not any(step and is_near(own.step, step) for step in (self.sample_time, known and known.step)):
+        if not any(step and is_near(own.step, step) for step in (sample_time, known and known.step)):
             raise InputError(
-                f"These data have sample time {own.step:.4g}, but the predictor was learned at {self.sample_time:.4g}. "
+                f"These data have sample time {own.step:.4g}, but the predictor was learned at {sample_time:.4g}. "
                 "Resample them or, if only the unit differs, pass plain arrays."
             )
 

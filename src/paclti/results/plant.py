@@ -7,15 +7,20 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from paclti.results.trace import Trace
-from paclti.systems.forecast import plant_of
-from paclti.systems.lti import StateSpace, impulse_response
+from paclti.systems.first_order import fit_lags
+from paclti.systems.forecast import plant_of, settling_lags, steady_state_gains
+from paclti.systems.lti import StateSpace, delayed, first_terms
 
+POOR_FIT = 0.05
 _MOST_DRAWS = 1000
-_EIGEN_BUDGET = 3e8  # draws × states³
+_MOST_FITTED = 200
+_EIGEN_BUDGET = 2e8  # draws × states³
 _ONSET = 0.1  # of an impulse response's peak
-_ONSET_LAGS = 128
+_SHARP = 30  # times the draws' spread: of an impulse response's peak, for its onset to be read directly
 _FAINT = 0.02
 _UNIT_CIRCLE = 1 - 1e-7
+_INTEGRATES = "the plant may integrate, and then has no steady state. Hold a step until the output settles, if it does"
+_UNSTABLE = "the plant may be unstable, and then has no steady state. Hold a step until the output settles, if it does"
 
 
 class Interval(NamedTuple):
@@ -26,7 +31,21 @@ class Interval(NamedTuple):
     upper: np.ndarray
 
 
+class FirstOrder(NamedTuple):
+    """K (1 − e^(−(t − L)/τ)), fitted to the step response of each pair of channels. Each is (outputs, inputs).
+
+    `misfit` is the RMS of what that model leaves, over the response's peak. Above 0.05 it is a poor summary.
+    """
+
+    gain: Interval
+    time_constant: Interval
+    dead_time: Interval
+    misfit: Interval
+
+
 class PlantFigures(NamedTuple):
+    first_order: FirstOrder
+    undefined: dict[tuple[str, str], str]  # for an (output, input), why it has no figures
     gain: Interval
     dead_time: Interval
     poles: Interval
@@ -44,29 +63,45 @@ def plant_figures(trace: Trace, level: float) -> PlantFigures:
     described, draws = trace.findings.description, trace.predictors("posterior")
     inputs, step = len(described.inputs), described.settings.sample_time or 1.0
     count = int(np.clip(_EIGEN_BUDGET / draws.A.shape[-1] ** 3, 20, _MOST_DRAWS))
-    plants = plant_of(draws.take(slice(None, None, math.ceil(len(draws.A) / count))))
+    draws = draws.take(slice(None, None, math.ceil(len(draws.A) / count)))
+    plants = plant_of(draws)
     poles, central = _matched(np.linalg.eigvals(plants.A).astype(complex))
     decays = np.abs(poles) < _UNIT_CIRCLE
     logs = np.log(np.where(poles == 0, 1e-300, poles))
     stable = decays.all(axis=1)
-    gains = np.full((len(stable), len(described.outputs), inputs), np.nan)
-    A, B, C, D = plants.take(np.flatnonzero(stable))
-    gains[stable] = (C @ np.linalg.solve(np.eye(A.shape[-1]) - A, B) + D)[..., :inputs]
+    gains = np.where(stable[:, None, None], steady_state_gains(draws), np.nan)
     with np.errstate(divide="ignore", invalid="ignore"):
         time_constants, damping = -step / logs.real, -logs.real / np.abs(logs)
     real, imaginary = _interval(poles.real, level), _interval(poles.imag, level)
+    gain = _interval(gains, level)
+    first_order, dead_time = _step_figures(plants, stable, described.delays[:inputs], gain, level)
+    integrates = bool(np.any(np.abs(np.median(poles.real, axis=0) - 1) <= 3 * poles.std(axis=0) + 1e-7))
+    undetermined = {(each.output, each.input): each.reason for each in trace.findings.undetermined}
+    pairs = [(output, name) for output in described.outputs for name in described.inputs]
+    is_open = np.reshape([pair in undetermined for pair in pairs], gain.mean.shape).astype(bool)
+    unsettled = _INTEGRATES if integrates else _UNSTABLE
+    is_unknown = bool(is_open.size and is_open.all())
+
+    def known(figure: Interval, unit: float = 1.0) -> Interval:
+        return Interval(*np.where(is_open, np.nan, unit * np.array(figure)))
+
+    if is_unknown:
+        time_constants, damping, logs = (np.full(poles.shape, np.nan) for _ in range(3))
     return PlantFigures(
-        gain=_interval(gains, level),
-        dead_time=_interval(step * _dead_rows(plants, described.delays[:inputs]), level),
+        first_order=FirstOrder(*map(known, first_order, (1.0, step, step, 1.0))),
+        undefined={pair: unsettled for pair, value in zip(pairs, gain.mean.flat, strict=True) if np.isnan(value)}
+        | undetermined,
+        gain=known(gain),
+        dead_time=known(dead_time, step),
         poles=Interval(*(first + 1j * second for first, second in zip(real, imaginary, strict=True))),
         time_constants=_interval(np.where(decays, time_constants, np.nan), level),
         frequencies=_interval(np.abs(logs) / step, level),
         damping=_interval(np.where(np.abs(logs) > 1e-7, damping, np.nan), level),
-        shows=_shows(plants.take(central), poles[central], inputs),
+        shows=_shows(plants.take(central), poles[central], inputs) & (not is_unknown),
         is_paired=poles[central].imag != 0,
         is_conjugate=poles[central].imag < 0,
         unstable_share=float(1 - stable.mean()),
-        integrates=bool(np.any(np.abs(np.median(poles.real, axis=0) - 1) <= 3 * poles.std(axis=0) + 1e-7)),
+        integrates=integrates,
     )
 
 
@@ -90,13 +125,61 @@ def _matched(poles: np.ndarray) -> tuple[np.ndarray, int]:
     return np.array(ordered), central
 
 
-def _dead_rows(plants: StateSpace, delays: np.ndarray) -> np.ndarray:
-    """The rows before the impulse response starts, less the one that any sampled plant takes."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        sizes = np.abs(np.nan_to_num(impulse_response(plants, _ONSET_LAGS)[..., : len(delays)]))
+def _step_figures(
+    plants: StateSpace, stable: np.ndarray, delays: np.ndarray, gain: Interval, level: float
+) -> tuple[FirstOrder, Interval]:
+    """The first-order figures and the dead time, in rows."""
+    first_order = np.full((len(FirstOrder._fields), 3, *gain.mean.shape), np.nan)
+    dead_time = np.full((3, *gain.mean.shape), np.nan)
+    if len(delays):
+        kept = np.flatnonzero(stable | np.isnan(gain.mean).all())
+        plants = plants.take(kept[:: math.ceil(len(kept) / _MOST_FITTED)])
+        early = max(16, plants.A.shape[-1])
+        with np.errstate(over="ignore", invalid="ignore"):
+            later = first_terms(plants, max(settling_lags(plants, len(delays)), early), len(delays))
+        impulses = delayed(np.nan_to_num(np.concatenate([plants.D[:, None, :, : len(delays)], later], axis=1)), delays)
+    for output, channel in np.ndindex(gain.mean.shape):
+        place = (..., output, channel)
+        if gain.lower[place] <= 0 <= gain.upper[place] and not _is_sharp(impulses[place][:, : delays[channel] + early]):
+            first_order[0][place] = np.array(gain)[place]  # no effect is seen, so it has no timing
+            continue
+        own = impulses[place][:, : impulses.shape[1] - delays.max() + delays[channel]]
+        dead_time[place] = _interval(_onsets(own, delays[channel] + early), level)
+        if np.isnan(gain.mean[place]):
+            continue
+        steps = own.cumsum(axis=1)[:, : _until_settled(own.mean(axis=0).cumsum())]
+        single = fit_lags(steps)
+        first_order[place] = [_interval(each, level) for each in single]
+        if not _is_sharp(own[:, : delays[channel] + early]) and np.median(single.misfit) < 2 * POOR_FIT:
+            dead_time[place] = _blurred_dead_time(steps, _interval(single.dead_time, level), level)
+    return FirstOrder(*(Interval(*each) for each in first_order)), Interval(*dead_time)
+
+
+def _until_settled(step: np.ndarray) -> int:
+    """Rows enough for this pair's own response, which may be much faster than the plant's slowest."""
+    moving = np.flatnonzero(np.abs(step - step[-1]) > 0.02 * np.abs(step).max())
+    return max(20, int(1.5 * moving.max(initial=0)))
+
+
+def _is_sharp(impulses: np.ndarray) -> bool:
+    return bool(np.abs(impulses.mean(axis=0)).max() > _SHARP * impulses.std(axis=0).max())
+
+
+def _onsets(impulses: np.ndarray, early: int) -> np.ndarray:
+    """The rows before each impulse response starts, less the one that any sampled plant takes."""
+    sizes = np.abs(impulses)
     # A response that grows for long, as a double integrator's does, is judged by its beginning.
-    peaks = sizes[:, : max(16, plants.A.shape[-1])].max(axis=1, keepdims=True)
-    return np.maximum(np.argmax(sizes >= _ONSET * peaks, axis=1) + delays - 1, 0)
+    peaks = sizes[:, :early].max(axis=1, keepdims=True)
+    return np.maximum(np.argmax(sizes >= _ONSET * peaks, axis=1) - 1, 0)
+
+
+def _blurred_dead_time(steps: np.ndarray, apparent: Interval, level: float) -> Interval:
+    """Where noise hides the onset. A first-order fit takes any second lag for dead time, so one is allowed for."""
+    double = _interval(fit_lags(steps, lags=2).dead_time, level)
+    one, two = (fit_lags(steps.mean(axis=0, keepdims=True), lags).misfit.item() for lags in (1, 2))
+    if two < one / 2:
+        return double
+    return Interval(apparent.mean, np.minimum(apparent.lower, double.lower), apparent.upper)
 
 
 def _shows(plant: StateSpace, poles: np.ndarray, inputs: int) -> np.ndarray:

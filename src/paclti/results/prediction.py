@@ -12,7 +12,8 @@ from paclti import values
 from paclti.data import arrays
 from paclti.data.dataset import Dataset
 from paclti.data.labels import continued
-from paclti.data.record import washout_rows
+from paclti.data.panels import panel_rows
+from paclti.data.preprocessing import Preprocessing, Signals
 from paclti.errors import InputError
 from paclti.results.findings import Deployment
 from paclti.results.new_data import Given, Matcher
@@ -43,13 +44,6 @@ class Prediction(NamedTuple):
     upper: Any
 
 
-class Piece(NamedTuple):
-    """Consecutive rows: what the predictor reads, and what was taken off their outputs."""
-
-    z: np.ndarray
-    baseline: np.ndarray
-
-
 class Errors(NamedTuple):
     values: np.ndarray  # (row, output)
     rows: np.ndarray  # counted through all experiments
@@ -61,33 +55,47 @@ class Forecaster:
     """One predictor, given by its response `head` to z less offsets and trend, and draws that show its spread."""
 
     head: np.ndarray
-    offsets: np.ndarray
-    delays: np.ndarray
     draws: StateSpace
     error_covariance: np.ndarray
     deployment: Deployment
-    matcher: Matcher
     horizons: tuple[int, ...]  # at these, the prediction is the mean of the draws' own
     _horizon_heads: dict[int, np.ndarray] = field(default_factory=dict)
 
     @property
+    def preprocessing(self) -> Preprocessing:
+        return self.deployment.preprocessing
+
+    @property
+    def matcher(self) -> Matcher:
+        return Matcher(self.preprocessing)
+
+    @property
     def inputs(self) -> tuple[str, ...]:
-        return self.matcher.wanted.inputs
+        return self.preprocessing.inputs
 
     @property
     def outputs(self) -> tuple[str, ...]:
-        return self.matcher.wanted.outputs
+        return self.preprocessing.outputs
+
+    @property
+    def offsets(self) -> np.ndarray:
+        return np.array(self.preprocessing.offsets)
+
+    @property
+    def delays(self) -> np.ndarray:
+        return np.array(self.preprocessing.delays)
 
     def predict(self, y: Any, x: Any, steps: int, start: int | None) -> Any:
         steps = values.whole("steps", steps, 1, _MOST_STEPS)
-        return self._by_segment(y, x, start, 1, lambda piece: [self.ahead(piece, steps)])[0]
+        return self._by_segment(y, x, start, 1, lambda signals: [self.ahead(signals, steps)])[0]
 
     def interval(self, y: Any, x: Any, steps: int, level: float, start: int | None) -> Prediction:
         steps, width = values.whole("steps", steps, 1, _MOST_STEPS), _width(level)
         noise = self._noise_variance(steps)[-1]
 
-        def banded(piece: Piece) -> list[np.ndarray]:
-            return _band(self.ahead(piece, steps), noise + self._spread(piece.z, steps), width)
+        def banded(signals: Signals) -> list[np.ndarray]:
+            variance = noise + self._spread(signals.z, steps) + self._start_up(0, len(signals.z), steps) ** 2
+            return _band(self.ahead(signals, steps), variance, width)
 
         return Prediction(*self._by_segment(y, x, start, 3, banded))
 
@@ -112,8 +120,10 @@ class Forecaster:
         last = record.runs[-1]
         first = max(last.start, last.stop - len(self.head))
         step = _first_steps(record, start)[-1] + first - last.start
-        piece = self.centred(np.vstack([record.rows[first:], self._without_outputs(ahead)]), step)
-        bands = self.run_on(piece, last.stop - first, level)
+        signals = self.preprocessing.signals(np.vstack([record.rows[first:], self._without_outputs(ahead)]), step)
+        bands = self.run_on(
+            signals, last.stop - first, level, self._start_up(last.stop - last.start, len(ahead), len(ahead))
+        )
         return Prediction(*(self.matcher.like(record.y, band, labels) for band in bands))
 
     def simulate(self, x: Any, level: float, initial: Any, start: int | None) -> Prediction:
@@ -123,70 +133,94 @@ class Forecaster:
             return self.forecast(*initial, x, None, level, start)
         values.choice("initial, unless it is a pair (y, x) of measured rows,", initial, ("offsets", "steady"))
         ahead, labels, step = self.matcher.future(x)
-        baseline = self.baseline(step if start is None else values.start_step(start), len(ahead))
+        baseline = self.preprocessing.baseline(step if start is None else values.start_step(start), len(ahead))
         z = self._without_outputs(ahead - baseline[:, : len(self.inputs)])
         past = np.tile(self._steady(z[0]), (len(self.head), 1)) if initial == "steady" else z[:0]
-        piece = Piece(np.vstack([past, z]), np.vstack([self._outputs(past), self._outputs(baseline)]))
-        bands = self.run_on(piece, len(past), level)
+        signals = Signals(
+            np.vstack([past, z]),
+            np.vstack([self._outputs(past), self._outputs(baseline)]),
+            np.zeros(len(past) + len(z), bool),
+        )
+        bands = self.run_on(signals, len(past), level)
         if labels is None:
             return Prediction(*(band[:, 0] if np.ndim(x) == 1 and band.shape[1] == 1 else band for band in bands))
         return Prediction(*(pd.DataFrame(band, labels, list(self.outputs)) for band in bands))
 
-    def errors(self, y: Any, x: Any, washout: int | str, start: int | None) -> Errors:
-        """The one-step errors after each segment's washout."""
+    def errors(self, y: Any, x: Any, washout: int | str, start: int | None, steps: int = 1) -> Errors:
+        """Wherever there is an output after each segment's washout."""
         found, before = [Errors(np.zeros((0, len(self.outputs))), np.zeros(0, int), np.zeros(0, int))], 0
-        for given in self.matcher.experiments(y, x):
-            for each, step in zip(given.runs, _first_steps(given, start), strict=True):
-                z = self.centred(given.rows[each.start : each.stop], step).z
-                kept = np.arange(max(washout_rows(len(z), washout), self.deployment.trend.difference), len(z))
-                errors = self._outputs(z) - apply_response(self.head, z)
+        for given, first_steps in self.placed(y, x, start):
+            for each, step in zip(given.runs, first_steps, strict=True):
+                signals = self.preprocessing.signals(given.rows[each.start : each.stop], step)
+                kept = np.flatnonzero(signals.is_measured)
+                kept = kept[kept >= self.preprocessing.first_scored(len(signals.z), washout)]
+                errors = signals.restored(signals.outputs) - self.ahead(signals, steps)
                 found.append(Errors(errors[kept], before + each.start + kept, kept))
             before += len(given.rows)
         return Errors(*map(np.concatenate, zip(*found, strict=True)))
 
-    def as_baseline(self, dataset: Dataset) -> Baseline:
+    def placed(self, y: Any, x: Any, start: int | None) -> list[tuple[Given, list[int]]]:
+        """Each experiment, with the first step of each of its runs."""
+        return [(given, _first_steps(given, start)) for given in self.matcher.experiments(y, x)]
+
+    def as_baseline(self, other: Dataset | Preprocessing) -> Baseline:
         """This predictor for another record: with that record's order of channels, and counted from its first row."""
-        inputs, outputs = self.matcher.channels_of(dataset)
+        inputs, outputs = self.matcher.channels_of(other)
         channels = [*inputs, *(len(inputs) + each for each in outputs)]
-        trend = self.deployment.trend.moved(self.matcher.first_step(dataset), channels)
+        trend = self.preprocessing.trend.moved(self.matcher.first_step(other), channels)
         return Baseline(shortened(self.head)[:, outputs][:, :, channels], self.offsets[channels], trend)
 
-    def baseline(self, step: int, rows: int) -> np.ndarray:
-        return self.offsets + self.deployment.trend.at(step + np.arange(rows))
+    def certified_head(self, steps: int) -> np.ndarray:
+        """The response of the prediction `steps` ahead that the certificate bounds."""
+        if steps != 1 and steps not in self.horizons:
+            raise InputError(
+                f"The error {steps!r} steps ahead is not certified, so there is no bound to hold it against. Give "
+                f"steps={' or '.join(map(str, sorted({1, *self.horizons})))}, or certify with horizons=[{steps}]."
+            )
+        if steps > 1 and steps not in self._horizon_heads:
+            self._horizon_heads[steps] = delayed(mean_prediction(self.draws, steps), self.delays)
+        return self._horizon_heads.get(steps, self.head)
 
-    def centred(self, rows: np.ndarray, step: int) -> Piece:
-        """A predictor of differences has no level of its own, so it starts from the first row's."""
-        baseline = self.baseline(step, len(rows))
-        if self.deployment.trend.difference:
-            baseline[:, len(self.inputs) :] += self._outputs(rows[0] - baseline[0])
-        return Piece(rows - baseline, self._outputs(baseline))
+    def ahead(self, signals: Signals, steps: int) -> np.ndarray:
+        if steps == 1 or steps in self.horizons:
+            return signals.restored(apply_response(self.certified_head(steps), signals.z))
+        one_step, carried = apply_response(self.head, signals.z), carried_forward(complement(self.head), steps)
+        return signals.restored(forecast.further_ahead(one_step, signals.outputs, carried))
 
-    def measured(self, piece: Piece) -> np.ndarray:
-        return self._outputs(piece.z) + piece.baseline
+    def run_on(
+        self, signals: Signals, observed: int, level: float, unknown: np.ndarray | float = 0.0
+    ) -> list[np.ndarray]:
+        """The outputs after the first `observed` rows, from the inputs alone, and their band.
 
-    def ahead(self, piece: Piece, steps: int) -> np.ndarray:
-        if steps > 1 and steps in self.horizons:
-            if steps not in self._horizon_heads:
-                self._horizon_heads[steps] = delayed(mean_prediction(self.draws, steps), self.delays)
-            return apply_response(self._horizon_heads[steps], piece.z) + piece.baseline
-        one_step, carried = apply_response(self.head, piece.z), carried_forward(complement(self.head), steps)
-        return forecast.further_ahead(one_step, self._outputs(piece.z), carried) + piece.baseline
-
-    def run_on(self, piece: Piece, observed: int, level: float) -> list[np.ndarray]:
-        """The outputs after the first `observed` rows, from the inputs alone, and their band."""
-        z, width = piece.z, _width(level)
+        `unknown` is the sd of any further error.
+        """
+        z, width = signals.z, _width(level)
         # The plant that a stable predictor implies may itself be unstable, and then overflows.
         with np.errstate(over="ignore", invalid="ignore"):
             paths = forecast.free_runs(self._affordable(len(z)), forecast.delay_inputs(z, self.delays), observed)
-            variance = self._noise_variance(len(z) - observed) + paths.var(axis=0)
-            mean = forecast.run_on(self.head[None], z, observed)[0] + piece.baseline[observed:]
+            variance = self._noise_variance(len(z) - observed) + paths.var(axis=0) + np.square(unknown)
+            mean = signals.restored(forecast.run_on(self.head[None], z, observed)[0])
             return _band(mean, np.nan_to_num(variance, nan=np.inf, posinf=np.inf), width)
+
+    def _start_up(self, first: int, rows: int, steps: int) -> np.ndarray:
+        """(row, output): at most the sd that the unknown past before a start adds, from `first` rows after it on.
+
+        A prediction `steps` ahead carries that many one-step errors forward.
+        """
+        one_step = np.array(self.deployment.start_up[first : first + rows]).reshape(-1, len(self.outputs))
+        if not len(one_step):
+            return np.zeros((rows, len(self.outputs)))
+        carried = np.abs(carried_forward(complement(self.head), min(steps, rows)))
+        return apply_response(carried, np.pad(one_step, ((0, rows - len(one_step)), (0, 0))))
 
     def _spread(self, z: np.ndarray, steps: int) -> np.ndarray:
         """The variance of the draws' predictions. One draw at a time, so that it takes no more memory than `z`."""
         responses = error_filter(full_response(self._affordable(len(z))))
         heads = delayed(errors_ahead(responses, min(steps, len(z))).head, self.delays)
-        return sum(apply_responses(each[None], z)[0] ** 2 for each in heads - heads.mean(axis=0)) / len(heads)
+        total = np.zeros((len(z), len(self.outputs)))
+        for deviation in heads - heads.mean(axis=0):
+            total += apply_responses(deviation[None], z)[0] ** 2
+        return total / len(heads)
 
     def _outputs(self, z: np.ndarray) -> np.ndarray:
         return z[..., len(self.inputs) :]
@@ -197,7 +231,7 @@ class Forecaster:
     def _steady(self, row: np.ndarray) -> np.ndarray:
         """The row of z that stays as it is, with this row's inputs."""
         total, inputs = complement(self.head).sum(axis=0), len(self.inputs)
-        if self.deployment.trend.difference or np.linalg.matrix_rank(total[:, inputs:], tol=1e-12) < len(total):
+        if self.preprocessing.trend.difference or np.linalg.matrix_rank(total[:, inputs:], tol=1e-12) < len(total):
             raise InputError("This plant integrates, so it has no steady state. Give initial=(y, x), of measured rows.")
         return np.append(row[:inputs], -np.linalg.solve(total[:, inputs:], total[:, :inputs] @ row[:inputs]))
 
@@ -215,16 +249,21 @@ class Forecaster:
         return self.draws.take(slice(None, None, max(1, len(self.draws.A) // count)))
 
     def _by_segment(
-        self, y: Any, x: Any, start: int | None, count: int, compute: Callable[[Piece], list[np.ndarray]]
+        self, y: Any, x: Any, start: int | None, count: int, compute: Callable[[Signals], list[np.ndarray]]
     ) -> list[Any]:
         """`count` results shaped like y. The predictor restarts after a gap, whose rows get NaN."""
         results = []
         for given in self.matcher.experiments(y, x):
             filled = np.full((count, len(given.rows), len(self.outputs)), np.nan)
             for each, step in zip(given.runs, _first_steps(given, start), strict=True):
-                filled[:, each.start : each.stop] = compute(self.centred(given.rows[each.start : each.stop], step))
+                filled[:, each.start : each.stop] = compute(
+                    self.preprocessing.signals(given.rows[each.start : each.stop], step)
+                )
             labels = given.y.index if arrays.is_pandas(given.y) else None
             results.append([self.matcher.like(given.y, each, labels) for each in filled])
+        if arrays.is_pandas(y) and (units := panel_rows(y)):
+            order = np.argsort(np.concatenate(units))
+            return [pd.concat(each).iloc[order].set_axis(y.index) for each in zip(*results, strict=True)]
         is_several = arrays.is_several(y) or len(results) > 1
         return [list(each) for each in zip(*results, strict=True)] if is_several else results[0]
 
@@ -233,15 +272,11 @@ def forecaster_of(trace: Trace) -> Forecaster:
     """For the averaged predictor."""
     findings, draws = trace.findings, trace.predictors("posterior")
     described, deployment = findings.description, findings.deployment
-    wanted = arrays.Wanted(described.inputs, described.outputs, deployment.numbers)
     return Forecaster(
         head=delayed(mean_response(draws), described.delays),
-        offsets=described.channel_offsets,
-        delays=described.delays,
         draws=draws,
         error_covariance=np.array(findings.error_covariance),
         deployment=deployment,
-        matcher=Matcher(wanted, deployment.calendar, described.settings.sample_time),
         horizons=tuple(described.settings.horizons or ()),
     )
 

@@ -9,11 +9,19 @@ from paclti.assumptions import Assumption, Finding, doubts
 from paclti.bounds.claim import Bound
 from paclti.errors import Notice
 from paclti.registry import MODEL_FREE
-from paclti.results.findings import ONE_STEP, horizon_key
+from paclti.results.findings import ONE_STEP, horizon_key, output_key
 from paclti.results.summary import Summary
 from paclti.results.trace import Trace
 
 Statement = TypeVar("Statement", bound=Bound)
+
+# What breaks these disowns every output's bound. Any other fault of one output leaves the others' standing.
+_OF_THE_WHOLE_FIT = {
+    Assumption.CONVERGED,
+    Assumption.INDEPENDENT_EXPERIMENTS,
+    Assumption.RIGHT_CONSTANTS,
+    Assumption.STATIONARY_SIGNALS,
+}
 
 
 def judged(summary: Summary, trace: Trace) -> Summary:
@@ -29,13 +37,23 @@ def judged(summary: Summary, trace: Trace) -> Summary:
         steps: judge(bound, horizon_key(int(steps)), bound.bound, bounds[bound.bound].doubts)
         for steps, bound in (summary.horizons or {}).items()
     }
+    per_output = {}
+    for output, bound in summary.per_output.items():
+        if (key := output_key(summary.outputs.index(output))) not in trace.findings.claims:
+            key = ONE_STEP
+        shared = [
+            each
+            for each in trace.claim(ONE_STEP).doubts(bound.bound, bounds[bound.bound].value)
+            if each.breaks <= _OF_THE_WHOLE_FIT
+        ]
+        per_output[output] = judge(bound, key, bound.bound, [each.reason for each in shared])
     facts = summary.model_free
     if facts and facts.stretches:
         claim = trace.claim(ONE_STEP)
         of_the_errors = claim.rules[MODEL_FREE].assumes - {Assumption.CONVERGED}
         reasons = [each.reason for each in doubts(of_the_errors, bounds[MODEL_FREE].value, claim.findings)]
         facts = replace(facts, steady=not reasons, reasons=list(dict.fromkeys(reasons)))
-    return replace(summary, bounds=bounds, horizons=horizons or None, model_free=facts)
+    return replace(summary, bounds=bounds, horizons=horizons or None, per_output=per_output, model_free=facts)
 
 
 def warnings_of(summary: Summary, trace: Trace) -> list[Notice]:

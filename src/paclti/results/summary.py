@@ -10,7 +10,7 @@ from paclti.bounds.claim import Bound
 from paclti.bounds.renyi import RenyiConstants
 from paclti.bounds.skill import Skill
 from paclti.checks.sampler import Health
-from paclti.data.record import LONGEST_AUTO_WASHOUT
+from paclti.data.preprocessing import LONGEST_AUTO_WASHOUT
 from paclti.errors import Notice
 from paclti.evidence.evidence import ProcessFacts
 from paclti.posteriors.posterior import GuideFacts, OptimalFacts
@@ -58,6 +58,7 @@ class Resolved:
     holdout: float
     log_likelihood: bool
     lag_prior: str
+    target_accept_prob: float | None
     against: dict[str, Any] | None
 
 
@@ -120,6 +121,7 @@ class Description:
     guide: GuideFacts | None = None
     optimal: OptimalFacts | None = None
     selection: list[Candidate] | None = None
+    stable_share: float | None = None
 
     @property
     def alpha(self) -> float:
@@ -162,6 +164,14 @@ class HorizonBound(Bound):
 
 
 @dataclass(frozen=True)
+class OutputBound(Bound):
+    """A `Bound` on one output's one-step error, unweighted and in its own unit, by the rule that `bound` names."""
+
+    empirical_loss: float
+    bound: str
+
+
+@dataclass(frozen=True)
 class AnchorFacts:
     """The two parts of an anchored bound, whose value is `bound` + `step`."""
 
@@ -181,14 +191,21 @@ class Fit:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Holdout:
+class LaterError:
+    """On held-out rows, beside a bound."""
+
     rows: int
     loss: float
     standard_error: float
     within_bound: bool
     alarm_row: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Holdout(LaterError):
     fit: Fit
     band_coverage: list[float]  # the share of each output within the 90% band of the free run
+    horizons: dict[str, LaterError] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -203,6 +220,7 @@ class Summary(Description):
     model_free: ModelFreeFacts | None = None
     anchor: AnchorFacts | None
     skill: dict[str, Skill]
+    per_output: dict[str, OutputBound]
     horizons: dict[str, HorizonBound] | None = None
     holdout: Holdout | None = None
 

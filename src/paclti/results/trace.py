@@ -10,9 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from paclti.bounds.anchored import ANCHORED
-from paclti.bounds.claim import Claim
-from paclti.bounds.rule import rule_named
+from paclti.bounds.claim import Claim, form_of
 from paclti.divergence.estimate import Divergence, gibbs_divergence
 from paclti.divergence.traces import DRAW, Groups, Variables, draws_group, group, groups_of, ladder_tilts
 from paclti.errors import InputError
@@ -95,7 +93,7 @@ class Trace(NamedTuple):
         saved, stored = self.findings.claims[key], self.required("statistics")
         rules, statistics = {}, {}
         for name, fields in saved.rules.items():
-            kind = ANCHORED[rule_named(name)] if "step" in fields else rule_named(name)
+            kind = form_of(name, fields)
             rules[name] = from_json(fields, kind)
             arrays = (stored[_variable(key, name, field)].values for field in kind.statistics_type._fields)
             statistics[name] = kind.statistics_type(*arrays)
@@ -120,6 +118,10 @@ class Trace(NamedTuple):
             named = {f"{each.channel.item()} to {each.output.item()}, lag {each.lag.item()}": each for each in terms}
             values = {key.replace("/", "."): each.values for key, each in named.items()}
             found[name] = draws_group({"loss": self.groups[name]["loss"].values} | values)
+        if "log_likelihood" in self.groups:  # under each name that has its rows, which ArviZ 1 needs for `loo_pit`
+            observed, likelihood = self.groups["observed_data"], self.groups["log_likelihood"]["y"]
+            names = [name for name in observed if "scored_row" in observed[name].dims]
+            found |= {"log_likelihood": xr.Dataset(dict.fromkeys(names, likelihood))} if names else {}
         return found | {
             name: each for name, each in self.groups.items() if re.search("^sample_stats|_data$|_predictive$", name)
         }

@@ -9,9 +9,9 @@ from paclti.bounds.rule import means_of
 from paclti.divergence.estimate import Divergence
 from paclti.errors import InputError, Notice
 from paclti.evidence.evidence import evidence_named
-from paclti.registry import EXTERNAL, GIVEN, MODEL_FREE
+from paclti.registry import EXTERNAL, GIVEN, MODEL_FREE, NUMPYRO
 from paclti.results.findings import ONE_STEP
-from paclti.results.further import anchor_facts, holdout, horizon_bounds, skills
+from paclti.results.further import anchor_facts, holdout, horizon_bounds, output_bounds, skills
 from paclti.results.standing import judged, warnings_of
 from paclti.results.summary import Description, DivergenceFigures, ModelFreeFacts, Summary
 from paclti.results.trace import Trace
@@ -21,6 +21,7 @@ BASELINES = {"last": "repeating the last value", "mean": "always predicting the 
 _VACUOUS = ", which is vacuous: no better than the outputs' variance"
 _VOUCHED = {
     GIVEN: "You vouch that the model was made without the scored rows.",
+    NUMPYRO: "You vouch that the model and its priors were written without the scored rows, and read no other data.",
     EXTERNAL: "The draws were made elsewhere: you vouch that their prior has not seen the scored rows.",
 }
 
@@ -32,10 +33,11 @@ def summarise(trace: Trace, confidence: float | None = None, bound: str | None =
     if described.bound not in claim.rules:
         raise InputError(f"This trace was made before there was a {described.bound} bound. Sample it again.")
     bounds = {name: claim.bound(name, divergence, described.alpha, described.output_variance) for name in claim.rules}
+    horizons = horizon_bounds(trace, described, divergence)
     summary = Summary(
         **{field.name: getattr(described, field.name) for field in fields(Description)},
         divergence=DivergenceFigures(divergence.log_d2, divergence.log_d2_mcse, divergence.kl, divergence.kl_mcse),
-        constants=renyi_constants(means_of(claim.statistics["renyi"]), described.alpha, claim.terms),
+        constants=renyi_constants(means_of(claim.renyi_statistics), described.alpha, claim.terms),
         inflation=claim.terms.inflation,
         bounds=bounds,
         warnings=[],
@@ -44,8 +46,9 @@ def summarise(trace: Trace, confidence: float | None = None, bound: str | None =
         model_free=trace.findings.model_free,
         anchor=anchor_facts(claim, described.bound, bounds[described.bound], described.alpha),
         skill=skills(trace, ONE_STEP, divergence, described.alpha),
-        horizons=horizon_bounds(trace, described, divergence),
-        holdout=holdout(trace, bounds[described.bound].value),
+        per_output=output_bounds(trace, described, divergence),
+        horizons=horizons,
+        holdout=holdout(trace, bounds[described.bound].value, horizons or {}),
     )
     summary = judged(summary, trace)
     warnings = [*_warnings(warnings_of(summary, trace), described, bounds, divergence), *_no_skill(summary)]

@@ -1,6 +1,8 @@
 """From a posterior to a trace that holds all that a certificate needs."""
 
+import functools
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +11,8 @@ from paclti.assumptions import Finding
 from paclti.bounds.claim import Claim, planned_rules
 from paclti.bounds.rule import Sample
 from paclti.checks.case import Case
-from paclti.checks.every import checked
+from paclti.checks.every import Scope, checked
+from paclti.checks.experiment import undetermined
 from paclti.checks.sampler import heaviest_tail, unreliable_constants
 from paclti.data.residuals import Residuals
 from paclti.divergence.chains import Estimate
@@ -25,11 +28,12 @@ from paclti.results.findings import (
     Findings,
     ModelFigures,
     horizon_key,
+    output_key,
 )
 from paclti.results.summary import Candidate
 from paclti.results.trace import Trace, saved_claims, statistics_group
 from paclti.route.deployment import deployment
-from paclti.route.description import describe, model_free_facts
+from paclti.route.description import describe, fingerprint, model_free_facts
 from paclti.route.groups import groups_for
 from paclti.route.holdout import with_holdout
 from paclti.route.likelihood import likelihood_findings
@@ -49,16 +53,24 @@ def assess(problem: Problem, posterior: Posterior, selection: list[Candidate] | 
     rules = posterior.rules
     for_draw = {rule.for_one_draw: rules[rule.for_one_draw] for rule in rules.values()}
     claim = Claim.of(sample, rules)
-    tail = heaviest_tail(claim.statistics["renyi"])
+    tail = heaviest_tail(claim.renyi_statistics)
     case = Case(problem, sample, claim, order_is_settled=selection is not None or posterior.given_order is not None)
     claims = {
         ONE_STEP: _assessed(
-            case, *posterior.findings, *likelihood_findings(problem, posterior), *unreliable_constants(tail)
+            case, Scope.FIT, *posterior.findings, *likelihood_findings(problem, posterior), *unreliable_constants(tail)
         ),
         DRAW: Claim.of(Sample(sample.prior, drawn, drawn, sample.terms), for_draw),
     }
-    for steps in problem.settings.horizons or ():
-        claims[horizon_key(steps)] = claims[ONE_STEP] if steps == 1 else _assessed(_further_ahead(case, steps))
+    ahead = {
+        steps: case if steps == 1 else _variant(case, functools.partial(Predictors.ahead, steps=steps))
+        for steps in problem.settings.horizons or ()
+    }
+    for steps, each in ahead.items():
+        claims[horizon_key(steps)] = claims[ONE_STEP] if steps == 1 else _assessed(each, Scope.EACH_CLAIM)
+    if not np.array_equal(problem.weights, [[1]]):
+        for output, row in enumerate(np.eye(problem.record.n_outputs)):
+            alone = functools.partial(Predictors.of_output, evidence=draws.evidence.with_weights(row[None]))
+            claims[output_key(output)] = checked(_variant(case, alone), Scope.EACH_OUTPUT)
     findings = Findings(
         format=FORMAT,
         description=describe(problem, posterior, selection),
@@ -72,21 +84,24 @@ def assess(problem: Problem, posterior: Posterior, selection: list[Candidate] | 
         error_covariance=draws.scores.covariance.tolist(),
         correlations=_correlations(case.residuals, problem.record.n_inputs),
         curve=posterior.curve,
-        deployment=deployment(problem, draws, case.residuals),
+        deployment=deployment(case, ahead),
+        output_variances=np.diag(problem.record.origin.dataset.moments[1])[problem.record.n_inputs :].tolist(),
+        undetermined=undetermined(case),
+        fingerprint=fingerprint(problem.dataset),
     )
     trace = Trace.of(groups_for(problem, posterior, models) | {"statistics": statistics_group(claims)}, findings)
     return with_holdout(trace, problem) if problem.settings.holdout else trace
 
 
-def _assessed(case: Case, *others: Finding) -> Claim:
-    return replace(checked(case, *others), contests=contests(case))
+def _assessed(case: Case, widest: Scope, *others: Finding) -> Claim:
+    return replace(checked(case, widest, *others), contests=contests(case))
 
 
-def _further_ahead(case: Case, steps: int) -> Case:
-    """The same prior, posterior and divergence, with another error filter."""
+def _variant(case: Case, changed: Callable[[Predictors], Predictors]) -> Case:
+    """The same prior, posterior and divergence, with another error: that of a further horizon, or of one output."""
     problem, sample = case.problem, case.sample
-    prior, posterior, squared = (each.ahead(steps) for each in (sample.prior, sample.posterior, sample.squared))
-    ahead = Sample(prior, posterior, squared, replace(sample.terms, inflation=posterior.inflation))
+    prior, posterior, squared = map(changed, (sample.prior, sample.posterior, sample.squared))
+    ahead = Sample(prior, posterior, squared, replace(posterior.evidence.terms, inflation=posterior.inflation))
     claim = Claim.of(ahead, planned_rules([problem.settings.bound], prior, ahead.terms, problem.alpha))
     loss = Estimate.of_mean(posterior.affordable_on_rows.scored_losses())
     return Case(problem, ahead, replace(claim, empirical_loss=loss.value, loss_error=loss.error))

@@ -1,36 +1,54 @@
 """What the record's own errors say for using the predictor: how wide its bands must be, and how to watch it."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 from scipy.signal import fftconvolve
 from scipy.stats import rankdata
 
+from paclti.checks.case import Case
 from paclti.checks.series_tests import ljung_box
-from paclti.data.residuals import Residuals
 from paclti.divergence.chains import effective_size
 from paclti.evidence.predictors import Predictors
-from paclti.families.family import Problem
-from paclti.results.findings import Deployment, Widening
+from paclti.results.findings import CLUSTERS_IN_A_STRETCH, Deployment, Widening
 from paclti.systems.forecast import noise_variance
 from paclti.systems.horizon import carried_forward
+from paclti.systems.lti import delayed
 from paclti.systems.predictor import complement
 
 _LONGEST_MEASURED = 512
-_CLUSTERS_IN_A_STRETCH = 8
+_START_UP_SAMPLES = 300
 _LONGEST_STRETCH = 2000
 
 
-def deployment(problem: Problem, draws: Predictors, residuals: Residuals) -> Deployment:
-    record = problem.record
+def deployment(case: Case, ahead: Mapping[int, Case]) -> Deployment:
+    difference = case.problem.settings.difference
     return Deployment(
-        trend=record.origin.trend,
-        calendar=problem.dataset.calendar,
-        numbers=problem.dataset.numbers,
-        widening=_widening(draws, residuals.errors, problem.settings.difference),
-        monitor_rows=monitor_rows(np.sum((residuals.errors @ problem.weights.T) ** 2, axis=1)),
-        settling=residuals.settling + problem.settings.difference,
+        preprocessing=case.problem.preprocessing,
+        widening=_widening(case.draws, case.residuals.errors, difference),
+        monitor_rows=_monitor_rows(case),
+        settling=case.residuals.settling + difference,
+        monitor_rows_ahead={str(steps): _monitor_rows(each) for steps, each in ahead.items()},
+        start_up=_start_up(case).tolist(),
     )
+
+
+def _monitor_rows(case: Case) -> int:
+    return monitor_rows(np.sum((case.residuals.errors @ case.weights.T) ** 2, axis=1))
+
+
+def _start_up(case: Case) -> np.ndarray:
+    """(row, output): the RMS of what the rows before a start would have added to each prediction after it."""
+    record, signals = case.record, case.residuals.signals
+    head = delayed(case.draws.averaged, record.delays)[: min(case.residuals.settling + 1, len(signals) // 2)]
+    if len(head) < 2:
+        return np.zeros((0, record.n_outputs))
+    ends = np.linspace(len(head), len(signals) - 1, _START_UP_SAMPLES).astype(int)
+    parts = np.einsum("koc,skc->sko", head, signals[ends[:, None] - np.arange(len(head))])
+    unseen = np.sqrt(np.mean(np.cumsum(parts[:, :0:-1], axis=1) ** 2, axis=0))[::-1]
+    # The first differences after a start are unknown too.
+    return np.vstack([np.repeat(unseen[:1], case.problem.settings.difference, axis=0), unseen])
 
 
 def _widening(draws: Predictors, errors: np.ndarray, difference: int) -> Widening:
@@ -52,4 +70,4 @@ def monitor_rows(squared_errors: np.ndarray) -> int:
     if len(squared_errors) < 40 or ljung_box(rankdata(squared_errors), 10) > 0.05:
         return 1
     cluster = len(squared_errors) / effective_size(squared_errors[None], "mean")
-    return int(np.clip(_CLUSTERS_IN_A_STRETCH * (cluster - 1), 1, _LONGEST_STRETCH))
+    return int(np.clip(CLUSTERS_IN_A_STRETCH * (cluster - 1), 1, _LONGEST_STRETCH))

@@ -1,5 +1,9 @@
 """The description of a fit, for its summary."""
 
+import hashlib
+from importlib.metadata import version
+from pathlib import PurePath
+
 import numpy as np
 
 from paclti.bounds.anchored import AnchoredModelFree
@@ -7,12 +11,14 @@ from paclti.bounds.model_free import ModelFree
 from paclti.checks.case import Case
 from paclti.checks.drift import wandering_outputs
 from paclti.checks.steadiness import FEWEST_ERRORS
-from paclti.data.record import washout_rows
+from paclti.data.dataset import CHUNK_ROWS, Dataset
+from paclti.data.preprocessing import washout_rows
 from paclti.data.residuals import persistence_loss
 from paclti.divergence.chains import Estimate
 from paclti.families.family import Problem
 from paclti.posteriors.posterior import Posterior
 from paclti.registry import MODEL_FREE
+from paclti.results.findings import Fingerprint
 from paclti.results.summary import JSON_FORMAT, Candidate, Description, ModelFreeFacts, Offsets, Resolved
 from paclti.settings import DEFAULT_FAMILY
 
@@ -30,7 +36,7 @@ def describe(problem: Problem, posterior: Posterior, selection: list[Candidate] 
         outputs=record.dataset.outputs,
         prior_rows=record.split.prior_rows,
         rows_scored=problem.rows,
-        segments=len(record.split.scored),
+        segments=len({span.segment for span in record.split.scored}),
         inverse_temperature=posterior.inverse_temperature,
         confidence=problem.settings.confidence,
         evidence=evidence.name,
@@ -50,6 +56,7 @@ def describe(problem: Problem, posterior: Posterior, selection: list[Candidate] 
         guide=posterior.guide,
         optimal=posterior.optimal,
         selection=selection,
+        stable_share=posterior.stable_share,
     )
 
 
@@ -71,9 +78,28 @@ def model_free_facts(case: Case) -> ModelFreeFacts:
     )
 
 
+def fingerprint(dataset: Dataset) -> Fingerprint:
+    checksum = hashlib.sha256()
+    for experiment in dataset.experiments:
+        for start in range(0, len(experiment.rows), CHUNK_ROWS):
+            rows = experiment.rows[start : start + CHUNK_ROWS]
+            checksum.update(np.where(np.isnan(rows), np.nan, rows).astype("<f8").tobytes())
+    times = [
+        each.times for each in dataset.experiments if each.times and (each.times.dated or not each.times.are_counts)
+    ]
+    ends = [each.origin + value for each in times for value in (0, np.nan_to_num(each.values[-1:].item()))]
+    return Fingerprint(
+        sources=[PurePath(each.label).name for each in dataset.experiments],
+        rows=sum(len(each.rows) for each in dataset.experiments),
+        period=[float(min(ends)), float(max(ends))] if ends else [],
+        sha256=checksum.hexdigest(),
+        version=version("paclti"),
+    )
+
+
 def _resolved(problem: Problem, posterior: Posterior) -> Resolved:
     settings, record = problem.settings, problem.record
-    washouts = {washout_rows(span.rows, settings.washout) for span in record.whole}
+    washouts = {washout_rows(len(segment), settings.washout) for segment in record.dataset.segments}
     delays = record.delays[: record.n_inputs].tolist()
     return Resolved(
         past_outputs=settings.past_outputs,
@@ -91,7 +117,7 @@ def _resolved(problem: Problem, posterior: Posterior) -> Resolved:
         prior_inverse_temperature=problem.prior_temperature,
         prior_scale=posterior.scales.gains if posterior.scales else "auto",
         pole_scale=posterior.scales.u if posterior.scales else "auto",
-        washout=washouts.pop() if len(washouts) == 1 else settings.washout,
+        washout=washouts.pop() if len(washouts) == 1 and min(washouts) >= record.unsettled_rows else settings.washout,
         generator=settings.generator and settings.generator.to_dict(),
         limits=settings.limits and settings.limits.to_dict(),
         objective="bound" if posterior.guide and posterior.guide.objective == "bound" else "elbo",
@@ -99,6 +125,7 @@ def _resolved(problem: Problem, posterior: Posterior) -> Resolved:
         log_likelihood=settings.log_likelihood,
         lag_prior="learned" if problem.lag_prior else "flat",
         against={name: each.as_setting() for name, each in problem.baselines.items()} or None,
+        target_accept_prob=settings.target_accept_prob,
         memory=settings.memory,
         difference=settings.difference,
         seasons=settings.seasons and list(settings.seasons),

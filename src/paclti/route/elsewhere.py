@@ -1,6 +1,6 @@
 """The route for predictors that were made elsewhere."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -17,15 +17,22 @@ from paclti.route.fitting import gather_evidence
 from paclti.route.problem import prepare
 from paclti.settings import Settings
 from paclti.systems.lti import StateSpace
+from paclti.systems.trend import Trend
 from paclti.threads import single_threaded_blas
 
 _STAND_IN_LAGS = 3
 
 
-def problem_for(dataset: Dataset, systems: StateSpace, keywords: dict[str, Any], offsets: np.ndarray | None) -> Problem:
+def problem_for(
+    dataset: Dataset,
+    systems: StateSpace,
+    keywords: dict[str, Any],
+    offsets: np.ndarray | None,
+    trend: Trend | None = None,
+) -> Problem:
     """A short ARX family stands in for the systems: only what they may read matters to the record."""
     inputs = len(dataset.inputs)
-    structure = {
+    structure: dict[str, Any] = {
         "order": min(systems.A.shape[-1], _STAND_IN_LAGS),
         "family": "arx",
         "past_outputs": bool(systems.B[..., inputs:].any()) or not inputs,
@@ -33,12 +40,19 @@ def problem_for(dataset: Dataset, systems: StateSpace, keywords: dict[str, Any],
         "lag_prior": "flat",
         "prior_inverse_temperature": 0,  # we taught it nothing
     }
+    if trend:
+        is_integrated = {"past_outputs": True} if trend.difference else {}
+        structure |= {"difference": trend.difference, "seasons": trend.periods or None} | is_integrated
     settings = Settings.from_keywords(keywords | structure)
     has_stated_mean = settings.generator or settings.limits
     if offsets is not None and not has_stated_mean:
         settings = replace(settings, offsets=dict(zip(dataset.names, offsets.tolist(), strict=True)))
-    problem = prepare(dataset, settings, blind=True)
-    if offsets is not None and not np.allclose(offsets, problem.record.offsets, rtol=1e-9, atol=1e-12):
+    problem = prepare(dataset, settings, blind=True, trend=trend)
+    if (
+        offsets is not None
+        and has_stated_mean
+        and not np.allclose(offsets, problem.record.offsets, rtol=1e-9, atol=1e-12)
+    ):
         raise InputError(
             f"The model's offsets are {offsets.tolist()}, but the generator's or limits' mean is "
             f"{problem.record.offsets.tolist()}, and any other would put a bias into the error that the bounds leave "
@@ -46,6 +60,14 @@ def problem_for(dataset: Dataset, systems: StateSpace, keywords: dict[str, Any],
         )
     is_stated = offsets is not None or not isinstance(settings.offsets, str)
     return replace(problem, offsets_came_with_model=is_stated)
+
+
+def with_zero_offsets(keywords: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
+    """For draws of a user's own model, which saw the data as they are unless offsets are stated."""
+    offsets = keywords.get("offsets", {})
+    if not isinstance(offsets, Mapping) or keywords.get("generator") or keywords.get("limits"):
+        return keywords
+    return keywords | {"offsets": dict.fromkeys(dataset.names, 0.0) | dict(offsets)}
 
 
 def assess_elsewhere(problem: Problem, method: Callable[[Problem, Evidence], Posterior]) -> Trace:

@@ -8,13 +8,12 @@ import xarray as xr
 from paclti.divergence.traces import DRAW, Groups, Variables, draws_group, group, ladder_variables
 from paclti.evidence.predictors import Predictors
 from paclti.families.family import IMPULSE_LAGS, Problem
-from paclti.posteriors.posterior import Posterior, RungTrace
+from paclti.posteriors.posterior import Posterior, RungTrace, SiteLabels
 from paclti.route.likelihood import likelihood_groups
+from paclti.route.predictive import predictive_groups
 from paclti.systems.differences import folded
-from paclti.systems.lti import StateSpace, apply_responses, first_terms, impulse_response
-
-_PREDICTIVE_ROWS = 300
-_PREDICTIVE_DRAWS = 25  # a chain
+from paclti.systems.forecast import steady_state_gains
+from paclti.systems.lti import StateSpace, first_terms
 
 
 def groups_for(problem: Problem, posterior: Posterior, models: Mapping[str, Predictors]) -> Groups:
@@ -35,7 +34,24 @@ def groups_for(problem: Problem, posterior: Posterior, models: Mapping[str, Pred
         groups["ladder"] = _ladder_group(posterior.ladder)
     if problem.settings.log_likelihood:
         groups |= likelihood_groups(problem, posterior)
-    return groups | _predictive_groups(problem, posterior)
+    if len(posterior.training):
+        groups["training"] = group({"objective": (("step",), posterior.training)})
+    if posterior.site_labels:
+        groups |= {name: _labelled(groups[name], posterior.site_labels) for name in ("posterior", "prior")}
+    sources = {"posterior": posterior.draws, "prior": posterior.sample.prior, "base_prior": posterior.base_prior}
+    return groups | predictive_groups(problem, sources, problem.record.split.scored, posterior.draws.scores.covariance)
+
+
+def _labelled(held: xr.Dataset, labels: SiteLabels) -> xr.Dataset:
+    """With the user's own dimensions and coordinates. One whose name we use for another purpose gets an underscore."""
+    ours = {axis for axis in map(str, held.dims) if "_dim_" not in axis}
+    for site, axes in labels.dimensions.items():
+        if site in held and held[site].dims[2:] == tuple(f"{site}_dim_{axis}" for axis in range(len(axes))) and axes:
+            names = {axis: f"{axis}_" if axis in ours else axis for axis in axes}
+            coordinates = {names[axis]: labels.coordinates[axis] for axis in axes if axis in labels.coordinates}
+            own = group({site: ((*DRAW, *names.values()), held[site].values)}, coordinates)
+            held = held.drop_dims(held[site].dims[2:]).assign(own.data_vars)
+    return held
 
 
 def _labels(problem: Problem) -> dict[str, list[str]]:
@@ -74,6 +90,9 @@ def _predictor_group(problem: Problem, draws: Predictors, lags: int, others: Map
             response.reshape(*draws.loss.shape, *response.shape[1:]),
         ),
     }
+    if problem.record.n_inputs and not problem.settings.difference:
+        gains = steady_state_gains(system.reshaped(-1))
+        own["steady_state_gain"] = (*DRAW, "output", "input"), gains.reshape(*draws.loss.shape, *gains.shape[1:])
     ours = group(own | _matrices(problem, system, DRAW), {**_labels(problem), "lag": np.arange(1, lags + 1)})
     # A name must be free, and NetCDF allows no slash in one.
     renamed = {(f"{name}_" if name in ours else name).replace("/", "."): values for name, values in others.items()}
@@ -89,31 +108,13 @@ def _ladder_group(ladder: Mapping[float, RungTrace]) -> xr.Dataset:
     }
     for name in ("diverging", "lp", "energy"):
         variables[name] = axes, np.stack([rung.sample_stats.get(name, unsampled) for rung in rungs])
+    if any(not rung.tilt.slope.size and not np.array_equal(rung.tilt.level, rung.loss) for rung in rungs):
+        variables["tempered"] = axes, np.stack([rung.tilt.level for rung in rungs])
     return group(variables | ladder_variables({at: rung.tilt for at, rung in ladder.items()}))
 
 
-def _predictive_groups(problem: Problem, posterior: Posterior) -> Groups:
-    """The last scored rows, and some draws' one-step predictions of them plus Gaussian noise."""
-    record, rng, noise = problem.record, problem.rng(8), posterior.draws.scores.covariance
-    segment, start, stop = max(reversed(record.split.scored), key=lambda span: min(span.rows, _PREDICTIVE_ROWS))
-    start, inputs = max(start, stop - _PREDICTIVE_ROWS), record.n_inputs
-    seen = record.in_user_units().window(segment, max(0, start - len(posterior.draws.averaged)), stop)
-    raw = record.origin.dataset.segments[segment][start:stop]
-    labels = {**_labels(problem), "time": np.arange(start, stop)}
-    groups = {"observed_data": group({"y": (("time", "output"), raw[:, inputs:])}, labels)}
-    if inputs:
-        groups["constant_data"] = group({"x": (("time", "input"), raw[:, :inputs])}, labels)
-    left_out = raw[:, inputs:] - seen[start - stop :, inputs:]  # what the predictor does not see of the outputs
-    sources = {"posterior": posterior.draws, "prior": posterior.sample.prior, "base_prior": posterior.base_prior}
-    for name, draws in sources.items():
-        if draws is None:
-            continue
-        chains, count = draws.loss.shape
-        step = max(1, count // _PREDICTIVE_DRAWS)
-        predicted = apply_responses(impulse_response(draws.flat(step), len(seen)), seen)[:, start - stop :] + left_out
-        predicted += rng.multivariate_normal(np.zeros(len(noise)), noise, predicted.shape[:2], check_valid="ignore")
-        groups[f"{name}_predictive"] = group(
-            {"y": ((*DRAW, "time", "output"), predicted.reshape(chains, -1, *predicted.shape[1:]))},
-            labels | {"draw": np.arange(0, count, step)},
-        )
-    return groups
+def prior_groups(problem: Problem, prior: Predictors, base_prior: Predictors | None) -> Groups:
+    lags = problem.family.impulse_lags + problem.settings.difference
+    sources = {"prior": prior, "base_prior": base_prior}
+    predictive = predictive_groups(problem, sources, problem.record.learning_spans, problem.pilot.noise)
+    return {"prior": _predictor_group(problem, prior, lags, {})} | predictive

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from paclti.assumptions import Assumption, Finding, advice, at_least, departure
-from paclti.data.record import washout_rows
 from paclti.divergence.chains import error_of_mean
 from paclti.divergence.traces import group
 from paclti.errors import InputError
@@ -25,17 +24,21 @@ def with_holdout(trace: Trace, problem: Problem) -> Trace:
     """The predictor runs on from the fitted rows, and a free run starts from the last of them."""
     dataset, fitted, forecaster = problem.dataset, problem.record.dataset, forecaster_of(trace)
     horizons = {ONE_STEP: 1} | {horizon_key(steps): steps for steps in problem.settings.horizons or ()}
+    preprocessing = forecaster.preprocessing
     pieces, errors, rows, settled = [], [], [], []
     for index, segment in enumerate(dataset.segments):
         seen = len(fitted.segments[index]) if index < len(fitted.segments) else 0
-        first = max(seen, washout_rows(len(segment), problem.settings.washout), problem.settings.difference)
-        if first < len(segment):
+        first = max(seen, preprocessing.first_scored(len(segment), problem.settings.washout))
+        since_start = np.arange(first, len(segment)) if dataset.measured is None else dataset.measured[index]
+        if len(since_start := since_start[since_start >= first]):
             lead = min(first, len(forecaster.head) + max(horizons.values()))
-            piece = forecaster.centred(segment[first - lead :], dataset.place(index).step + first - lead)
-            measured, predicted = forecaster.measured(piece)[lead:], forecaster.ahead(piece, 1)[lead:]
-            pieces.append([measured, predicted, *forecaster.run_on(piece, lead, BAND_LEVEL)])
-            errors.append([measured - forecaster.ahead(piece, steps)[lead:] for steps in horizons.values()])
-            since_start = np.arange(first, len(segment))
+            signals = preprocessing.signals(segment[first - lead :], dataset.place(index).step + first - lead)
+            kept = since_start - first
+            measured = signals.restored(signals.outputs)[lead:][kept]
+            ahead = [forecaster.ahead(signals, steps)[lead:][kept] for steps in horizons.values()]
+            bands = [each[kept] for each in forecaster.run_on(signals, lead, BAND_LEVEL)]
+            pieces.append([measured, ahead[0], *bands])
+            errors.append(measured - ahead)
             rows.append(dataset.place(index).row + since_start)
             settled.append(since_start >= trace.findings.deployment.settling)
     if sum(map(len, rows)) < 2:
@@ -53,6 +56,9 @@ def with_holdout(trace: Trace, problem: Problem) -> Trace:
         claims[key] = replace(claims[key], findings=(*claims[key].findings, *found))
     labels = {"time": rows[0][shown], "output": list(dataset.outputs), "row": np.concatenate(rows)}
     by_row = {"squared_error": (("row",), squared[0]), "settled": (("row",), is_settled)}
+    by_row |= {
+        f"squared_error_{key}": (("row",), own) for key, own in zip(horizons, squared, strict=True) if key != ONE_STEP
+    }
     groups = trace.groups | {"holdout": group({**variables, **by_row}, labels)}
     return Trace.of(groups, replace(trace.findings, held_out=held_out, claims=claims))
 
@@ -82,7 +88,7 @@ def _poor_simulation(problem: Problem, fit: Fit) -> list[Finding]:
         return []
     message = (
         f"In a free run on the held-out rows the fit is under {_POOR_FIT:.0f}%: this model was made to predict one "
-        "step ahead. To simulate from the inputs alone, use past_outputs=False (--no-past-outputs), which fits and "
+        "step ahead. To simulate from the inputs alone, use past_outputs=False, which fits and "
         "certifies exactly that error."
     )
     return [advice("poor_simulation", message)]

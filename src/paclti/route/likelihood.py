@@ -1,29 +1,46 @@
-"""ArviZ's `log_likelihood` and `log_prior` groups: the loss read as Gaussian noise of the pilot fit's variance."""
+"""ArviZ's `log_likelihood` and `log_prior` groups: the loss read as Gaussian noise of the model's own variance."""
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
+from scipy import stats
 
 from paclti.assumptions import Finding, advice
 from paclti.divergence.traces import DRAW, Groups, draws_group, group
 from paclti.families.family import Problem
 from paclti.posteriors.posterior import Posterior
+from paclti.registry import NUMPYRO
 
 
 def likelihood_groups(problem: Problem, posterior: Posterior) -> Groups:
-    W, variance = problem.weights, problem.pilot.noise_variance
-    squared = np.diff(posterior.draws.totals(problem.record.split.scored, np.arange(problem.rows + 1)))
-    stretches = np.linalg.svd(W, compute_uv=False)
-    log_volume = float(np.log(stretches[stretches > 1e-12 * stretches[0]] / math.sqrt(2 * math.pi * variance)).sum())
-    groups = {"log_likelihood": group({"y": ((*DRAW, "scored_row"), log_volume - squared / (2 * variance))})}
+    """The errors count as independent between outputs, unless they were whitened together."""
+    noise, draws = problem.pilot.noise, posterior.draws
+    whitening = np.linalg.inv(np.linalg.cholesky(noise if problem.settings.noise_weights else np.diag(np.diag(noise))))
+    whitened = replace(draws, evidence=draws.evidence.with_weights(whitening))
+    squared = np.diff(whitened.totals(problem.record.split.scored, np.arange(problem.rows + 1)))
+    log_volume = np.linalg.slogdet(whitening / math.sqrt(2 * math.pi))[1]
+    groups = {"log_likelihood": group({"y": ((*DRAW, "scored_row"), log_volume - squared / 2)})}
     if posterior.log_prior is not None:
-        groups["log_prior"] = draws_group({"parameters": posterior.log_prior})
+        groups["log_prior"] = draws_group({"parameters": posterior.log_prior} | _prior_parts(posterior))
     return groups
 
 
+def _prior_parts(posterior: Posterior) -> dict[str, np.ndarray]:
+    """They add up to the whole. What the prior rows taught includes a learned lag prior."""
+    if not (posterior.scales and posterior.parameters) or posterior.log_prior is None:
+        return {}
+    parts = {"gains": stats.norm.logpdf(posterior.parameters.gains, scale=posterior.scales.gains).sum(axis=-1)}
+    if posterior.parameters.u.size:
+        parts["poles"] = stats.norm.logpdf(posterior.parameters.u, scale=posterior.scales.u).sum(axis=-1)
+    return parts | {"prior_rows": posterior.log_prior - sum(parts.values())}
+
+
 def likelihood_findings(problem: Problem, posterior: Posterior) -> Iterator[Finding]:
-    is_bayesian = math.isclose(posterior.inverse_temperature, problem.bayes_temperature, rel_tol=0.01)
+    is_bayesian = posterior.method == NUMPYRO or math.isclose(
+        posterior.inverse_temperature, problem.bayes_temperature, rel_tol=0.01
+    )
     if problem.settings.log_likelihood and (posterior.optimal or not is_bayesian):
         yield advice(
             "not_bayesian",

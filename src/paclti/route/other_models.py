@@ -2,24 +2,27 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from paclti import values
 from paclti.data.dataset import Dataset
+from paclti.data.preprocessing import Preprocessing
 from paclti.errors import InputError
 from paclti.readers.model_file import read_model
 from paclti.results import storage
 from paclti.results.codec import from_json
 from paclti.results.prediction import Forecaster, forecaster_of
-from paclti.settings import Settings
 from paclti.systems.baseline import Baseline
 from paclti.systems.foreign import foreign_model
-from paclti.systems.lti import shortened
-from paclti.systems.predictor import predictor_response
+from paclti.systems.lti import StateSpace, advanced, realisation, shortened
+from paclti.systems.predictor import Predictor, complement, predictor_response
 from paclti.systems.trend import Trend
+
+_REGISTER_TOLERANCE = 1e-10  # of a response's sum: what is left off, so that its shift register stays short
 
 
 def opened(given: Any) -> Any:
@@ -29,17 +32,42 @@ def opened(given: Any) -> Any:
     return getattr(given, "_forecaster", given)
 
 
-def baseline_of(given: Any, dataset: Dataset, settings: Settings, name: str) -> Baseline:
-    inputs, outputs = len(dataset.inputs), len(dataset.outputs)
+class GivenModel(NamedTuple):
+    predictor: Predictor  # of the outputs' differences, if the trend has any
+    sample_time: float | None
+    trend: Trend | None = None
+
+
+def given_model(given: Any, dataset: Dataset) -> GivenModel:
+    if not isinstance(model := opened(given), Forecaster):
+        return GivenModel(*foreign_model(model, len(dataset.inputs), len(dataset.outputs), dataset.sample_time))
+    matched = model.as_baseline(dataset)
+    inputs, outputs = model.matcher.channels_of(dataset)
+    channels = [*inputs, *(len(inputs) + each for each in outputs)]
+    delays = model.delays[channels]
+    if (own := getattr(given, "_system", None)) is not None and not matched.trend.difference:
+        system = StateSpace(own.A, own.B[:, channels], own.C[outputs], own.D[outputs][:, channels])
+    else:
+        errors = complement(advanced(model.head[:, outputs][:, :, channels], delays))
+        for _ in range(matched.trend.difference):  # undoes the differencing that the response holds
+            errors[..., len(inputs) :] = errors[..., len(inputs) :].cumsum(axis=0)
+        system = realisation(complement(errors), _REGISTER_TOLERANCE)
+    predictor = replace(Predictor.from_system(system, tuple(delays[: len(inputs)].tolist())), offsets=matched.offsets)
+    return GivenModel(predictor, dataset.sample_time or model.preprocessing.sample_time, matched.trend)
+
+
+def baseline_of(given: Any, data: Dataset | Preprocessing, longest: int, name: str) -> Baseline:
+    """`longest` is the length of the data's longest segment."""
+    inputs, outputs = len(data.inputs), len(data.outputs)
     try:
         if isinstance(given, int | float | np.number):
-            period = values.whole("a number of rows", given, 1, max(map(len, dataset.segments)) // 2)
+            period = values.whole("a number of rows", given, 1, longest // 2)
             return Baseline.repeating(period, inputs, outputs)
         if isinstance(given, Mapping) and "response" in given:
             return _from_setting(given, outputs, inputs + outputs)
         if isinstance(model := opened(given), Forecaster):
-            return model.as_baseline(dataset)
-        predictor, _ = foreign_model(model, inputs, outputs, settings.sample_time or dataset.sample_time)
+            return model.as_baseline(data)
+        predictor, _ = foreign_model(model, inputs, outputs, data.sample_time)
     except InputError as error:
         raise InputError(f"For the baseline {name!r}: {error}") from None
     response = shortened(predictor_response(predictor.system, predictor.delays).head)

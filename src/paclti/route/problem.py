@@ -3,20 +3,25 @@
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from paclti import values
 from paclti.assumptions import LEVEL
 from paclti.data.dataset import Dataset
-from paclti.data.pilot import fit_pilot
+from paclti.data.pilot import fit_pilot, lags_that_matter
 from paclti.data.prepare import record_of, structure_of, without_holdout
 from paclti.data.record import count_rows
 from paclti.data.regression import lagged_rows
+from paclti.data.segments import running_on
 from paclti.errors import InputError
 from paclti.evidence.evidence import evidence_for
 from paclti.families.arx import Arx
 from paclti.families.family import Family, Problem, family_named
 from paclti.families.lag_prior import advantage, learn_lag_prior
+from paclti.registry import MODEL_FREE
 from paclti.route.other_models import baseline_of
 from paclti.settings import DEFAULT_FAMILY, MOST_GAINS, Settings
+from paclti.systems.trend import Trend
 from paclti.threads import memory
 
 _FEWEST_ROWS = 10
@@ -24,10 +29,14 @@ _DECISIVE = -math.log(LEVEL)  # nats, by which a learned lag prior must beat a f
 _COLDEST = 1e9  # times the Bayes temperature; beyond it the loss of a draw is lost in rounding
 
 
-def prepare(dataset: Dataset, settings: Settings, blind: bool = False) -> Problem:
+def prepare(dataset: Dataset, settings: Settings, blind: bool = False, trend: Trend | None = None) -> Problem:
+    if not settings.past_outputs and dataset.inputs:
+        dataset = running_on(dataset, settings.sample_time)
+    if dataset.is_sparse and not evidence_for(settings).is_theorem:
+        settings = _for_sparse_outputs(settings)
     structure = structure_of(dataset, settings)
     stated = evidence_for(settings).stated(settings, structure)
-    record = record_of(without_holdout(dataset, settings.holdout), settings, structure, stated, blind)
+    record = record_of(without_holdout(dataset, settings.holdout), settings, structure, stated, blind, trend)
     if settings.horizons and 2 * max(settings.horizons) > count_rows(record.split.scored):
         raise InputError(
             f"A horizon of {max(settings.horizons)} is too long for {count_rows(record.split.scored)} scored rows. "
@@ -45,11 +54,61 @@ def prepare(dataset: Dataset, settings: Settings, blind: bool = False) -> Proble
             f"{settings.chains} chains of {settings.draws:,} draws of this model need about {needed / 2**30:.1f} GiB, "
             f"and there are {available / 2**30:.1f}. Lower draws, chains or the order, or leave log_likelihood out."
         )
-    baselines = {name: baseline_of(each, dataset, settings, name) for name, each in (settings.against or {}).items()}
-    problem = _with_lag_prior(Problem(settings, dataset, record, family, pilot, baselines=baselines))
+    timed, longest = (
+        replace(dataset, sample_time=settings.sample_time or dataset.sample_time),
+        max(map(len, dataset.segments)),
+    )
+    baselines = {name: baseline_of(each, timed, longest, name) for name, each in (settings.against or {}).items()}
+    problem = Problem(settings, dataset, record, family, pilot, baselines=baselines)
+    if settings.order != "auto":
+        problem = _with_lag_prior(_with_own_noise(_settled(problem, is_given=blind)))
     for name in ("inverse_temperature", "prior_inverse_temperature"):
         values.within(f"For these data, {name}", getattr(settings, name), 0, _COLDEST * problem.bayes_temperature)
     return problem
+
+
+def _for_sparse_outputs(settings: Settings) -> Settings:
+    if not settings.prior_fraction:
+        raise InputError(
+            "With most outputs missing only the model-free bound can be given, and it needs prior rows. Raise "
+            "prior_fraction above 0."
+        )
+    return replace(settings, bound=MODEL_FREE)
+
+
+def _settled(problem: Problem, is_given: bool) -> Problem:
+    """Under an automatic washout, a row is used only once the predictor has the past that it needs."""
+    settings, record, family = problem.settings, problem.record, problem.family
+    reach = family.order
+    if is_given or not isinstance(family, Arx):
+        if len(record.dataset.segments) == 1:  # such a predictor forgets gradually, and one start costs little
+            return problem
+        if record.split.prior:
+            reach = max(reach, lags_that_matter(problem.pilot.table, family))
+    if settings.washout != "auto":
+        return problem
+    settled = record.settled_after(reach + int(record.delays.max()) + settings.difference)
+    if count_rows(settled.split.scored) < _FEWEST_ROWS or (
+        record.split.prior and settled.split.prior_rows < _FEWEST_ROWS
+    ):
+        raise InputError(
+            f"Too few rows follow {settled.unsettled_rows} rows without a gap, which this predictor needs to settle. "
+            "Give longer stretches, lower the order or, if every stretch starts at rest, state the washout."
+        )
+    return replace(problem, record=settled)
+
+
+def _with_own_noise(problem: Problem) -> Problem:
+    """That of a least-squares fit at an ARX model's own order, if the rows are enough to tell."""
+    family, record = problem.family, problem.record
+    columns = family.order * family.n_driving + family.n_direct
+    if not isinstance(family, Arx) or (rows := count_rows(record.learning_spans)) < 2 * columns:
+        return problem
+    table = lagged_rows(record, record.learning_spans, family.order)
+    residual = (
+        table.fit(table.regressors(family, family.order), family.output_channels)[1] * record.scales[record.n_inputs :]
+    )
+    return problem.with_noise(residual.T @ residual * rows / (rows - columns))
 
 
 def may_learn_lags(problem: Problem) -> bool:
@@ -62,9 +121,10 @@ def may_learn_lags(problem: Problem) -> bool:
 def _with_lag_prior(problem: Problem) -> Problem:
     """A learned lag prior, if it is asked for or explains the prior rows better than a flat one."""
     family, record = problem.family, problem.record
-    if not (isinstance(family, Arx) and may_learn_lags(problem)) or problem.settings.order == "auto":
+    if not (isinstance(family, Arx) and may_learn_lags(problem)):
         return problem
-    split = record.split.from_row(family.order + int(record.delays.max()) + problem.settings.difference)
+    record = record.settled_after(family.order + int(record.delays.max()) + problem.settings.difference)
+    split = record.split
     is_asked = problem.settings.lag_prior == "learned"
     if min(map(count_rows, split)) < _FEWEST_ROWS:
         if not is_asked:
@@ -76,7 +136,9 @@ def _with_lag_prior(problem: Problem) -> Problem:
     table = lagged_rows(record, split.prior, family.order)
     learned = learn_lag_prior(table, family)
     if is_asked or advantage(learned, table, family, problem.scaled_weights) > _DECISIVE:
-        return replace(problem, record=replace(record, split=split), lag_prior=learned)
+        rescaling = learned.noise * record.scales[record.n_inputs :] / np.sqrt(np.diag(problem.pilot.noise))
+        noise = problem.pilot.noise * np.outer(rescaling, rescaling)
+        return replace(problem.with_noise(noise), record=record, lag_prior=learned)
     return problem
 
 
@@ -84,7 +146,7 @@ def _bytes_needed(family: Family, settings: Settings, rows: int) -> int:
     """Roughly, for a usual ladder and for the copies that the trace and its file take."""
     own_dynamics = family.n_states**2 if family.n_lattice else 0
     response = family.impulse_lags * family.n_outputs * family.n_channels
-    by_row = rows if settings.log_likelihood else 0
+    by_row = rows * (1 + family.n_outputs) if settings.log_likelihood else 0
     return (
         8 * settings.chains * settings.draws * (50 + 10 * family.n_gains + 5 * own_dynamics + 4 * (response + by_row))
     )

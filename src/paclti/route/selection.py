@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from paclti import registry
-from paclti.data.record import Split, count_rows
+from paclti.data.record import Split, count_rows, with_history
 from paclti.data.regression import lagged_rows
 from paclti.errors import InputError
 from paclti.families.family import Family, Problem, family_named
@@ -34,7 +34,8 @@ def select(problem: Problem, progress: Progress) -> tuple[Problem, list[Candidat
         delay = tuple(record.delays[: record.n_inputs].tolist())
         if record.n_inputs and settings.delay is None:
             delay, delays_tried = find_delays(
-                problem, [family.order for family in _members(problem, "arx", problem.rows)]
+                replace(problem, record=problem.record.settled_after(_trial(problem).record.unsettled_rows)),
+                [family.order for family in _members(problem, "arx", problem.rows)],
             )
         trial = _trial(prepare(problem.dataset, replace(settings, delay=delay)) if any(delay) else problem)
         members = [_members(trial, name, problem.rows) for name in names]
@@ -100,18 +101,35 @@ def _longest_order(problem: Problem) -> int:
 def _members(problem: Problem, name: str, scored_rows: int) -> list[Family]:
     """The family at each of its candidate orders that the rows can support."""
     rows = min(scored_rows, count_rows(problem.record.learning_spans) // 2)
+    reach = _longest_past(problem)
     orders = family_named(name, problem.family, 1).candidate_orders
     lowest, *others = (family_named(name, problem.family, order) for order in orders)
-    return [lowest, *(each for each in others if each.rows_needed <= rows and each.n_gains <= MOST_GAINS)]
+    return [
+        lowest,
+        *(each for each in others if each.rows_needed <= rows and each.n_gains <= MOST_GAINS and each.order <= reach),
+    ]
+
+
+def _longest_past(problem: Problem) -> int:
+    """The rows of past that half of the rows have. Between close gaps, a longer model could seldom be used."""
+    if problem.settings.washout != "auto" or len(problem.record.dataset.segments) == 1:
+        return MOST_GAINS
+    if problem.record.unsettled_rows:
+        return problem.record.unsettled_rows
+    spans, orders = problem.record.learning_spans, family_named("arx", problem.family, 1).candidate_orders
+    return max((each for each in orders if 2 * count_rows(with_history(spans, each)) >= count_rows(spans)), default=1)
 
 
 def _trial(problem: Problem) -> Problem:
-    """With the rows that may be looked at as its prior rows."""
-    spans = problem.record.learning_spans
+    """With the rows that may be looked at as its prior rows. All candidates are weighed where all have settled."""
+    record = problem.record
+    if len(record.dataset.segments) > 1 and problem.settings.washout == "auto":
+        record = record.settled_after(_members(problem, "arx", problem.rows)[-1].order)
+    spans = record.learning_spans
     settings = replace(
         problem.settings, prior_inverse_temperature="bayes", prior_scale="auto", pole_scale="auto", executor=None
     )
-    return replace(problem, record=replace(problem.record, split=Split(spans, spans)), settings=settings)
+    return replace(problem, record=replace(record, split=Split(spans, spans)), settings=settings)
 
 
 def _weighed(trial: Problem, members: list[Family], delay: tuple[int, ...], problem: Problem) -> list[Candidate]:

@@ -67,11 +67,11 @@ class Compiled:
         return jax.jit(lambda *leaves: self._function(*tree.unflatten(leaves))).lower(*leaves)
 
 
-def _compile(lowered: Any, for_cpu: dict[str, int | str]) -> Any:
+def _compile(lowered: Any, for_cpu: dict[str, int | str], is_double: bool = True) -> Any:
     options = for_cpu if jax.default_backend() == "cpu" else {}
     while True:
         try:
-            with jax.enable_x64(True):
+            with jax.enable_x64(is_double):
                 executable = lowered.compile(options)
             return_freed_memory()
             return executable
@@ -80,6 +80,13 @@ def _compile(lowered: Any, for_cpu: dict[str, int | str]) -> Any:
             if known == options:
                 raise
             options = known
+
+
+def compiled_as_given(function: Callable[[], Any]) -> Any:
+    """In the caller's own precision, for a user's guide, which may hold arrays of it."""
+    return _compile(
+        jax.jit(function).lower(), CORRECTNESS_OPTIONS, is_double=jax.numpy.result_type(float).itemsize == 8
+    )
 
 
 def on_device(tree: Any) -> Any:

@@ -12,6 +12,7 @@ from paclti.divergence.mbar import Mbar
 from paclti.divergence.tilt import Tilt
 from paclti.progress import Progress
 from paclti.sampling.target import Draws, Run, Target
+from paclti.settings import Settings
 
 _MOST_BRIDGES = 10
 _FEWEST_HELPER_DRAWS = 500
@@ -25,6 +26,11 @@ class Sampling(NamedTuple):
     draws: int
     warmup: int
     seed: int
+    acceptance: float | None = None
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Sampling":
+        return cls(settings.chains, settings.draws, settings.warmup, settings.seed, settings.target_accept_prob)
 
     @property
     def helper_draws(self) -> int:
@@ -58,7 +64,7 @@ class Rung(NamedTuple):
 class Ladder:
     def __init__(self, target: Target, sampling: Sampling, progress: Progress) -> None:
         self.target, self.sampling, self._progress = target, sampling, progress
-        self.rungs: dict[float, Rung] = {}  # all with the same number of draws
+        self.rungs: dict[float, Rung] = {}
         self._pools: dict[int, Pool] = {}
         self._runs = 0
         self.add(0.0)
@@ -91,7 +97,7 @@ class Ladder:
                 # Rungs pass on what they found as proposals. Swapping states instead would let the scored
                 # rows into rung 0, and would correlate rungs whose errors are reckoned as independent.
                 hints = self.pooled().pick(inverse_temperature, _HINTS, rng) if self.rungs else no_hints
-                run = Run((chains, draws), warmup, for_chains, tick, hints, is_helper)
+                run = Run((chains, draws), warmup, for_chains, tick, hints, is_helper, self.sampling.acceptance)
                 positions, statistics = target.sample(inverse_temperature, run)
         rung = Rung(positions, statistics, target.complete(positions, inverse_temperature, rng))
         self.rungs[inverse_temperature] = rung.thinned(self.sampling.helper_draws)
@@ -116,10 +122,16 @@ class Ladder:
             low, high = (middle, high) if carries(middle) else (low, middle)
         return min(max(low, 1.2 * top), limit)
 
-    def span(self, inverse_temperature: float) -> Rung:
-        """Have rungs at λ and 2λ, and enough of them below for neighbours to overlap. Returns all draws at λ."""
+    def span(self, inverse_temperature: float, given: Rung | None = None) -> Rung:
+        """Have rungs at λ and 2λ, and enough of them below for neighbours to overlap.
+
+        Returns all draws at λ, which are sampled unless they are `given`.
+        """
         self._approach(inverse_temperature)
-        reported = self._sample(inverse_temperature, self.sampling.draws, is_helper=False)
+        reported = given or self._sample(inverse_temperature, self.sampling.draws, is_helper=False)
+        if given:
+            self.rungs[inverse_temperature] = given
+            self._pools.clear()
         self._approach(2 * inverse_temperature)
         self.add(2 * inverse_temperature)
         for _ in range(_MOST_BRIDGES):

@@ -30,6 +30,7 @@ class Run(NamedTuple):
     tick: Callable[[int], None]  # counts finished transitions
     hints: np.ndarray  # positions that roughly follow the target, if any are known
     is_helper: bool = False  # such a rung feeds only a few means, which carry their own errors
+    acceptance: float | None = None  # what warm-up aims at, if the user states it
 
 
 class Chains(NamedTuple):

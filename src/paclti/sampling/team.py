@@ -37,12 +37,17 @@ class Team:
         self._dimension = len(modes[0].position)
 
     def sample(self) -> Chains:
-        """In few dimensions care costs little. In many, it is taken only if the first draws diverge without it."""
+        """Small steps and deep trees are cheap in few dimensions, so they are always used there.
+
+        In many dimensions the chains start with longer steps, and change to small ones only if a draw diverges.
+        """
         draws, best = self._run.shape[1], self._modes[0]
         pace = CAREFUL if self._dimension <= FEW_DIMENSIONS else _HASTY if self._run.is_helper else _BRISK
+        if self._run.acceptance:
+            pace = CAREFUL._replace(acceptance=self._run.acceptance)
         course = self._warmed_up(Frame(best.position, best.root), pace)
         kept = self._walk(course, first := min(CHUNK, draws))
-        if pace != CAREFUL and kept.transitions.diverging.any():
+        if pace in (_HASTY, _BRISK) and kept.transitions.diverging.any():
             course = self._warmed_up(course.frame, CAREFUL)
             kept = self._walk(course, first)
         if first < draws:

@@ -20,7 +20,7 @@ from paclti.sampling.modes import Mode, explore, find_modes
 from paclti.sampling.nuts import Sampler
 from paclti.sampling.target import Draws, Target
 
-_WIDEST = 1e3
+WIDEST = 1e3
 _DESCENTS = 24
 
 
@@ -60,7 +60,7 @@ class ModelTarget(Target):
     def modes(self, inverse_temperature: float) -> list[Mode]:
         energy = self.sampler.energy(self.data(inverse_temperature))
         self._candidates = explore(energy, self._candidates, np.random.default_rng([self._seed, 2]), _DESCENTS)
-        return find_modes(energy, self._candidates, widest=_WIDEST)
+        return find_modes(energy, self._candidates, widest=WIDEST)
 
     def complete(self, positions: np.ndarray, inverse_temperature: float, rng: np.random.Generator) -> Draws:
         chains = [self._values(chain, self._arguments) for chain in positions]
@@ -89,7 +89,7 @@ def refuse_likelihood(model: Callable[..., Any], arguments: tuple[Any, ...]) -> 
     suspects = [name for name in densities if not isinstance(sites[name]["fn"], Unit)]
     leaves, tree = jax.tree.flatten(arguments)
     moved = [_with_last_row_moved(leaf) for leaf in leaves]
-    moved_sites, moved_densities = terms(tree.unflatten(moved))
+    moved_sites, moved_densities = terms(jax.tree.unflatten(tree, moved))
     if not np.array_equal(moved_sites["loss"]["value"], sites["loss"]["value"], equal_nan=True):
         suspects = [name for name in densities if moved_densities[name] != densities[name]]
     if suspects:

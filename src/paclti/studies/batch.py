@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from paclti.api.entrance import certify, takes_settings
+from paclti.data.names import Column
 from paclti.errors import InputError, PacltiError
-from paclti.output import FilePath, check_writable
+from paclti.output import FilePath, check_writable, protecting
 from paclti.progress import Progress
 from paclti.readers.files import read_data
 from paclti.readers.request import Columns, Reading
@@ -35,12 +36,14 @@ def certify_files(
     header_row: int | None = None,
     time_format: str | None = None,
     missing: Any = (),
+    time_zone: str | None = None,
+    experiment: Column | None = None,
     out_dir: FilePath | None = None,
     **settings: Any,
 ) -> dict[str, dict[str, Any]]:
     """Certify each of `files` on its own, on the `executor` if one is given.
 
-    The arguments from `outputs` to `missing` are as in `read_data`, and the settings as in
+    The arguments from `outputs` to `experiment` are as in `read_data`, and the settings as in
     `certify`. Each certificate is saved in `out_dir` as soon as it is finished. Returns {file: its
     certificate's dict}; a file that failed has {"error": message}, and does not stop the others.
     """
@@ -53,11 +56,12 @@ def certify_files(
             target.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"Cannot make the folder {out_dir}: {error.strerror}. Give another.") from None
-        check_writable(target)
+        with protecting(paths):
+            check_writable(target)
     reading = {
         "outputs": outputs,
         "inputs": inputs,
-        **asdict(Reading(time, sheet, decimal, header_row, time_format, missing)),
+        **asdict(Reading(time, sheet, decimal, header_row, time_format, missing, time_zone, experiment)),
     }
     alone = settings | {"generator": checked.generator, "limits": checked.limits, "executor": None, "progress": False}
     results: dict[Path, dict[str, Any]] = {}

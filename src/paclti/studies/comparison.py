@@ -50,12 +50,29 @@ class Comparison(Mapping[str, Certificate]):
 
 @takes_settings
 def compare(
-    y: Any, x: Any = None, *, guides: Mapping[str, Any] | Sequence[Any] | str = tuple(registry.GUIDES), **settings: Any
+    y: Any,
+    x: Any = None,
+    *,
+    guides: Mapping[str, Any] | Sequence[Any] | str = tuple(registry.GUIDES),
+    model: Any = None,
+    posterior: Any = None,
+    **settings: Any,
 ) -> Comparison:
-    """Fit the same data, prior and λ by NUTS and by each of `guides`. The rest is as in `certify`.
+    """Fit the same data, prior and λ by NUTS and by each of `guides`, and set their bounds side by side.
 
-    `guides` lists what `method` takes, or maps names of your choice to that.
+    Args:
+        y, x, settings: as in `certify` or, with a `model`, as in `certify_numpyro`.
+        guides: a list of what `method` takes, or a dict of that by names of your choice. For a `model`, each is a pair
+            (guide, params) that you trained, or a guide or an autoguide class that is then trained here.
+        model, posterior: a NumPyro model of your own, and any draws of it, as in `certify_numpyro`.
+
+    Returns:
+        A `Comparison`.
     """
+    if model is not None:
+        return _compare_ordinary(model, y, x, guides, posterior, settings)
+    if posterior is not None:
+        raise InputError("posterior holds draws of a model of your own. Give that model too, with model=.")
     if not isinstance(guides, Mapping):
         listed = [guides] if isinstance(guides, str) or callable(guides) else list(guides)
         guides = {getattr(guide, "__name__", str(guide)): guide for guide in listed}
@@ -70,3 +87,40 @@ def compare(
     # Checked as for a guide, so that the guides' own settings are accepted.
     problem = problem_of(y, x, settings | {"method": "full"})
     return Comparison(dict(zip(methods, fit(problem, list(methods.values())), strict=True)))
+
+
+def _compare_ordinary(model: Any, y: Any, x: Any, guides: Any, posterior: Any, settings: dict[str, Any]) -> Comparison:
+    # Imported here, because they import JAX.
+    from numpyro.infer import autoguide
+
+    from paclti.api.numpyro_model import fit_ordinary, site_labels
+
+    named = {
+        "diagonal": autoguide.AutoNormal,
+        "full": autoguide.AutoMultivariateNormal,
+        "laplace": autoguide.AutoLaplaceApproximation,
+        "flow": autoguide.AutoIAFNormal,
+    }
+
+    def pair(given: Any) -> tuple[Any, Any]:
+        if isinstance(given, str):
+            return named[values.choice("Each guide", given, named)], None
+        return given if isinstance(given, tuple) else (given, None)
+
+    if guides == tuple(registry.GUIDES):
+        guides = ("diagonal", "full")
+    if not isinstance(guides, Mapping):
+        listed = [guides] if isinstance(guides, str) or callable(guides) else list(guides)
+        names = [
+            each if isinstance(each, str) else getattr(pair(each)[0], "__name__", type(pair(each)[0]).__name__)
+            for each in listed
+        ]
+        guides = dict(zip(names, listed, strict=True))
+        if len(guides) < len(listed):
+            raise InputError("Two guides have the same name. Give a dict {name: guide}.")
+    if "nuts" in guides:
+        raise InputError("'nuts' is always the first row. Give that guide another name.")
+    fitted = fit_ordinary(
+        model, y, x, settings, list(map(pair, guides.values())), posterior, site_labels(posterior, None, None)
+    )
+    return Comparison(dict(zip(["nuts", *map(str, guides)], fitted, strict=True)))

@@ -1,8 +1,12 @@
 """Predictions beyond one step, where a predictor is fed its own outputs."""
 
+import math
+
 import numpy as np
 
-from paclti.systems.lti import StateSpace, apply_response, delayed, register_response
+from paclti.systems.lti import StateSpace, apply_response, delayed, impulse_response, register_response
+
+_LONGEST_STEP_RESPONSE = 8192
 
 
 def plant_of(predictors: StateSpace) -> StateSpace:
@@ -11,6 +15,15 @@ def plant_of(predictors: StateSpace) -> StateSpace:
     outputs = C.shape[-2]
     K = gains[..., -outputs:]
     return StateSpace(A + K @ C, gains + K @ D, C, D + np.eye(outputs, D.shape[-1], D.shape[-1] - outputs))
+
+
+def steady_state_gains(predictors: StateSpace) -> np.ndarray:
+    """(member, output, input), of the plants that a batch of stable predictors implies."""
+    A, B, C, D = predictors
+    heads = register_response(predictors)
+    total = C @ np.linalg.solve(np.eye(A.shape[-1]) - A, B) + D if heads is None else heads.sum(axis=1)
+    outputs = C.shape[-2]
+    return np.linalg.pinv(np.eye(outputs) - total[..., -outputs:]) @ total[..., :-outputs]
 
 
 def delay_inputs(signal: np.ndarray, delays: np.ndarray) -> np.ndarray:
@@ -73,3 +86,18 @@ def with_delay_states(system: StateSpace, delays: np.ndarray) -> StateSpace:
         np.hstack([system.C, system.D @ tap]),
         system.D @ through,
     )
+
+
+def settling_lags(draws: StateSpace, sources: int) -> int:
+    """Somewhat beyond where the median step response settles to within 1%, or else turns straight."""
+    few = draws.take(slice(None, None, math.ceil(len(draws.A) / 15)))
+    with np.errstate(over="ignore", invalid="ignore"):  # an implied plant may be unstable
+        impulses = impulse_response(few, _LONGEST_STEP_RESPONSE)[..., :sources]
+        for responses in (impulses.cumsum(axis=1), impulses):
+            median = np.median(responses, axis=0)
+            is_moving = ~(np.abs(median - median[-1]) <= 0.01 * np.abs(median).max(axis=0)).all(axis=(1, 2))
+            if (last := int(np.flatnonzero(is_moving).max(initial=0))) < 0.9 * _LONGEST_STEP_RESPONSE and np.isfinite(
+                median
+            ).all():
+                return int(np.clip(1.4 * last, 20, _LONGEST_STEP_RESPONSE))
+    return 200

@@ -59,7 +59,7 @@ def foreign_model(given: Any, n_inputs: int, n_outputs: int, sample_time: float 
 def _keys_of(system: Any) -> dict[str, Any]:
     if hasattr(system, "K"):
         return {key: getattr(system, key) for key in (*"ABCDK", "delay", "offsets") if hasattr(system, key)}
-    if hasattr(system, "to_ss"):  # SciPy's, where a continuous system has no dt
+    if isinstance(system, scipy.signal.lti | scipy.signal.dlti):  # a continuous one has no dt
         (A, B, C, D), dt = (getattr(system.to_ss(), name) for name in "ABCD"), system.dt or _CONTINUOUS
     elif hasattr(system, "dt") and (hasattr(system, "A") or hasattr(system, "num")):  # python-control's
         A, B, C, D = (getattr(system, name) for name in "ABCD") if hasattr(system, "A") else _realised(system)
@@ -67,10 +67,10 @@ def _keys_of(system: Any) -> dict[str, Any]:
     else:
         raise InputError(
             f"The model is a {type(system).__name__}. Give a linear python-control or SciPy system, a "
-            "paclti.Predictor, or the path of a TOML or MATLAB file with its matrices."
+            "paclti.Predictor or Certificate, or the path of a TOML or MATLAB file with its matrices."
         )
-    if not np.size(A):  # a plain gain
-        A, B, C = np.zeros((1, 1)), np.zeros((1, np.shape(D)[1])), np.zeros((len(D), 1))
+    if not (np.any(B) and np.any(C)):  # a static gain, which is the same at any sample time
+        return {"A": np.zeros((1, 1)), "B": np.zeros((1, np.shape(D)[1])), "C": np.zeros((len(D), 1)), "D": D}
     return {"A": A, "B": B, "C": C, "D": D} | ({} if dt is None or dt is True else {"dt": dt})
 
 
@@ -84,6 +84,8 @@ def _realised(transfer: Any) -> StateSpace:
                 A, B, C, D = scipy.signal.tf2ss(numerator, transfer.den[row][column])
             except ValueError:
                 raise InputError("The model has more zeros than poles, so it reads the future. Add poles.") from None
+            if not (B.any() and C.any()):  # SciPy gives a static entry a state, whose pole would be an integrator
+                A, B, C = A[:0, :0], B[:0], C[:, :0]
             to_output, from_input = outputs[:, [row]], inputs[[column]]
             parts.append(StateSpace(A, B @ from_input, to_output @ C, to_output @ D @ from_input))
     if not parts:
@@ -98,10 +100,9 @@ def _discretised(keys: dict[str, Any], sample_time: float | None) -> dict[str, A
         raise InputError("The model is continuous, and the data's sample time is unknown. Give sample_time, or --time.")
     if "K" in keys or "B" not in keys:
         raise InputError("A continuous model must have B and no K. Discretise a predictor yourself, or leave K out.")
-    A, states = keys["A"], len(keys["A"])
-    B = values.matrix("The model's B", keys["B"], states)
-    held = scipy.linalg.expm(sample_time * np.pad(np.hstack([A, B]), ((0, B.shape[1]), (0, 0))))
-    return keys | {"A": held[:states, :states], "B": held[:states, states:]}
+    B = values.matrix("The model's B", keys["B"], len(keys["A"]))
+    A, B, *_ = scipy.signal.cont2discrete((keys["A"], B, np.eye(len(B)), np.zeros(B.shape)), sample_time)
+    return keys | {"A": A, "B": B}
 
 
 def _from_innovation_form(keys: dict[str, Any], inputs: int, outputs: int) -> dict[str, Any]:

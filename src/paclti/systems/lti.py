@@ -7,6 +7,7 @@ import scipy
 from scipy.fft import irfft, next_fast_len, rfft
 
 TAIL_TOLERANCE = 1e-11
+_ROUNDING = 1e-13
 LONGEST_RESPONSE = 2**20
 _DIRECT_PRODUCTS = 2e8
 _BLOCK_VALUES = 2**17  # of C A^k, held at once
@@ -170,14 +171,14 @@ def mean_response(batch: StateSpace, tolerance: float = 1e-14) -> np.ndarray:
     return np.concatenate(pieces)
 
 
-def shortened(head: np.ndarray) -> np.ndarray:
+def shortened(head: np.ndarray, tolerance: float = _ROUNDING) -> np.ndarray:
     """Less the lags at its end that are lost in rounding."""
-    return _trimmed(Response.exact(head), 1e-13).head
+    return _trimmed(Response.exact(head), tolerance).head
 
 
-def realisation(head: np.ndarray) -> StateSpace:
+def realisation(head: np.ndarray, tolerance: float = _ROUNDING) -> StateSpace:
     """A shift register with the response `head`."""
-    head = shortened(head)
+    head = shortened(head, tolerance)
     return shift_register(np.pad(head, ((0, int(len(head) == 1)), (0, 0), (0, 0))))
 
 

@@ -15,24 +15,30 @@ class Compared(NamedTuple):
 
 
 def table(rows: dict[str, Compared]) -> Table:
+    """A column for each posterior."""
     columns = [_cells(row) for row in rows.values()]
-    return [["", *columns[0]], *([name, *cells.values()] for name, cells in zip(rows, columns, strict=True))]
+    return [["", *rows, ""], *([figure, *(cells[figure] for cells in columns), ""] for figure in columns[0])]
+
+
+def _with_error(value: str, error: float) -> str:
+    return value if value == "none" else f"{value} +- {upward(error, 1)}"
 
 
 def _cells(row: Compared) -> dict[str, str]:
     """By their headings."""
     summary, guide = row.summary, row.summary.guide
-    cells = {"loss": number(summary.empirical_loss, 4)}
+    cells = {"loss": _with_error(number(summary.empirical_loss, 4), summary.empirical_loss_mcse)}
     if summary.true_loss is not None:
         cells["true loss"] = number(summary.true_loss, 4)
-    cells |= {"ln D2": upward(summary.divergence.log_d2), "KL": upward(summary.divergence.kl)}
-    cells |= {name: upward(bound.value, 4) for name, bound in summary.bounds.items()}
+    cells["ln D2"] = _with_error(upward(summary.divergence.log_d2), summary.divergence.log_d2_mcse)
+    cells["KL"] = _with_error(upward(summary.divergence.kl), summary.divergence.kl_mcse)
+    cells |= {name: _with_error(upward(bound.value, 4), bound.mcse) for name, bound in summary.bounds.items()}
     unsettled = any(warning.code == "not_converged" for warning in summary.warnings)
     return cells | {
         "KL to Gibbs": number(guide.kl_to_gibbs, 2) if guide else "-",
         "kept": f"{guide.kept:.1%}" if guide and guide.kept else "-",
         "seconds": f"{row.seconds:.1f}",
-        "": "not converged" if unsettled else "",
+        "converged": "no" if unsettled else "yes",
     }
 
 
@@ -41,12 +47,22 @@ def notes(rows: dict[str, Compared]) -> list[str]:
     found = [
         f"Each bound holds on its own with {percent(first.confidence)} confidence, for all of these at once, "
         f"{on_evidence(first.evidence)}. 'none' is a figure that is infinite or cannot be estimated. A guide's "
-        "seconds leave out the ladder, which every row needs for its prior and its temperature. A guide is cut where "
-        "it most outweighs the prior: 'kept' is the share of it that is left, and all its figures are of that part."
+        "seconds leave out the ladder, which all need for their prior and temperature. A guide is cut where "
+        "it most outweighs the prior: 'kept' is the share of it that is left, and all its figures are of that part. "
+        "After +- stands the Monte Carlo error: a difference of under three such errors may be chance."
     ]
     found += [
         f"{name} approximates {row.summary.guide.approximates}." for name, row in rows.items() if row.summary.guide
     ]
+    if whitened := [
+        name
+        for name, row in rows.items()
+        if row.summary.guide and row.summary.stable_share is None and row.summary.method not in ("diagonal", "laplace")
+    ]:
+        found.append(
+            f"{', '.join(whitened)}: fitted after whitening by the Hessian at the mode. A mean-field guide is then "
+            "diagonal only in those coordinates, which flatters it beside one on your own parameters."
+        )
     if first.chosen.doubts:
         found.append(f"These bounds should not be relied on, because {' and '.join(first.chosen.doubts)}.")
     return found

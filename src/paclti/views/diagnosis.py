@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from arviz_stats.base import array_stats
 
 from paclti.divergence.chains import effective_size, r_hat
 from paclti.divergence.estimate import link
@@ -67,7 +68,7 @@ def diagnose(summary: Summary, trace: Trace) -> Diagnosis:
     for index, temperature in enumerate(tilts):
         series = [ladder[name].values[index] for name in ("loss", "lp")]
         energy = ladder["energy"].values[index]
-        bfmi = float(np.min(np.mean(np.diff(energy) ** 2, axis=1) / energy.var(axis=1).clip(1e-300)))
+        bfmi = float(np.min(array_stats.bfmi(energy))) if np.isfinite(energy).all() else math.nan
         rung = {
             "inverse_temperature": temperature,
             "r_hat": max(map(r_hat, series)),
@@ -93,6 +94,9 @@ def _failures(rung: dict[str, Any]) -> Iterator[str]:
     if min(rung["ess_bulk"], rung["ess_tail"]) < 100:
         yield "there are under 100 effective draws. Raise draws."
     if rung["divergences"]:
-        yield "some transitions diverged, often at a spare pole near the cap. Lower the order or max_pole."
+        yield (
+            "some transitions diverged, often at a spare pole near the cap. Raise target_accept_prob to 0.97, or "
+            "lower the order or max_pole."
+        )
     if rung["bfmi"] is not None and rung["bfmi"] < 0.3:
         yield "the energy mixes slowly (BFMI under 0.3). Raise warmup, or lower the order."

@@ -5,12 +5,14 @@ import math
 import numpy as np
 
 from paclti.registry import GIVEN
-from paclti.results.plant import Interval, PlantFigures
+from paclti.results.plant import POOR_FIT, Interval, PlantFigures
 from paclti.results.summary import Summary
 from paclti.rounding import number, percent
 from paclti.views.wording import Section, Table
 
+_TITLE = "The plant that the predictor implies"
 _MOST_MODES = 8
+_MOST_POLES = 30  # of a longer model they say nothing one by one
 
 
 def section(figures: PlantFigures, summary: Summary, level: float, unit: str) -> Section:
@@ -18,18 +20,19 @@ def section(figures: PlantFigures, summary: Summary, level: float, unit: str) ->
     modes = np.flatnonzero(figures.shows & ~figures.is_conjugate)
     intervals = "" if summary.method == GIVEN else f"Brackets hold {percent(level)} credible intervals. "
     notes = [f"{intervals}None of this is certified. Gains are in the output's unit for each unit of the input."]
-    if figures.unstable_share > (1 - level) / 2:
-        cause = "may integrate" if figures.integrates else "may be unstable"
+    notes += reasons(figures)
+    if np.any(figures.first_order.misfit.mean > POOR_FIT):
         notes.append(
-            f"The plant {cause}: in {figures.unstable_share:.0%} of the draws a pole does not decay. So it has no "
-            "steady-state gain, and that pole has no time constant."
+            f"Where the misfit is above {POOR_FIT:.0%}, a first-order model is a poor summary: see the step plot."
         )
+    if len(figures.shows) > _MOST_POLES and summary.inputs:
+        return Section(_TITLE, [channels(figures, summary, unit)], notes)
     if hidden := int(np.sum(~figures.shows)):
         notes.append(f"{hidden} further pole(s) hardly show in the response, and are left out.")
     if len(modes) > _MOST_MODES:
         notes.append(f"Only the {_MOST_MODES} slowest of {len(modes)} modes are listed.")
-    tables = [_channels(figures, summary, unit), _modes(figures, modes[:_MOST_MODES].tolist(), unit)]
-    return Section("The plant that the predictor implies", [each for each in tables if len(each) > 1], notes)
+    tables = [channels(figures, summary, unit), _modes(figures, modes[:_MOST_MODES].tolist(), unit)]
+    return Section(_TITLE, [each for each in tables if len(each) > 1], notes)
 
 
 def _cell(interval: Interval, *index: int) -> str:
@@ -39,11 +42,27 @@ def _cell(interval: Interval, *index: int) -> str:
     return number(mean) if math.isclose(lower, upper) else f"{number(mean)} [{number(lower)}, {number(upper)}]"
 
 
-def _channels(figures: PlantFigures, summary: Summary, unit: str) -> Table:
-    rows = [["", "steady-state gain", f"dead time ({unit})", ""]]
-    for output, source in np.ndindex(figures.gain.mean.shape):
-        name = f"{summary.inputs[source]} -> {summary.outputs[output]}"
-        rows.append([name, _cell(figures.gain, output, source), _cell(figures.dead_time, output, source), ""])
+def reasons(figures: PlantFigures) -> list[str]:
+    pairs: dict[str, list[str]] = {}
+    for (output, source), reason in figures.undefined.items():
+        pairs.setdefault(reason, []).append(f"{source} -> {output}")
+    return [f"{', '.join(names)} is undefined, because {reason}." for reason, names in pairs.items()]
+
+
+def channels(figures: PlantFigures, summary: Summary, unit: str) -> Table:
+    rows, fitted = [["", "gain", f"time constant ({unit})", f"dead time ({unit})", "misfit", ""]], figures.first_order
+    for pair in np.ndindex(figures.gain.mean.shape):
+        misfit = fitted.misfit.mean[pair]
+        shown = fitted[:3] if misfit <= POOR_FIT else (figures.gain, fitted.time_constant, figures.dead_time)
+        name = f"{summary.inputs[pair[1]]} -> {summary.outputs[pair[0]]}"
+        rows.append(
+            [
+                name,
+                *(_cell(each, *pair) for each in shown),
+                "-" if np.isnan(misfit) else f"{misfit:.1%}",
+                "poor" if misfit > POOR_FIT else "",
+            ]
+        )
     return rows
 
 

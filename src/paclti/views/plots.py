@@ -9,22 +9,26 @@ import numpy as np
 from paclti import values
 from paclti.errors import InputError
 from paclti.results.findings import ONE_STEP
+from paclti.results.plant import plant_figures
 from paclti.results.summary import Summary
 from paclti.results.trace import Trace
-from paclti.systems.forecast import plant_of
+from paclti.systems.first_order import unit_step
+from paclti.systems.forecast import plant_of, settling_lags
 from paclti.systems.generator import Generator
 from paclti.systems.lti import StateSpace, delayed, impulse_response, spectral_radius
 from paclti.views import bound_plots
 from paclti.views.canvas import BLACK, BLUE, GREY, MOST_PANELS, RED, band, grid, handed_back, label
 
 _DRAWS = 300
-_LONGEST = 8192  # lags of a response
 _MOST_VALUES = 3e7
 
 
 def time_unit(trace: Trace) -> str:
     """Dates give seconds. Of any other sample time only the user knows the unit."""
-    calendar, sample_time = trace.findings.deployment.calendar, trace.findings.description.settings.sample_time
+    calendar, sample_time = (
+        trace.findings.deployment.preprocessing.calendar,
+        trace.findings.description.settings.sample_time,
+    )
     if not sample_time:
         return "rows"
     return "s" if calendar and calendar.dated and calendar.step == sample_time else "time units"
@@ -64,6 +68,8 @@ class Plots:
             always["The bounds against the inverse temperature"] = self.bounds
         if "ladder" in self._groups:
             always["The ladder of temperatures"] = self.ladder
+        if "training" in self._groups:
+            always["The guide's training"] = self.training
         return found | always
 
     def horizons(self, axes: Any = None) -> Any:
@@ -107,6 +113,17 @@ class Plots:
             raise InputError("This certificate has no ladder, because nothing was sampled for it. Plot `margins`.")
         return bound_plots.overlap(self._groups["ladder"], axes)
 
+    def training(self, axes: Any = None) -> Any:
+        """A guide's objective at each step of its training, with a running mean."""
+        if "training" not in self._groups:
+            raise InputError("No guide was trained here, so there is no curve. Certify with method='full', say.")
+        objective, panel = self._groups["training"]["objective"].to_series(), grid(axes).item()
+        panel.plot(objective, color=GREY, linewidth=0.5)
+        panel.plot(objective.rolling(50, center=True).mean(), color=BLUE)
+        low, high = objective.quantile([0.0, 0.95])
+        panel.set(xlabel="step", ylabel="objective (nats)", ylim=(low - 0.1 * (high - low), high + (high - low) + 1e-9))
+        return panel
+
     def poles(self, axes: Any = None, *, group: str = "posterior") -> Any:
         """The poles of the predictor and of the plant that it implies."""
         panel, circle = grid(axes, size=(5.6, 3.8)).item(), np.exp(2j * np.pi * np.linspace(0, 1, 200))
@@ -145,13 +162,24 @@ class Plots:
         level: float = 0.9,
         group: str = "posterior",
     ) -> Any:
-        """Step responses, laid out as `impulse`."""
-        return self._in_time(axes, system, lags, level, group, lambda response: response.cumsum(axis=1))
+        """Step responses, laid out as `impulse`. The plant's have their first-order summary drawn over them."""
+        panels = self._in_time(axes, system, lags, level, group, lambda response: response.cumsum(axis=1))
+        if (system, group) == ("plant", "posterior") and self._inputs:
+            fitted = plant_figures(self._trace, level).first_order
+            for pair, panel in np.ndenumerate(np.reshape(panels, (len(self._outputs[:MOST_PANELS]), -1))):
+                gain, time_constant, dead_time, _ = (each.mean[pair] for each in fitted)
+                times = panel.lines[0].get_xdata()
+                if np.isfinite(time_constant):
+                    panel.plot(
+                        times, gain * unit_step(times, dead_time, time_constant), ":", color=BLACK, label="first order"
+                    )
+            np.ravel(panels)[0].legend(frameon=False, fontsize="small")
+        return panels
 
     def bode(self, axes: Any = None, *, system: str = "plant", level: float = 0.9, group: str = "posterior") -> Any:
         """Gain and phase with credible bands: two rows of axes for each output, and a column for each input."""
         sources, draws = self._sources(system), self._systems(system, group)
-        frequencies = np.geomspace(min(np.pi / 300, 0.3 / _settling_lags(draws, len(sources))), np.pi, 160)
+        frequencies = np.geomspace(min(np.pi / 300, 0.3 / settling_lags(draws, len(sources))), np.pi, 160)
         panels = grid(
             axes, 2 * len(self._outputs[:MOST_PANELS]), len(sources), (5.2 if len(sources) == 1 else 4.2, 1.9)
         )
@@ -248,7 +276,7 @@ class Plots:
     ) -> Any:
         sources, draws, delays = self._sources(system), self._systems(system, group), self._summary.delays
         if lags is None:
-            lags = _settling_lags(draws, len(sources)) + int(delays.max())
+            lags = settling_lags(draws, len(sources)) + int(delays.max())
         draws = draws.take(slice(None, None, math.ceil(2 * lags * draws.C.size / _MOST_VALUES)))
         panels = grid(axes, len(self._outputs[:MOST_PANELS]), len(sources), (5.2 if len(sources) == 1 else 4.2, 2.8))
         with np.errstate(over="ignore", invalid="ignore"):  # an implied plant may be unstable
@@ -267,19 +295,6 @@ class Plots:
             )
         panels[0, 0].legend(frameon=False, fontsize="small")
         return handed_back(panels)
-
-
-def _settling_lags(draws: StateSpace, sources: int) -> int:
-    """Somewhat beyond where the median step response settles to within 1%, or else turns straight."""
-    few = draws.take(slice(None, None, math.ceil(len(draws.A) / 15)))
-    with np.errstate(over="ignore", invalid="ignore"):  # an implied plant may be unstable
-        impulses = impulse_response(few, _LONGEST)[..., :sources]
-        for responses in (impulses.cumsum(axis=1), impulses):
-            median = np.median(responses, axis=0)
-            is_moving = ~(np.abs(median - median[-1]) <= 0.01 * np.abs(median).max(axis=0)).all(axis=(1, 2))
-            if (last := int(np.flatnonzero(is_moving).max(initial=0))) < 0.9 * _LONGEST and np.isfinite(median).all():
-                return int(np.clip(1.4 * last, 20, _LONGEST))
-    return 200
 
 
 def _frequency_response(systems: StateSpace, frequencies: np.ndarray) -> np.ndarray:

@@ -5,10 +5,11 @@ import math
 from typing import NamedTuple
 
 from paclti.assumptions import at_least
-from paclti.registry import EXTERNAL, GIVEN, MODEL_FREE
+from paclti.bounds.skill import Skill
+from paclti.registry import EXTERNAL, GIVEN, MODEL_FREE, NUMPYRO
 from paclti.results.summary import Candidate, Holdout, HorizonBound, ModelFreeFacts, Summary
 from paclti.results.verdict import capped, model_free_standing
-from paclti.rounding import number, upward
+from paclti.rounding import number, share_down, upward
 
 Table = list[list[str]]
 
@@ -90,15 +91,26 @@ def _holdout(summary: Summary, held: Holdout) -> Section:
     return Section(f"A test on {held.rows:,} held-out rows", [rows], [f"On them {comparison}"])
 
 
-def beside_bound(loss: float, error: float, bound: float, alarm_row: int | None) -> str:
+def beside_bound(loss: float, error: float, bound: float, alarm_row: int | None, steps: int = 1) -> str:
     judgement = "within"
     if loss > bound:
         judgement = "clearly above" if at_least(loss, error) > bound else "above, perhaps by chance,"
     alarm = "raised no alarm" if alarm_row is None else f"raised an alarm at row {alarm_row:,}, counting from 0"
     return (
-        f"the one-step error is {number(loss)} +- {number(error, 2)}, which is {judgement} the bound of "
-        f"{upward(bound)} on its long-run value. The monitor {alarm}."
+        f"the {'one' if steps == 1 else steps}-step error is {number(loss)} +- {number(error, 2)}, which is "
+        f"{judgement} the bound of {upward(bound)} on its long-run value. The monitor {alarm}."
     )
+
+
+def lead(skill: Skill, rival: str) -> str:
+    """Completes a sentence whose subject is our model."""
+    if skill.shown:
+        return f"beats {rival}: its capped squared error is lower by at least {share_down(skill.share)}"
+    if skill.doubts:
+        return f"is not shown to beat {rival}, because {' and '.join(skill.doubts)}"
+    if not skill.reliable:
+        return f"could not be compared with {rival}: that needs more rows, and some that are not scored"
+    return f"is not shown to beat {rival}"
 
 
 def facts(summary: Summary) -> list[tuple[str, str]]:
@@ -168,7 +180,7 @@ def _predictor(summary: Summary) -> str:
 def _prior(summary: Summary) -> str:
     scale = summary.settings.prior_scale
     kind = "your own" if isinstance(scale, str) else f"scale {number(scale)}"
-    if summary.settings.prior_inverse_temperature or (summary.method == EXTERNAL and summary.prior_rows):
+    if summary.settings.prior_inverse_temperature or (summary.method in (EXTERNAL, NUMPYRO) and summary.prior_rows):
         return f"prior learned from {summary.prior_rows:,} earlier rows, {kind}"
     return f"prior fixed, {kind}"
 
@@ -184,6 +196,9 @@ def _renyi_terms(summary: Summary) -> str:
 
 def _posterior(summary: Summary) -> str:
     temperature = f"inverse temperature {number(summary.inverse_temperature, 4)}"
+    if summary.method == NUMPYRO:
+        kind = "a guide for your model's posterior" if summary.guide else "your model's own"
+        return f"{kind}, of which {summary.stable_share:.1%} is stable and kept"
     if summary.guide:
         return f"{summary.method} guide for {summary.guide.approximates}, at {temperature}"
     if summary.optimal:

@@ -27,6 +27,7 @@ class GuideDraws(NamedTuple):
     positions: np.ndarray  # (draw, dimension)
     log_density: np.ndarray
     converged: bool
+    losses: np.ndarray = np.zeros(0)  # of its training, step by step
 
 
 class Guide(ABC):

@@ -1,5 +1,6 @@
 """A guide of the user's own: any whose density can be evaluated at its draws."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -15,8 +16,6 @@ from paclti.posteriors.guides.guide import Guide
 from paclti.posteriors.guides.laplace import Laplace
 from paclti.posteriors.guides.training import SITE, TrainedGuide, unit_model
 from paclti.sampling.compiled import TRACING
-
-_TRIAL_DIMENSION = 3
 
 
 @dataclass(frozen=True)
@@ -37,22 +36,23 @@ class Own(TrainedGuide):
         return jax.lax.map(one, jax.random.split(key, shape[0]))
 
 
-def own_guide(build: Callable[..., Any]) -> Guide:
-    """`build` makes a guide from a model, as an autoguide class does."""
+def own_guide(build: Callable[..., Any], dimension: int) -> Guide:
+    """`build` is a guide for one site of `dimension` numbers, or makes one from a model as an autoguide class does."""
     with TRACING:
-        is_laplace = isinstance(_built(build, _TRIAL_DIMENSION), autoguide.AutoLaplaceApproximation)
+        is_laplace = isinstance(_built(build, dimension), autoguide.AutoLaplaceApproximation)
         if not is_laplace:
-            jax.eval_shape(lambda: _checked(build, _TRIAL_DIMENSION) and None)
+            jax.eval_shape(lambda: _checked(build, dimension) and None)
     return Laplace() if is_laplace else Own(build)
 
 
 def _built(build: Callable[..., Any], dimension: int) -> Any:
     if isinstance(build, autoguide.AutoGuide):
         raise InputError(
-            "method is a guide that is bound to its own model. Give its class, or a function that builds it."
+            "method is a guide that is bound to its own model. Give its class or, for a model of your own, use "
+            "certify_numpyro."
         )
     try:
-        return build(unit_model(dimension))
+        return build(unit_model(dimension)) if inspect.signature(build).parameters else build
     except (TypeError, ValueError) as error:
         raise InputError(
             f"No guide could be built: {error}. Give an autoguide class, or a function of one model."
@@ -67,10 +67,14 @@ def _checked(build: Callable[..., Any], dimension: int) -> Any:
     except (TypeError, ValueError, KeyError, AssertionError) as error:
         raise InputError(f"{name} cannot be run on a model with one site of {dimension} number(s): {error}") from error
     sites = [site for site in traced.values() if site["type"] == "sample"]
-    random = [site for site in sites if not isinstance(_bare(site["fn"]), dist.Delta)]
+    random = [site for site in sites if not isinstance(bare(site["fn"]), dist.Delta)]
     # An autoguide states the Jacobian of whatever it computes from its noise. Of another guide we cannot know that.
     is_direct = isinstance(guide, autoguide.AutoGuide) or [site["name"] for site in random] == [SITE]
     has_density = len(random) == 1 and not random[0]["is_observed"] and random[0]["fn"].has_rsample
+    if is_direct and has_density and SITE in traced and (size := traced[SITE]["value"].size) != dimension:
+        raise InputError(
+            f"{name} samples {size} number(s) at its site {SITE!r}, but the model has {dimension}. Sample so many."
+        )
     if not (is_direct and has_density and SITE in traced and random[0]["value"].size == dimension):
         raise InputError(
             f"{name} has no density that can be evaluated, so its divergence from the prior is unknown: it is a point, "
@@ -80,6 +84,6 @@ def _checked(build: Callable[..., Any], dimension: int) -> Any:
     return guide
 
 
-def _bare(distribution: Any) -> Any:
+def bare(distribution: Any) -> Any:
     wrappers = dist.Independent | dist.ExpandedDistribution | dist.MaskedDistribution
-    return _bare(distribution.base_dist) if isinstance(distribution, wrappers) else distribution
+    return bare(distribution.base_dist) if isinstance(distribution, wrappers) else distribution

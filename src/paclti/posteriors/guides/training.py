@@ -67,7 +67,7 @@ class TrainedGuide(Guide):
     def draw(self, approximand: Approximand, count: int, rng: np.random.Generator) -> GuideDraws:
         training = _training(self, approximand.sampler, approximand.final_objective, count)
         trained = training(self.frame(approximand.mode), rng.integers(2**32, size=2, dtype=np.uint32), approximand.data)
-        return GuideDraws(trained.positions, trained.log_density, has_settled(trained.losses))
+        return GuideDraws(trained.positions, trained.log_density, has_settled(trained.losses), trained.losses)
 
 
 class Trained(NamedTuple):

@@ -1,0 +1,35 @@
+"""The noise of a state-space model itself, which only a search for its best optimum can tell."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from paclti.data.record import Split
+from paclti.data.residuals import score
+from paclti.families.family import Problem
+from paclti.families.marginal import MarginalTarget, Parameters
+from paclti.systems.lti import full_response
+
+_WORTH_A_NEW_SEARCH = 0.1  # the share by which a variance must differ; a posterior's spread then moves by half of it
+
+
+def target_with_own_noise(problem: Problem) -> tuple[Problem, MarginalTarget]:
+    """The search starts from the pilot's noise, and is made again if the model's own is clearly another."""
+    family, record = problem.family, problem.record
+    target = family.target(problem)
+    if not target.dimension:
+        return problem, target
+    temperature = 0.0 if problem.prior_temperature else problem.bayes_temperature
+    if record.split.prior and temperature:  # a prior that learns nothing must not depend on the scored rows
+        return problem, target
+    given = target.conditional(target.modes(temperature)[0].position[None])
+    gains = given.gains(temperature, np.zeros((1, target.n_gains)))[0][0]
+    best = family.assemble(Parameters(np.zeros(0), gains, given.A[0], given.C[0]), record.scales)
+    learning = replace(record, split=Split((), record.learning_spans))
+    rows = sum(span.rows for span in record.learning_spans)
+    noise = score(learning, full_response(best).head, problem.weights).covariance
+    noise *= rows / max(rows - family.parameters_per_output, rows / 2)
+    if np.abs(np.diag(noise) / np.diag(problem.pilot.noise) - 1).max() < _WORTH_A_NEW_SEARCH:
+        return problem, target
+    own = problem.with_noise(noise)
+    return own, target if own.prior_temperature == problem.prior_temperature else family.target(own)

@@ -1,0 +1,83 @@
+"""Two fixed models on new data: is ours better than the other?"""
+
+import functools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from paclti.bounds.skill import Contest, Skill, contest, plan_contest
+from paclti.checks.differences import checked_contest
+from paclti.data.residuals import settling_rows
+from paclti.results.prediction import Errors, Forecaster
+from paclti.results.summary import Summary
+from paclti.route.other_models import baseline_of
+from paclti.systems.baseline import Baseline
+from paclti.systems.foreign import KEYS
+from paclti.systems.lti import apply_response
+
+_PLANNING_SHARE = 0.25  # of the rows: the first, which choose the stretches and the cap and are not compared
+
+
+@dataclass(frozen=True)
+class Duel:
+    forecaster: Forecaster
+    summary: Summary
+    y: Any
+    x: Any
+    start: int | None
+    steps: int
+    ours: Errors
+
+    def skills(self, against: Any) -> Skill | dict[str, Skill]:
+        is_several = isinstance(against, Mapping) and not (
+            {"A", "C"} <= set(against) <= set(KEYS) or "response" in against
+        )
+        return (
+            {name: self._skill(each, name) for name, each in against.items()}
+            if is_several
+            else self._skill(against, "against")
+        )
+
+    def _skill(self, given: Any, name: str) -> Skill:
+        baseline = baseline_of(given, self.forecaster.preprocessing, int(self.ours.since_start.max()), name)
+        ours = np.sum((self.ours.values @ self.summary.weights.T) ** 2, axis=1)
+        theirs, settling = self._squared_errors(baseline, float(ours.mean()))
+        is_settled = self.ours.since_start >= settling
+        ours, theirs = ours[is_settled], theirs[self.ours.rows[is_settled]]
+        planned, alpha = int(_PLANNING_SHARE * len(ours)), 1 - self.summary.confidence
+        rows = len(ours) - planned
+        loss = float(theirs[planned:].mean()) if rows else math.inf
+        plan = plan_contest(ours[:planned], theirs[:planned], rows, alpha, self.summary.settings.memory, self.steps)
+        if plan is None:
+            return Contest(loss).skill(0.0, alpha)
+        differences = functools.partial(np.take, np.append(0, np.cumsum((ours - theirs)[planned:])))
+        return checked_contest(contest(differences, rows, plan, loss), differences, rows).skill(0.0, alpha)
+
+    def _squared_errors(self, baseline: Baseline, loss: float) -> tuple[np.ndarray, int]:
+        """For every row of the data, and after how many rows of each segment they are free of a start-up error."""
+        error_filter = self.summary.weights @ baseline.error_filter(self.steps)
+        offsets = self.forecaster.offsets if baseline.offsets is None else baseline.offsets
+        found, sizes = [], np.zeros(len(offsets))
+        for given, steps in self.forecaster.placed(self.y, self.x, self.start):
+            squared = np.zeros(len(given.rows))
+            for run, step in zip(given.runs, steps, strict=True):
+                z = _held(
+                    given.rows[run.start : run.stop]
+                    - offsets
+                    - baseline.trend.at(step + np.arange(run.stop - run.start))
+                )
+                squared[run.start : run.stop] = np.sum(apply_response(error_filter, z) ** 2, axis=1)
+                sizes = np.maximum(sizes, np.sqrt(np.mean(z**2, axis=0)))
+            found.append(squared)
+        return np.concatenate(found), len(error_filter) - 1 if baseline.period else settling_rows(
+            error_filter * sizes, loss
+        )
+
+
+def _held(z: np.ndarray) -> np.ndarray:
+    """A missing output holds its last measured value."""
+    latest = np.maximum.accumulate(np.where(np.isnan(z), 0, np.arange(len(z))[:, None]), axis=0)
+    return np.nan_to_num(np.take_along_axis(z, latest, axis=0))
