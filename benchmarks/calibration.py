@@ -3,12 +3,11 @@
 python benchmarks/calibration.py [monitor] [plant] [ranks] [guide]
 """
 
-import sys
 import timeit
 
 import numpy as np
-from common import header, machine, row
-from model_free_coverage import garch, gaussian
+from common import header, row, run
+from processes import LIGHT, first_order, garch, gaussian
 from scipy import stats
 from scipy.signal import lfilter
 from scipy.special import logsumexp
@@ -21,6 +20,11 @@ DENOMINATOR = [1, -1.4, 0.65]
 def record(rng, rows, noise):
     x = rng.standard_normal(rows)
     return lfilter([0, 1, -0.58], DENOMINATOR, x) + lfilter([0.5], DENOMINATOR, noise), x
+
+
+def slow_record(rng, rows, gain=1.0):
+    x = np.repeat(rng.choice([-1.0, 1.0], rows // 40), 40)
+    return first_order(x, gain, 30, 3) + lfilter([0.05], [1, -0.9], gaussian(rng, rows)), x
 
 
 def monitor():
@@ -39,6 +43,14 @@ def monitor():
             delays.append((cert.validate(*record(rng, 3000, louder)).alarm_row or np.inf) - 200)
             stretches.append(cert.monitor().stretch_rows)
         row(name, alarms, f"{np.median(stretches):.0f}", f"{np.median(delays):.0f}")
+    header("steps ahead", "false alarms in 100 runs of 5,000 rows", "halved gains are seen in")
+    for steps in (1, 5, 20, 60):
+        alarms, seen = 0, 0
+        for rng in map(np.random.default_rng, range(20)):
+            slow = paclti.certify(*slow_record(rng, 5000), order=10, horizons=[steps], **LIGHT)
+            alarms += sum(slow.validate(*slow_record(rng, 5000), steps=steps).alarm_row is not None for _ in range(5))
+            seen += slow.validate(*slow_record(rng, 5000, 0.5), steps=steps).alarm_row is not None
+        row(steps, alarms, f"{seen} of 20")
     model, watch, (y, x), state = cert.model(), cert.monitor(), np.zeros((2, 1)), np.zeros(1)
     A, B, K, C = model.A, model.B, model.K, model.C
     plain = min(timeit.repeat(lambda: (C @ state, A @ state + B @ x + K @ y), number=5000))
@@ -133,7 +145,4 @@ def guide():
 
 
 if __name__ == "__main__":
-    machine()
-    parts = {part.__name__: part for part in (monitor, plant, ranks, guide)}
-    for wanted in sys.argv[1:] or parts:
-        parts[wanted]()
+    run(monitor, plant, ranks, guide)

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import sys
 from importlib.metadata import version
 from pathlib import Path
 
@@ -74,3 +75,11 @@ def header(*cells):
 def machine():
     libraries = ", ".join(f"{name} {version(name)}" for name in ("jax", "numpyro", "arviz"))
     print(f"Python {platform.python_version()}, {libraries}, {os.cpu_count()} cores", flush=True)
+
+
+def run(*parts):
+    """Those that the command line names, or else all."""
+    machine()
+    by_name = {part.__name__: part for part in parts}
+    for wanted in sys.argv[1:] or by_name:
+        by_name[wanted]()

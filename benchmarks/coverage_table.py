@@ -3,10 +3,9 @@
 python benchmarks/coverage_table.py [inside] [nuts] [outside] [segments]
 """
 
-import sys
-
 import numpy as np
-from common import MODELS, RESULTS, header, machine, row
+from common import MODELS, RESULTS, header, row, run
+from processes import garch
 
 import paclti
 from paclti.registry import BOUNDS
@@ -21,8 +20,13 @@ ASSUMPTIONS |= {"residuals_correlated", "poor_excitation", "pole_at_cap"}
 
 
 def cell(name, rows, evidence, family, **settings):
+    for temperature in ("auto", "bayes"):
+        at_temperature(name, rows, evidence, family, temperature, **settings)
+
+
+def at_temperature(name, rows, evidence, family, temperature, **settings):
     RESULTS.mkdir(exist_ok=True)
-    journal = RESULTS / f"coverage-{name}-{rows}-{evidence}-{family}.jsonl"
+    journal = RESULTS / f"coverage-{name}-{rows}-{evidence}-{family}-{temperature}.jsonl"
     found = paclti.coverage(
         MODELS / f"{name}.toml",
         rows=rows,
@@ -31,17 +35,18 @@ def cell(name, rows, evidence, family, **settings):
         family=family,
         checkpoint=journal,
         horizons=HORIZONS,
+        inverse_temperature=temperature,
         **settings,
     )
     bounds = [f"{each['failures']} ({number(each['slack'])})" for each in found.bounds.values()]
     warned = ", ".join(f"{code} {count}" for code, count in found.warnings.items() if code in ASSUMPTIONS)
     ahead = [found.models.pop(f"{steps} steps ahead")["failures"] for steps in HORIZONS]
     single = max(each["failures"] for each in found.models.values())
-    row(name, rows, evidence, family, *bounds, ", ".join(map(str, ahead)), single, warned or "none")
+    row(name, rows, evidence, family, temperature, *bounds, ", ".join(map(str, ahead)), single, warned or "none")
 
 
 def cells_header():
-    header("generator", "rows", "evidence", "family", *BOUNDS, "k = 5, 20", "single models", "warnings")
+    header("generator", "rows", "evidence", "family", "λ", *BOUNDS, "k = 5, 20", "single models", "warnings")
 
 
 def inside():
@@ -67,14 +72,6 @@ def varying_example(rng, rows, noise, gain):
     return y, x
 
 
-def garch(rng, rows):
-    noise, variance = np.empty(rows), 0.25
-    for t, shock in enumerate(rng.standard_normal(rows)):
-        noise[t] = np.sqrt(variance) * shock
-        variance = 0.25 * 0.03 + 0.12 * noise[t] ** 2 + 0.85 * variance
-    return noise
-
-
 def outside():
     """The truth is the averaged predictor's: under the GARCH noise's variance, or at the plant's final gain."""
     header("process", "rows", "kl bound fails", "and the verdict does not warn", "verdict warns")
@@ -85,7 +82,7 @@ def outside():
             outcomes = []
             for repeat in range(REPEATS):
                 rng, total = np.random.default_rng([rows, repeat]), rows + 500
-                noise = garch(rng, total) if final_gain == 1 else 0.5 * rng.standard_normal(total)
+                noise = 0.5 * garch(rng, total) if final_gain == 1 else 0.5 * rng.standard_normal(total)
                 y, x = varying_example(rng, total, noise, np.r_[np.ones(500), np.linspace(1, final_gain, rows)])
                 cert = paclti.certify(y[500:], x[500:], order=4, family="arx", seed=repeat, **LIGHT)
                 failed = truth.true_loss(cert.model("average")) > cert.bounds["kl"].value
@@ -118,7 +115,4 @@ def segments():
 
 
 if __name__ == "__main__":
-    machine()
-    parts = {part.__name__: part for part in (inside, nuts, outside, segments)}
-    for wanted in sys.argv[1:] or parts:
-        parts[wanted]()
+    run(inside, nuts, outside, segments)

@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 from common import header, machine, row
+from processes import garch, gaussian, second_order, spikes
 from scipy.signal import lfilter
 
 import paclti
@@ -14,18 +15,6 @@ import paclti
 REPEATS = 100
 FRESH_ROWS = 10**5
 START_UP = 200
-
-
-def garch(rng, rows):
-    noise, variance = np.empty(rows), 1.0
-    for time, shock in enumerate(rng.standard_normal(rows).tolist()):
-        noise[time] = value = variance**0.5 * shock
-        variance = 0.03 + 0.12 * value**2 + 0.85 * variance
-    return noise
-
-
-def gaussian(rng, rows):
-    return rng.standard_normal(rows)
 
 
 def daily(rng, rows):
@@ -41,7 +30,7 @@ PROCESSES = {  # the noise, and what the plant does to its input first
     "Student": (lambda rng, rows: rng.standard_t(3, rows) / 3**0.5, as_it_is),
     "saturating": (gaussian, lambda x: 2 * np.clip(x, -0.7, 0.7)),
     "daily": (daily, as_it_is),
-    "spikes": (lambda rng, rows: gaussian(rng, rows) * np.where(rng.random(rows) < 0.002, 15, 1), as_it_is),
+    "spikes": (spikes, as_it_is),
     "drift": (gaussian, lambda x: x * np.linspace(1, 2, len(x))),
 }
 
@@ -49,7 +38,7 @@ PROCESSES = {  # the noise, and what the plant does to its input first
 def simulate(name, rows, rng):
     noise, entry = PROCESSES[name]
     x = rng.standard_normal(rows + START_UP)
-    y = lfilter([0, 1, -0.5], [1, -1.4, 0.65], entry(x)) + lfilter([0.5], [1, -1.4, 0.65], noise(rng, len(x)))
+    y = second_order(entry(x), noise(rng, len(x)))
     return y[START_UP:], x[START_UP:]
 
 
@@ -86,5 +75,5 @@ if __name__ == "__main__":
         "process", "rows", "fails, capped", "fails, uncapped", "steady", "steady and fails", "bound ÷ uncapped error"
     )
     for process in sys.argv[1:] or PROCESSES:
-        for length in (400, 2000, 20000):
+        for length in (400, 2000):
             cell(process, length)

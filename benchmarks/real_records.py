@@ -3,11 +3,10 @@
 python benchmarks/real_records.py [standing] [fixed] [auto] [guides]
 """
 
-import sys
 import time
 
 import numpy as np
-from common import header, machine, record, row
+from common import header, record, row, run
 
 import paclti
 from paclti.registry import BOUNDS
@@ -106,7 +105,4 @@ def guides():
 
 
 if __name__ == "__main__":
-    machine()
-    parts = {part.__name__: part for part in (standing, fixed, auto, guides)}
-    for wanted in sys.argv[1:] or parts:
-        parts[wanted]()
+    run(standing, fixed, auto, guides)

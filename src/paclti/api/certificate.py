@@ -21,7 +21,7 @@ from paclti.results.alarm import ROWS_BETWEEN_FALSE_ALARMS, Alarm
 from paclti.results.codec import to_json
 from paclti.results.findings import STORED_KINDS
 from paclti.results.monitor import Monitor
-from paclti.results.plant import plant_figures
+from paclti.results.plant import PlantFigures, plant_figures
 from paclti.results.prediction import Forecaster, Prediction, forecaster_of
 from paclti.results.single import model_bounds
 from paclti.results.summary import Summary
@@ -29,9 +29,11 @@ from paclti.results.trace import Trace
 from paclti.route.duel import Duel
 from paclti.systems.lti import shortened
 from paclti.systems.predictor import predictor_response
-from paclti.views import html, plant, text, wording
+from paclti.views import answer, html, plant, text, wording
 from paclti.views.diagnosis import Diagnosis, diagnose
 from paclti.views.plots import Plots, time_unit
+
+_LEVEL = 0.9  # of the intervals in a report
 
 
 class Certificate:
@@ -86,23 +88,27 @@ class Certificate:
         return as_trace(self._own.brief())
 
     def __repr__(self) -> str:
-        return text.report(self._summary, self._sections)
+        return text.short_report(self._summary, self._answer)
 
     def details(self) -> str:
         """The long text report."""
         return text.report(self._summary, self._sections)
 
     def _repr_html_(self) -> str:
-        return html.certificate(self._summary, self._sections)
+        return html.certificate(self._summary, self._answer, self._sections)
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints. Whatever is infinite or absent is None."""
         return copy.deepcopy(self._json)
 
     def to_html(self) -> str:
-        """One self-contained page, with the verdict first and the plots embedded."""
+        """One self-contained page, to sign and file: the answer first, then its data and the details."""
         diagnosis = self.diagnose()._repr_html_() if "ladder" in self._own.groups else None
-        return html.page(self._summary, self._sections, self.plot._for_page(), diagnosis)
+        calendar = self._forecaster.preprocessing.calendar
+        provenance = wording.provenance(
+            self._summary, self._own.findings.fingerprint, bool(calendar and calendar.dated)
+        )
+        return html.page(self._summary, self._answer, self._sections, provenance, self.plot._for_page(), diagnosis)
 
     def save(self, path: FilePath) -> None:
         """Write a NetCDF file for `paclti.load` or ArviZ. An existing file is replaced only by a whole one."""
@@ -120,7 +126,7 @@ class Certificate:
 
     def plant(self, level: float = 0.9) -> Plant:
         """Gains, dead times, poles, time constants, frequencies and damping, with credible intervals at `level`."""
-        figures = plant_figures(self._own, values.share("level", level, 0.9))
+        figures = self._plant if level == _LEVEL else plant_figures(self._own, values.share("level", level, _LEVEL))
         return Plant(figures, plant.section(figures, self._summary, level, time_unit(self._own)))
 
     def predict(self, y: Any, x: Any = None, *, steps: int = 1, start: int | None = None) -> Any:
@@ -260,6 +266,15 @@ class Certificate:
     @cached_property
     def _forecaster(self) -> Forecaster:
         return forecaster_of(self._own)
+
+    @cached_property
+    def _plant(self) -> PlantFigures:
+        return plant_figures(self._own, _LEVEL)
+
+    @cached_property
+    def _answer(self) -> list[answer.Item]:
+        lines = plant.in_brief(self._plant, self._summary, time_unit(self._own)) if self._summary.inputs else []
+        return answer.answer(self._summary, lines)
 
     @cached_property
     def _sections(self) -> list[wording.Section]:

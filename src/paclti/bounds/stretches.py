@@ -24,7 +24,7 @@ _TELLING_ROWS = 1200
 _HEADROOM = 1.25
 _LEAST_CAP = 4.0  # times the loss, over the rows of a stretch: of a cap on a difference
 _MEMORY_DRAWS = 5
-_STEP_VALUES = 60_000
+_STEP_VALUES = 30_000
 _STARTS_A_STRETCH = 32  # at least; so that a long record needs no more memory than a short one
 _BOLDEST = 0.95  # of the largest stake allowed, at which one capped stretch would lose everything
 
@@ -149,8 +149,8 @@ def plan_for_step(differences: np.ndarray, loss: float, cut: Cut, nats: float) -
     The cap is as high as the stake allows. A low cap would hide an overfit above it, so it has a floor.
     """
     means = _running_means(differences[: 1 + _STEP_VALUES // differences.shape[1]], cut.rows)
-    means = means[:: 1 + len(means) // 8000]
-    caps = _LEAST_CAP * loss / cut.rows * 2 ** np.arange(0, 12, 0.5)
+    means = means[:: 1 + len(means) // 4000]
+    caps = _LEAST_CAP * loss / cut.rows * 2 ** np.r_[0:4:0.5, 4:12]
     stakes = _BOLDEST / caps
     capped = np.minimum(means, caps[:, None])
     wobble = -np.log1p(-stakes[:, None] * capped).mean(axis=1) - stakes * capped.mean(axis=1)

@@ -23,6 +23,7 @@ class Regression(NamedTuple):
     gain: np.ndarray  # for each output, the share of its error that the permitted past explains
     p_value: np.ndarray
     feedthrough_gain: np.ndarray
+    share_left: float  # of the rows' freedom, after this fit and the predictor's own
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,4 +86,10 @@ class Case:
         used = fits[0][1] - fits[1][1] + family.parameters_per_output
         free = max(fits[1][1], 1)
         ratio = (before * fits[0][1] - after * free) / used / after
-        return Regression(fits[1][0], 1 - after / before, fdtrc(used, free, ratio.clip(0)), 1 - direct / after)
+        return Regression(
+            fits[1][0],
+            1 - after / before,
+            fdtrc(used, free, ratio.clip(0)),
+            1 - direct / after,
+            max(free - self.problem.effective_parameters, 1) / len(wanted),
+        )

@@ -66,14 +66,14 @@ def feedback(case: Case) -> Iterator[Finding]:
     if not record.n_inputs:
         return
     table = long_regression(record, record.whole, _FEWEST_LAGS, intercept=True)
-    for channel, name in enumerate(record.dataset.inputs):
-        if _follows_outputs(case, table, channel):
-            yield advice(
-                "feedback",
-                f"The input {name!r} follows the outputs, as under feedback from a controller. The bounds hold for "
-                "this closed loop, and not for other inputs. To learn the plant, move the set point or add a test "
-                "signal to the input.",
-            )
+    if names := [
+        repr(name) for channel, name in enumerate(record.dataset.inputs) if _follows_outputs(case, table, channel)
+    ]:
+        yield advice(
+            "feedback",
+            f"The outputs drive {' and '.join(names)}, as under feedback from a controller. The bounds hold for this "
+            "closed loop, and not for other inputs. To learn the plant, move the set point or add a test signal.",
+        )
 
 
 def _filled_in(case: Case) -> Iterator[tuple[str, str, int]]:

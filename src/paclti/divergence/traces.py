@@ -22,8 +22,9 @@ Groups = dict[str, xr.Dataset]
 
 def group(variables: Variables, labels: Mapping[str, Any] | None = None) -> xr.Dataset:
     """A dimension without labels is numbered."""
-    dataset, labels = xr.Dataset(variables), labels or {}
-    return dataset.assign_coords({axis: labels.get(str(axis), np.arange(size)) for axis, size in dataset.sizes.items()})
+    sizes = {axis: size for axes, values in variables.values() for axis, size in zip(axes, values.shape, strict=True)}
+    coordinates = {axis: (labels or {}).get(axis, np.arange(size)) for axis, size in sizes.items()}
+    return xr.Dataset(variables, coordinates)
 
 
 def draws_group(values: Mapping[str, np.ndarray]) -> xr.Dataset:

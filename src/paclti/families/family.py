@@ -181,6 +181,11 @@ class Problem:
         return usual if settings.exact_gains is None else settings.exact_gains
 
     @property
+    def effective_parameters(self) -> float:
+        """For each output."""
+        return float(self.lag_prior.parameters.mean()) if self.lag_prior else self.family.parameters_per_output
+
+    @property
     def guide_dimension(self) -> int:
         """Under our own prior."""
         return self.family.n_lattice + (0 if self.has_exact_gains else self.family.n_gains)

@@ -253,8 +253,8 @@ def _site_of(given: Any, name: str, shape: tuple[int, ...]) -> np.ndarray:
     if found is None or found.shape[2:] != shape or found.shape[1] < _FEWEST_DRAWS:
         seen = "lack it" if found is None else f"have shape {found.shape}"
         raise InputError(
-            f"The draws are too few, or of another model: its site {name!r} has shape {shape}, and they {seen}. Give at "
-            f"least {_FEWEST_DRAWS} draws of this model, as an MCMC object, its dict of samples or an ArviZ trace."
+            f"The draws are too few, or of another model: its site {name!r} has shape {shape}, and they {seen}. Give "
+            f"at least {_FEWEST_DRAWS} draws of this model, as an MCMC object, its dict of samples or an ArviZ trace."
         )
     return found
 

@@ -18,7 +18,7 @@ from paclti.sampling.ladder import Ladder, Pool
 from paclti.sampling.target import Draws
 
 _STEPS_PER_OCTAVE = 3
-_OCTAVES_BETWEEN_KNOTS = 3
+_OCTAVES_BETWEEN_KNOTS = 4
 _KNOT_DRAWS = (8, 32)
 _KNOT_VALUES = 100_000
 _POOLED_DRAWS = 1000  # a rung

@@ -7,6 +7,7 @@ from paclti.assumptions import Finding
 from paclti.bounds.skill import Contest
 from paclti.checks.experiment import Undetermined
 from paclti.data.preprocessing import Preprocessing
+from paclti.data.process_model import ProcessModel
 from paclti.divergence.estimate import Divergence
 from paclti.evidence.evidence import Identifiability, Terms
 from paclti.posteriors.posterior import Curve
@@ -113,4 +114,5 @@ class Findings:
     held_out: HeldOut | None = None
     output_variances: list[float] = field(default_factory=list)
     undetermined: list[Undetermined] = field(default_factory=list)
+    process_models: dict[str, ProcessModel] = field(default_factory=dict)  # for each output that has one
     fingerprint: Fingerprint | None = None  # None before format 3

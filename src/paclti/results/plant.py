@@ -1,20 +1,24 @@
 """The plant that the predictors imply, in an engineer's terms. Its intervals are credible ones, and not certified."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from paclti.data.process_model import ProcessModel
 from paclti.results.trace import Trace
-from paclti.systems.first_order import fit_lags
-from paclti.systems.forecast import plant_of, settling_lags, steady_state_gains
+from paclti.systems.first_order import LagFit, fit_lag, unit_step
+from paclti.systems.forecast import plant_of, settling_lags, steady_state, steady_state_gains
 from paclti.systems.lti import StateSpace, delayed, first_terms
 
 POOR_FIT = 0.05
 _MOST_DRAWS = 1000
 _MOST_FITTED = 200
-_EIGEN_BUDGET = 2e8  # draws × states³
+_DIRECT_DRAWS = 2000
+_EIGEN_BUDGET = 4e7  # draws × states³
+_RESPONSE_BUDGET = 2e6  # draws × states²
 _ONSET = 0.1  # of an impulse response's peak
 _SHARP = 30  # times the draws' spread: of an impulse response's peak, for its onset to be read directly
 _FAINT = 0.02
@@ -62,19 +66,24 @@ class PlantFigures(NamedTuple):
 def plant_figures(trace: Trace, level: float) -> PlantFigures:
     described, draws = trace.findings.description, trace.predictors("posterior")
     inputs, step = len(described.inputs), described.settings.sample_time or 1.0
-    count = int(np.clip(_EIGEN_BUDGET / draws.A.shape[-1] ** 3, 20, _MOST_DRAWS))
-    draws = draws.take(slice(None, None, math.ceil(len(draws.A) / count)))
-    plants = plant_of(draws)
+    draws = draws.take(slice(None, None, math.ceil(len(draws.A) / _MOST_DRAWS)))
+    stride = math.ceil(len(draws.A) / np.clip(_EIGEN_BUDGET / draws.A.shape[-1] ** 3, 20, _MOST_DRAWS))
+    plants = plant_of(draws.take(slice(None, None, stride)))
     poles, central = _matched(np.linalg.eigvals(plants.A).astype(complex))
     decays = np.abs(poles) < _UNIT_CIRCLE
     logs = np.log(np.where(poles == 0, 1e-300, poles))
-    stable = decays.all(axis=1)
-    gains = np.where(stable[:, None, None], steady_state_gains(draws), np.nan)
+    # Of a long model only some draws' poles are found. The others count as stable unless a real pole is beyond 1.
+    stable = np.linalg.det(steady_state(draws)[0]) > 0
+    stable[::stride] = decays.all(axis=1)
+    unstable_share = float(1 - decays.all(axis=1).mean())
+    gains = np.where(stable[:, None, None] & (unstable_share <= (1 - level) / 2), steady_state_gains(draws), np.nan)
     with np.errstate(divide="ignore", invalid="ignore"):
         time_constants, damping = -step / logs.real, -logs.real / np.abs(logs)
     real, imaginary = _interval(poles.real, level), _interval(poles.imag, level)
-    gain = _interval(gains, level)
-    first_order, dead_time = _step_figures(plants, stable, described.delays[:inputs], gain, level)
+    direct = [trace.findings.process_models.get(name) for name in described.outputs]
+    first_order, dead_time, gain = _step_figures(
+        draws, stable, described.delays[:inputs], _interval(gains, level), direct, level
+    )
     integrates = bool(np.any(np.abs(np.median(poles.real, axis=0) - 1) <= 3 * poles.std(axis=0) + 1e-7))
     undetermined = {(each.output, each.input): each.reason for each in trace.findings.undetermined}
     pairs = [(output, name) for output in described.outputs for name in described.inputs]
@@ -100,7 +109,7 @@ def plant_figures(trace: Trace, level: float) -> PlantFigures:
         shows=_shows(plants.take(central), poles[central], inputs) & (not is_unknown),
         is_paired=poles[central].imag != 0,
         is_conjugate=poles[central].imag < 0,
-        unstable_share=float(1 - stable.mean()),
+        unstable_share=unstable_share,
         integrates=integrates,
     )
 
@@ -126,33 +135,60 @@ def _matched(poles: np.ndarray) -> tuple[np.ndarray, int]:
 
 
 def _step_figures(
-    plants: StateSpace, stable: np.ndarray, delays: np.ndarray, gain: Interval, level: float
-) -> tuple[FirstOrder, Interval]:
-    """The first-order figures and the dead time, in rows."""
+    draws: StateSpace,
+    stable: np.ndarray,
+    delays: np.ndarray,
+    gain: Interval,
+    direct: Sequence[ProcessModel | None],
+    level: float,
+) -> tuple[FirstOrder, Interval, Interval]:
+    """The first-order figures, the dead time and the gain, with times in rows. `direct` is for each output."""
     first_order = np.full((len(FirstOrder._fields), 3, *gain.mean.shape), np.nan)
     dead_time = np.full((3, *gain.mean.shape), np.nan)
+    gains = np.array(gain)
     if len(delays):
         kept = np.flatnonzero(stable | np.isnan(gain.mean).all())
-        plants = plants.take(kept[:: math.ceil(len(kept) / _MOST_FITTED)])
+        count = np.clip(_RESPONSE_BUDGET / draws.A.shape[-1] ** 2, 20, _MOST_FITTED)
+        plants = plant_of(draws.take(kept[:: math.ceil(len(kept) / count)]))
         early = max(16, plants.A.shape[-1])
+        lags = early if all(direct) else max(settling_lags(plants, len(delays)), early)
         with np.errstate(over="ignore", invalid="ignore"):
-            later = first_terms(plants, max(settling_lags(plants, len(delays)), early), len(delays))
+            later = first_terms(plants, lags, len(delays))
         impulses = delayed(np.nan_to_num(np.concatenate([plants.D[:, None, :, : len(delays)], later], axis=1)), delays)
     for output, channel in np.ndindex(gain.mean.shape):
         place = (..., output, channel)
-        if gain.lower[place] <= 0 <= gain.upper[place] and not _is_sharp(impulses[place][:, : delays[channel] + early]):
-            first_order[0][place] = np.array(gain)[place]  # no effect is seen, so it has no timing
-            continue
         own = impulses[place][:, : impulses.shape[1] - delays.max() + delays[channel]]
+        is_sharp = _is_sharp(own[:, : delays[channel] + early])
         dead_time[place] = _interval(_onsets(own, delays[channel] + early), level)
         if np.isnan(gain.mean[place]):
             continue
-        steps = own.cumsum(axis=1)[:, : _until_settled(own.mean(axis=0).cumsum())]
-        single = fit_lags(steps)
-        first_order[place] = [_interval(each, level) for each in single]
-        if not _is_sharp(own[:, : delays[channel] + early]) and np.median(single.misfit) < 2 * POOR_FIT:
-            dead_time[place] = _blurred_dead_time(steps, _interval(single.dead_time, level), level)
-    return FirstOrder(*(Interval(*each) for each in first_order)), Interval(*dead_time)
+        if model := direct[output]:
+            first_order[place], blurred = _from_process_model(model.draws(_DIRECT_DRAWS)[:, channel], level)
+            # The posterior's own interval must not exclude what the rows say directly.
+            gains[1:, output, channel] = (
+                min(gain.lower[place], first_order[place][0, 1]),
+                max(gain.upper[place], first_order[place][0, 2]),
+            )
+        else:
+            fitted = fit_lag(own.cumsum(axis=1)[:, : _until_settled(own.mean(axis=0).cumsum())])
+            first_order[place] = [_interval(each, level) for each in fitted]
+            blurred = first_order[place][2] if np.median(fitted.misfit) < 2 * POOR_FIT else dead_time[place]
+        if not is_sharp:
+            dead_time[place] = blurred
+            if first_order[place][0, 1] <= 0 <= first_order[place][0, 2]:  # no effect is seen, so it has no timing
+                first_order[place][1:] = dead_time[place] = np.nan
+    return FirstOrder(*(Interval(*each) for each in first_order)), Interval(*dead_time), Interval(*gains)
+
+
+def _from_process_model(draws: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
+    """From draws (gain, dead time, log time constants): the first-order figures, and the true dead time."""
+    gain, dead_time, lags = draws[:, 0], draws[:, 1].clip(0), np.exp(draws[:, 2:].clip(-3, 12))
+    figures = LagFit(gain, lags[:, 0], dead_time, np.zeros(len(draws)))
+    if lags.shape[1] == 2:
+        times = np.arange(int(np.median(dead_time + 5 * lags.sum(axis=1))) + 20)
+        summary = fit_lag(unit_step(times, dead_time[:_MOST_FITTED, None], *lags[:_MOST_FITTED].T[..., None]))
+        figures = summary._replace(gain=gain)
+    return np.array([_interval(each, level) for each in figures]), np.array(_interval(dead_time, level))
 
 
 def _until_settled(step: np.ndarray) -> int:
@@ -171,15 +207,6 @@ def _onsets(impulses: np.ndarray, early: int) -> np.ndarray:
     # A response that grows for long, as a double integrator's does, is judged by its beginning.
     peaks = sizes[:, :early].max(axis=1, keepdims=True)
     return np.maximum(np.argmax(sizes >= _ONSET * peaks, axis=1) - 1, 0)
-
-
-def _blurred_dead_time(steps: np.ndarray, apparent: Interval, level: float) -> Interval:
-    """Where noise hides the onset. A first-order fit takes any second lag for dead time, so one is allowed for."""
-    double = _interval(fit_lags(steps, lags=2).dead_time, level)
-    one, two = (fit_lags(steps.mean(axis=0, keepdims=True), lags).misfit.item() for lags in (1, 2))
-    if two < one / 2:
-        return double
-    return Interval(apparent.mean, np.minimum(apparent.lower, double.lower), apparent.upper)
 
 
 def _shows(plant: StateSpace, poles: np.ndarray, inputs: int) -> np.ndarray:

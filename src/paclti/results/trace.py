@@ -12,7 +12,7 @@ import xarray as xr
 
 from paclti.bounds.claim import Claim, form_of
 from paclti.divergence.estimate import Divergence, gibbs_divergence
-from paclti.divergence.traces import DRAW, Groups, Variables, draws_group, group, groups_of, ladder_tilts
+from paclti.divergence.traces import DRAW, Groups, Variables, draws_group, groups_of, ladder_tilts
 from paclti.errors import InputError
 from paclti.families.family import family_named
 from paclti.results.codec import from_json, to_json
@@ -95,7 +95,7 @@ class Trace(NamedTuple):
         for name, fields in saved.rules.items():
             kind = form_of(name, fields)
             rules[name] = from_json(fields, kind)
-            arrays = (stored[_variable(key, name, field)].values for field in kind.statistics_type._fields)
+            arrays = (stored.variables[_variable(key, name, field)].values for field in kind.statistics_type._fields)
             statistics[name] = kind.statistics_type(*arrays)
         return Claim(
             saved.empirical_loss, saved.terms, rules, statistics, saved.loss_error, saved.findings, saved.contests
@@ -147,7 +147,7 @@ def digest(groups: Groups, text: str = "") -> str:
     for name, variables in _ESSENTIAL.items():
         held = groups.get(name, xr.Dataset())
         for variable in sorted(str(each) for each in held.data_vars if re.fullmatch(variables, str(each))):
-            values = held[variable].values
+            values = held.variables[variable].values
             found.update(f"{name} {variable} {values.shape}".encode())
             if variable != "A" or values.size <= _LARGEST_HASHED_A:
                 found.update(np.ascontiguousarray(values, float).tobytes())
@@ -205,4 +205,4 @@ def statistics_group(claims: Mapping[str, Claim]) -> xr.Dataset:
             for field, values in statistics._asdict().items():
                 name = _variable(key, rule, field)
                 variables[name] = tuple(f"{name}.{axis}" for axis in ("chain", "draw", "option")[: values.ndim]), values
-    return group(variables)
+    return xr.Dataset(variables)

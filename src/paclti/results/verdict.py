@@ -19,7 +19,7 @@ from paclti.rounding import number, percent, share_down, upward
 
 BASELINES = {"last": "repeating the last value", "mean": "always predicting the mean"}
 _VACUOUS = ", which is vacuous: no better than the outputs' variance"
-_VOUCHED = {
+VOUCHED = {
     GIVEN: "You vouch that the model was made without the scored rows.",
     NUMPYRO: "You vouch that the model and its priors were written without the scored rows, and read no other data.",
     EXTERNAL: "The draws were made elsewhere: you vouch that their prior has not seen the scored rows.",
@@ -80,7 +80,7 @@ def _no_skill(summary: Summary) -> list[Notice]:
     """Where the comparison cannot be planned, the bound itself is held against the last value's error."""
     skill, rival = summary.skill.get(summary.own_baseline), BASELINES[summary.own_baseline]
     if skill and (skill.reliable or skill.doubts):
-        if skill.shown or not (summary.chosen.reliable or _model_free_stands(summary)):
+        if skill.shown or not (summary.chosen.reliable or model_free_stands(summary)):
             return []
         cause = f", because {' and '.join(skill.doubts)}" if skill.doubts else ""
         seen = f"The model is not shown to be better than {rival}, whose error is {number(skill.baseline_loss)}{cause}."
@@ -112,12 +112,12 @@ def on_evidence(name: str) -> str:
 
 def _verdict(summary: Summary) -> str:
     verdict = _model_free_verdict(summary) if summary.bound == MODEL_FREE else _verdict_with_fallback(summary)
-    return " ".join(filter(None, [verdict, skill_sentence(summary), _VOUCHED.get(summary.method)]))
+    return " ".join(filter(None, [verdict, skill_sentence(summary), VOUCHED.get(summary.method)]))
 
 
 def _verdict_with_fallback(summary: Summary) -> str:
     verdict = _evidence_verdict(summary)
-    if not summary.chosen.reliable and _model_free_stands(summary):
+    if not summary.chosen.reliable and model_free_stands(summary):
         together = percent(max(0.0, 1 - 2 * (1 - summary.confidence)))
         verdict += (
             f" The model-free bound stands: {_long_run(summary)} is at most {upward(summary.bounds[MODEL_FREE].value)}"
@@ -153,7 +153,7 @@ def _evidence_verdict(summary: Summary) -> str:
     return sentence + "."
 
 
-def _model_free_stands(summary: Summary) -> bool:
+def model_free_stands(summary: Summary) -> bool:
     bound = summary.bounds.get(MODEL_FREE)
     return bool(bound and bound.reliable and not bound.vacuous)
 

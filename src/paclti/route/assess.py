@@ -14,6 +14,8 @@ from paclti.checks.case import Case
 from paclti.checks.every import Scope, checked
 from paclti.checks.experiment import undetermined
 from paclti.checks.sampler import heaviest_tail, unreliable_constants
+from paclti.checks.steadiness import FEWEST_ERRORS
+from paclti.data.process_model import ProcessModel, fit_process_model
 from paclti.data.residuals import Residuals
 from paclti.divergence.chains import Estimate
 from paclti.evidence.predictors import Predictors
@@ -87,6 +89,7 @@ def assess(problem: Problem, posterior: Posterior, selection: list[Candidate] | 
         deployment=deployment(case, ahead),
         output_variances=np.diag(problem.record.origin.dataset.moments[1])[problem.record.n_inputs :].tolist(),
         undetermined=undetermined(case),
+        process_models={} if posterior.given_order else _process_models(case),
         fingerprint=fingerprint(problem.dataset),
     )
     trace = Trace.of(groups_for(problem, posterior, models) | {"statistics": statistics_group(claims)}, findings)
@@ -105,6 +108,18 @@ def _variant(case: Case, changed: Callable[[Predictors], Predictors]) -> Case:
     claim = Claim.of(ahead, planned_rules([problem.settings.bound], prior, ahead.terms, problem.alpha))
     loss = Estimate.of_mean(posterior.affordable_on_rows.scored_losses())
     return Case(problem, ahead, replace(claim, empirical_loss=loss.value, loss_error=loss.error))
+
+
+def _process_models(case: Case) -> dict[str, ProcessModel]:
+    record, settings = case.record, case.problem.settings
+    if not record.n_inputs or settings.difference or case.residuals.rows < FEWEST_ERRORS:
+        return {}
+    innovations = case.regression.innovations
+    found = {
+        name: fit_process_model(record, index, float(np.mean(innovations[:, index] ** 2)) / case.regression.share_left)
+        for index, name in enumerate(record.dataset.outputs)
+    }
+    return {name: model for name, model in found.items() if model}
 
 
 def _figures(model: Predictors, draws: Predictors) -> ModelFigures:

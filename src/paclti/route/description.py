@@ -89,7 +89,7 @@ def fingerprint(dataset: Dataset) -> Fingerprint:
     ]
     ends = [each.origin + value for each in times for value in (0, np.nan_to_num(each.values[-1:].item()))]
     return Fingerprint(
-        sources=[PurePath(each.label).name for each in dataset.experiments],
+        sources=[PurePath(each.label).name.replace("the data", "data in memory") for each in dataset.experiments],
         rows=sum(len(each.rows) for each in dataset.experiments),
         period=[float(min(ends)), float(max(ends))] if ends else [],
         sha256=checksum.hexdigest(),

@@ -20,6 +20,15 @@ def _recorded(record: Record, piece: Piece) -> np.ndarray:
     return record.origin.dataset.segments[segment][start:stop][piece.picked]
 
 
+def _dates(record: Record, segment: int, rows: np.ndarray) -> np.ndarray | None:
+    place = record.dataset.place(segment)
+    times = record.dataset.experiments[place.experiment].times if record.dataset.experiments else None
+    if not (times and times.dated):
+        return None
+    seconds = times.origin + times.values[place.row + rows[0] : place.row + rows[-1] + 1][rows - rows[0], 0]
+    return np.round(1000 * seconds).astype("datetime64[ms]").astype("datetime64[ns]")
+
+
 def _predicted(record: Record, draws: StateSpace, piece: Piece, history: int) -> np.ndarray:
     """(draw, row, output)."""
     segment, start, stop = piece.span
@@ -45,6 +54,8 @@ def predictive_groups(
     shown = Piece(last.span._replace(start=int(rows[0])), rows - rows[0])
     labels = {"input": list(record.dataset.inputs), "output": list(record.dataset.outputs), "time": rows}
     groups = {"observed_data": group({"y": (("time", "output"), _recorded(record, shown)[:, inputs:])}, labels)}
+    if (dates := _dates(record, last.span.segment, rows)) is not None:
+        groups["observed_data"] = groups["observed_data"].assign_coords(date=("time", dates))
     if inputs:
         groups["constant_data"] = group({"x": (("time", "input"), _recorded(record, shown)[:, :inputs])}, labels)
 

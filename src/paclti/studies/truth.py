@@ -21,14 +21,17 @@ class Outcome(NamedTuple):
     true: float
 
 
-def posterior_true_loss(certificate: Certificate, generator: Generator, steps: int = 1) -> float:
+def posterior_true_loss(
+    certificate: Certificate, generator: Generator, steps: int = 1, weights: np.ndarray | None = None
+) -> float:
     """E_ρ L, including the bias from offsets that are not the true means."""
     summary = certificate._summary
-    if summary.true_loss is not None and steps == 1:
+    if summary.true_loss is not None and steps == 1 and weights is None:
         return summary.true_loss
     draws = certificate._own.predictors("posterior")
     draws = draws.take(slice(None, None, max(1, len(draws.A) // _MOST_DRAWS)))
-    errors = summary.weights @ errors_ahead(error_filter(predictor_response(draws, summary.delays)), steps).head
+    weights = summary.weights if weights is None else weights
+    errors = weights @ errors_ahead(error_filter(predictor_response(draws, summary.delays)), steps).head
     bias = errors.sum(axis=1) @ (generator.mean - summary.channel_offsets)
     source = process_of(generator).response.head
     batches = np.array_split(errors, 1 + len(errors) * len(source) // 2**16)

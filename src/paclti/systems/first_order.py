@@ -1,4 +1,4 @@
-"""Step responses summarised by a gain, a dead time and one or two time constants."""
+"""Step responses summarised by a gain, a dead time and a time constant."""
 
 from typing import NamedTuple
 
@@ -6,14 +6,14 @@ import numpy as np
 
 _POINTS = 300
 _ITERATIONS = 25
-_FASTEST = 0.05  # rows: any faster lag looks the same
+FASTEST_LAG = 0.05  # rows: any faster one looks the same
 
 
 class LagFit(NamedTuple):
     """For each response. Times are in rows."""
 
     gain: np.ndarray
-    time_constant: np.ndarray  # the longer, if there are two
+    time_constant: np.ndarray
     dead_time: np.ndarray
     misfit: np.ndarray  # the RMS of what the model leaves, over the response's peak
 
@@ -29,42 +29,39 @@ def unit_step(
     return 1 - (first * np.exp(-elapsed / first) - second * np.exp(-elapsed / second)) / (first - second)
 
 
-def fit_lags(responses: np.ndarray, lags: int = 1) -> LagFit:
-    """By least squares, for `responses` (draw, row) that are much alike: all start from the best fit to their mean."""
+def fit_lag(responses: np.ndarray) -> LagFit:
+    """One lag with a dead time, by least squares. The `responses` (draw, row) all start from the fit to their mean."""
     length = responses.shape[1]
     times = np.unique(np.linspace(0, length - 1, _POINTS).round())
     wanted = responses[:, times.astype(int)]
-    grid = np.meshgrid(np.linspace(0, 0.8 * length, 81), np.linspace(np.log(_FASTEST), np.log(length), 25))
+    grid = np.meshgrid(np.linspace(0, 0.8 * length, 81), np.linspace(np.log(FASTEST_LAG), np.log(length), 25))
     starts = np.column_stack([each.ravel() for each in grid])
-    if lags == 2:
-        starts = np.vstack([np.column_stack([starts, starts[:, 1] - ratio]) for ratio in (0.5, 2)])
     mean = wanted.mean(axis=0, keepdims=True)
     best = starts[[np.argmin(np.sum(_projected(times, starts, mean)[1] ** 2, axis=1))]]
     parameters = _refined(times, np.repeat(_refined(times, best, mean), len(wanted), axis=0), wanted)
     gain, rest = _projected(times, parameters, wanted)
     misfit = np.sqrt(np.mean(rest**2, axis=1)) / np.abs(wanted).max(axis=1).clip(1e-300)
-    return LagFit(gain, np.exp(parameters[:, 1:].max(axis=1)), parameters[:, 0], misfit)
+    return LagFit(gain, np.exp(parameters[:, 1]), parameters[:, 0], misfit)
 
 
 def _projected(times: np.ndarray, parameters: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The best gain for each row of (dead time, log time constants), and what it leaves."""
-    shapes = unit_step(times, parameters[:, :1], *np.exp(parameters[:, 1:].T[..., None]))
+    """The best gain for each row of (dead time, log time constant), and what it leaves."""
+    shapes = unit_step(times, parameters[:, :1], np.exp(parameters[:, 1:]))
     gain = np.sum(shapes * wanted, axis=1) / np.sum(shapes**2, axis=1).clip(1e-300)
     return gain, wanted - gain[:, None] * shapes
 
 
 def _refined(times: np.ndarray, parameters: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """Levenberg and Marquardt's method for all responses at once, which SciPy can only do one by one."""
-    count = parameters.shape[1]
-    lowest = np.append(0, np.full(count - 1, np.log(_FASTEST)))
-    highest = np.append(times[-1], np.full(count - 1, np.log(100 * times[-1])))
+    lowest = [0, np.log(FASTEST_LAG)]
+    highest = [times[-1], np.log(100 * times[-1])]
     damping, rest = np.full((len(parameters), 1, 1), 1e-3), _projected(times, parameters, wanted)[1]
     for _ in range(_ITERATIONS):
         slopes = np.stack(
-            [(_projected(times, parameters + step, wanted)[1] - rest) / 1e-6 for step in 1e-6 * np.eye(count)], -1
+            [(_projected(times, parameters + step, wanted)[1] - rest) / 1e-6 for step in 1e-6 * np.eye(2)], -1
         )
         curvature = slopes.mT @ slopes
-        move = np.linalg.pinv(curvature * (1 + damping * np.eye(count))) @ (slopes.mT @ rest[..., None])
+        move = np.linalg.pinv(curvature * (1 + damping * np.eye(2))) @ (slopes.mT @ rest[..., None])
         tried = np.clip(parameters - move[..., 0], lowest, highest)
         new_rest = _projected(times, tried, wanted)[1]
         is_better = np.sum(new_rest**2, axis=1, keepdims=True) < np.sum(rest**2, axis=1, keepdims=True)

@@ -17,13 +17,19 @@ def plant_of(predictors: StateSpace) -> StateSpace:
     return StateSpace(A + K @ C, gains + K @ D, C, D + np.eye(outputs, D.shape[-1], D.shape[-1] - outputs))
 
 
-def steady_state_gains(predictors: StateSpace) -> np.ndarray:
-    """(member, output, input), of the plants that a batch of stable predictors implies."""
+def steady_state(predictors: StateSpace) -> tuple[np.ndarray, np.ndarray]:
+    """I − Σh_y and Σh_x for a batch of stable predictors: at rest, the first times y equals the second times x."""
     A, B, C, D = predictors
     heads = register_response(predictors)
     total = C @ np.linalg.solve(np.eye(A.shape[-1]) - A, B) + D if heads is None else heads.sum(axis=1)
     outputs = C.shape[-2]
-    return np.linalg.pinv(np.eye(outputs) - total[..., -outputs:]) @ total[..., :-outputs]
+    return np.eye(outputs) - total[..., -outputs:], total[..., :-outputs]
+
+
+def steady_state_gains(predictors: StateSpace) -> np.ndarray:
+    """(member, output, input), of the plants that the predictors imply."""
+    on_outputs, on_inputs = steady_state(predictors)
+    return np.linalg.pinv(on_outputs) @ on_inputs
 
 
 def delay_inputs(signal: np.ndarray, delays: np.ndarray) -> np.ndarray:

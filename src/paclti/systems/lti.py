@@ -82,7 +82,8 @@ def register_response(system: StateSpace) -> np.ndarray | None:
         return None
     if not np.array_equal(system.A[first], np.eye(states, k=outputs)):
         return None
-    later = system.C[..., None, :, :outputs] @ system.B.reshape(*batch, -1, *system.D.shape[-2:])
+    blocks = system.B.reshape(*batch, -1, *system.D.shape[-2:])
+    later = np.einsum("...op,...kpc->...koc", system.C[..., :outputs], blocks)
     return np.concatenate([system.D[..., None, :, :], later], axis=-3)
 
 

@@ -2,6 +2,7 @@
 
 import importlib
 import itertools
+import textwrap
 from types import ModuleType
 from typing import Any
 
@@ -16,6 +17,7 @@ RED, GREEN, BLUE, PINK, ORANGE, SKY, BLACK, GREY = (
 )  # fmt: skip
 BOUND_COLOURS = dict(zip(registry.BOUNDS, itertools.cycle([RED, GREEN, BLUE, PINK, ORANGE, SKY])))
 BOUND_MARKERS = dict(zip(registry.BOUNDS, itertools.cycle("s^oDv")))
+_LABEL_WIDTH = 26
 MOST_PANELS = 4  # in a row or a column
 
 
@@ -41,8 +43,13 @@ def handed_back(panels: np.ndarray) -> Any:
 
 
 def label(name: str) -> str:
-    """A user's name as plain text: a dollar sign would start mathematics."""
-    return name.replace("$", r"\$")
+    """A user's name as plain text, in lines that fit beside an axis. A dollar sign would start mathematics."""
+    return textwrap.fill(name, _LABEL_WIDTH).replace("$", r"\$")
+
+
+def show_dates(panel: Any) -> None:
+    dates = importlib.import_module("matplotlib.dates")
+    panel.xaxis.set_major_formatter(dates.ConciseDateFormatter(panel.xaxis.get_major_locator()))
 
 
 def band(panel: Any, x: np.ndarray, draws: np.ndarray, level: float, truth: np.ndarray | None = None) -> None:

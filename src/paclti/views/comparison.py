@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from paclti.errors import Notice
+from paclti.registry import NUMPYRO
 from paclti.results.summary import Summary
 from paclti.results.verdict import on_evidence
 from paclti.rounding import number, percent, upward
@@ -54,14 +55,11 @@ def notes(rows: dict[str, Compared]) -> list[str]:
     found += [
         f"{name} approximates {row.summary.guide.approximates}." for name, row in rows.items() if row.summary.guide
     ]
-    if whitened := [
-        name
-        for name, row in rows.items()
-        if row.summary.guide and row.summary.stable_share is None and row.summary.method not in ("diagonal", "laplace")
-    ]:
+    if first.method != NUMPYRO:
         found.append(
-            f"{', '.join(whitened)}: fitted after whitening by the Hessian at the mode. A mean-field guide is then "
-            "diagonal only in those coordinates, which flatters it beside one on your own parameters."
+            "These guides are fitted after a whitening by the Hessian at the mode: 'diagonal' after that of each "
+            "standardised parameter alone, and the others after the whole. That flatters them beside a mean-field "
+            "guide on your own parameters, which compare(model=) takes as it is."
         )
     if first.chosen.doubts:
         found.append(f"These bounds should not be relied on, because {' and '.join(first.chosen.doubts)}.")

@@ -11,8 +11,8 @@ import numpy as np
 
 from paclti.errors import Notice
 from paclti.results.summary import Summary
+from paclti.views import answer, wording
 from paclti.views import comparison as compared
-from paclti.views import wording
 from paclti.views.canvas import pyplot
 
 _STYLE = """<style>
@@ -24,11 +24,20 @@ _STYLE = """<style>
 .paclti th,.paclti td{padding:.2rem .7rem;text-align:right;border-bottom:1px solid #8884;
   vertical-align:top;white-space:nowrap}
 .paclti tr>:first-child,.paclti tr>:last-child{text-align:left}
-.paclti .facts td{white-space:normal}
+.paclti dl>div{display:grid;grid-template-columns:7.5rem 1fr;gap:.6rem;margin:.35rem 0;break-inside:avoid}
+.paclti dt{font-weight:600}
+.paclti dd,.paclti dd p,.paclti figure{margin:0}
+.paclti dd p+p{margin-top:.25rem}
+.paclti .signatures{display:none}
 .paclti .note{opacity:.75;font-size:.9em}
 .paclti img{max-width:100%;height:auto}
 @media (max-width:36rem){.paclti table{font-size:.8em}.paclti h1{font-size:1.4em}.paclti h2{font-size:1.15em}
+  .paclti dl>div{grid-template-columns:1fr;gap:0}
   .paclti th,.paclti td{padding:.2rem .3rem;white-space:normal;overflow-wrap:normal}}
+@media print{.paclti{font-size:10pt}.paclti figure,.paclti table{break-inside:avoid}.paclti h2{break-after:avoid}
+  .paclti .scroll{overflow:visible}.paclti th,.paclti td{white-space:normal}
+  .paclti .signatures{display:flex;gap:2rem;margin-top:3rem;break-after:page}
+  .paclti .signatures span{flex:1;border-top:1px solid}}
 </style>"""
 
 
@@ -64,10 +73,10 @@ def bullets(items: Iterable[str]) -> str:
     return f"<ul>{''.join(_tag('li', item) for item in items)}</ul>"
 
 
-def _warnings(found: list[Notice], heading: str = "h4") -> str:
+def _warnings(found: list[Notice]) -> str:
     if not found:
         return _tag("p", "No warnings.")
-    return _tag(heading, "Warnings") + bullets(f"{code}: {message}" for code, message in found)
+    return _tag("h4", "Warnings") + bullets(f"{code}: {message}" for code, message in found)
 
 
 def section(part: wording.Section, heading: str) -> str:
@@ -75,32 +84,38 @@ def section(part: wording.Section, heading: str) -> str:
     return _tag(heading, part.title) + "".join(map(table, part.tables)) + notes
 
 
-def _headline(summary: Summary, heading: str, subheading: str) -> str:
-    sound = summary.reliable and not summary.chosen.vacuous
+def _facts(rows: Iterable[tuple[str, Iterable[str]]], style: str = "") -> str:
+    lines = (
+        f"<div>{_tag('dt', label)}<dd>{''.join(_tag('p', _with_symbols(line)) for line in own)}</dd></div>"
+        for label, own in rows
+    )
+    return f'<dl class="{style}">{"".join(lines)}</dl>'
+
+
+def _answer(summary: Summary, items: list[answer.Item], heading: str) -> str:
+    style = "verdict" if answer.is_sound(summary) else "verdict doubtful"
+    return _tag(heading, wording.title(summary)) + _facts(items, style)
+
+
+def _details(summary: Summary, sections: list[wording.Section], heading: str) -> str:
     parts = [
-        _tag(heading, wording.title(summary)),
-        _tag("p", summary.verdict, "verdict" if sound else "verdict doubtful"),
+        _tag(heading, "The statement in full"),
+        _tag("p", summary.verdict),
         table(wording.error_table(summary)),
         _tag("p", f"{wording.BOUNDS_NOTE} {wording.UNSEEN_NOTE}", "note"),
-        _warnings(summary.warnings, subheading),
+        *(section(each, heading) for each in sections),
+        _tag(heading, "How it was made"),
+        _facts((label, [text]) for label, text in wording.facts(summary)),
     ]
-    return "".join(parts)
-
-
-def _details(summary: Summary, heading: str) -> str:
-    facts = "".join(
-        f"<tr>{_tag('th', label)}{_tag('td', _with_symbols(text))}</tr>" for label, text in wording.facts(summary)
-    )
-    parts = [_tag(heading, "How it was made"), f'<table class="facts">{facts}</table>']
     if summary.selection:
-        chosen = _tag("summary", "The models that this one was chosen from (the score is BIC above the best)")
-        parts.append(f"<details>{chosen}{table(wording.selection_table(summary.selection))}</details>")
+        parts.append(_tag("p", "The model was chosen from these. The score is BIC above the best.", "note"))
+        parts.append(table(wording.selection_table(summary.selection)))
     return "".join(parts)
 
 
-def certificate(summary: Summary, sections: list[wording.Section]) -> str:
-    further = "".join(section(each, "h4") for each in sections)
-    return framed(_headline(summary, "h3", "h4") + further + _details(summary, "h4"))
+def certificate(summary: Summary, items: list[answer.Item], sections: list[wording.Section]) -> str:
+    folded = f"<details>{_tag('summary', 'Details')}{_details(summary, sections, 'h4')}</details>"
+    return framed(_answer(summary, items, "h3") + folded)
 
 
 def comparison(rows: dict[str, compared.Compared]) -> str:
@@ -120,10 +135,26 @@ def _picture(draw: Callable[[], Any], description: str) -> str:
 
 
 def page(
-    summary: Summary, sections: list[wording.Section], pictures: dict[str, Callable[[], Any]], diagnosis: str | None
+    summary: Summary,
+    items: list[answer.Item],
+    sections: list[wording.Section],
+    provenance: list[tuple[str, str]],
+    pictures: dict[str, Callable[[], Any]],
+    diagnosis: str | None,
 ) -> str:
-    further = "".join(section(each, "h2") for each in sections)
-    figures = "".join(_tag("h2", title) + _picture(draw, title) for title, draw in pictures.items())
-    body = _headline(summary, "h1", "h2") + further + figures + _details(summary, "h2")
+    """The first of the `pictures` stands beside the answer, and the others at the end."""
+    first, *others = (
+        f"<figure>{_tag('h2', title)}{_picture(draw, title)}</figure>" for title, draw in pictures.items()
+    )
+    filing = _tag("h2", "For the record") + _facts((label, [text]) for label, text in provenance)
+    signatures = f'<div class="signatures">{"".join(_tag("span", each) for each in ("Checked by", "Date"))}</div>'
+    body = (
+        _answer(summary, items, "h1")
+        + first
+        + filing
+        + signatures
+        + _details(summary, sections, "h2")
+        + "".join(others)
+    )
     body = framed(body + _tag("h2", "The sampler, rung by rung")) + diagnosis if diagnosis else framed(body)
     return _PAGE.format(title=escape(wording.title(summary)), body=body)

@@ -8,6 +8,7 @@ from paclti.registry import GIVEN
 from paclti.results.plant import POOR_FIT, Interval, PlantFigures
 from paclti.results.summary import Summary
 from paclti.rounding import number, percent
+from paclti.views.answer import MOST_LISTED
 from paclti.views.wording import Section, Table
 
 _TITLE = "The plant that the predictor implies"
@@ -42,11 +43,27 @@ def _cell(interval: Interval, *index: int) -> str:
     return number(mean) if math.isclose(lower, upper) else f"{number(mean)} [{number(lower)}, {number(upper)}]"
 
 
+def in_brief(figures: PlantFigures, summary: Summary, unit: str) -> list[str]:
+    lines = []
+    for name, gain, time_constant, dead_time, _, remark in channels(figures, summary, unit)[1 : 1 + MOST_LISTED]:
+        if gain != "undefined":
+            parts = [
+                f"{label} {cell} {unit}"
+                for label, cell in (("time constant", time_constant), ("dead time", dead_time))
+                if cell != "undefined"
+            ]
+            poor = " A first-order model fits it poorly." if remark else ""
+            lines.append(f"{name}: {', '.join([f'gain {gain}', *(parts[-1:] if remark else parts)])}.{poor}")
+    if lines:
+        lines[-1] += " Not certified." if summary.method == GIVEN else " Brackets are 90% intervals, and not certified."
+    return [*lines, *reasons(figures)]
+
+
 def reasons(figures: PlantFigures) -> list[str]:
     pairs: dict[str, list[str]] = {}
     for (output, source), reason in figures.undefined.items():
         pairs.setdefault(reason, []).append(f"{source} -> {output}")
-    return [f"{', '.join(names)} is undefined, because {reason}." for reason, names in pairs.items()]
+    return [f"No figures for {', '.join(names)}, because {reason}." for reason, names in pairs.items()]
 
 
 def channels(figures: PlantFigures, summary: Summary, unit: str) -> Table:

@@ -17,7 +17,7 @@ from paclti.systems.forecast import plant_of, settling_lags
 from paclti.systems.generator import Generator
 from paclti.systems.lti import StateSpace, delayed, impulse_response, spectral_radius
 from paclti.views import bound_plots
-from paclti.views.canvas import BLACK, BLUE, GREY, MOST_PANELS, RED, band, grid, handed_back, label
+from paclti.views.canvas import BLACK, BLUE, GREY, MOST_PANELS, RED, band, grid, handed_back, label, show_dates
 
 _DRAWS = 300
 _MOST_VALUES = 3e7
@@ -50,13 +50,13 @@ class Plots:
 
     def _for_page(self) -> dict[str, Callable[[], Any]]:
         """Every plot that this certificate has, by its title."""
-        summary, found = self._summary, {}
+        summary = self._summary
+        found: dict[str, Callable[[], Any]] = {"One-step predictions of the last scored rows": self.predictions}
         if summary.horizons:
             found["The error and its bound against the horizon"] = self.horizons
         if summary.holdout:
             found["A free run over the held-out rows (not certified)"] = self.holdout
         always: dict[str, Callable[[], Any]] = {
-            "One-step predictions of the last scored rows": self.predictions,
             "Step response of the implied plant (not certified)": self.step,
             "Impulse response of the implied plant (not certified)": self.impulse,
             "Frequency response of the implied plant (not certified)": self.bode,
@@ -208,10 +208,9 @@ class Plots:
         """
         known = [name.removesuffix("_predictive") for name in self._groups if name.endswith("_predictive")]
         predicted = self._groups[f"{values.choice('group', group, known)}_predictive"]["y"][..., -rows:, :]
-        panels, time = (
-            grid(axes, len(self._outputs[:MOST_PANELS]), size=(8.4, 2.6)),
-            predicted["time"].values * self._step,
-        )
+        panels = grid(axes, len(self._outputs[:MOST_PANELS]), size=(8.4, 2.6))
+        dates = self._groups["observed_data"].coords.get("date")
+        time = predicted["time"].values * self._step if dates is None else dates.values[-rows:]
         for output, panel in enumerate(panels.flat):
             band(panel, time, predicted.values[..., output].reshape(-1, len(time)), level)
             panel.plot(
@@ -222,7 +221,9 @@ class Plots:
                 markersize=3,
                 label="measured",
             )
-            panel.set(xlabel=self._time, ylabel=self._outputs[output])
+            panel.set(xlabel=self._time if dates is None else None, ylabel=self._outputs[output])
+            if dates is not None:
+                show_dates(panel)
         panels[0, 0].legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
         return handed_back(panels)
 

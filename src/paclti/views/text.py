@@ -4,8 +4,8 @@ import textwrap
 
 from paclti.errors import Notice
 from paclti.results.summary import Summary
+from paclti.views import answer, wording
 from paclti.views import comparison as compared
-from paclti.views import wording
 
 WIDTH = 88
 
@@ -40,19 +40,27 @@ def section(part: wording.Section) -> str:
     return "\n".join([part.title, "\n\n".join([*map(table, part.tables), wrapped(" ".join(part.notes))])])
 
 
+def short_report(summary: Summary, items: list[answer.Item]) -> str:
+    lines = [wrapped(wording.title(summary)), ""]
+    for label, own in items:
+        lines += [wrapped(line, f"{'' if index else label:<13}") for index, line in enumerate(own)]
+    return "\n".join([*lines, "", "For every bound and how it was made, see cert.details()."])
+
+
 def report(summary: Summary, sections: list[wording.Section]) -> str:
     parts = [
         wrapped(wording.title(summary)),
         wrapped(summary.verdict),
+        _warnings(answer.by_urgency(summary.warnings)),
         table(wording.error_table(summary)),
-        wrapped(wording.BOUNDS_NOTE),
+        wrapped(f"{wording.BOUNDS_NOTE} {wording.UNSEEN_NOTE}"),
         *map(section, sections),
         "\n".join(wrapped(text, f"  {label:<13}") for label, text in wording.facts(summary)),
     ]
     if summary.selection:
         heading = "The model was chosen from these (the score is BIC above the best)"
         parts.append(f"{heading}\n{table(wording.selection_table(summary.selection))}")
-    return "\n\n".join([*parts, _warnings(summary.warnings)])
+    return "\n\n".join(parts)
 
 
 def comparison(rows: dict[str, compared.Compared]) -> str:

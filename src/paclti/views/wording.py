@@ -2,11 +2,16 @@
 
 import itertools
 import math
+import textwrap
 from typing import NamedTuple
+
+import pandas as pd
 
 from paclti.assumptions import at_least
 from paclti.bounds.skill import Skill
 from paclti.registry import EXTERNAL, GIVEN, MODEL_FREE, NUMPYRO
+from paclti.results.codec import to_json
+from paclti.results.findings import Fingerprint
 from paclti.results.summary import Candidate, Holdout, HorizonBound, ModelFreeFacts, Summary
 from paclti.results.verdict import capped, model_free_standing
 from paclti.rounding import number, share_down, upward
@@ -57,7 +62,34 @@ def error_table(summary: Summary) -> Table:
 
 def further_sections(summary: Summary) -> list[Section]:
     horizons = [_horizons(summary, summary.horizons)] if summary.horizons else []
-    return [*horizons, _holdout(summary, summary.holdout)] if summary.holdout else horizons
+    skill = [_skill(summary)] if summary.skill else []
+    outputs = (
+        [_outputs(summary)] if summary.per_output and (len(summary.outputs) > 1 or summary.settings.weights) else []
+    )
+    return [*skill, *outputs, *horizons, *([_holdout(summary, summary.holdout)] if summary.holdout else [])]
+
+
+def _skill(summary: Summary) -> Section:
+    rows = [["baseline", "steps ahead", "its error", "ours is lower by at least", ""]]
+    by_steps = {"1": summary.skill} | {steps: each.skill for steps, each in (summary.horizons or {}).items()}
+    for steps, skills in by_steps.items():
+        for name, skill in skills.items():
+            remark = "" if skill.shown else "do not rely on it" if skill.doubts else "not shown"
+            rows.append(
+                [name, steps, number(skill.baseline_loss), share_down(skill.share) if skill.shown else "-", remark]
+            )
+    note = "Each holds on its own, for capped squared errors: a kind of spike that the record lacks is not covered."
+    return Section("Against the baselines", [rows], [note])
+
+
+def _outputs(summary: Summary) -> Section:
+    rows = [["output", "measured error", "bound", "its RMS", ""]]
+    for name, each in summary.per_output.items():
+        remark = f"do not rely on it: {' and '.join(each.doubts)}" if each.doubts else "vacuous" if each.vacuous else ""
+        rows.append([name, number(each.empirical_loss), upward(each.value), upward(root(each.value)), remark])
+    return Section(
+        "The mean squared error of each output", [rows], ["Unweighted, and in its own unit. Each holds on its own."]
+    )
 
 
 def _horizons(summary: Summary, horizons: dict[str, HorizonBound]) -> Section:
@@ -88,7 +120,11 @@ def _holdout(summary: Summary, held: Holdout) -> Section:
     ):
         rows.append([name, fit(one_step), fit(free), f"{covered:.0%}", ""])
     comparison = beside_bound(held.loss, held.standard_error, summary.chosen.value, held.alarm_row)
-    return Section(f"A test on {held.rows:,} held-out rows", [rows], [f"On them {comparison}"])
+    notes = [f"On them {comparison}"]
+    for steps, each in held.horizons.items():
+        bound = (summary.horizons or {})[steps].value
+        notes.append(f"And {beside_bound(each.loss, each.standard_error, bound, each.alarm_row, int(steps))}")
+    return Section(f"A test on {held.rows:,} held-out rows", [rows], notes)
 
 
 def beside_bound(loss: float, error: float, bound: float, alarm_row: int | None, steps: int = 1) -> str:
@@ -113,6 +149,28 @@ def lead(skill: Skill, rival: str) -> str:
     return f"is not shown to beat {rival}"
 
 
+def provenance(summary: Summary, fingerprint: Fingerprint | None, is_dated: bool) -> list[tuple[str, str]]:
+    """What a reader needs to make the certificate again. Formats 1 and 2 did not record their data."""
+    chosen = {
+        name: getattr(summary, name) for name in ("family", "order", "bound", "confidence", "inverse_temperature")
+    }
+    settings = chosen | to_json(summary.settings) | {"against": list(summary.settings.against or ()) or None}
+    rows = [("Settings", ", ".join(f"{name}={value!r}" for name, value in settings.items() if value is not None))]
+    if fingerprint is None:
+        return rows
+    ends = [str(pd.Timestamp(round(each), unit="s")) if is_dated else f"{each:g}" for each in fingerprint.period]
+    return [
+        (
+            "Source",
+            f"{textwrap.shorten(', '.join(fingerprint.sources), 400)}; {fingerprint.rows:,} rows",
+        ),
+        ("Period", " to ".join(ends) or "not stated"),
+        ("SHA-256", f"{fingerprint.sha256} (of the channels' values)"),
+        ("Made with", f"paclti {fingerprint.version}"),
+        *rows,
+    ]
+
+
 def facts(summary: Summary) -> list[tuple[str, str]]:
     rows = [
         ("Predictor", _predictor(summary)),
@@ -130,6 +188,16 @@ def facts(summary: Summary) -> list[tuple[str, str]]:
     if len(summary.outputs) > 1:
         listed = ", ".join(f"{name} {number(value)}" for name, value in summary.loss_per_output.items())
         rows.append(("By output", f"{listed} (averaged predictor, unweighted)"))
+    if anchor := summary.anchor:
+        parts = (
+            f"{upward(anchor.bound)} for the prior's averaged predictor, whose measured error is {number(anchor.loss)}"
+        )
+        step = (
+            f"{upward(anchor.step)} for the posterior's step from it, capped at {number(anchor.cap)} over each stretch"
+        )
+        rows.append(
+            ("Anchor", f"the bound is {parts}, plus {step}. That cap took {anchor.capped_share:.1%} of the loss")
+        )
     if summary.inflation > 1:
         varies = f"the squared error varies {upward(summary.inflation)} times as much as the fitted model says"
         rows.append(("Inflation", f"{varies}; r_N includes that"))
@@ -180,6 +248,8 @@ def _predictor(summary: Summary) -> str:
 def _prior(summary: Summary) -> str:
     scale = summary.settings.prior_scale
     kind = "your own" if isinstance(scale, str) else f"scale {number(scale)}"
+    if summary.settings.lag_prior == "learned":
+        kind = "with a variance for each group of lags"
     if summary.settings.prior_inverse_temperature or (summary.method in (EXTERNAL, NUMPYRO) and summary.prior_rows):
         return f"prior learned from {summary.prior_rows:,} earlier rows, {kind}"
     return f"prior fixed, {kind}"
@@ -224,7 +294,8 @@ def selection_table(candidates: list[Candidate]) -> Table:
     rows = [["family", "order", "delay", "loss", "score", ""]]
     for each in candidates:
         delay, note = ",".join(map(str, each.delay)) or "-", "<- chosen" if each.chosen else ""
-        rows.append([each.family, str(each.order), delay, number(each.loss, 4), f"{each.score:.1f}", note])
+        family = f"{each.family}, learned lags" if each.lag_prior == "learned" else each.family
+        rows.append([family, str(each.order), delay, number(each.loss, 4), f"{each.score:.1f}", note])
     return rows
 
 

@@ -1,0 +1,51 @@
+"""Simulated plants and noises that the benchmarks share."""
+
+import numpy as np
+from scipy.signal import lfilter
+
+POLES = [1, -1.4, 0.65]
+LIGHT = {"family": "arx", "chains": 2, "draws": 50, "progress": False}
+
+
+def gaussian(rng, rows):
+    return rng.standard_normal(rows)
+
+
+def garch(rng, rows):
+    """GARCH(1,1) with 0.12 and 0.85, of unit variance."""
+    noise, variance = np.empty(rows), 1.0
+    for time, shock in enumerate(rng.standard_normal(rows).tolist()):
+        noise[time] = value = variance**0.5 * shock
+        variance = 0.03 + 0.12 * value**2 + 0.85 * variance
+    return noise
+
+
+def spikes(rng, rows):
+    return gaussian(rng, rows) * np.where(rng.random(rows) < 0.002, 15, 1)
+
+
+def slow(rng, rows, pole):
+    """A stationary first-order process of unit variance."""
+    return lfilter([(1 - pole**2) ** 0.5], [1, -pole], gaussian(rng, rows), zi=[pole * rng.normal()])[0]
+
+
+def second_order(x, noise):
+    return lfilter([0, 1, -0.5], POLES, x) + lfilter([0.5], POLES, noise)
+
+
+def first_order(x, gain, time_constant, dead_time=0):
+    pole = np.exp(-1 / time_constant)
+    return lfilter(np.r_[np.zeros(dead_time + 1), gain * (1 - pole)], [1, -pole], x)
+
+
+def draws_errors(cert, y, x, count=20, steps=1):
+    """(draw, row): the squared errors of some of a one-output ARX certificate's draws, by plain filters."""
+    summary, responses = cert.to_dict(), cert.trace["posterior"]["impulse_response"].values[..., 0, :]
+    y, x = y - summary["offsets"]["outputs"], x - summary["offsets"]["inputs"]
+    responses, found = responses.reshape(-1, *responses.shape[2:]), []
+    late = np.zeros(1 + summary["settings"]["delay"])
+    for response in responses[:: len(responses) // count]:
+        own = np.r_[1, -response[:, 1:].ravel()]
+        errors = lfilter(own, [1], y) - lfilter(np.r_[late, response[:, 0]], [1], x)
+        found.append(lfilter(lfilter([1], own, np.eye(steps)[0]), [1], errors) ** 2)
+    return np.array(found)
