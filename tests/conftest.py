@@ -4,10 +4,21 @@ import jax
 import matplotlib
 import pytest
 from oracles import MODELS, QUICK
+from threadpoolctl import threadpool_limits
 
 import paclti
 
 matplotlib.use("Agg")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def one_core_for_each_worker(worker_id):
+    """Threads of two workers on the same cores only get in each other's way."""
+    with threadpool_limits(1), pytest.MonkeyPatch.context() as patch:
+        if worker_id != "master":
+            patch.setenv("OMP_NUM_THREADS", "1")
+            patch.setattr("paclti.threads.cores", lambda: 1)
+        yield
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -22,6 +33,7 @@ def shared_compilations(tmp_path_factory, worker_id):
     """What one worker has compiled, the other need not."""
     if worker_id != "master":
         jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.getbasetemp().parent / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
 @pytest.fixture(scope="session")

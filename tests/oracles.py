@@ -1,5 +1,6 @@
 """Independent routes to the numbers under test: plain loops, dense algebra and quadrature."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +9,11 @@ import pytest
 from scipy.signal import lfilter
 from scipy.special import logsumexp
 
+import paclti
+
 ROOT = Path(__file__).resolve().parent.parent
 MODELS = ROOT / "models"
-RECORDS = ROOT.parent / "shared" / "data"
+RECORDS = Path(os.environ.get("PACLTI_DATA", ROOT.parent / "shared" / "data"))
 QUICK = {"chains": 2, "draws": 200, "warmup": 100}
 TINY = {"family": "arx", "chains": 2, "draws": 50}
 
@@ -30,6 +33,26 @@ def codes(cert):
     return {notice.code for notice in cert.warnings}
 
 
+def says(cert, *words):
+    return any(word in notice.message for notice in cert.warnings for word in words)
+
+
+def fit(y, x=None, **settings):
+    return paclti.certify(y, x, **{"order": 2, **TINY, **settings})
+
+
+def two_inputs(rows=1200, seed=0, index=None):
+    """Gains of 2 and −0.5, and a noise variance of 0.01."""
+    u, w, e = np.random.default_rng(seed).normal(size=(3, rows))
+    y = lfilter([0, 1], [1, -0.8], 0.4 * u - 0.1 * w) + lfilter([0.1], [1, -0.8], e)
+    return pd.DataFrame({"u": u, "w": w, "y": y}, index)
+
+
+def first_order_response(x, gain, time_constant, dead_time):
+    pole = np.exp(-1 / time_constant)
+    return lfilter(np.r_[np.zeros(dead_time + 1), gain * (1 - pole)], [1, -pole], x)
+
+
 def loop_predictions(A, B, K, C, D, y, x):
     state, rows = np.zeros(len(A)), []
     for y_now, x_now in zip(y, x, strict=True):
@@ -38,9 +61,9 @@ def loop_predictions(A, B, K, C, D, y, x):
     return np.array(rows)
 
 
-def draw_predictions(cert, y, x, chain, draw):
+def draw_predictions(cert, y, x, chain, draw, group="posterior"):
     """One draw of the trace run by a plain loop, as the documentation says it acts."""
-    summary, posterior = cert.to_dict(), cert.trace["posterior"]
+    summary, posterior = cert.to_dict(), cert.trace[group]
     states, offsets = posterior["A"].shape[-1], summary["offsets"]
     shapes = {"B": (states, x.shape[1]), "K": (states, y.shape[1]), "D": (y.shape[1], x.shape[1])}
     m = {n: posterior[n].values[chain, draw] if n in posterior else np.zeros(shapes[n]) for n in "ABKCD"}

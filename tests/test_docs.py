@@ -23,6 +23,7 @@ def text(path):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLE.search(text(page))], ids=lambda page: page.stem)
+@pytest.mark.long
 def test_examples_run(page, tmp_path, monkeypatch):
     shutil.copytree(MODELS, tmp_path / "models")
     monkeypatch.chdir(tmp_path)
@@ -36,6 +37,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("script", "printed"), [("own_prior", "your own"), ("own_model", "ln D2 = ")])
+@pytest.mark.long
 def test_numpyro_examples_run(script, printed, capsys):
     runpy.run_path(str(MODELS / f"{script}.py"))
     assert printed in " ".join(capsys.readouterr().out.split())
@@ -50,8 +52,8 @@ def test_the_reference_lists_the_public_surface(cert):
 
 def test_every_warning_code_is_explained():
     source = "".join(map(text, (ROOT / "src").rglob("*.py")))
-    codes = set(re.findall(r'Notice\(\s*"(\w+)"', source))
-    assert len(codes) > 10
+    codes = set(re.findall(r'(?:Notice\(|advice\(|departure[(,])\s*"(\w+)"', source))
+    assert len(codes) > 30
     assert [code for code in codes if f"`{code}`" not in text(ROOT / "docs" / "certificate.md")] == []
 
 

@@ -10,9 +10,9 @@ import paclti
 from paclti.cli.main import commands
 
 PACKAGE = ROOT / "src" / "paclti"
-LAYERS = """errors assumptions registry rounding threads progress output encoding values systems settings data readers
-divergence sampling families evidence bounds checks posteriors results route views api studies cli
-__main__""".split()  # noqa: SIM905
+LAYERS = """kinds errors assumptions registry rounding threads progress output encoding values systems
+keywords settings data readers divergence sampling families evidence bounds checks posteriors 
+results route views api studies cli __main__""".split()  # noqa: SIM905
 
 
 def imported_parts(path):

@@ -17,7 +17,7 @@ from .api.plant import Plant as Plant
 from .api.validation import Validation as Validation
 from .bounds.claim import Bound as Bound
 from .bounds.skill import Skill as Skill
-from .data.dataset import Dataset as Dataset
+from .data.tables.dataset import Dataset as Dataset
 from .divergence.estimate import Divergence as Divergence
 from .errors import InputError as InputError
 from .errors import Notice as Notice

@@ -26,8 +26,11 @@ class LongJob:
     """Says once that a job of `steps` steps is long: at its start from a guess, or later from its pace."""
 
     def __init__(self, steps: int, guessed_seconds: float, advice: str, say: Callable[[str], None]) -> None:
-        self._steps, self._advice, self._say = steps, advice, say
-        self._created, self._done = time.monotonic(), 0
+        self._steps = steps
+        self._advice = advice
+        self._say = say
+        self._created = time.monotonic()
+        self._done = 0
         self._first_step: float | None = None  # the pace is taken from here, after any compilation
         self._is_said = False
         if guessed_seconds > _LONG_BY_A_GUESS:
@@ -36,9 +39,11 @@ class LongJob:
     def count(self, steps: int) -> None:
         now = time.monotonic()
         if self._first_step is None:
-            self._first_step, self._steps = now, self._steps - steps
+            self._first_step = now
+            self._steps = self._steps - steps
             return
-        self._done, spent = self._done + steps, now - self._first_step
+        self._done = self._done + steps
+        spent = now - self._first_step
         if not self._is_said and spent > _SECONDS_TO_JUDGE_PACE and self._done < self._steps:
             seconds = self._first_step - self._created + spent * self._steps / self._done
             if seconds > _LONG_SECONDS:
@@ -72,8 +77,11 @@ class Progress:
         """Yields a function that counts finished steps, from any thread. After the stage, it stops its caller."""
         if self._lines:
             print(f"{title} ...", file=sys.stderr, flush=True)
-        lock, started = threading.Lock(), time.monotonic()
-        done, last_line, is_over = 0, started, False
+        lock = threading.Lock()
+        started = time.monotonic()
+        done = 0
+        last_line = started
+        is_over = False
 
         def tick(steps: int) -> None:
             nonlocal done, last_line
@@ -84,9 +92,11 @@ class Progress:
                     bar.update(steps)
                 if self._job is not None:
                     self._job.count(steps)
-                done, now = done + steps, time.monotonic()
+                done = done + steps
+                now = time.monotonic()
                 if self._lines and total and 0 < done < total and now > last_line + _SECONDS_BETWEEN_LINES:
-                    left, last_line = tqdm.format_interval((now - started) * (total - done) / done), now
+                    left = tqdm.format_interval((now - started) * (total - done) / done)
+                    last_line = now
                     print(f"{title}: {done / total:.0%} done, {left} left", file=sys.stderr, flush=True)
 
         # Even a disabled bar makes a semaphore, which a worker that is killed would leave behind.

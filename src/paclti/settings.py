@@ -10,6 +10,7 @@ import numpy as np
 
 from paclti import values
 from paclti.errors import InputError
+from paclti.kinds import UserData
 from paclti.registry import BOUNDS, FAMILIES, GUIDES, METHODS, MODEL_FREE
 from paclti.systems.generator import Generator
 from paclti.systems.limits import Limits
@@ -19,14 +20,9 @@ MOST_GAINS = 1000
 LONGEST_DELAY = 1000
 LONGEST_HORIZON = 1000
 MOST_DRAWS = 2_000_000  # in all chains together
-LOWEST_CAP, HIGHEST_CAP = 1e-6, 0.9995
+LOWEST_CAP = 1e-6
+HIGHEST_CAP = 0.9995
 _SCALE_RANGES = {"prior_scale": (1e-12, 1e12), "pole_scale": (1e-6, 1e3)}
-# Those that neither shape a model nor sample it, and so apply to predictors made elsewhere.
-MODEL_SETTINGS = (
-    *("delay", "weights", "confidence", "bound", "memory", "horizons", "holdout", "prior_fraction", "washout"),
-    *("standardize", "offsets", "generator", "limits", "gaussian", "sample_time", "seed", "progress", "against"),
-)
-SAMPLER_SETTINGS = ("chains", "draws", "warmup", "target_accept_prob", "max_pole", "log_likelihood")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -229,7 +225,7 @@ class Settings:
             raise InputError("executor must be a concurrent.futures.Executor. For Dask, give client.get_executor().")
 
 
-def _named_baselines(against: Any) -> dict[str, Any]:
+def _named_baselines(against: UserData) -> dict[str, Any]:
     if not isinstance(against, Mapping) or not all(isinstance(name, str) and name for name in against):
         raise InputError(
             f"against must give each baseline a name, as in {{'yesterday': 48, 'old': model}}, but is {against!r}."

@@ -20,7 +20,7 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def memory() -> float:
+def available_bytes() -> float:
     """In bytes: the machine's, or a container's limit if that is less. Infinite where the system does not say."""
     limit = Path("/sys/fs/cgroup/memory.max")
     stated = limit.read_text().strip() if limit.exists() else ""
@@ -36,8 +36,8 @@ def return_freed_memory() -> None:
 
 def in_threads(function: Callable[[Item], Result], items: Sequence[Item], most: int = 64) -> list[Result]:
     """The results, in order. How work is cut into `items` must not depend on the cores, or rounding would."""
-    if len(items) == 1:
-        return [function(items[0])]
+    if min(len(items), cores()) <= 1:
+        return list(map(function, items))
     pool = ThreadPoolExecutor(min(cores(), most))
     try:
         return list(pool.map(function, items))

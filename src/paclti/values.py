@@ -12,6 +12,7 @@ import numpy as np
 
 from paclti.encoding import encoding_of
 from paclti.errors import InputError, suggestion
+from paclti.kinds import UserData
 
 Built = TypeVar("Built")
 
@@ -40,7 +41,7 @@ def sample_time(value: Any) -> float | None:
     return None if value is None else within("sample_time", positive("sample_time", value), *SIZES)
 
 
-def wholes(name: str, given: Any, least: int, most: int | None = None) -> tuple[int, ...]:
+def wholes(name: str, given: UserData, least: int, most: int | None = None) -> tuple[int, ...]:
     """One or several, in ascending order and without repeats."""
     listed = given if isinstance(given, Collection) and not isinstance(given, str) else [given]
     return tuple(sorted({whole(name, each, least, most) for each in listed}))

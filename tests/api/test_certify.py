@@ -2,6 +2,7 @@ import inspect
 import json
 import math
 import re
+from dataclasses import fields
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -11,6 +12,8 @@ from oracles import QUICK, TINY, codes, draw_predictions, real_record
 
 import paclti
 from paclti.divergence.traces import arviz
+from paclti.keywords import CertifyKeywords
+from paclti.settings import Settings
 
 
 def test_the_summary_keeps_the_contract(cert):
@@ -35,7 +38,7 @@ def test_the_renyi_bound_is_the_theorems_formula(cert):
     assert cert.bounds["renyi"].r_n == pytest.approx(K / math.sqrt(delta * N) * d2 * (G1 + 4 * G2 / math.sqrt(N)))
 
 
-@pytest.mark.parametrize("rows", [10**4, 10**5])
+@pytest.mark.parametrize("rows", [10**4, pytest.param(10**5, marks=pytest.mark.long)])
 def test_on_a_long_record_the_margins_are_those_of_white_errors(plant, rows):
     N = rows // 2
     settings = {"washout": 0, "prior_scale": 2, "prior_inverse_temperature": 2.0 * N, "inverse_temperature": N / 2}
@@ -66,8 +69,9 @@ def test_trace_matrices_reproduce_the_loss_in_the_users_units(mimo_cert, mimo_da
 def test_an_impulse_pins_the_timing():
     x = np.random.default_rng(0).normal(size=600)
     y = 2 * np.roll(x, 3) + 0.01 * np.random.default_rng(1).normal(size=600)
+    lattice = paclti.certify(y, x, order=1, delay=2, standardize=False, **QUICK)
+    np.testing.assert_allclose(lattice.predict(2 * np.eye(8)[4], np.eye(8)[1]), 2 * np.eye(8)[4], atol=0.01)
     for settings in (
-        {"order": 1, "delay": 2, **QUICK},
         {"order": 3, **TINY},
         {"order": 1, "delay": 3, "feedthrough": True, **TINY},
     ):
@@ -92,13 +96,18 @@ def test_the_same_seed_gives_the_same_certificate(plant, example, cert):
 
 
 @pytest.mark.parametrize("bound", ["renyi", "weighted", "kl"])
-def test_auto_temperature_minimises_the_chosen_bound(plant, example, bound):
+def test_auto_temperature_is_the_highest_within_two_percent_of_the_least_bound(plant, example, bound):
     settings = {"order": 3, "family": "arx", "generator": plant, "bound": bound, "prior_fraction": 0.1}
-    best = paclti.certify(*example, **settings)
+    settings |= {"chains": 2, "draws": 300}
+    best, slack = paclti.certify(*example, **settings), 1 if bound == "renyi" else 1.02
+    bayes = paclti.certify(*example, inverse_temperature="bayes", **settings)
+    assert bound == "renyi" or best.inverse_temperature <= bayes.inverse_temperature
     for factor in (0.2, 5):
         other = paclti.certify(*example, inverse_temperature=factor * best.inverse_temperature, **settings)
         noise = sum(each.bounds[bound].mcse + each.to_dict()["empirical_loss_mcse"] for each in (best, other))
-        assert best.bounds[bound].value < other.bounds[bound].value + 2 * noise
+        assert best.bounds[bound].value < slack * other.bounds[bound].value + 2 * noise
+        if factor > 1 and other.inverse_temperature < bayes.inverse_temperature:
+            assert other.bounds[bound].value > best.bounds[bound].value
 
 
 def test_bayes_temperature(example):
@@ -172,20 +181,21 @@ def test_optimal_beats_the_best_gibbs_posterior(plant):
         np.maximum(found["tau"] - prior_loss, 0) ** 2,
     )
     assert squares.mean() == pytest.approx(price**2, abs=4 * squares.std() / math.sqrt(len(squares)))
-    assert "Best Gibbs" in str(cert)
+    assert "Best Gibbs" in cert.details()
 
 
 def test_order_auto_finds_a_late_response():
     e, x = np.random.default_rng(0).normal(size=(2, 1500))
     y = np.roll(x, 6) + 0.5 * np.roll(x, 7) + 0.1 * e
+    assert paclti.certify(y, x, order="auto", lag_prior="flat", **TINY).to_dict()["settings"]["delay"] == 5
     cert = paclti.certify(y, x, order="auto", **TINY)
-    assert cert.to_dict()["settings"]["delay"] == 5
-    assert cert.empirical_loss < 0.012
+    assert cert.empirical_loss < 0.012 and cert.plant().dead_time.mean.item() == 5
     assert cert.to_dict()["candidates"] == 1
-    assert "chosen" in str(cert)
+    assert "chosen" in cert.details()
     assert "residuals_correlated" in codes(paclti.certify(y, x, order=1, **TINY))
 
 
+@pytest.mark.long
 def test_order_auto_sees_only_prior_rows_or_pays_the_union_bound(plant, example):
     y, x = example
     first = paclti.certify(y, x, order="auto", generator=plant, **QUICK).to_dict()
@@ -198,6 +208,7 @@ def test_order_auto_sees_only_prior_rows_or_pays_the_union_bound(plant, example)
     assert paid["constants"]["delta"] == pytest.approx(0.025 / paid["candidates"])
 
 
+@pytest.mark.long
 def test_hair_dryer():
     y, x = real_record("hair_dryer")
     cert = paclti.certify(y[:700], x[:700], order=4)
@@ -208,14 +219,14 @@ def test_hair_dryer():
     assert cert.bounds["renyi"].mcse < 0.1 * cert.bounds["renyi"].r_n < math.inf
 
 
+@pytest.mark.versions
 def test_arviz_works_on_the_trace(cert):
     names = ["loss", "impulse_response"]
     assert arviz().summary(cert.trace, var_names=names)["r_hat"].astype(float).max() < 1.1
     arviz().plot_trace(cert.trace, var_names=["loss"])
     arviz().plot_pair(cert.trace, var_names=["loss", "B"])
     arviz().plot_energy(cert.trace)
-    # ArviZ 1 refuses over 40 panels, where ArviZ 0 draws the first ones.
-    whole = cert.trace if arviz().__version__.startswith("0.") else cert.brief_trace
+    whole = cert.brief_trace
     assert len(arviz().summary(cert.brief_trace)) == 6
     arviz().plot_trace(whole)
     arviz().plot_pair(whole)
@@ -224,8 +235,12 @@ def test_arviz_works_on_the_trace(cert):
     assert cert.trace["posterior_predictive"]["y"].shape[2:] == cert.trace["observed_data"]["y"].shape
 
 
+def test_editors_see_every_keyword():
+    assert set(CertifyKeywords.__annotations__) == {field.name for field in fields(Settings)}
+
+
 def test_every_public_argument_is_documented():
-    entries = re.findall(r"^ +([\w, ]+): ", paclti.certify.__doc__.split("Raises:")[0], re.MULTILINE)
+    entries = re.findall(r"^ +([\w, ]+): ", paclti.certify.__doc__.split("Returns:")[0], re.MULTILINE)
     assert set(", ".join(entries).split(", ")) == set(inspect.signature(paclti.certify).parameters)
     assert all(getattr(paclti, name).__doc__ for name in paclti.__all__)
 
@@ -252,6 +267,14 @@ Y, X = ROWS.T
         (Y, X, {"order": 0}, "order must be"),
         (Y, X, {"order": 500}, "from 1 to 30"),
         (Y, X, {"max_pole": 1.0}, "max_pole"),
+        (Y, X, {"inverse_temperature": 1e300}, "inverse_temperature must be between"),
+        *[(Y, X, {"weights": [size]}, "weights must be between") for size in (1e200, 1e-200)],
+        (Y, X, {"prior_scale": 1e-300}, "prior_scale must be between"),
+        (Y, X, {"offsets": {"y1": 1e300}}, "that of 'y1' must be between"),
+        (Y, X, {"lag_prior": "learned"}, "family='arx'"),
+        (Y, X, {"against": 48}, "give each baseline a name"),
+        (Y, X, {"against": {"week": 5000}}, "baseline 'week'"),
+        (Y, X, {"target_accept_prob": 95}, "give 0.95"),
         (Y, X, {"confidance": 0.9}, "Did you mean 'confidence'"),
         (Y, X, {"weights": [1, 2]}, "1 output"),
         (Y, X, {"delay": [1, 2]}, "2 numbers for 1 input"),

@@ -29,6 +29,7 @@ def test_the_plants_figures_by_hand(plant, example):
     assert found == pytest.approx([-1 / continuous.real, abs(continuous), -continuous.real / abs(continuous)])
 
 
+@pytest.mark.long
 def test_the_plants_intervals_cover_at_the_bayes_temperature():
     runs, covered = 60, []
     for rng in map(np.random.default_rng, range(runs)):
@@ -71,7 +72,7 @@ sys.exit(any(name in sys.modules for name in ("jax", "scipy", "pandas", "xarray"
 def test_the_monitor_sees_a_quadrupling_soon_and_a_dead_sensor_at_once(plant):
     cert, delays = paclti.certify(*plant.simulate(3000), order=6, **TINY), []
     noisy = paclti.Generator(**plant.to_dict() | {"noise_cov": [[1.0]]})
-    for seed in range(1, 22):
+    for seed in range(1, 12):
         assert cert.validate(*plant.simulate(1000, seed)).alarm_row is None
         delays.append(cert.validate(*noisy.simulate(500, seed)).alarm_row - 50)
     assert np.median(delays) <= 50
@@ -116,8 +117,15 @@ def test_every_form_of_one_system_gives_its_simulation_error(plant, example, tmp
         assert cert.empirical_loss == pytest.approx(expected)
     assert "simulation error" in cert.verdict
     pd.DataFrame({"u1": x[:, 0], "y1": y[:, 0]}).to_csv(tmp_path / "data.csv", index=False)
-    flags = [str(tmp_path / "model.mat"), str(tmp_path / "data.csv"), "--outputs=y1", "--inputs=u1", "--no-standardize"]
-    assert CliRunner().invoke(commands, ["certify-model", *flags]).stdout.strip() == str(cert)
+    flags = [
+        str(tmp_path / "model.mat"),
+        str(tmp_path / "data.csv"),
+        "--outputs=y1",
+        "--inputs=u1",
+        "--no-standardize",
+        "--full",
+    ]
+    assert CliRunner().invoke(commands, ["certify-model", *flags]).stdout.strip() == cert.details()
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,8 @@ from scipy import stats
 import paclti
 from paclti.divergence.traces import arviz, as_trace, draws_group, groups_of
 
+pytestmark = pytest.mark.versions
+
 LAMBDA, SCALE, SHAPE = 4.0, 0.4, (2, 1000)
 
 
@@ -103,6 +105,7 @@ def test_missing_rungs_no_overlap_and_shifted_data(data, ladder):
         assert paclti.renyi_divergence({each: {"loss": np.ones((2, 50))} for each in (0, 1, 2)}, 1).log_d2 == np.inf
 
 
+@pytest.mark.long
 def test_plain_mcmc_on_gibbs_model_gives_certifys_margins(data):
     keywords = {"order": 1, "inverse_temperature": 30.0, "prior_scale": 1.0}
     model, ours = paclti.gibbs_model(*data, **keywords), paclti.certify(*data, **keywords, **QUICK)

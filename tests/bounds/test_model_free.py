@@ -1,6 +1,5 @@
 import math
-from itertools import pairwise
-from types import SimpleNamespace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -12,22 +11,16 @@ from scipy.signal import lfilter
 
 import paclti
 from paclti.bounds.model_free import ModelFree
-from paclti.bounds.rule import Charges, Sample, means_of
-from paclti.bounds.stretches import Plan, stretch_starts
-from paclti.evidence.evidence import Terms
+from paclti.bounds.rule import Charges, means_of
+from paclti.bounds.stretches import Plan, Stretches, bet, stretch_starts
 from paclti.results.findings import ONE_STEP
 
 
 def value_for(losses, plan, alpha):
     """The bound for one predictor with these squared errors."""
     totals = np.append(0, np.cumsum(losses))
-    draws = SimpleNamespace(
-        totals=lambda spans, marks: totals[marks][None, None],
-        evidence=SimpleNamespace(record=SimpleNamespace(split=SimpleNamespace(scored=None))),
-    )
-    rule, terms = ModelFree(plan, None), Terms((len(losses),), False, 1.0, 3.0, 1.0)
-    sample = Sample(None, SimpleNamespace(affordable_on_rows=lambda: draws), None, terms)
-    return losses.mean() + rule.margin(means_of(rule.statistics(sample)), Charges(1.0, 0.0, alpha), terms).total
+    statistics = bet(Stretches.of(lambda marks: totals[marks][None, None], len(losses), plan), plan)
+    return losses.mean() + ModelFree(plan, None).margin(means_of(statistics), Charges(1.0, 0.0, alpha), None).total
 
 
 def test_it_holds_exactly_where_it_is_nearly_tight():
@@ -50,43 +43,75 @@ def test_the_mean_over_cuts_holds_exactly_where_the_errors_forget_only_after_the
 
 
 @settings(max_examples=50, deadline=None, derandomize=True)
-@given(st.lists(st.integers(1, 2000), min_size=1, max_size=4), st.integers(0, 9), st.sampled_from([1, 5, 64, 100, 192]))
-def test_each_cut_skips_its_memory_and_crosses_no_gap_and_together_they_count_all_rows_alike(lengths, memory, rows):
-    (starts, cuts), edges = stretch_starts(lengths, memory, rows), np.cumsum([0, *lengths])
-    for first, end in pairwise(edges):
-        own = starts[(starts >= first) & (starts < end)]
-        assert np.all(own >= first + memory) and np.all(own + rows <= end)
-        assert np.all(own[cuts:] - own[:-cuts] >= rows + memory)
-        counted = [np.sum((own <= row) & (row < own + rows)) for row in range(first + memory + rows, end - 2 * rows)]
-        assert len(set(counted)) <= 1 and 0 not in counted
+@given(st.integers(1, 4000), st.integers(0, 9), st.sampled_from([1, 5, 64, 100, 192]))
+def test_each_cut_skips_its_memory_and_together_they_count_all_rows_alike(scored, memory, rows):
+    starts, cuts = stretch_starts(scored, memory, rows)
+    assert np.all(starts >= memory) and np.all(starts + rows <= scored)
+    assert np.all(starts[cuts:] - starts[:-cuts] >= rows + memory)
+    counted = [np.sum((starts <= row) & (row < starts + rows)) for row in range(memory + rows, scored - 2 * rows)]
+    assert len(set(counted)) <= 1 and 0 not in counted
 
 
-def test_a_certificates_value_by_plain_loops(example):
+def stretch_means(squared, plan):
+    return np.array(
+        [squared[start : start + plan.rows].mean() for start in range(plan.memory, len(squared) - plan.rows + 1)]
+    )
+
+
+def test_a_certificates_anchored_value_by_plain_loops(example):
     y, x = example
     cert = paclti.certify(y, x, order=3, bound="model-free", **TINY)
-    summary, plan = cert.to_dict(), cert._own.claim(ONE_STEP).rules["model-free"].plan
-    starts, cuts, sums = range(plan.memory, summary["rows_scored"] - plan.rows + 1), plan.memory + plan.rows, []
-    for chain, draw in np.ndindex(2, 50):
-        squared = ((y - draw_predictions(cert, y, x, chain, draw)) ** 2)[-summary["rows_scored"] :, 0]
-        means = np.array([squared[start : start + plan.rows].mean() for start in starts])
-        capped = np.minimum(means, summary["model_free"]["cap"])
-        sums.append((np.log(1 + plan.stake * (plan.guess - capped)).sum() / cuts, np.mean(means - capped)))
-    winnings, excess = np.mean(sums, axis=0)
-    nats = summary["divergence"]["kl"] + math.log(20) - winnings
-    count = len(starts) / cuts
-    assert cert.bounds["model-free"].value == pytest.approx(plan.guess + nats / (count * plan.stake) + excess)
-    assert summary["model_free"]["stretches"] == int(count)
+    summary, rule = cert.to_dict(), cert._own.claim(ONE_STEP).rules["model-free"]
+    plan, step, rows = rule.plan, rule.step, summary["rows_scored"]
+    errors = {
+        group: np.array([(y - draw_predictions(cert, y, x, *place, group))[-rows:, 0] for place in np.ndindex(2, 50)])
+        for group in ("prior", "posterior")
+    }
+    anchor = stretch_means(errors["prior"].mean(axis=0) ** 2, plan)
+    count = len(anchor) / (plan.memory + plan.rows)
+    winnings = np.log(1 + plan.stake * (plan.guess - np.minimum(anchor, plan.cap))).mean()
+    anchor_bound = plan.guess + (math.log(20) / count - winnings) / plan.stake + (anchor - plan.cap).clip(0).mean()
+    means = {group: np.array([stretch_means(each**2, plan) for each in own]) for group, own in errors.items()}
+    capped = {
+        group: np.minimum(np.minimum(own, plan.cap) - np.minimum(anchor, plan.cap), step.cap)
+        for group, own in means.items()
+    }
+    excess = max(np.mean(means[group] - anchor - capped[group]) for group in means)
+    nats = summary["divergence"]["kl"] + math.log(20)
+    step_bound = (nats / count - np.log(1 - step.stake * capped["posterior"]).mean()) / step.stake + excess
+    # Rows at the two ends count in fewer cuts. Where they err more than the others, the certificate adds that.
+    ends = [
+        errors["prior"].mean(axis=0) ** 2,
+        np.mean(errors["posterior"] ** 2, axis=0) - errors["prior"].mean(axis=0) ** 2,
+    ]
+    added = sum(max(0, each.mean() - stretch_means(each, plan).mean()) for each in ends)
+    assert cert.bounds["model-free"].value == pytest.approx(anchor_bound + step_bound + added)
+    assert summary["anchor"]["bound"] + summary["anchor"]["step"] == pytest.approx(cert.bounds["model-free"].value)
+    assert step.cap >= 4 * plan.guess / plan.rows and summary["model_free"]["stretches"] == int(count)
     assert cert.reliable and summary["model_free"]["exact"] and "capped at" in cert.verdict
     assert "by the kl bound" in " ".join(str(cert.model()).split())
+
+
+def test_the_two_parts_together_fail_no_more_often_than_each_may():
+    """Both parts pay for the whole of α. Two independent series whose stretches are the cap or nothing, summed exactly."""
+    plan = Plan(memory=0, rows=1, count=300, cap=1.0, guess=0.01, stake=0.999)
+    values = np.array([value_for(1.0 * (np.arange(300) < hits), plan, 0.05) for hits in range(120)])
+    worst = 0.0
+    for first, second in product(np.linspace(0.002, 0.1, 40), repeat=2):
+        chances = np.outer(*(stats.binom.pmf(np.arange(120), 300, mean) for mean in (first, second)))
+        worst = max(worst, chances[values[:, None] + values < first + second].sum())
+    assert 0.001 < worst <= 0.05
 
 
 def test_the_scored_rows_change_nothing_that_it_chooses(example):
     y, x = (part + 3 for part in example)
     late = (np.arange(len(y)) >= 525)[:, None]
     first, second = (
-        paclti.certify(*data, order=3, bound="model-free", **TINY) for data in ((y, x), (y + late * y, x - 2 * late))
+        paclti.certify(*data, order=30, lag_prior="learned", bound="model-free", **TINY)
+        for data in ((y, x), (y + late * y, x - 2 * late))
     )
     assert first._own.claim(ONE_STEP).rules["model-free"] == second._own.claim(ONE_STEP).rules["model-free"]
+    assert first.to_dict()["anchor"] and first.to_dict()["settings"] == second.to_dict()["settings"]
     assert first.to_dict()["offsets"] == second.to_dict()["offsets"]
     np.testing.assert_array_equal(*(each.trace["prior"]["impulse_response"].values for each in (first, second)))
     assert not second.reliable and "For the long run it should not be relied on" in second.verdict
@@ -104,6 +129,6 @@ def test_no_number_without_prior_rows_or_enough_stretches(example):
     for keywords, reason in (({"prior_fraction": 0}, "no prior rows"), ({"memory": 100}, "fewer than 10 stretches")):
         cert = paclti.certify(*example, order=2, **keywords, **TINY)
         assert cert.bounds["model-free"].value == math.inf
-        assert reason in " ".join(str(cert).split())
+        assert reason in " ".join(cert.details().split())
     with pytest.raises(paclti.InputError, match="Raise prior_fraction"):
         paclti.certify(*example, order=2, bound="model-free", prior_fraction=0)

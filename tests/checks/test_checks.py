@@ -11,7 +11,7 @@ from scipy.signal import lfilter
 import paclti
 from paclti.api.entrance import problem_of
 from paclti.checks.plant_drift import plant_drift
-from paclti.data.residuals import settled_residuals
+from paclti.data.statistics.residuals import settled_residuals
 
 
 def noises(rows=2000):
@@ -131,6 +131,7 @@ def test_proportional_inputs_are_both_named(example):
     assert cert.bounds["kl"].value < 0.5
 
 
+@pytest.mark.long
 def test_poles_at_the_cap():
     e, x = noises(1000)
     y = lfilter([0, 1], [1, -0.9], x) + 0.3 * e

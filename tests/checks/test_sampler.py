@@ -1,10 +1,12 @@
 import numpy as np
+import pytest
 from oracles import QUICK, TINY, codes
 
 import paclti
 from paclti.families.state_space import target
 
 
+@pytest.mark.long
 def test_a_search_that_misses_the_priors_best_optimum_is_reported(monkeypatch):
     # Two separate resonances in one input's path, and room for one: the weaker is a local optimum.
     rng = np.random.default_rng(0)

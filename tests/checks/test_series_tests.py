@@ -4,13 +4,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import stats
 from scipy.signal import lfilter
 from statsmodels.stats.diagnostic import acorr_ljungbox
 from statsmodels.tsa.adfvalues import mackinnonp
 from statsmodels.tsa.stattools import adfuller
 
-from paclti.checks.series_tests import UNIT_ROOT_CRITICAL, dickey_fuller, kurtosis, ljung_box
+from paclti.checks.series_tests import UNIT_ROOT_CRITICAL, dickey_fuller, ljung_box
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
@@ -20,7 +19,6 @@ def test_the_statistics_are_the_libraries(seed, rows, first, second):
     series = 7 + lfilter([1], np.poly([first, second]), np.random.default_rng(seed).normal(size=rows))
     assert dickey_fuller(series) == pytest.approx(adfuller(series, maxlag=4, autolag="BIC")[0], rel=1e-7)
     assert ljung_box(series, 5) == pytest.approx(acorr_ljungbox(series, lags=[5])["lb_pvalue"].iloc[0], rel=1e-7)
-    assert kurtosis(series) == pytest.approx(stats.kurtosis(series, fisher=False))
 
 
 def test_the_critical_value_is_the_one_percent_point():

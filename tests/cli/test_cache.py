@@ -39,6 +39,7 @@ def used(plant, tmp_path_factory):
     return folder
 
 
+@pytest.mark.long
 def test_a_second_run_of_another_length_compiles_nothing(plant, used):
     before = set((used / "cache" / "compiled").iterdir())
     assert len(before) == 3
@@ -46,6 +47,7 @@ def test_a_second_run_of_another_length_compiles_nothing(plant, used):
     assert set((used / "cache" / "compiled").iterdir()) == before
 
 
+@pytest.mark.long
 def test_a_truncated_entry_is_replaced(plant, used):
     entry = max((used / "cache" / "compiled").iterdir(), key=lambda path: path.stat().st_size)
     entry.write_bytes(entry.read_bytes()[:1000])

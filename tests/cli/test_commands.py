@@ -1,6 +1,7 @@
 import inspect
 import io
 import json
+import shutil
 import subprocess
 import sys
 
@@ -12,6 +13,7 @@ from oracles import MODELS, TINY
 
 import paclti
 from paclti.cli.main import commands
+from paclti.cli.remedies import as_flags
 
 GENERATOR = MODELS / "running_example.toml"
 ARX = ["--order", 3, "--family", "arx", "--chains", 2, "--draws", 50]
@@ -48,7 +50,7 @@ def test_every_keyword_is_a_flag():
 
 
 def test_demo():
-    summary = json.loads(run("demo", "--json").stdout)
+    summary = json.loads(run("demo", "--json", "--chains", 2, "--draws", 200).stdout)
     assert 0.25 < summary["true_loss"] < summary["bounds"]["kl"]["value"] < 0.35
 
 
@@ -65,7 +67,8 @@ def test_predict_and_report(folder):
         np.testing.assert_allclose(table.y1, expected, atol=1e-9)
         assert (table.y1_lower < table.y1_upper).all()
         assert "Only the one-step error is certified" in result.stderr
-    assert run("report", folder / "run.nc").stdout.strip() == str(cert)
+    assert run("report", folder / "run.nc", "--full").stdout.strip() == cert.details()
+    assert run("report", folder / "run.nc").stdout.splitlines()[:5] == str(cert).splitlines()[:5]
     run("report", folder / "run.nc", "--out", folder / "report.html")
     assert (folder / "report.html").read_text(encoding="utf-8").startswith("<!DOCTYPE html>")
 
@@ -74,6 +77,42 @@ def test_a_name_that_looks_like_a_formula_stays_text(folder, tmp_path):
     (tmp_path / "odd.csv").write_text((folder / "data.csv").read_text().replace("y1", "=1+1"))
     run("certify", tmp_path / "odd.csv", "--outputs", "=1+1", *ARX, "--out", tmp_path / "odd.nc")
     assert run("predict", tmp_path / "odd.nc", tmp_path / "odd.csv").stdout.startswith("'=1+1,'=1+1_lower")
+
+
+def test_no_command_writes_over_a_file_that_it_was_given(folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    data, saved = (shutil.copy(folder / name, tmp_path) for name in ("data.csv", "run.nc"))
+    (tmp_path / "link.csv").hardlink_to(data)
+    for arguments in (
+        ["certify", data, *COLUMNS, *ARX, "--out=~/data.csv"],
+        ["certify", "~/data.csv", *COLUMNS, *ARX, "--out", tmp_path / "link.csv"],
+        ["certify", data, *COLUMNS, *ARX, "--against", f"old={saved}", "--out", saved],
+        ["predict", saved, data, "--out=~/run.nc"],
+        ["report", saved, "--out", saved],
+    ):
+        assert "would be overwritten" in run(*arguments, status=2).stderr
+    assert all((tmp_path / name).read_bytes() == (folder / name).read_bytes() for name in ("data.csv", "run.nc"))
+
+
+def test_predicted_columns_do_not_collide(folder, tmp_path):
+    pd.read_csv(folder / "data.csv").set_axis(["level_lower", "level"], axis=1).to_csv(
+        tmp_path / "two.csv", index=False
+    )
+    run("certify", tmp_path / "two.csv", "--outputs", "level,level_lower", *ARX, "--out", tmp_path / "two.nc")
+    table = pd.read_csv(io.StringIO(run("predict", tmp_path / "two.nc", tmp_path / "two.csv").stdout))
+    assert (
+        table.shape[1] == 6
+        and (table.level_lower_ < table.level).all()
+        and (table.level_lower_lower < table.level_lower).all()
+    )
+
+
+def test_remedies_are_flags_on_the_command_line():
+    python = "Use order='auto', past_outputs=False or seasons=[24, 168]. Raise prior_fraction to 0.5, or max_pole=0.99."
+    flags = (
+        "Use --order auto, --no-past-outputs or --seasons 24,168. Raise --prior-fraction to 0.5, or --max-pole 0.99."
+    )
+    assert as_flags(python) == flags
 
 
 def test_compare_coverage_and_batch(folder):
@@ -90,7 +129,6 @@ def test_compare_coverage_and_batch(folder):
         (["--outputs", "y9", "--order", "2"], "no column 'y9'"),
         (["--outputs", "y1", "--order", "2", "--confidence", "95"], "give 0.95"),
         (["--outputs", "y1", "--order", "2", "--out", "absent/run.nc"], "Cannot write"),
-        (["--outputs", "y1", "--order", "2", "--out", "data.csv"], "would be overwritten"),
         (["--outputs", "y1", "--order", "30", "--washout", "350"], "Too few rows"),
         (["--outputs", "y1"], "--order"),
     ],

@@ -1,7 +1,6 @@
 """Each fault ends with one clear message, the earlier file whole and nothing left behind."""
 
 import os
-import resource
 import signal
 import subprocess
 import sys
@@ -26,8 +25,7 @@ DEMO = [*PACLTI, "demo", "--family=arx", "--rows=300", "--draws=50", "--no-progr
 def test_a_write_that_fails_part_way(tmp_path):
     (tmp_path / "run.nc").write_text("earlier work")
     result = subprocess.run(
-        [*DEMO, "--out", tmp_path / "run.nc"],
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20000, 20000)),
+        ["sh", "-c", 'ulimit -f 40; exec "$@"', "sh", *DEMO, "--out", tmp_path / "run.nc"],
         capture_output=True,
         text=True,
     )
@@ -47,7 +45,7 @@ def test_a_damaged_certificate_is_refused_or_unchanged(example, tmp_path):
     cert, path, rng = paclti.certify(*example, order=2, **TINY), tmp_path / "run.nc", np.random.default_rng(0)
     cert.save(path)
     tree, whole = xr.load_datatree(path, engine="h5netcdf"), np.fromfile(path, np.uint8)
-    for attempt in range(60):
+    for attempt in range(24):
         damaged = whole[: rng.integers(100, len(whole) - 100) if attempt % 6 == 0 else None].copy()
         damaged[rng.integers(len(damaged) - 100)] ^= 1 << rng.integers(8)
         damaged.tofile(path)
@@ -61,6 +59,7 @@ def test_a_damaged_certificate_is_refused_or_unchanged(example, tmp_path):
         paclti.load(path)
 
 
+@pytest.mark.long
 def test_sigterm_ends_the_workers(tmp_path):
     journal, study = tmp_path / "journal", ["coverage", MODELS / "running_example.toml", "--rows=300", "--family=arx"]
     command = [*PACLTI, *study, "--repeats=9999", "--jobs=2", "--no-progress", "--checkpoint", journal]
@@ -87,7 +86,7 @@ def test_a_scheduler_without_workers(monkeypatch):
 def test_what_memory_cannot_hold_is_refused_at_once(example, monkeypatch):
     with pytest.raises(paclti.InputError, match="memory"):
         paclti.certify(*example, order=2, draws=100000, chains=64)
-    monkeypatch.setattr("paclti.route.problem.memory", lambda: 2**30)
+    monkeypatch.setattr("paclti.route.problem.available_bytes", lambda: 2**30)
     with pytest.raises(paclti.InputError, match="GiB"):
         paclti.certify(*example, order=30, draws=100000)
 

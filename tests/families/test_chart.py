@@ -36,6 +36,7 @@ def test_an_unstable_pair_has_no_density():
     assert np.isneginf(chart.locate(np.array([[9.0], [0.1]])).log_jacobian).tolist() == [True, False]
 
 
+@pytest.mark.long
 def test_sampling_in_the_chart_gives_the_density_of_u(mimo_data):
     """On so short a record the posterior is wide, and a wrong Jacobian would show."""
     problem = problem_of(*(part[:150] for part in mimo_data), {"order": 2, "feedthrough": True, "weights": "noise"})

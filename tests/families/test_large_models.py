@@ -19,6 +19,7 @@ from paclti.results import packing
 from paclti.sampling.compiled import Compiled
 
 
+@pytest.mark.long
 def test_the_pole_scale_follows_the_prior_rows_alone():
     e, x = np.random.default_rng(0).normal(size=(2, 1000))
 
@@ -33,6 +34,7 @@ def test_the_pole_scale_follows_the_prior_rows_alone():
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.long
 def test_many_dimensions_stay_off_the_cap(seed):
     """The noise has zeros on the unit circle, so the best predictor's poles lie beyond any cap."""
     e, x = np.random.default_rng(seed).normal(size=(2, 1500, 2))
@@ -83,6 +85,7 @@ def test_arx_draws_share_their_shift_register_in_the_file(mimo_data, tmp_path, m
 
 
 @pytest.mark.parametrize("method", ["nuts", "laplace"])
+@pytest.mark.long
 def test_fewer_draws_than_dimensions_give_a_certificate_that_disowns_itself(mimo_data, method):
     cert = paclti.certify(*mimo_data, order=6, method=method, chains=1, draws=10, warmup=20)
     assert "not_converged" in codes(cert) and not cert.reliable

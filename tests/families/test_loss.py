@@ -6,23 +6,25 @@ from oracles import dense_lattice, loop_predictions, real_record
 from scipy.signal import butter, lfilter, sosfilt
 
 from paclti.api.entrance import problem_of
-from paclti.data.dataset import Dataset
-from paclti.data.lags import lag_sums, memory
-from paclti.data.record import Origin, Record, split_rows
-from paclti.data.regression import lagged_rows
-from paclti.data.whitening import whitened_sums, whitener_for
+from paclti.data.split.record import Origin, Record, split_rows
+from paclti.data.statistics.regression import lagged_rows
+from paclti.data.tables.dataset import Dataset
 from paclti.families.arx import Arx
 from paclti.families.marginal import Parameters, Scales
 from paclti.families.state_space.family import Lattice
 from paclti.families.state_space.lag_loss import lag_table
+from paclti.families.state_space.lag_sums import forgetting_rows, lag_sums
 from paclti.families.state_space.model import Tempered, loss_at
 from paclti.families.state_space.row_loss import RowTable, row_table
 from paclti.families.state_space.tables import LossTables
 from paclti.families.state_space.target import LatticeTarget, programs
 from paclti.families.state_space.whitened_loss import WhitenedTable, whitened_table
+from paclti.families.state_space.whitening import whitened_sums, whitener_for
 from paclti.sampling.compiled import Compiled
 from paclti.systems.predictor import Predictor
 from paclti.systems.trend import Trend
+
+pytestmark = pytest.mark.versions
 
 CASES = {
     "one channel": (Lattice(3, 0, 1), [300]),
@@ -56,7 +58,7 @@ def loop_loss(structure, A, C, gains, record, spans, weights):
 
 def tables(structure, record, weights):
     parts = (record.split.prior, record.split.scored)
-    sums = tuple(lag_sums(record.window, spans, memory(0.99), record.n_channels) for spans in parts)
+    sums = tuple(lag_sums(record.window, spans, forgetting_rows(0.99), record.n_channels) for spans in parts)
     return lag_table(structure, sums, weights), row_table(record, parts, weights)
 
 
@@ -93,11 +95,12 @@ def test_both_potentials_agree_and_their_gradients_match_differences():
 
 
 @pytest.mark.parametrize("structure", [Lattice(3, 2, 2, True, True), Lattice(2, 2, 1, False, True)])
+@pytest.mark.long
 def test_the_whitened_form_equals_a_plain_recursion_and_has_its_gradient(structure):
     rng = np.random.default_rng(3)
     record, W = record_of(structure, [300, 70, 400], rng, washout=16), rng.normal(size=(structure.n_outputs,) * 2)
     whitener = whitener_for(record, lagged_rows(record, record.split.prior, 8), structure, 0.99)
-    parts = [whitened_sums(record, spans, memory(0.99), structure, whitener) for spans in record.split]
+    parts = [whitened_sums(record, spans, forgetting_rows(0.99), structure, whitener) for spans in record.split]
     loss = Compiled(lambda u, gains, data: loss_at(structure, u, gains, data))
     for spread, weights in ((0.3, (0.25, 1.0)), (3.0, (0.25, 1.0)), (1.0, (0.0, 1.0))):
         data = Tempered(whitened_table(structure, whitener, parts, weights), W, Scales(1.7, 0.6), 0.99)
@@ -117,6 +120,7 @@ def smooth_plant(rows):
     return (y + 1e-7 * y.std() * rng.normal(size=len(y)))[500:], x[500:]
 
 
+@pytest.mark.long
 def test_a_long_nearly_noise_free_record_keeps_its_digits_without_its_rows(monkeypatch):
     monkeypatch.setattr("paclti.families.state_space.search.restarts", lambda dimension: 0)
     y, x = smooth_plant(8000)
@@ -131,6 +135,7 @@ def test_a_long_nearly_noise_free_record_keeps_its_digits_without_its_rows(monke
     assert draws.loss[0, 0] == pytest.approx(expected, rel=1e-5, abs=0)
 
 
+@pytest.mark.long
 def test_the_whitened_prior_reads_no_scored_row():
     y, x = smooth_plant(8000)
     changed = np.r_[y[:-100], 2 * y[-100:]]
@@ -151,6 +156,7 @@ def test_the_rows_are_kept_where_whitening_would_lose_digits():
         assert isinstance(LossTables(problem_of(*data, {"order": 3} | settings)).tempered(1, 1).table, RowTable)
 
 
+@pytest.mark.long
 def test_the_loss_keeps_its_digits_on_a_nearly_noise_free_record(monkeypatch):
     monkeypatch.setattr("paclti.families.state_space.search.restarts", lambda dimension: 0)  # any good optimum will do
     problem = problem_of(*real_record("robot_arm"), {"order": 6})

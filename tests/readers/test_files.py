@@ -8,7 +8,9 @@ from oracles import TINY, real_file, real_record
 from scipy.io import savemat
 
 import paclti
-from paclti.data import spool
+from paclti.data.tables import spool
+
+pytestmark = pytest.mark.versions
 
 VALUES = np.round(np.random.default_rng(0).normal(size=(40, 2)) * [1, 900], 2)
 FRAME = pd.DataFrame(VALUES, columns=["flow m³/h", "T °C"])
@@ -151,8 +153,8 @@ def test_several_sheets_need_a_choice(tmp_path):
 
 
 def test_a_file_on_disk_gives_the_certificate_of_the_arrays(tmp_path, plant, monkeypatch):
-    y, x = plant.simulate(70000)
-    y[50000] = np.nan
+    y, x = plant.simulate(36000)
+    y[35000] = np.nan
     np.savetxt(tmp_path / "long.csv", np.hstack([x, y]), delimiter=",", header="u1,y1", comments="")
     monkeypatch.setattr(spool, "IN_MEMORY_VALUES", 1000)
     data = paclti.read_data(tmp_path / "long.csv", outputs="y1", inputs="u1")

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy.io import savemat
 
 import paclti
-from paclti.data.arrays import as_dataset
+from paclti.data.tables.arrays import as_dataset
 
 ROWS = 240
 RNG = np.random.default_rng(0)
@@ -211,7 +211,8 @@ def test_any_layout_gives_the_table_or_a_refusal(read, marks, encoding, above, b
     try:
         data = read(text.replace("\n", newline).encode(encoding), **TIME)
     except paclti.InputError as refusal:
-        assert "--" in str(refusal)  # it names a flag
+        assert "--time-format" in str(refusal)
+        assert style.startswith(("%d", "%m")) and dates.day.max() <= 12  # only then can day and month be confused
     else:
         np.testing.assert_array_equal([each[:] for each in data.segments], [CLEAN])
         assert data.sample_time == step

@@ -16,6 +16,8 @@ from paclti.sampling.modes import find_modes
 from paclti.sampling.nuts import Sampler
 from paclti.sampling.target import Run
 
+pytestmark = pytest.mark.versions
+
 PLAIN = {"standardize": False, "washout": 0, "prior_scale": 1.5, "prior_inverse_temperature": 60.0}
 
 
@@ -52,6 +54,7 @@ def test_the_ladder_matches_quadrature(short, order, fraction):
     assert cert.empirical_loss == pytest.approx(loss, abs=4 * cert.to_dict()["empirical_loss_mcse"])
 
 
+@pytest.mark.long
 def test_reported_error_matches_the_spread_over_seeds_and_nothing_recompiles(short):
     found, compilations = [], set()
     for seed in range(20):
@@ -70,6 +73,7 @@ def test_rungs_and_record_lengths_share_one_compilation(plant, cert):
     assert sampler.advance.compilations == before > 0
 
 
+@pytest.mark.long
 def test_a_separate_joint_nuts_run_agrees(short):
     y, x = short
     cert = paclti.certify(y, x, order=2, inverse_temperature=90.0, **PLAIN)

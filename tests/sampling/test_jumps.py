@@ -7,7 +7,7 @@ from scipy import stats
 
 from paclti.divergence.chains import effective_size, error_of_mean
 from paclti.sampling.jumps import proposal
-from paclti.sampling.modes import Frame, Mode, find_modes
+from paclti.sampling.modes import Coordinates, Mode, find_modes
 from paclti.sampling.nuts import Sampler
 from paclti.sampling.target import Run
 
@@ -73,15 +73,15 @@ def test_no_jump_lands_where_the_potential_is_not_finite(run):
 def test_the_proposal_is_drawn_from_the_density_that_it_reports(size):
     rng = np.random.default_rng(size)
     modes = [Mode(rng.normal(size=size), 0.0, np.eye(size) + 0.4 * rng.normal(size=(size, size))) for _ in range(3)]
-    frame = Frame(rng.normal(size=size), np.triu(np.ones((size, size))))
-    students = proposal(modes, frame, frame.centre + rng.gamma(2, size=(900, size)) @ frame.root.T)
+    coordinates = Coordinates(rng.normal(size=size), np.triu(np.ones((size, size))))
+    mixture = proposal(modes, coordinates, coordinates.centre + rng.gamma(2, size=(900, size)) @ coordinates.root.T)
     # Importance sampling of a Gaussian finds the constant that the density leaves out.
-    points, unit = students.draw(100_000, rng), stats.multivariate_t(np.zeros(size), df=8)
-    log_density = students.log_density(points) + unit.logpdf(np.zeros(size))
+    points, unit = mixture.draw(100_000, rng), stats.multivariate_t(np.zeros(size), df=8)
+    log_density = mixture.log_density(points) + unit.logpdf(np.zeros(size))
     assert_mean(np.exp(stats.norm.logpdf(points, 1).sum(axis=1) - log_density)[None], 1)
 
 
 def test_a_few_far_points_repeated_still_give_a_proposal():
     seen = np.repeat(1e9 * np.random.default_rng(0).normal(size=(2, 4)), 100, axis=0)
-    students = proposal([Mode(np.zeros(4), 0.0, np.eye(4))], Frame(np.zeros(4), np.eye(4)), seen)
-    assert np.isfinite(students.log_density(students.draw(100, np.random.default_rng(0)))).all()
+    mixture = proposal([Mode(np.zeros(4), 0.0, np.eye(4))], Coordinates(np.zeros(4), np.eye(4)), seen)
+    assert np.isfinite(mixture.log_density(mixture.draw(100, np.random.default_rng(0)))).all()

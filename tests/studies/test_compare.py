@@ -10,16 +10,21 @@ import paclti
 from paclti.posteriors.cut import cut_divergence, log_ceiling
 from paclti.posteriors.guides.training import has_settled
 
+pytestmark = pytest.mark.versions
+
 SETTINGS = {"order": 2, "family": "arx", "standardize": False, "washout": 0, "prior_scale": 1.0}
+TEMPERATURES = {"prior_inverse_temperature": 300.0, "inverse_temperature": 600.0}
 
 
 @pytest.fixture(scope="module")
 def quadratic(example):
-    return paclti.compare(*example, prior_inverse_temperature=300.0, inverse_temperature=600.0, **SETTINGS)
+    return paclti.compare(*example, guides=["diagonal", "full", "laplace"], **TEMPERATURES, **SETTINGS)
 
 
-@pytest.mark.parametrize("guide", ["full", "laplace", "flow"])
-def test_rich_guides_recover_the_closed_form(quadratic, guide):
+@pytest.mark.parametrize("guide", ["full", "laplace", pytest.param("flow", marks=pytest.mark.long)])
+def test_rich_guides_recover_the_closed_form(quadratic, guide, example):
+    if guide not in quadratic:
+        quadratic = paclti.compare(*example, guides=guide, **TEMPERATURES, **SETTINGS)
     exact, found = (paclti.renyi_divergence(quadratic[name].trace) for name in ("nuts", guide))
     assert found.log_d2 == pytest.approx(exact.log_d2, abs=4 * found.log_d2_mcse + 0.02)
     assert found.kl == pytest.approx(exact.kl, abs=4 * found.kl_mcse + 0.02)
@@ -37,7 +42,9 @@ def test_diagonal_shows_the_mean_field_gap(quadratic, example):
 
 
 def test_the_table_and_the_json(quadratic):
-    assert list(quadratic.to_dict()["posteriors"]) == ["nuts", "diagonal", "full", "laplace", "flow"]
+    assert list(quadratic.to_dict()["posteriors"]) == ["nuts", "diagonal", "full", "laplace"]
+    assert str(quadratic).count("+-") > 20 and "whitening" in str(quadratic)
+    assert len(quadratic["full"].plot.training().lines[0].get_ydata()) == 1500
     assert "full approximates the gains" in str(quadratic)
     assert "<table>" in quadratic._repr_html_()
     assert len(quadratic.plot()) == 2
@@ -67,21 +74,29 @@ def test_a_guide_too_wide_for_the_prior_is_cut_and_keeps_the_renyi_bound(plant):
     assert 0.5 * np.log(np.exp(log_ratio).mean()) == pytest.approx(summary["divergence"]["log_d2"], abs=0.05)
 
 
-def by_hand(model):
+def of_size(size):
     def guide():
-        size = numpyro.handlers.block(lambda: numpyro.handlers.trace(numpyro.handlers.seed(model, 0)).get_trace())()[
-            "w"
-        ]["value"].size
         scale = numpyro.param("scale", np.ones(size), constraint=dist.constraints.positive)
         numpyro.sample("w", dist.Normal(numpyro.param("loc", np.zeros(size)), scale).to_event(1))
 
     return guide
 
 
+def test_a_guide_of_the_wrong_size_is_refused_for_that(example):
+    with pytest.raises(paclti.InputError, match="samples 3 number.*the model has 4"):
+        paclti.certify(*example, method=of_size(3), **SETTINGS)
+
+
+def by_hand(model):
+    return of_size(numpyro.handlers.trace(numpyro.handlers.seed(model, 0)).get_trace()["w"]["value"].size)
+
+
+@pytest.mark.long
 def test_the_users_own_guides_recover_the_closed_form(example):
     guides = {
         "low rank": autoguide.AutoLowRankMultivariateNormal,
         "by hand": by_hand,
+        "of its own size": of_size(4),
         "mode": autoguide.AutoLaplaceApproximation,
     }
     found = paclti.compare(
@@ -100,6 +115,7 @@ def test_a_guide_without_a_density_is_refused(example, guide):
         paclti.certify(*example, method=guide, **SETTINGS)
 
 
+@pytest.mark.long
 def test_guides_under_a_prior_with_a_hyperparameter(plant):
     def prior(shapes):
         width = numpyro.sample("width", dist.LogNormal(-0.5, 0.3))
@@ -118,6 +134,7 @@ def test_guides_under_a_prior_with_a_hyperparameter(plant):
 
 
 @pytest.mark.parametrize("exact_gains", [False, None])
+@pytest.mark.long
 def test_state_space_guides_come_close_to_nuts(plant, example, exact_gains):
     found = paclti.compare(*example, order=2, generator=plant, guides="full", exact_gains=exact_gains, **QUICK)
     assert found["full"].bounds["kl"].value == pytest.approx(found["nuts"].bounds["kl"].value, rel=0.1)
@@ -126,6 +143,7 @@ def test_state_space_guides_come_close_to_nuts(plant, example, exact_gains):
 
 
 @pytest.mark.parametrize("bound", ["kl", "renyi"])
+@pytest.mark.long
 def test_training_on_the_bound_beats_the_elbo_at_a_bad_temperature(plant, example, bound):
     settings = SETTINGS | {"method": "full", "generator": plant, "inverse_temperature": 2e5, "bound": bound}
     elbo, trained = (paclti.certify(*example, objective=objective, **settings) for objective in ("elbo", "bound"))

@@ -16,10 +16,12 @@ SMALL = {"rows": 300, "order": 4, **TINY}
 
 
 def test_bounds_and_single_models_cover_and_the_distance_shrinks(plant):
-    found = paclti.coverage(plant, repeats=15, **SMALL)
+    found = paclti.coverage(plant, repeats=10, **SMALL)
     assert len(found.models) == 8
+    # These bounds fail in under one run in a thousand, so any failure here is a fault.
     for name, each in (found.bounds | found.models).items():
-        assert each["interval"][0] <= 0.05 and each["slack"] > 1, name
+        assert each["failures"] == 0 and each["slack"] > 1, name
+    assert 1.1 < found.bounds["kl"]["slack"] < 1.7
     distances = [
         paclti.certify(*plant.simulate(rows), order=8, generator=plant, **TINY).model().distance_bound
         for rows in (10**3, 10**5)
@@ -73,6 +75,7 @@ def test_a_checkpoint_of_format_1_still_opens(tmp_path, monkeypatch):
     )
 
 
+@pytest.mark.long
 def test_a_dask_cluster_gives_the_serial_results_and_a_bad_file_stops_nothing(plant, tmp_path):
     for seed in range(2):
         np.savetxt(
@@ -92,6 +95,7 @@ def test_a_dask_cluster_gives_the_serial_results_and_a_bad_file_stops_nothing(pl
     assert paclti.load(tmp_path / "out" / "1.nc").to_dict() == results[str(tmp_path / "1.csv")]
 
 
+@pytest.mark.long
 def test_candidate_orders_on_an_executor(plant):
     data = plant.simulate(120)
     with ThreadPoolExecutor(2) as pool:

@@ -24,8 +24,20 @@ def test_printed_bounds_are_rounded_up(value):
     assert value <= float(upward(value)) <= 1.01 * value * (1 + 1e-12)
 
 
-def test_the_report_shows_what_an_engineer_needs(cert):
+def test_the_short_report_answers_in_order(cert, mimo_cert):
+    lines = str(cert).splitlines()
+    assert len(lines) <= 25 and max(map(len, lines)) <= 88
+    labels = [line[:13].strip() for line in lines[2:-2] if line[0] != " "]
+    assert labels == ["Rely on it?", "Error", "Baseline", "Plant", "Next", "The paper's"]
     report = " ".join(str(cert).split())
+    assert (
+        f"at most {upward(cert.bounds['kl'].value ** 0.5)} RMS" in report and upward(cert.bounds["renyi"].r_n) in report
+    )
+    assert f"y2 alone: at most {upward(mimo_cert.per_output['y2'].value ** 0.5)} RMS" in str(mimo_cert)
+
+
+def test_the_long_report_shows_what_an_engineer_needs(cert):
+    report = " ".join(cert.details().split())
     assert cert.verdict in report
     assert "95% confidence" in cert.verdict and "known evidence" in cert.verdict
     for part in ("r_N", "same as the last value", "variance of the outputs", "G1", "D2", "R-hat"):

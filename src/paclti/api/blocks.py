@@ -1,7 +1,7 @@
 """Building blocks for people who write their own NumPyro models."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,8 @@ from paclti.api.gibbs_model import GibbsModel
 from paclti.divergence.traces import as_trace, draws_group
 from paclti.errors import InputError
 from paclti.families.state_space.lattice import lattice
+from paclti.keywords import CertifyKeywords
+from paclti.kinds import UserData
 from paclti.progress import Progress
 from paclti.sampling.ladder import Ladder, Sampling
 from paclti.sampling.user_model import ModelTarget, refuse_likelihood
@@ -80,7 +82,7 @@ def armax_matrices(
 
 
 @takes_settings
-def gibbs_model(y: Any, x: Any = None, **settings: Any) -> Callable[..., None]:
+def gibbs_model(y: UserData, x: UserData = None, **settings: Unpack[CertifyKeywords]) -> Callable[..., None]:
     """The plain joint Gibbs posterior, as a NumPyro model `model(inverse_temperature)`.
 
     It samples `u`, `B`, `K` and `D` (those that exist) for the standardised data, and records `A`, `C` and `loss`.

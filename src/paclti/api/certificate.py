@@ -15,6 +15,7 @@ from paclti.api.validation import Validation
 from paclti.divergence.chains import error_of_mean
 from paclti.divergence.traces import as_trace, copied, groups_of
 from paclti.errors import InputError
+from paclti.kinds import ArviZTrace, Json, UserData
 from paclti.output import FilePath
 from paclti.results import storage
 from paclti.results.alarm import ROWS_BETWEEN_FALSE_ALARMS, Alarm
@@ -55,8 +56,10 @@ class Certificate:
     their first row would have in the record, and 0 by default.
     """
 
-    def __init__(self, trace: Trace, summary: Summary, saved_json: dict[str, Any] | None = None) -> None:
-        self._own, self._summary, self._json = trace, summary, saved_json or to_json(summary)
+    def __init__(self, trace: Trace, summary: Summary, saved_json: Json | None = None) -> None:
+        self._own = trace
+        self._summary = summary
+        self._json = saved_json or to_json(summary)
         self._handed_out: Any = None
         self.bounds = dict(summary.bounds)
         self.horizons = {int(steps): bound for steps, bound in (summary.horizons or {}).items()}
@@ -72,18 +75,18 @@ class Certificate:
         self.inverse_temperature = summary.inverse_temperature
 
     @property
-    def trace(self) -> Any:
+    def trace(self) -> ArviZTrace:
         """The ArviZ trace. What you add to it is saved with it, but `save` refuses it if its draws were edited."""
         if self._handed_out is None:
             self._handed_out = as_trace(copied(self._own.groups))
         return self._handed_out
 
     @trace.setter
-    def trace(self, trace: Any) -> None:
+    def trace(self, trace: ArviZTrace) -> None:
         self._handed_out = trace
 
     @property
-    def brief_trace(self) -> Any:
+    def brief_trace(self) -> ArviZTrace:
         """The loss and the five largest terms of the impulse response: few enough for any of ArviZ's plots."""
         return as_trace(self._own.brief())
 
@@ -97,7 +100,7 @@ class Certificate:
     def _repr_html_(self) -> str:
         return html.certificate(self._summary, self._answer, self._sections)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Json:
         """What `--json` prints. Whatever is infinite or absent is None."""
         return copy.deepcopy(self._json)
 
@@ -129,7 +132,7 @@ class Certificate:
         figures = self._plant if level == _LEVEL else plant_figures(self._own, values.share("level", level, _LEVEL))
         return Plant(figures, plant.section(figures, self._summary, level, time_unit(self._own)))
 
-    def predict(self, y: Any, x: Any = None, *, steps: int = 1, start: int | None = None) -> Any:
+    def predict(self, y: UserData, x: UserData = None, *, steps: int = 1, start: int | None = None) -> UserData:
         """The averaged predictor's predictions, from the outputs up to `steps` rows earlier.
 
         The result is shaped and labelled like `y`. The predictor starts at rest, and again after each gap, whose
@@ -139,16 +142,16 @@ class Certificate:
         return self._forecaster.predict(y, x, steps, start)
 
     def predict_interval(
-        self, y: Any, x: Any = None, *, steps: int = 1, level: float = 0.9, start: int | None = None
+        self, y: UserData, x: UserData = None, *, steps: int = 1, level: float = 0.9, start: int | None = None
     ) -> Prediction:
         """`predict`, with a posterior predictive interval of probability `level`. The interval is not certified."""
         return self._forecaster.interval(y, x, steps, level, start)
 
     def forecast(
         self,
-        y: Any,
-        x: Any = None,
-        x_future: Any = None,
+        y: UserData,
+        x: UserData = None,
+        x_future: UserData = None,
         *,
         steps: int | None = None,
         level: float = 0.9,
@@ -157,7 +160,9 @@ class Certificate:
         """Continue the record (y, x) for each row of `x_future` or, with no inputs, for `steps` rows. Not certified."""
         return self._forecaster.forecast(y, x, x_future, steps, level, start)
 
-    def simulate(self, x: Any, *, level: float = 0.9, initial: Any = "offsets", start: int | None = None) -> Prediction:
+    def simulate(
+        self, x: UserData, *, level: float = 0.9, initial: UserData = "offsets", start: int | None = None
+    ) -> Prediction:
         """The outputs for inputs `x` alone. Not certified.
 
         The plant is at first at its "offsets", "steady" at the first row of `x`, or where a pair (y, x) of
@@ -167,11 +172,11 @@ class Certificate:
 
     def validate(
         self,
-        y: Any,
-        x: Any = None,
+        y: UserData,
+        x: UserData = None,
         *,
         steps: int = 1,
-        against: Any = None,
+        against: UserData = None,
         washout: int | str = "auto",
         start: int | None = None,
     ) -> Validation:
@@ -250,7 +255,8 @@ class Certificate:
                 long shift register.
         """
         values.choice("kind", kind, (*STORED_KINDS, "average"))
-        forecaster, system = self._forecaster, None
+        forecaster = self._forecaster
+        system = None
         # A model shows no spread, so it need not carry the draws around.
         forecaster = replace(forecaster, draws=forecaster.draws.take(slice(0)), horizons=())
         if kind != "average":

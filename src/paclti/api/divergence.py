@@ -2,18 +2,18 @@
 
 import warnings
 from collections.abc import Mapping
-from typing import Any
 
 from paclti import values
 from paclti.divergence.estimate import Divergence, gibbs_divergence
 from paclti.divergence.tilt import Tilt
 from paclti.divergence.traces import groups_of, loss_of
 from paclti.errors import InputError
+from paclti.kinds import ArviZTrace
 from paclti.results.migration import read_trace
 from paclti.results.trace import is_ours
 
 
-def renyi_divergence(traces: Any, inverse_temperature: float | None = None) -> Divergence:
+def renyi_divergence(traces: ArviZTrace, inverse_temperature: float | None = None) -> Divergence:
     """Estimate ln D̄₂ and KL between a posterior and its prior.
 
     Args:

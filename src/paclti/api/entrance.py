@@ -2,14 +2,16 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, Unpack
 
 from paclti import registry, values
 from paclti.api.certificate import Certificate
-from paclti.data.arrays import as_dataset
+from paclti.data.tables.arrays import as_dataset
 from paclti.divergence.traces import as_trace, copied, groups_of
 from paclti.errors import InputError
 from paclti.families.family import Problem
+from paclti.keywords import CertifyKeywords
+from paclti.kinds import ArviZTrace, UserData
 from paclti.output import FilePath
 from paclti.results import storage
 from paclti.results.migration import verified_trace
@@ -31,13 +33,13 @@ def takes_settings(function: Function) -> Function:
     return function
 
 
-def problem_of(y: Any, x: Any, settings: dict[str, Any]) -> Problem:
+def problem_of(y: UserData, x: UserData, settings: Mapping[str, object]) -> Problem:
     checked = Settings.from_keywords(settings)
     return prepare(as_dataset(y, x, checked.sample_time), checked)
 
 
 @takes_settings
-def certify(y: Any, x: Any = None, **settings: Any) -> Certificate:
+def certify(y: UserData, x: UserData = None, **settings: Unpack[CertifyKeywords]) -> Certificate:
     """Learn a posterior over stable one-step predictors of `y`, and bound its long-run squared error.
 
     Args:
@@ -91,6 +93,10 @@ def certify(y: Any, x: Any = None, **settings: Any) -> Certificate:
         progress: whether to show progress on stderr; by default only on a terminal or in a notebook.
         executor: a `concurrent.futures.Executor` on which order="auto" fits its candidates.
 
+    Returns:
+        A `Certificate`. With its confidence, E_ρ L ≤ E_ρ L̂ + r_N: the long-run error of the posterior's predictors is
+        at most their measured error plus r_N.
+
     Raises:
         InputError: for bad data or settings, before anything is compiled.
     """
@@ -99,13 +105,13 @@ def certify(y: Any, x: Any = None, **settings: Any) -> Certificate:
 
 
 @takes_settings
-def sample(y: Any, x: Any = None, **settings: Any) -> Any:
+def sample(y: UserData, x: UserData = None, **settings: Unpack[CertifyKeywords]) -> ArviZTrace:
     """The sampling half of `certify`: an ArviZ trace that holds all that `bound` needs."""
     return as_trace(_fitted(problem_of(y, x, settings)).groups)
 
 
 @takes_settings
-def prior_predictive(y: Any, x: Any = None, **settings: Any) -> Any:
+def prior_predictive(y: UserData, x: UserData = None, **settings: Unpack[CertifyKeywords]) -> ArviZTrace:
     """An ArviZ trace of the prior and its one-step predictions, to check before a fit.
 
     Args:
@@ -124,14 +130,14 @@ def _fitted(problem: Problem) -> Trace:
 
 
 def bound(
-    trace: Any,
+    trace: ArviZTrace,
     *,
     confidence: float | None = None,
     bound: str | None = None,
     inverse_temperature: float | None = None,
     model: Any = None,
-    y: Any = None,
-    x: Any = None,
+    y: UserData = None,
+    x: UserData = None,
     **settings: Any,
 ) -> Certificate:
     """The certificate for a trace from `sample`, or for a ladder of traces made elsewhere.

@@ -49,7 +49,8 @@ class GibbsModel:
             warnings.warn(
                 "The loss needs float64. Run this model under jax.enable_x64(True).", RuntimeWarning, stacklevel=2
             )
-        fresh, settings = jax.tree.map(lambda leaf: jnp.asarray(leaf.copy()), self._data), self.problem.settings
+        fresh = jax.tree.map(lambda leaf: jnp.asarray(leaf.copy()), self._data)
+        settings = self.problem.settings
         # A prior of the user's own may call its sites anything, so only then are the gains recorded apart.
         hidden = ["paclti_u", "paclti_A", "paclti_C", *([] if settings.prior else ["paclti_gains"])]
         with numpyro.handlers.block(hide=hidden), numpyro.handlers.trace() as sites:

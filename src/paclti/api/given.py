@@ -2,20 +2,21 @@
 
 import functools
 from dataclasses import replace
-from typing import Any
+from typing import Unpack
 
 from paclti import values
 from paclti.api.certificate import Certificate
-from paclti.data.arrays import as_dataset
+from paclti.data.tables.arrays import as_dataset
 from paclti.errors import InputError
+from paclti.keywords import MODEL_SETTINGS, ModelKeywords
+from paclti.kinds import UserData
 from paclti.posteriors.given import given_posterior
 from paclti.results.verdict import summarise
 from paclti.route.elsewhere import assess_elsewhere, problem_for
 from paclti.route.other_models import given_model
-from paclti.settings import MODEL_SETTINGS
 
 
-def certify_model(system: Any, y: Any, x: Any = None, **settings: Any) -> Certificate:
+def certify_model(system: UserData, y: UserData, x: UserData = None, **settings: Unpack[ModelKeywords]) -> Certificate:
     """Bound the long-run error of a model made elsewhere, on data that it was not fitted to.
 
     Args:
@@ -36,7 +37,7 @@ def certify_model(system: Any, y: Any, x: Any = None, **settings: Any) -> Certif
         raise InputError("The model has offsets of its own, which are kept. Leave offsets out.")
     if any(predictor.delay) and settings.get("delay") is not None:
         raise InputError("The model has a delay of its own, which is kept. Leave delay out.")
-    own = {"delay": predictor.delay or None} | settings | {"sample_time": model.sample_time}
+    own = {"delay": predictor.delay or None} | dict(settings) | {"sample_time": model.sample_time}
     problem = problem_for(dataset, predictor.system, own, predictor.offsets, model.trend)
     trace = assess_elsewhere(problem, functools.partial(given_posterior, predictor.system))
     return Certificate(trace, summarise(trace))

@@ -10,10 +10,10 @@ import numpy as np
 
 from paclti import values
 from paclti.api.gibbs_model import GibbsModel
-from paclti.data.arrays import as_dataset
-from paclti.data.dataset import Dataset
-from paclti.data.prepare import without_holdout
-from paclti.data.record import count_rows, split_rows
+from paclti.data.split.prepare import without_holdout
+from paclti.data.split.record import count_rows, split_rows
+from paclti.data.tables.arrays import as_dataset
+from paclti.data.tables.dataset import Dataset
 from paclti.divergence.estimate import require_span
 from paclti.divergence.traces import groups_of, variable_of
 from paclti.errors import InputError
@@ -21,17 +21,18 @@ from paclti.evidence.evidence import Evidence
 from paclti.families.family import Problem
 from paclti.families.joint import parameter_shapes
 from paclti.families.marginal import Parameters
+from paclti.keywords import MODEL_SETTINGS
+from paclti.kinds import ArviZTrace, Keywords, UserData
 from paclti.posteriors.external import external_posterior
 from paclti.posteriors.posterior import Posterior
 from paclti.results.trace import Trace
 from paclti.route.elsewhere import assess_elsewhere, problem_for, with_zero_offsets
-from paclti.settings import MODEL_SETTINGS
 from paclti.systems.lti import StateSpace
 from paclti.systems.predictor import matrix_shapes
 
 
 def trace_of_ladder(
-    ladder: Mapping[Any, Any], inverse_temperature: Any, model: Any, y: Any, x: Any, settings: dict[str, Any]
+    ladder: Mapping[Any, Any], inverse_temperature: Any, model: Any, y: UserData, x: UserData, settings: Keywords
 ) -> Trace:
     if (model is None) == (y is None) or (model is not None and not isinstance(model, GibbsModel)):
         raise InputError(
@@ -62,7 +63,7 @@ def trace_of_ladder(
     return assess_elsewhere(problem, method)
 
 
-def _problem(dataset: Dataset, draws: StateSpace, settings: dict[str, Any]) -> Problem:
+def _problem(dataset: Dataset, draws: StateSpace, settings: Keywords) -> Problem:
     """Nothing that the user did not ask for is assumed: no prior rows, no washout, and no offsets."""
     values.check_keys(settings, (*MODEL_SETTINGS, "prior_rows"))
     keywords = {"prior_fraction": 0, "washout": 0} | settings
@@ -77,10 +78,11 @@ def _problem(dataset: Dataset, draws: StateSpace, settings: dict[str, Any]) -> P
 
 
 def _variable(
-    trace: Any, at: float, name: str, shape: tuple[int, ...], batch: tuple[int, ...] | None = None
+    trace: ArviZTrace, at: float, name: str, shape: tuple[int, ...], batch: tuple[int, ...] | None = None
 ) -> np.ndarray:
     """As (chain, draw, *shape), where −1 in `shape` allows any size. With `batch`, one matrix may serve all draws."""
-    found, where = variable_of(trace, name, at), f"The trace at λ = {at:g}"
+    found = variable_of(trace, name, at)
+    where = f"The trace at λ = {at:g}"
     if found is None:
         raise InputError(
             f"{where} has no variable `{name}` in its posterior group. Record it, and keep it in the trace."
@@ -101,8 +103,10 @@ def _variable(
     return found
 
 
-def _from_matrices(dataset: Dataset, trace: Any, at: float) -> StateSpace:
-    inputs, outputs, get = len(dataset.inputs), len(dataset.outputs), functools.partial(_variable, trace, at)
+def _from_matrices(dataset: Dataset, trace: ArviZTrace, at: float) -> StateSpace:
+    inputs = len(dataset.inputs)
+    outputs = len(dataset.outputs)
+    get = functools.partial(_variable, trace, at)
     present = [name for name in "BKD" if variable_of(trace, name, at) is not None]
     if not {"B", "K"} & set(present):
         raise InputError(f"The trace at λ = {at:g} has neither `B` nor `K` in its posterior group. Record the gains.")
@@ -115,8 +119,9 @@ def _from_matrices(dataset: Dataset, trace: Any, at: float) -> StateSpace:
     return StateSpace(A, np.concatenate([B, K], axis=-1), C, np.pad(D, ((0, 0), (0, 0), (0, 0), (0, outputs))))
 
 
-def _from_gibbs_model(problem: Problem, trace: Any, at: float) -> StateSpace:
-    family, get = problem.family, functools.partial(_variable, trace, at)
+def _from_gibbs_model(problem: Problem, trace: ArviZTrace, at: float) -> StateSpace:
+    family = problem.family
+    get = functools.partial(_variable, trace, at)
     if problem.settings.prior is None:
         drawn = {name: get(name, shape) for name, shape in parameter_shapes(family).items() if name != "u"}
         parts = [np.concatenate([drawn[name] for name in "BK" if name in drawn], axis=-1)]
@@ -124,6 +129,8 @@ def _from_gibbs_model(problem: Problem, trace: Any, at: float) -> StateSpace:
         gains = np.concatenate([part.reshape(*part.shape[:2], -1) for part in parts], axis=-1)
     else:
         gains = get("paclti_gains", (family.n_gains,))
-    batch, states = gains.shape[:2], family.n_states
-    A, C = get("A", (states, states), batch), get("C", (family.n_outputs, states), batch)
+    batch = gains.shape[:2]
+    states = family.n_states
+    A = get("A", (states, states), batch)
+    C = get("C", (family.n_outputs, states), batch)
     return family.assemble(Parameters(np.zeros((*batch, 0)), gains, A, C), problem.record.scales)

@@ -9,6 +9,7 @@ import scipy
 
 from paclti import values
 from paclti.errors import InputError, PacltiError
+from paclti.kinds import UserData
 from paclti.results.prediction import Forecaster
 from paclti.results.single import ModelBounds
 from paclti.results.summary import Summary
@@ -37,8 +38,13 @@ class Model:
         self, kind: str, system: StateSpace | None, forecaster: Forecaster, summary: Summary, bounds: ModelBounds
     ) -> None:
         """The average comes with no `system`: its matrices can be huge, so they are made only if asked for."""
-        self.kind, self._system, self._forecaster, self._summary = kind, system, forecaster, summary
-        self.empirical_loss, self.loss_bound, self.distance_bound = bounds.empirical_loss, bounds.loss, bounds.distance
+        self.kind = kind
+        self._system = system
+        self._forecaster = forecaster
+        self._summary = summary
+        self.empirical_loss = bounds.empirical_loss
+        self.loss_bound = bounds.loss
+        self.distance_bound = bounds.distance
         self._rests_on = bounds.rests_on
         self.gap_bound = self.loss_bound - self.empirical_loss
         self.offsets = forecaster.offsets.copy()
@@ -59,7 +65,7 @@ class Model:
     def _response(self) -> Response:
         return Response.exact(self._forecaster.head)
 
-    def predict(self, y: Any, x: Any = None, *, steps: int = 1, start: int | None = None) -> Any:
+    def predict(self, y: UserData, x: UserData = None, *, steps: int = 1, start: int | None = None) -> UserData:
         """Predictions from the outputs up to `steps` rows earlier, shaped like `y`."""
         return self._forecaster.predict(y, x, steps, start)
 
@@ -76,7 +82,8 @@ class Model:
 
     def to_control(self, system: str) -> Any:
         """The same as `to_scipy`, for python-control, with named signals."""
-        exported, forecaster = self._exported(system), self._forecaster
+        exported = self._exported(system)
+        forecaster = self._forecaster
         try:
             import control
         except ImportError:
@@ -93,7 +100,8 @@ class Model:
         )
 
     def _exported(self, system: str) -> StateSpace:
-        predictor, inputs = self._predictor, len(self.delay)
+        predictor = self._predictor
+        inputs = len(self.delay)
         if values.choice("system", system, ("predictor", "plant")) == "predictor":
             return with_delay_states(predictor.system, predictor.delays)
         if not inputs:

@@ -3,16 +3,18 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from paclti import values
 from paclti.api.certificate import Certificate
-from paclti.data.arrays import as_dataset
+from paclti.data.tables.arrays import as_dataset
 from paclti.divergence.traces import groups_of
 from paclti.errors import InputError
 from paclti.families.family import Problem
+from paclti.keywords import SAMPLER_SETTINGS, SamplerKeywords
+from paclti.kinds import Keywords, UserData
 from paclti.posteriors.guides.ordinary import UsersGuide
 from paclti.posteriors.ordinary import OrdinaryLadder, system_of
 from paclti.posteriors.posterior import SiteLabels
@@ -21,21 +23,20 @@ from paclti.route.assess import assess
 from paclti.route.elsewhere import problem_for, with_zero_offsets
 from paclti.route.fitting import Fitted, gather_evidence
 from paclti.sampling.ordinary_model import Model, Rows, recorded_matrices
-from paclti.settings import MODEL_SETTINGS, SAMPLER_SETTINGS
 from paclti.threads import single_threaded_blas
 
 
 def certify_numpyro(
     model: Model,
-    y: Any,
-    x: Any = None,
+    y: UserData,
+    x: UserData = None,
     *,
-    posterior: Any = None,
+    posterior: UserData = None,
     guide: Any = None,
     params: Any = None,
     dims: Mapping[str, Sequence[str]] | None = None,
     coords: Mapping[str, Any] | None = None,
-    **settings: Any,
+    **settings: Unpack[SamplerKeywords],
 ) -> Certificate:
     """Bound the long-run error of the predictor in a NumPyro model, under that model's ordinary posterior.
 
@@ -67,23 +68,24 @@ def certify_numpyro(
         raise InputError("Give either posterior=, or guide= with its params=, or neither.")
     guides = [] if guide is None else [(guide, params)]
     (fitted,) = fit_ordinary(
-        model, y, x, settings, guides, posterior, site_labels(posterior, dims, coords), guide is None
+        model, y, x, dict(settings), guides, posterior, site_labels(posterior, dims, coords), guide is None
     )
     return Certificate(fitted.trace, summarise(fitted.trace))
 
 
 def fit_ordinary(
     model: Model,
-    y: Any,
-    x: Any,
-    settings: dict[str, Any],
+    y: UserData,
+    x: UserData,
+    settings: Keywords,
     guides: Sequence[tuple[Any, Any]],
     draws: Any = None,
     labels: SiteLabels | None = None,
     with_sampled: bool = True,
 ) -> Iterator[Fitted]:
     """The sampled posterior and then each (guide, params), from one ladder."""
-    problem, started = _problem(model, y, x, settings), time.perf_counter()
+    problem = _problem(model, y, x, settings)
+    started = time.perf_counter()
     with single_threaded_blas():
         ladder = OrdinaryLadder(model, problem, gather_evidence(problem), draws)
         for each in [None] * with_sampled + list(guides):
@@ -97,8 +99,8 @@ def fit_ordinary(
             started = time.perf_counter()
 
 
-def _problem(model: Model, y: Any, x: Any, settings: dict[str, Any]) -> Problem:
-    values.check_keys(settings, (*MODEL_SETTINGS, *SAMPLER_SETTINGS))
+def _problem(model: Model, y: UserData, x: UserData, settings: Keywords) -> Problem:
+    values.check_keys(settings, SAMPLER_SETTINGS)
     if not callable(model):
         raise InputError(
             f"model must be a NumPyro function model(y, x), but is a {type(model).__name__}. It comes first."
@@ -109,7 +111,8 @@ def _problem(model: Model, y: Any, x: Any, settings: dict[str, Any]) -> Problem:
             "The model is called with one array of consecutive rows, but these data have gaps or several experiments. "
             "Give one stretch without missing values, or use certify."
         )
-    inputs, z = len(dataset.inputs), np.array(dataset.segments[0][:])
+    inputs = len(dataset.inputs)
+    z = np.array(dataset.segments[0][:])
     matrices = recorded_matrices(model, Rows(z[:, inputs:], z[:, :inputs] if inputs else None))
     return problem_for(
         dataset, system_of(matrices, inputs, len(dataset.outputs), 0), with_zero_offsets(settings, dataset), None
@@ -117,7 +120,7 @@ def _problem(model: Model, y: Any, x: Any, settings: dict[str, Any]) -> Problem:
 
 
 def site_labels(
-    posterior: Any, dims: Mapping[str, Sequence[str]] | None, coords: Mapping[str, Any] | None
+    posterior: UserData, dims: Mapping[str, Sequence[str]] | None, coords: Mapping[str, Any] | None
 ) -> SiteLabels:
     held = groups_of(posterior).get("posterior")
     dimensions = (

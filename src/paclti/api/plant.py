@@ -22,9 +22,13 @@ class Plant:
     """
 
     def __init__(self, figures: PlantFigures, section: Section) -> None:
-        self.gain, self.dead_time, self.poles = figures.gain, figures.dead_time, figures.poles
-        self.time_constants, self.frequencies = figures.time_constants, figures.frequencies
-        self.damping, self.unstable_share = figures.damping, figures.unstable_share
+        self.gain = figures.gain
+        self.dead_time = figures.dead_time
+        self.poles = figures.poles
+        self.time_constants = figures.time_constants
+        self.frequencies = figures.frequencies
+        self.damping = figures.damping
+        self.unstable_share = figures.unstable_share
         self.first_order = figures.first_order
         self.undefined = dict(figures.undefined)
         self._section = section

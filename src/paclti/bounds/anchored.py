@@ -75,7 +75,8 @@ class Anchored(BoundRule[AnchoredStatistics]):
         return step_bet(draws, prior, self.step)
 
     def statistics(self, sample: Sample, xp: ModuleType = np) -> AnchoredStatistics:
-        prior, key = sample.prior, (self, sample.terms)
+        prior = sample.prior
+        key = (self, sample.terms)
         if key not in prior.remembered:
             loss = stretches_of_average(prior, self.step).overall
             prior.remembered[key] = loss, self._anchor(prior, sample.terms), self._step(prior, prior).excess
@@ -132,7 +133,8 @@ class AnchoredModelFree(Anchored):
         return bet(stretches_of_average(prior, self.plan), self.plan)
 
     def _step(self, draws: Predictors, prior: Predictors) -> Bet:
-        own, anchor = stretches_of(draws, self.step), stretches_of_average(prior, self.step)
+        own = stretches_of(draws, self.step)
+        anchor = stretches_of_average(prior, self.step)
         found = bet(own.capped(self.plan.cap).less(anchor.capped(self.plan.cap)), self.step)
         # The anchor's excess is in its own bound, so the step owes what the draws' excess adds to it.
         over_own, over_anchor = (each.overall - each.capped(self.plan.cap).overall for each in (own, anchor))
@@ -159,8 +161,11 @@ def _nats(prior: Predictors, alpha: float) -> float:
 def planned_step(prior: Predictors, alpha: float) -> Option | None:
     """With stretches of its own. The prior's draws lie about as far from the anchor as the posterior's will."""
     if (key := ("step", alpha)) not in prior.remembered:
-        seen, evidence = prior.on_prior_rows, prior.evidence
-        differences, loss, nats = seen.draws - seen.averaged, float(seen.expected.mean()), _nats(prior, alpha)
+        seen = prior.on_prior_rows
+        evidence = prior.evidence
+        differences = seen.draws - seen.averaged
+        loss = float(seen.expected.mean())
+        nats = _nats(prior, alpha)
         cuts = cuts_to_try(differences, evidence.terms.rows, evidence.settings.memory, prior.steps)
         prior.remembered[key] = best_option(plan_for_step(differences, loss, cut, nats) for cut in cuts)
     return prior.remembered[key]
@@ -173,14 +178,16 @@ def anchored(kind: type[BoundRule[Any]], prior: Predictors, terms: Terms, alpha:
     is_eligible = kind is ModelFree or (kind is Kl and not evidence.is_theorem)
     if not (is_eligible and evidence.record.split.prior and prior.loss.size > 1):
         return None
-    seen, nats = prior.on_prior_rows, _nats(prior, alpha)
+    seen = prior.on_prior_rows
+    nats = _nats(prior, alpha)
     if seen.spread > LARGE_FACTOR:  # the prior has not learned, so its average is no anchor
         return None
     options = _kl_options(prior, terms, alpha, nats) if kind is Kl else _free_options(prior, alpha, nats)
     if not options:
         return None
     best = min(options, key=lambda each: each.anchored_margin)
-    loss, direct_margin = float(seen.expected.mean()), min(each.direct_margin for each in options)
+    loss = float(seen.expected.mean())
+    direct_margin = min(each.direct_margin for each in options)
     return best.rule if loss + best.anchored_margin <= (1 + FLAT) * (loss + direct_margin) else None
 
 
@@ -200,8 +207,10 @@ def _kl_options(prior: Predictors, terms: Terms, alpha: float, nats: float) -> l
 
 
 def _free_options(prior: Predictors, alpha: float, nats: float) -> list[_Foreseen]:
-    seen, found = prior.on_prior_rows, []
-    differences, losses = seen.draws - seen.averaged, seen.expected
+    seen = prior.on_prior_rows
+    found = []
+    differences = seen.draws - seen.averaged
+    losses = seen.expected
     for cut in cuts_for_loss(prior):
         anchor = plan_for_loss(losses, cut, -math.log(alpha))
         step = plan_for_step(differences, anchor.plan.guess, cut, nats)

@@ -85,7 +85,8 @@ class Claim:
 
     def _error(self, name: str, r_n: float, charges: Charges, divergence: Divergence) -> float:
         """The errors that the parts bring are added, which holds however they correlate."""
-        rule, statistics = self.rules[name], self.statistics[name]
+        rule = self.rules[name]
+        statistics = self.statistics[name]
         means = means_of(statistics)
         nudged = [
             (means, charges._replace(d2=charges.d2 * (1 + _NUDGE * divergence.log_d2_mcse))),

@@ -59,7 +59,8 @@ class Kl(BoundRule[KlStatistics]):
         return KlStatistics(_psis(sample.posterior.constants, np.array(self.etas), sample.terms, xp))
 
     def margin(self, means: KlStatistics, charges: Charges, terms: Terms, xp: ModuleType = np) -> Margin:
-        etas, surprise = xp.array(self.etas), -xp.log(xp.array(self.shares) * charges.alpha)
+        etas = xp.array(self.etas)
+        surprise = -xp.log(xp.array(self.shares) * charges.alpha)
         best = xp.argmin((means.psi + charges.kl + surprise) / etas)
         eta = etas[best]
         return Margin(noise=means.psi[best] / eta, divergence=charges.kl / eta, confidence=surprise[best] / eta)
@@ -100,7 +101,8 @@ def psi(constants: Constants, eta: Any, terms: Terms, xp: ModuleType = np) -> np
 
 def psi_by_projection(constants: Constants, eta: Any, terms: Terms, xp: ModuleType = np) -> np.ndarray:
     """η n_w β/N + (η²/N) min(κ v, (v + w L²)/2), with κ = κ(ηwL/N), for the best w: n_w blocks of at most w rows."""
-    (widths, blocks), step = _blocks(terms.lengths), np.expand_dims(eta, -1) / terms.rows
+    widths, blocks = _blocks(terms.lengths)
+    step = np.expand_dims(eta, -1) / terms.rows
     loss, v, beta = (value[..., None] for value in (constants.true_loss, terms.inflation * constants.v, constants.beta))
     spread = xp.minimum(bennett(step * widths * loss, xp) * v, (v + widths * loss**2) / 2)
     return xp.min(step * blocks * beta + terms.rows * step**2 * spread, axis=-1)
@@ -111,7 +113,8 @@ def psi_by_short_blocks(constants: Constants, eta: Any, terms: Terms, xp: Module
 
     It does not pay S in every block for the unknown past, and so can afford short blocks.
     """
-    (widths, blocks), step = _blocks(terms.lengths), np.expand_dims(eta, -1) / terms.rows
+    widths, blocks = _blocks(terms.lengths)
+    step = np.expand_dims(eta, -1) / terms.rows
     loss, v, b = (value[..., None] for value in (constants.true_loss, terms.inflation * constants.v, constants.b))
     kappa = bennett(step * widths * loss, xp)
     room = 1 - 4 * kappa * step * (constants.beta[..., None] - b)

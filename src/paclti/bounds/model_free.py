@@ -59,7 +59,8 @@ class ModelFree(BoundRule[Bet]):
     def planned(cls, prior: Predictors, terms: Terms, alpha: float) -> Self:
         if not prior.evidence.record.split.prior:
             return cls(None, "there are no prior rows to choose its stretches and its cap on")
-        losses, nats = prior.on_prior_rows.expected, EXPECTED_KL - math.log(alpha)
+        losses = prior.on_prior_rows.expected
+        nats = EXPECTED_KL - math.log(alpha)
         if best := best_option(plan_for_loss(losses, cut, nats) for cut in cuts_for_loss(prior)):
             return cls(best.plan, None)
         return cls(
@@ -76,7 +77,8 @@ class ModelFree(BoundRule[Bet]):
     def margin(self, means: Bet, charges: Charges, terms: Terms, xp: ModuleType = np) -> Margin:
         if (plan := self.plan) is None:
             return Margin(math.inf)
-        divergence, confidence = plan.price * charges.kl, -plan.price * math.log(charges.alpha)
+        divergence = plan.price * charges.kl
+        confidence = -plan.price * math.log(charges.alpha)
         noise = xp.maximum(means.surcharge + means.excess, -(divergence + confidence))
         return Margin(noise, divergence=divergence, confidence=confidence)
 

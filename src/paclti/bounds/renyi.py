@@ -43,15 +43,18 @@ class Renyi(BoundRule[RenyiStatistics]):
     for_one_draw = "weighted"
 
     def statistics(self, sample: Sample, xp: ModuleType = np) -> RenyiStatistics:
-        prior, terms = sample.prior.constants, sample.terms
-        g, g1 = prior.g / math.sqrt(terms.scale), prior.g1 / math.sqrt(terms.scale)
+        prior = sample.prior.constants
+        terms = sample.terms
+        g = prior.g / math.sqrt(terms.scale)
+        g1 = prior.g1 / math.sqrt(terms.scale)
         return RenyiStatistics(g**4, (terms.segments / 2 * g * (g + g1)) ** 2)
 
     def margin(self, means: RenyiStatistics, charges: Charges, terms: Terms, xp: ModuleType = np) -> Margin:
         found = renyi_constants(means, charges.alpha, terms)
         factor = found.K / math.sqrt(found.delta * terms.rows)
-        noise, memory = factor * found.G1, factor * 4 * found.G2 / math.sqrt(terms.rows)
-        return Margin(noise, memory, divergence=(charges.d2 - 1) * (noise + memory))
+        noise = factor * found.G1
+        start_up = factor * 4 * found.G2 / math.sqrt(terms.rows)
+        return Margin(noise, start_up, divergence=(charges.d2 - 1) * (noise + start_up))
 
 
 def renyi_constants(means: RenyiStatistics, alpha: float, terms: Terms) -> RenyiConstants:

@@ -39,13 +39,13 @@ class Margin(NamedTuple):
     """r_N as a sum."""
 
     noise: float
-    memory: float = 0.0  # and start-up
+    start_up: float = 0.0
     divergence: float = 0.0
     confidence: float = 0.0
 
     @property
     def total(self) -> float:
-        return self.noise + self.memory + self.divergence + self.confidence
+        return self.noise + self.start_up + self.divergence + self.confidence
 
 
 @dataclass(frozen=True)

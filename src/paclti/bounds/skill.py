@@ -79,7 +79,8 @@ def plan_contest(
     """From two fixed predictors' squared errors on rows that are not scored."""
     if not len(ours):
         return None
-    differences, loss = ours - theirs, float(ours.mean())
+    differences = ours - theirs
+    loss = float(ours.mean())
     cuts = cuts_to_try(differences[None], scored, memory, steps)
     best = best_option(plan_for_difference(differences, loss, cut, -math.log(alpha)) for cut in cuts if loss)
     return best.plan if best else None

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import rankdata
 
-from paclti.data.filtering import running_totals
-from paclti.data.record import count_rows
+from paclti.data.split.record import count_rows
+from paclti.data.statistics.filtering import running_totals
 from paclti.evidence.predictors import Predictors
 
 FEWEST_STRETCHES = 10
@@ -97,7 +97,8 @@ class Cut(NamedTuple):
 
 
 def cuts_to_try(series: np.ndarray, scored: int, stated_memory: int | str, steps: int) -> list[Cut]:
-    memory, found = _memory_for(series, stated_memory, steps), []
+    memory = _memory_for(series, stated_memory, steps)
+    found = []
     for rows in _lengths_to_try(max(1, memory // 8, math.ceil(scored / _MOST_STRETCHES) - memory)):
         starts, cuts = stretch_starts(scored, memory, rows)
         if (count := len(starts) / cuts) < FEWEST_STRETCHES or 4 * rows > series.shape[1]:
@@ -132,13 +133,15 @@ def _best_stake(means: np.ndarray, cut: Cut, cap: float, guess: float, nats: flo
 
 def plan_for_loss(losses: np.ndarray, cut: Cut, nats: float) -> Option:
     """`nats` is ln(1/α), and the KL that is expected."""
-    guess, means = float(losses.mean()), _running_means(losses, cut.rows)
+    guess = float(losses.mean())
+    means = _running_means(losses, cut.rows)
     return _best_stake(means, cut, max(2 * guess, _HEADROOM * float(means.max())), guess, nats)
 
 
 def plan_for_difference(differences: np.ndarray, loss: float, cut: Cut, nats: float) -> Option:
     """For one fixed predictor's squared errors, whose mean is `loss`, less another's."""
-    guess, means = float(differences.mean()), _running_means(differences, cut.rows)
+    guess = float(differences.mean())
+    means = _running_means(differences, cut.rows)
     cap = max(_LEAST_CAP * loss / cut.rows, guess + _HEADROOM * (float(means.max()) - guess))
     return _best_stake(means, cut, max(cap, guess + _LEAST_CAP * loss / cut.rows), guess, nats)
 
@@ -201,7 +204,8 @@ def bet(stretches: Stretches, plan: Plan) -> Bet:
 
 def stretches_of(draws: Predictors, plan: Plan) -> Stretches:
     """Of some draws' squared errors on the scored rows."""
-    scored, some = draws.evidence.record.split.scored, draws.affordable_on_rows
+    scored = draws.evidence.record.split.scored
+    some = draws.affordable_on_rows
     return Stretches.of(lambda marks: some.totals(scored, marks), count_rows(scored), plan)
 
 

@@ -36,4 +36,4 @@ class Weighted(BoundRule[WeightedStatistics]):
     def margin(self, means: WeightedStatistics, charges: Charges, terms: Terms, xp: ModuleType = np) -> Margin:
         noise = xp.sqrt(terms.inflation * means.v / (charges.alpha * terms.rows))
         start_up = xp.divide(terms.segments * means.beta, terms.rows)
-        return Margin(noise, memory=start_up, divergence=(charges.d2 - 1) * noise)
+        return Margin(noise, start_up=start_up, divergence=(charges.d2 - 1) * noise)

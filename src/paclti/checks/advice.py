@@ -7,8 +7,8 @@ import numpy as np
 
 from paclti.assumptions import Finding, advice
 from paclti.checks.case import Case
-from paclti.data.record import count_rows, with_history
-from paclti.data.regression import lagged_rows
+from paclti.data.split.record import count_rows, with_history
+from paclti.data.statistics.regression import lagged_rows
 from paclti.systems.lti import spectral_radius
 
 _SWAMPING = 0.95
@@ -30,7 +30,8 @@ def start_up_cost(case: Case) -> Iterator[Finding]:
 
 def excitation(case: Case) -> Iterator[Finding]:
     """Are the inputs persistently exciting of twice the order?"""
-    record, order = case.record, case.problem.family.order
+    record = case.record
+    order = case.problem.family.order
     names = record.dataset.inputs
     spans = with_history(record.whole, 2 * order - 1)
     if not names or not spans:
@@ -64,7 +65,7 @@ def excitation(case: Case) -> Iterator[Finding]:
 
 
 def crowded_cap(case: Case) -> Iterator[Finding]:
-    if not case.problem.family.n_lattice:
+    if not case.problem.family.has_free_poles:
         return
     max_pole = case.problem.settings.max_pole
     crowding = float(np.mean(spectral_radius(case.draws.flat(5).A) > 0.995 * max_pole))
@@ -92,7 +93,8 @@ def unequal_noise(case: Case) -> Iterator[Finding]:
 
 
 def swamping(case: Case) -> Iterator[Finding]:
-    covariance, outputs = case.draws.scores.covariance, case.record.dataset.outputs
+    covariance = case.draws.scores.covariance
+    outputs = case.record.dataset.outputs
     shares = np.diag(covariance) / np.trace(covariance)
     if case.problem.settings.weights is None and len(outputs) > 1 and shares.max() > _SWAMPING:
         yield advice(

@@ -9,9 +9,9 @@ from scipy.special import fdtrc
 
 from paclti.bounds.claim import Claim
 from paclti.bounds.rule import Sample
-from paclti.data.record import Record
-from paclti.data.regression import with_lags
-from paclti.data.residuals import Residuals, settled_residuals
+from paclti.data.split.record import Record
+from paclti.data.statistics.regression import with_lags
+from paclti.data.statistics.residuals import Residuals, settled_residuals
 from paclti.evidence.predictors import Predictors
 from paclti.families.family import Problem
 
@@ -67,7 +67,9 @@ class Case:
 
     @cached_property
     def regression(self) -> Regression:
-        signals, errors, family = self.residuals.signals, self.residuals.errors, self.problem.family
+        signals = self.residuals.signals
+        errors = self.residuals.errors
+        family = self.problem.family
         signals = signals / np.where(signals.std(axis=0) > 0, signals.std(axis=0), 1)
         lags = int(np.clip(len(errors) // (10 * signals.shape[1]), 1, 12))
         wanted = errors[lags:]

@@ -10,10 +10,11 @@ from paclti.assumptions import LARGE_FACTOR, LEVEL, Assumption, Finding, clear, 
 from paclti.checks.case import Case
 from paclti.checks.plant_drift import FURTHER_SHARE, plant_drift
 from paclti.checks.series_tests import UNIT_ROOT_CRITICAL, dickey_fuller
-from paclti.data.filtering import running_totals
-from paclti.data.operating_point import NO_UNIT_ROOT
-from paclti.data.record import row_in
-from paclti.data.regression import with_lags
+from paclti.data.split.record import row_in
+from paclti.data.statistics.batches import batch_means
+from paclti.data.statistics.filtering import running_totals
+from paclti.data.statistics.operating_point import NO_UNIT_ROOT
+from paclti.data.statistics.regression import with_lags
 from paclti.rounding import number
 
 BLOCKS = 32
@@ -31,14 +32,16 @@ nonstationary = functools.partial(
 
 
 def _coarse(blocks: np.ndarray) -> np.ndarray:
-    return np.array([piece.mean() for piece in np.array_split(blocks, min(BLOCKS, len(blocks) // 4))])
+    return batch_means(blocks, min(BLOCKS, len(blocks) // 4))
 
 
 def clear_cuts(series: np.ndarray) -> list[int]:
     """Where the mean before differs clearly from the mean after, the clearest first."""
-    count, sizes = len(series), {}
+    count = len(series)
+    sizes = {}
     for cut in range(2, count - 1):
-        early, late = series[:cut], series[cut:]
+        early = series[:cut]
+        late = series[cut:]
         spread = (early.var() * cut + late.var() * (count - cut)) / (count - 2) * (1 / cut + 1 / (count - cut))
         sizes[cut] = abs(late.mean() - early.mean()) / math.sqrt(spread + 1e-300)
     critical = clear(len(sizes), count - 2)
@@ -56,12 +59,15 @@ def _allowing_for(case: Case, reached: float, if_it_goes_on: float) -> float:
 
 
 def changing_size(case: Case) -> Iterator[Finding]:
-    residuals, found = case.residuals, []
+    residuals = case.residuals
+    found = []
     powers = _coarse(residuals.powers[residuals.first_comparable :])
     skipped = residuals.first_comparable / len(residuals.powers)
     for cut in clear_cuts(np.log(powers + 1e-300)):
-        before, after = powers[:cut].mean(), powers[cut:].mean()
-        high, low = max(before, after), max(min(before, after), 1e-300)
+        before = powers[:cut].mean()
+        after = powers[cut:].mean()
+        high = max(before, after)
+        low = max(min(before, after), 1e-300)
         where = _near(case, skipped + (1 - skipped) * cut / len(powers))
         seen = f"the squared error goes from {number(before)} to {number(after)} {where}"
         loss = _allowing_for(case, high, case.loss * high / low)
@@ -98,7 +104,8 @@ def wandering_outputs(case: Case) -> list[int]:
 
 def _drifts_by_itself(case: Case, output: int) -> bool:
     """Whether, with the inputs allowed for, its slowest pole is neither short beside the record nor clearly below 1."""
-    residuals, inputs = case.residuals, case.record.n_inputs
+    residuals = case.residuals
+    inputs = case.record.n_inputs
     levels = residuals.levels / residuals.levels.std(axis=0).clip(1e-300)
     reach = case.problem.family.order + int(case.record.delays.max())
     lags = int(np.clip(2 + reach * len(levels) // residuals.rows, 2, max(2, len(levels) // (8 * max(inputs, 1)))))
@@ -128,7 +135,8 @@ def offsets_mismatch(case: Case) -> Iterator[Finding]:
     """For offsets that came with a model. Away from the data's mean they bias the error, which the bounds leave out."""
     if not case.problem.offsets_came_with_model:
         return
-    dataset, offsets = case.record.dataset, case.record.offsets
+    dataset = case.record.dataset
+    offsets = case.record.offsets
     mean = dataset.moments[0]
     marks = np.linspace(0, dataset.rows, min(_MEAN_BATCHES, dataset.rows) + 1).astype(int)
     batches = np.diff(running_totals((chunk.T for chunk in dataset.chunks()), marks)) / np.diff(marks)

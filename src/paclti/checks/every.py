@@ -19,7 +19,8 @@ class Scope(Enum):
 
 
 def _against_evidence(case: Case) -> Iterable[Finding]:
-    errors, parameters = complement(case.draws.averaged), case.problem.family.parameters_per_output
+    errors = complement(case.draws.averaged)
+    parameters = case.problem.family.parameters_per_output
     return case.draws.evidence.check(case.residuals, case.regression.innovations, errors, parameters)
 
 

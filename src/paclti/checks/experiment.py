@@ -10,8 +10,8 @@ from scipy.special import fdtrc
 
 from paclti.assumptions import LARGE_FACTOR, LEVEL, Finding, advice, clear
 from paclti.checks.case import Case
-from paclti.data.dataset import CHUNK_ROWS
-from paclti.data.regression import LaggedRows, long_regression, triangle
+from paclti.data.statistics.regression import LaggedRows, long_regression, triangle
+from paclti.data.tables.dataset import CHUNK_ROWS
 
 _FEWEST_LAGS = 10
 _NOTABLE_FEEDBACK = 0.2  # the share of what is new in an input that the earlier outputs explain
@@ -42,7 +42,8 @@ def _explained(table: LaggedRows, channel: int, others: list[int], first_lag: in
     """The share of what is new in a channel that the `others` explain, from `first_lag` on; 0 unless it is clear."""
     own = table.columns(range(1, table.lags + 1), [channel])
     theirs = table.columns(range(first_lag, table.lags + 1), others)
-    before, after = _left(table, channel, own), _left(table, channel, own + theirs)
+    before = _left(table, channel, own)
+    after = _left(table, channel, own + theirs)
     freedom = table.rows - len(own) - len(theirs) - 1
     is_clear = (
         theirs
@@ -110,7 +111,8 @@ def slow_sensors(case: Case) -> Iterator[Finding]:
 
 def undetermined(case: Case) -> list[Undetermined]:
     """A prior can narrow an interval that the rows leave wide open, so the rows are asked alone."""
-    record, dataset = case.record, case.record.dataset
+    record = case.record
+    dataset = case.record.dataset
     if not record.n_inputs or case.draws.loss.size == 1:
         return []
     filled = {
@@ -130,7 +132,8 @@ def undetermined(case: Case) -> list[Undetermined]:
 
 def _gain_errors(case: Case, table: LaggedRows) -> np.ndarray:
     """(output, input): the standard errors of the steady-state gains of a plain least-squares fit."""
-    record, settings = case.record, case.problem.settings
+    record = case.record
+    settings = case.problem.settings
     structure = replace(case.problem.family, past_outputs=not record.dataset.is_sparse)
     columns = table.regressors(structure, table.lags)
     # Offsets that the data gave are as uncertain as an intercept.
@@ -152,8 +155,10 @@ def _gain_errors(case: Case, table: LaggedRows) -> np.ndarray:
 
 
 def _cause(case: Case, channel: int) -> str:
-    record, table = case.record, _table(case, _FEWEST_LAGS)
-    name, others = record.dataset.inputs[channel], [each for each in range(record.n_inputs) if each != channel]
+    record = case.record
+    table = _table(case, _FEWEST_LAGS)
+    name = record.dataset.inputs[channel]
+    others = [each for each in range(record.n_inputs) if each != channel]
     overall = record.dataset.moments[1][channel, channel] / record.scales[channel] ** 2
     if _left(table, channel, []) < (1 - _NEARLY_ALL) * overall:
         return (

@@ -5,8 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc
 
-from paclti.data.record import Record
-from paclti.data.residuals import Residuals
+from paclti.data.split.record import Record
+from paclti.data.statistics.regression import with_lags
+from paclti.data.statistics.residuals import Residuals
+from paclti.systems.forecast import delay_inputs
 
 FURTHER_SHARE = 0.25  # of the rows, over which a drift is carried on
 _ROWS_A_REGRESSOR = 50
@@ -31,12 +33,10 @@ def plant_drift(residuals: Residuals, record: Record, weights: np.ndarray) -> Pl
         return PlantDrift(1.0, 0.0, 0.0)
 
     def past(values: np.ndarray, delays: np.ndarray) -> np.ndarray:
-        ends = len(values) - delays[:, None] - np.arange(1, lags + 1)
-        return np.column_stack(
-            [each[end - rows : end] for each, own in zip(values.T, ends, strict=True) for end in own]
-        )
+        return with_lags(delay_inputs(values, delays)[:-1], lags - 1)[-rows:]
 
-    time, recent = np.linspace(-1, 1, rows)[:, None], errors[-rows:]
+    time = np.linspace(-1, 1, rows)[:, None]
+    recent = errors[-rows:]
     signals = _basis(past(residuals.signals, record.delays))
     # A moving mean is judged elsewhere, and the errors' own past makes what is left of them white.
     allowed = _basis(np.hstack([signals, time, past(errors, np.zeros(errors.shape[1], int))]))

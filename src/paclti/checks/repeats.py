@@ -7,7 +7,7 @@ import numpy as np
 
 from paclti.assumptions import Assumption, Finding, departure
 from paclti.checks.case import Case
-from paclti.data.dataset import CHUNK_ROWS
+from paclti.data.tables.dataset import CHUNK_ROWS
 
 _OPENING_ROWS = 500
 _MOST_COMPARED = 100  # experiments

@@ -37,10 +37,12 @@ def sampler_health(
 
     Independent draws come without an `impulse_response`, and nothing is held against them.
     """
-    series, seen = [loss], []
+    series = [loss]
+    seen = []
     if impulse_response is not None:
         series += list(np.moveaxis(impulse_response.reshape(*loss.shape, -1)[..., :_MOST_SERIES], -1, 0))
-    worst_r_hat, least_ess = max(in_threads(r_hat, series)), min(in_threads(effective_size, series))
+    worst_r_hat = max(in_threads(r_hat, series))
+    least_ess = min(in_threads(effective_size, series))
     if impulse_response is not None and not worst_r_hat <= LARGEST_R_HAT:
         seen.append(f"R-hat is {worst_r_hat:.3f}, above {LARGEST_R_HAT}")
     if impulse_response is not None and least_ess < LEAST_ESS:
@@ -52,7 +54,8 @@ def sampler_health(
     if not ladder_is_sound:
         seen.append("the rungs of its ladder cannot be relied on (see `diagnose`)")
     health = Health(worst_r_hat, least_ess, divergences, diverged, len(diverging), converged=not seen)
-    reason, remedy = "the sampler has not converged", "Raise draws and warmup, or lower the order."
+    reason = "the sampler has not converged"
+    remedy = "Raise draws and warmup, or lower the order."
     return health, [departure("not_converged", Assumption.CONVERGED, reason, "; ".join(seen), remedy)] if seen else []
 
 

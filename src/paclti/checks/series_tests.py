@@ -3,10 +3,10 @@
 import math
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import chdtrc
 
 from paclti.assumptions import LARGE_FACTOR
+from paclti.data.statistics.regression import with_lags
 
 UNIT_ROOT_CRITICAL = -3.43  # MacKinnon's 1% point for a regression with a constant
 
@@ -17,9 +17,10 @@ def dickey_fuller(series: np.ndarray, most_lags: int = 4) -> float:
     changes = np.diff(levels)
 
     def regress(lags: int, skipped: int) -> tuple[float, float]:
-        window = sliding_window_view(changes, skipped + 1)[:, ::-1]
+        window = with_lags(changes[:, None], skipped)
         design = np.column_stack([levels[skipped:-1], np.ones(len(window)), window[:, 1 : lags + 1]])
-        inverse, rows = np.linalg.pinv(design), len(window)
+        inverse = np.linalg.pinv(design)
+        rows = len(window)
         squares = max(np.sum((window[:, 0] - design @ (inverse @ window[:, 0])) ** 2), 1e-300)
         error = math.sqrt(squares / (rows - lags - 2) * np.sum(inverse[0] ** 2))
         return rows * math.log(squares) + lags * math.log(rows), float(inverse[0] @ window[:, 0]) / max(error, 1e-300)
@@ -30,7 +31,8 @@ def dickey_fuller(series: np.ndarray, most_lags: int = 4) -> float:
 
 def ljung_box(series: np.ndarray, lags: int) -> float:
     """The p-value for no autocorrelation up to `lags`."""
-    centred, rows = series - series.mean(), len(series)
+    centred = series - series.mean()
+    rows = len(series)
     total = sum((centred[lag:] @ centred[:-lag]) ** 2 / (rows - lag) for lag in range(1, lags + 1))
     return float(chdtrc(lags, rows * (rows + 2) * total / max((centred @ centred) ** 2, 1e-300)))
 
@@ -40,7 +42,8 @@ def independent_squares(errors: np.ndarray) -> float:
 
     For Gaussian errors that is 1/Σρ², over their autocorrelations ρ. The sum ends where these are lost in chance.
     """
-    rows, errors = len(errors), errors - errors.mean(axis=0)
+    rows = len(errors)
+    errors = errors - errors.mean(axis=0)
     products = np.fft.irfft(np.sum(np.abs(np.fft.rfft(errors, 2 * rows, axis=0)) ** 2, axis=1))[:rows]
     squares = (products[1:] / max(products[0], 1e-300)) ** 2
     beyond_chance = np.cumsum(squares - LARGE_FACTOR / rows)

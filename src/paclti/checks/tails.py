@@ -10,7 +10,8 @@ from scipy import stats
 from paclti.assumptions import LARGE_FACTOR, LEVEL, Assumption, Finding, clear, departure
 from paclti.checks.case import Case
 from paclti.checks.series_tests import ljung_box
-from paclti.data.record import row_in
+from paclti.data.split.record import row_in
+from paclti.data.statistics.batches import batch_means
 from paclti.divergence.chains import pareto_k
 
 _NO_VARIANCE_K = 0.5  # from this tail index on, the squared error has no variance
@@ -29,7 +30,8 @@ def heavy_tails(case: Case) -> Iterator[Finding]:
     """The largest error is one event, whose rate is all but unknown."""
     evidence = case.draws.evidence
     for name, series in case.innovations.items():
-        squares, fourth = series**2, stats.kurtosis(series / series.std(), fisher=False)
+        squares = series**2
+        fourth = stats.kurtosis(series / series.std(), fisher=False)
         heaviness = stats.kurtosistest(series / series.std()).statistic
         if evidence.settings.gaussian and abs(heaviness) > clear(2):
             yield _not_independent(f"that in {name!r} has kurtosis {fourth:.3g}, not the 3 that gaussian=True claims")
@@ -47,7 +49,7 @@ def clusters(case: Case) -> Iterator[Finding]:
     """The test is on ranks, so that one outlier cannot decide it."""
     for name, series in case.innovations.items():
         squares = series**2
-        means = [batch.mean() for batch in np.array_split(squares, math.isqrt(len(squares)))]
+        means = batch_means(squares, math.isqrt(len(squares)))
         long_run_variance = np.var(means, ddof=1) * len(squares) / len(means)
         if_independent = max(squares.var(), 2 * squares.mean() ** 2)  # the constants never count on less than Gaussian
         if ljung_box(stats.rankdata(squares), 5) < LEVEL and long_run_variance > LARGE_FACTOR * if_independent:

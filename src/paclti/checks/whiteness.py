@@ -6,14 +6,15 @@ import numpy as np
 
 from paclti.assumptions import LEVEL, Finding, advice, clear
 from paclti.checks.case import Case
-from paclti.data.echoes import innovations, strongest_echo
+from paclti.data.statistics.cross_correlation import correlation_peak, innovations
 from paclti.settings import LONGEST_DELAY
 
 _WORTH_MENTIONING = 0.05  # the share of an error's variance that a better predictor would remove
 
 
 def correlated_errors(case: Case) -> Iterator[Finding]:
-    regression, dataset = case.regression, case.record.dataset
+    regression = case.regression
+    dataset = case.record.dataset
     missed = (regression.p_value < LEVEL) & (regression.gain > _WORTH_MENTIONING)
     if missed.any():
         worst = int(np.argmax(regression.gain * missed))
@@ -35,38 +36,44 @@ def correlated_errors(case: Case) -> Iterator[Finding]:
 
 def periods(case: Case) -> Iterator[Finding]:
     """A lag beyond the predictor's reach at which the errors repeat."""
-    regression, order = case.regression, case.problem.family.order
-    rows, known = len(regression.innovations), case.record.origin.trend.periods
+    regression = case.regression
+    order = case.problem.family.order
+    rows = len(regression.innovations)
+    known = case.record.origin.trend.periods
     centred = regression.innovations - regression.innovations.mean(axis=0)
     products = np.fft.irfft(np.abs(np.fft.rfft(centred, 2 * rows, axis=0)) ** 2, axis=0)[: rows // 4]
-    echoes = (products / products[0].clip(1e-300)).max(axis=1)
-    echoes[: max(order, 3) + 1] = 0
-    echoes[[lag for lag in range(len(echoes)) if any(period % max(lag, 1) == 0 for period in known)]] = 0
-    if echoes.max() > max(_WORTH_MENTIONING**0.5, clear(products.size) / rows**0.5):
-        first = int(np.argmax(echoes > 0.7 * echoes.max()))
-        period = first + int(np.argmax(echoes[first : first + 1 + first // 4]))
+    peaks = (products / products[0].clip(1e-300)).max(axis=1)
+    peaks[: max(order, 3) + 1] = 0
+    peaks[[lag for lag in range(len(peaks)) if any(period % max(lag, 1) == 0 for period in known)]] = 0
+    if peaks.max() > max(_WORTH_MENTIONING**0.5, clear(products.size) / rows**0.5):
+        first = int(np.argmax(peaks > 0.7 * peaks.max()))
+        period = first + int(np.argmax(peaks[first : first + 1 + first // 4]))
         yield advice(
             "season_suspected",
-            f"The errors repeat after {period} rows (correlation {echoes[period]:.2f}). If that is a day, a week or "
+            f"The errors repeat after {period} rows (correlation {peaks[period]:.2f}). If that is a day, a week or "
             f"another fixed period, use seasons={sorted([*known, period])}.",
         )
 
 
 def late_inputs(case: Case) -> Iterator[Finding]:
-    """A model that is merely too small leaves echoes too: just beyond its order, or of an input that acts sooner."""
-    residuals, record, order = case.residuals, case.record, case.problem.family.order
-    dataset, longest = record.dataset, min(len(residuals.errors) // 5, LONGEST_DELAY)
+    """A model that is merely too small leaves peaks too: just beyond its order, or of an input that acts sooner."""
+    residuals = case.residuals
+    record = case.record
+    order = case.problem.family.order
+    dataset = record.dataset
+    longest = min(len(residuals.errors) // 5, LONGEST_DELAY)
     new_inputs = innovations(residuals.signals[:, : record.n_inputs]).T
     new_outputs = innovations(residuals.signals[:, record.n_inputs :])
     for name, new_input, delay in zip(dataset.inputs, new_inputs, record.delays, strict=False):
-        echo = strongest_echo(new_input, residuals.errors, longest)
-        reach, first = delay + order + 2, strongest_echo(new_input, new_outputs, longest)
+        peak = correlation_peak(new_input, residuals.errors, longest)
+        reach = delay + order + 2
+        first = correlation_peak(new_input, new_outputs, longest)
         if first and first.lag <= reach:
             continue
-        if echo and echo.share > _WORTH_MENTIONING and echo.lag > reach:
+        if peak and peak.share > _WORTH_MENTIONING and peak.lag > reach:
             yield advice(
                 "delay_suspected",
-                f"The input {name!r} explains {echo.share:.0%} of the error in {dataset.outputs[echo.column]!r} at a "
-                f"lag of {echo.lag} rows, beyond this predictor's reach. "
-                f"Try a delay of {echo.lag - 1}, or a little less.",
+                f"The input {name!r} explains {peak.share:.0%} of the error in {dataset.outputs[peak.column]!r} at a "
+                f"lag of {peak.lag} rows, beyond this predictor's reach. "
+                f"Try a delay of {peak.lag - 1}, or a little less.",
             )

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from paclti import registry
+from paclti.kinds import Keywords
 from paclti.output import check_writable, protecting
 from paclti.readers.request import Reading, listed
 from paclti.settings import Settings
@@ -98,7 +99,8 @@ def settings(without: Collection[str] = (), defaults: dict[str, Any] | None = No
     options = []
     for field in fields(Settings):
         if field.name in _HELP and field.name not in without:
-            (metavar, description), flag = _HELP[field.name], field.name.replace("_", "-")
+            metavar, description = _HELP[field.name]
+            flag = field.name.replace("_", "-")
             default = (defaults or {}).get(field.name, field.default)
             if default not in (None, MISSING):
                 shown = ("yes" if default else "no") if isinstance(default, bool) else default
@@ -109,7 +111,7 @@ def settings(without: Collection[str] = (), defaults: dict[str, Any] | None = No
     return stack(*options, click.option("--progress/--no-progress", default=True, help="Show progress on stderr."))
 
 
-def given(flags: dict[str, Any]) -> dict[str, Any]:
+def given(flags: Keywords) -> dict[str, Any]:
     named = {name: value for name, value in flags.items() if value is not None}
     return {
         name: _value(value) if isinstance(value, str) and name not in _PATHS else value for name, value in named.items()
@@ -143,7 +145,7 @@ def reading(outputs_required: bool = True) -> Decorator:
     )
 
 
-def take_reading(flags: dict[str, Any]) -> dict[str, Any]:
+def take_reading(flags: Keywords) -> dict[str, Any]:
     return {name: flags.pop(name) for name in ("outputs", "inputs", *(field.name for field in fields(Reading)))}
 
 

@@ -16,10 +16,12 @@ from paclti import registry
 from paclti.cli import flags, runtime
 from paclti.cli.predicting import predict
 from paclti.cli.remedies import as_flags
-from paclti.data.names import default_names
+from paclti.data.tables.names import default_names
+from paclti.keywords import MODEL_SETTINGS
+from paclti.kinds import Keywords, UserData
 from paclti.output import write_text
 from paclti.registry import GUIDES
-from paclti.settings import MODEL_SETTINGS, Settings
+from paclti.settings import Settings
 
 _DATA_SUFFIXES = {".csv", ".tsv", ".dat", ".txt", ".gz", ".xlsx", ".xls", ".ods", ".parquet", ".mat", ".npz", ".npy"}
 _save = click.option("--out", metavar="FILE", help="Save the certificate and its trace here, as NetCDF.")
@@ -75,9 +77,10 @@ def _show(result: Any, as_json: bool, out: str | None = None, full: bool = False
             click.echo(f"Saved {out}", err=True)
 
 
-def _data_and_settings(files: tuple[str, ...], given: dict[str, Any], **assumed: Any) -> tuple[Any, dict[str, Any]]:
+def _data_and_settings(files: tuple[str, ...], given: Keywords, **assumed: Any) -> tuple[Any, dict[str, Any]]:
     """What is quick to check is checked before a file that may be long is read."""
-    reading, settings = flags.take_reading(given), flags.given(given)
+    reading = flags.take_reading(given)
+    settings = flags.given(given)
     Settings.from_keywords(assumed | settings)
     data = paclti.read_data(files, **reading)
     click.echo(repr(data), err=True)
@@ -88,7 +91,13 @@ def _data_and_settings(files: tuple[str, ...], given: dict[str, Any], **assumed:
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
 @flags.stack(flags.reading(), _save, flags.as_json, _full, flags.settings(), flags.parallel)
 def certify(
-    files: tuple[str, ...], out: str | None, as_json: bool, full: bool, jobs: int, scheduler: str | None, **given: Any
+    files: tuple[str, ...],
+    out: str | None,
+    as_json: bool,
+    full: bool,
+    jobs: int,
+    scheduler: str | None,
+    **given: UserData,
 ) -> None:
     """Learn a predictor from a record, and bound its error.
 
@@ -109,7 +118,9 @@ def certify(
     _full,
     flags.settings({each.name for each in fields(Settings)} - {*MODEL_SETTINGS}),
 )
-def certify_model(model: str, files: tuple[str, ...], out: str | None, as_json: bool, full: bool, **given: Any) -> None:
+def certify_model(
+    model: str, files: tuple[str, ...], out: str | None, as_json: bool, full: bool, **given: UserData
+) -> None:
     """Bound the error of a model made elsewhere, on data that it was not fitted to.
 
     MODEL is a saved certificate, or a TOML or MATLAB file with A, B, C and D, and with K for a predictor that reads
@@ -122,10 +133,10 @@ def certify_model(model: str, files: tuple[str, ...], out: str | None, as_json: 
 @commands.command()
 @click.option("--rows", type=int, default=2000, show_default=True, help="The length of the simulated record.")
 @flags.stack(_save, flags.as_json, _full, flags.settings(("generator", "limits"), {"order": 2}))
-def demo(rows: int, out: str | None, as_json: bool, full: bool, **given: Any) -> None:
+def demo(rows: int, out: str | None, as_json: bool, full: bool, **given: UserData) -> None:
     """Certify a simulated record of a built-in plant, whose true error is known."""
     plant = paclti.running_example()
-    settings = {"order": 2, "generator": plant} | flags.given(given)
+    settings: Keywords = {"order": 2, "generator": plant} | flags.given(given)
     _show(paclti.certify(*plant.simulate(rows, Settings.from_keywords(settings).seed), **settings), as_json, out, full)
 
 
@@ -134,7 +145,7 @@ def demo(rows: int, out: str | None, as_json: bool, full: bool, **given: Any) ->
 @click.option("--guides", multiple=True, callback=flags.names, metavar="NAMES", help=f"[default: {','.join(GUIDES)}]")
 @click.option("--out", metavar="FILE", help="Save each certificate, with its method added to this name.")
 @flags.stack(flags.reading(), flags.as_json, flags.settings(("method",)))
-def compare(files: tuple[str, ...], guides: list[str], out: str | None, as_json: bool, **given: Any) -> None:
+def compare(files: tuple[str, ...], guides: list[str], out: str | None, as_json: bool, **given: UserData) -> None:
     """Set variational posteriors beside the sampled one."""
     data, settings = _data_and_settings(files, given, method="full")
     comparison = paclti.compare(data, guides=guides or list(GUIDES), **settings)
@@ -181,10 +192,12 @@ def coverage(
     as_json: bool,
     jobs: int,
     scheduler: str | None,
-    **given: Any,
+    **given: UserData,
 ) -> None:
     """Measure how often the bounds fail on records from a generator. If interrupted, run it again."""
-    source, settings, temporary = paclti.Generator.from_toml(generator), flags.given(given), None
+    source = paclti.Generator.from_toml(generator)
+    settings = flags.given(given)
+    temporary = None
     if checkpoint is None and (folder := runtime.cache_folder("coverage")):
         identity = repr((paclti.__version__, source, rows, evidence, sorted((settings | {"progress": None}).items())))
         temporary = folder / f"{hashlib.sha256(identity.encode()).hexdigest()[:24]}.jsonl"
@@ -208,7 +221,7 @@ def coverage(
 @click.option("--out-dir", metavar="FOLDER", help="Save each certificate here as soon as it is finished.")
 @flags.stack(flags.reading(), flags.as_json, flags.settings(), flags.parallel)
 def batch(
-    paths: tuple[str, ...], out_dir: str | None, as_json: bool, jobs: int, scheduler: str | None, **given: Any
+    paths: tuple[str, ...], out_dir: str | None, as_json: bool, jobs: int, scheduler: str | None, **given: UserData
 ) -> None:
     """Certify each file on its own. A bad one does not stop the others, but makes the exit status 2."""
     files = []

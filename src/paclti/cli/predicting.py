@@ -1,16 +1,15 @@
 """The `predict` command."""
 
-from typing import Any
-
 import click
 import pandas as pd
 
 import paclti
 from paclti.cli import flags, runtime
 from paclti.cli.remedies import as_flags
-from paclti.data.channels import outliers
-from paclti.data.labels import index_of
-from paclti.data.names import matches, require_same_unit
+from paclti.data.tables.channels import outliers
+from paclti.data.tables.names import matches, require_same_unit
+from paclti.data.time.labels import index_of
+from paclti.kinds import Keywords, UserData
 from paclti.readers.files import read_file
 from paclti.readers.request import Reading
 
@@ -42,14 +41,15 @@ def predict(
     start: int | None,
     level: float,
     out: str | None,
-    **given: Any,
+    **given: UserData,
 ) -> None:
     """Predict FILE's outputs with a saved certificate. Columns are found by the names it was made with."""
     if sum([steps > 1, bool(future or horizon), free]) > 1:
         raise click.UsageError("--steps, a forecast and --simulate exclude each other. Give one.")
     loaded = paclti.load(certificate)
     inputs, outputs = (loaded.to_dict()[role] for role in ("inputs", "outputs"))
-    input_columns, output_columns = given.pop("inputs") or inputs, given.pop("outputs") or outputs
+    input_columns = given.pop("inputs") or inputs
+    output_columns = given.pop("outputs") or outputs
     if (len(input_columns), len(output_columns)) != (len(inputs), len(outputs)) or ((free or future) and not inputs):
         raise paclti.InputError(
             f"The certificate has {len(inputs)} input(s) and {len(outputs)} output(s). Name as many columns and, "
@@ -58,12 +58,13 @@ def predict(
     reading = Reading(**given)
     if reading.experiment is not None:
         raise paclti.InputError("predict takes one experiment at a time. Give each in a file of its own.")
-    options: dict[str, Any] = {"level": level, "start": start}
+    options: Keywords = {"level": level, "start": start}
     if free:
         result = loaded.simulate(_frame(file, input_columns, inputs, reading), initial=initial, **options)
     else:
         data = _frame(file, input_columns + output_columns, inputs + outputs, reading)
-        y, x = data[outputs], data[inputs]
+        y = data[outputs]
+        x = data[inputs]
         if future or horizon:
             ahead = _frame(future, input_columns, inputs, reading) if future else None
             result = loaded.forecast(y, x, ahead, steps=horizon, **options)

@@ -14,7 +14,8 @@ _BARE_NAME = re.compile(r"(?<![\w'-])(" + "|".join(name for name in _NAMES.split
 
 def as_flags(text: str) -> str:
     def flag(found: re.Match[str]) -> str:
-        name, value = found[1].replace("_", "-"), found[2] or ""
+        name = found[1].replace("_", "-")
+        value = found[2] or ""
         if value in ("True", "False"):
             return f"--{name}" if value == "True" else f"--no-{name}"
         listed = re.sub(r"[][\s]", "", value) if value.startswith("[") else value

@@ -19,6 +19,7 @@ from typing import IO, Any, NoReturn
 import pandas as pd
 
 from paclti.errors import InputError, PacltiError
+from paclti.kinds import Keywords
 from paclti.output import replacing
 
 _CACHED_PROGRAMS = 300
@@ -116,7 +117,8 @@ def workers(jobs: int, scheduler: str | None) -> Iterator[Executor | None]:
             yield client.get_executor(pure=False)
     elif jobs > 1:
         # JAX does not survive a fork. Ctrl-C reaches the workers too, but ending them is this process's job.
-        spawning, deaf = multiprocessing.get_context("spawn"), (signal.SIGINT, signal.SIG_IGN)
+        spawning = multiprocessing.get_context("spawn")
+        deaf = (signal.SIGINT, signal.SIG_IGN)
         with ProcessPoolExecutor(jobs, spawning, initializer=signal.signal, initargs=deaf) as pool:
             try:
                 yield pool
@@ -151,7 +153,7 @@ def show(text: str) -> None:
 
 def write_csv(out: str | None, table: pd.DataFrame) -> None:
     names = [_FORMULA.sub(r"\1'\2", name) for name in table.columns]
-    options: dict[str, Any] = {"header": names, "index": False, "na_rep": "nan", "lineterminator": "\n"}
+    options: Keywords = {"header": names, "index": False, "na_rep": "nan", "lineterminator": "\n"}
     if out is None:
         with _standard_output() as file:
             table.to_csv(file, **options)

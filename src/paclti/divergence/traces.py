@@ -14,6 +14,7 @@ import xarray as xr
 
 from paclti.divergence.tilt import Tilt
 from paclti.errors import InputError
+from paclti.kinds import ArviZTrace
 
 DRAW = ("chain", "draw")
 Variables = dict[str, tuple[tuple[str, ...], np.ndarray]]  # {name: (dimensions, values)}
@@ -68,12 +69,12 @@ def _arviz_with_scratch_cache() -> ModuleType:
                 os.environ["XDG_CACHE_HOME"] = earlier
 
 
-def as_trace(groups: Groups) -> Any:
+def as_trace(groups: Groups) -> ArviZTrace:
     """An `InferenceData` under ArviZ 0.x, and a `DataTree` under 1.x."""
     return arviz().InferenceData(**groups) if arviz().__version__.startswith("0.") else xr.DataTree.from_dict(groups)
 
 
-def groups_of(trace: Any) -> Groups:
+def groups_of(trace: ArviZTrace) -> Groups:
     """Of a trace of either generation; none for anything else."""
     if isinstance(trace, xr.DataTree):
         return {name: node.to_dataset() for name, node in trace.children.items()}
@@ -100,7 +101,7 @@ def ladder_tilts(ladder: xr.Dataset) -> dict[float, Tilt]:
     return {each: Tilt(*(part[rung] for part in parts)) for rung, each in enumerate(temperatures)}
 
 
-def variable_of(trace: Any, name: str, inverse_temperature: float) -> np.ndarray | None:
+def variable_of(trace: ArviZTrace, name: str, inverse_temperature: float) -> np.ndarray | None:
     """A variable of anyone's trace, with chain and draw first. The rung at 0 may keep it in its prior group."""
     if hasattr(trace, "get_samples"):  # NumPyro's MCMC
         trace = trace.get_extra_fields(group_by_chain=True) | trace.get_samples(group_by_chain=True)
@@ -117,7 +118,7 @@ def variable_of(trace: Any, name: str, inverse_temperature: float) -> np.ndarray
     return None
 
 
-def loss_of(trace: Any, inverse_temperature: float) -> np.ndarray:
+def loss_of(trace: ArviZTrace, inverse_temperature: float) -> np.ndarray:
     """The `loss` of anyone's trace, as (chain, draw)."""
     found = variable_of(trace, "loss", inverse_temperature)
     where = f"The trace at λ = {inverse_temperature:g}"

@@ -8,9 +8,9 @@ import numpy as np
 
 from paclti import values
 from paclti.assumptions import Assumption, Finding, clear, departure
-from paclti.data.prepare import Stated
-from paclti.data.record import Record
-from paclti.data.residuals import Residuals
+from paclti.data.split.prepare import Stated
+from paclti.data.split.record import Record
+from paclti.data.statistics.residuals import Residuals
 from paclti.evidence.autoregression import fit_autoregression
 from paclti.evidence.constants import Constants, limit_constants, within_limits
 from paclti.evidence.evidence import TYPICAL_LAGS, Evidence, ProcessFacts
@@ -67,7 +67,9 @@ class Assumed(Evidence):
         self, residuals: Residuals, innovations: np.ndarray, averaged_errors: np.ndarray, parameters: int
     ) -> list[Finding]:
         """Only what must hold for every Φ and ξ within the limits is tested."""
-        limits, head, seen = self.limits, fit_autoregression(self.record.as_recorded()).process.response.head, []
+        limits = self.limits
+        head = fit_autoregression(self.record.as_recorded()).process.response.head
+        seen = []
         margin = 1.1 + 10 / math.sqrt(self.record.dataset.rows)
         peak = np.linalg.norm(np.fft.rfft(head, 4 * len(head), axis=0), ord=2, axis=(1, 2)).max()
         if peak > margin * limits.l1:

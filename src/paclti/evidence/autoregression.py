@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paclti.data.record import Record, with_history
-from paclti.data.regression import LaggedRows, long_regression
+from paclti.data.split.record import Record, with_history
+from paclti.data.statistics.regression import LaggedRows, long_regression
 from paclti.systems.lti import Response, StateSpace, apply_response, full_response, spectral_radius
 from paclti.systems.process import Process
 

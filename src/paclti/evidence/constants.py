@@ -71,13 +71,16 @@ def in_series(
     """
     source = process.response.head
     points = 2 * next_fast_len((head.shape[-3] + len(source)) // 2 + 1, real=True)
-    filtered, coloured = _spectrum(head, points, xp), _spectrum(source, points, np)
+    filtered = _spectrum(head, points, xp)
+    coloured = _spectrum(source, points, np)
     spectrum = reduce(add, (filtered[..., channel, None, :] * coloured[channel] for channel in range(len(coloured))))
     H = xp.fft.irfft(spectrum, points)
     lags = np.arange(points, dtype=float)
     energy, _, largest = _gram_norms(H, xp)
-    frobenius, spectral = xp.sqrt(energy + _TINY), xp.sqrt(largest + _TINY)
-    g, g1 = spectral.sum(axis=-1), spectral @ lags
+    frobenius = xp.sqrt(energy + _TINY)
+    spectral = xp.sqrt(largest + _TINY)
+    g = spectral.sum(axis=-1)
+    g1 = spectral @ lags
 
     _, fourth_power, peak = _gram_norms(spectrum, xp)
     both_halves = np.r_[1, np.full(points // 2 - 1, 2), 1] / points
@@ -109,8 +112,10 @@ def in_series(
 
 def process_constants(unweighted: Response, weights: np.ndarray, process: Process) -> Constants:
     """`unweighted` is the response from z to the error y − ŷ."""
-    errors, source = weighted(unweighted, weights), process.response
-    (mass, moment), (source_mass, source_moment) = errors.mass(), source.mass()
+    errors = weighted(unweighted, weights)
+    source = process.response
+    mass, moment = errors.mass()
+    source_mass, source_moment = source.mass()
     cut = mass @ source.tail + errors.tail @ source_mass
     cut_moment = (
         moment @ source.tail
@@ -130,21 +135,25 @@ def within_limits(
     xp: ModuleType = np,
 ) -> Constants:
     """The constants for every process within `limits`, from the response of the error y − ŷ to z."""
-    head, errors = complement(unweighted), weights @ unweighted
+    head = complement(unweighted)
+    errors = weights @ unweighted
     outputs, channels = head.shape[-2:]
     norms = xp.sqrt(_gram_norms(xp.moveaxis(head, -3, -1), xp)[2] + _TINY)
-    mass, moment = norms.sum(axis=-1) + cut, norms @ np.arange(norms.shape[-1], dtype=float) + cut_moment
+    mass = norms.sum(axis=-1) + cut
+    moment = norms @ np.arange(norms.shape[-1], dtype=float) + cut_moment
     size = np.linalg.norm(weights, 2)
     g = size * (1 + mass) * limits.l1
     g1 = size * ((1 + mass) * limits.l1_moment + moment * limits.l1)
     white = Process(Response.exact(np.eye(channels)[None]), np.zeros((channels**2,) * 2))
     unit = in_series(errors, white, size * cut, size * cut_moment, xp)
-    s2, b = limits.l1**4 * unit.s2, outputs * g * g1
+    s2 = limits.l1**4 * unit.s2
+    b = outputs * g * g1
     return Constants(
         true_loss=limits.l1**2 * unit.true_loss, s2=s2, v=limits.gamma * s2, b=b, beta=b + g**2, g=g, g1=g1
     )
 
 
 def limit_constants(unweighted: Response, weights: np.ndarray, limits: Limits) -> Constants:
-    cut, cut_moment = unweighted.tail.sum(axis=(-2, -1)), unweighted.tail_moment.sum(axis=(-2, -1))
+    cut = unweighted.tail.sum(axis=(-2, -1))
+    cut_moment = unweighted.tail_moment.sum(axis=(-2, -1))
     return within_limits(unweighted.head, weights, limits, cut, cut_moment)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from paclti.data.record import Record
-from paclti.data.residuals import Scores
+from paclti.data.split.record import Record
+from paclti.data.statistics.residuals import Scores
 from paclti.evidence.autoregression import fit_autoregression
 from paclti.evidence.evidence import ProcessEvidence, ProcessFacts
 from paclti.settings import Settings

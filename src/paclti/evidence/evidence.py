@@ -10,9 +10,9 @@ import numpy as np
 
 from paclti import registry
 from paclti.assumptions import Finding
-from paclti.data.prepare import Stated
-from paclti.data.record import Record
-from paclti.data.residuals import Residuals, Scores
+from paclti.data.split.prepare import Stated
+from paclti.data.split.record import Record
+from paclti.data.statistics.residuals import Residuals, Scores
 from paclti.evidence.constants import Constants, in_series, process_constants
 from paclti.settings import Settings
 from paclti.systems.differences import on_undifferenced
@@ -75,7 +75,9 @@ class Evidence(ABC):
     facts: ProcessFacts
 
     def __init__(self, record: Record, settings: Settings, weights: np.ndarray) -> None:
-        self.record, self.settings, self.weights = record, settings, weights
+        self.record = record
+        self.settings = settings
+        self.weights = weights
 
     @staticmethod
     @abstractmethod
@@ -144,7 +146,8 @@ class ProcessEvidence(Evidence, ABC):
 
     def describe(self, process: Process, noise: np.ndarray, covariance: np.ndarray, gaussian: bool) -> None:
         """`noise` is the covariance of the outputs' noise, and `covariance` that of z."""
-        W, inputs = self.weights, self.record.n_inputs
+        W = self.weights
+        inputs = self.record.n_inputs
         scale = float(np.trace(W @ noise @ W.T)) / self.record.n_outputs or 1.0
         self.process = process
         self._noise = noise

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from paclti.assumptions import Assumption, Finding, clear, departure
-from paclti.data.prepare import Stated
-from paclti.data.record import Record
-from paclti.data.residuals import Residuals
+from paclti.data.split.prepare import Stated
+from paclti.data.split.record import Record
+from paclti.data.statistics.residuals import Residuals
 from paclti.errors import InputError
 from paclti.evidence.constants import Constants, in_series
 from paclti.evidence.evidence import Identifiability, ProcessEvidence, ProcessFacts
@@ -25,7 +25,8 @@ class Known(ProcessEvidence):
 
     def __init__(self, record: Record, settings: Settings, weights: np.ndarray) -> None:
         super().__init__(record, settings, weights)
-        generator, process = settings.generator, process_of(settings.generator)
+        generator = settings.generator
+        process = process_of(settings.generator)
         self.describe(process, generator.noise_cov, process.covariance, generator.gaussian)
         self.facts = ProcessFacts(gamma=process.gamma)
 
@@ -50,7 +51,9 @@ class Known(ProcessEvidence):
     def check(
         self, residuals: Residuals, innovations: np.ndarray, averaged_errors: np.ndarray, parameters: int
     ) -> list[Finding]:
-        dataset, offsets, seen = self.record.origin.dataset, self.record.origin.offsets, []
+        dataset = self.record.origin.dataset
+        offsets = self.record.origin.offsets
+        seen = []
         mean, covariance = dataset.moments
         critical = clear(2 * (2 * len(mean) + 1))  # each channel's mean and variance, and the error
         for channel, (name, shift) in enumerate(zip(dataset.names, mean - offsets, strict=True)):
@@ -59,7 +62,8 @@ class Known(ProcessEvidence):
                 seen.append(f"{name!r} has mean {mean[channel]:.3g}, not {offsets[channel]:.3g}")
             elif _differs(measured := covariance[channel, channel] + shift**2, alone, dataset.rows, critical):
                 seen.append(f"{name!r} has variance {measured:.3g}, not {alone.true_loss:.3g}")
-        measured, expected = float(residuals.powers.mean()), self.constants(Response.exact(averaged_errors))
+        measured = float(residuals.powers.mean())
+        expected = self.constants(Response.exact(averaged_errors))
         if _differs(measured, expected, residuals.rows, critical, slack=3 * parameters / residuals.rows):
             seen.append(f"the predictor's squared error is {measured:.3g}, not {expected.true_loss:.3g}")
         reason = "the data contradict the generator"

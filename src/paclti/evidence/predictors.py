@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from paclti.data.dataset import CHUNK_ROWS
-from paclti.data.filtering import running_totals, squared_errors
-from paclti.data.record import Span, count_rows, last_rows
-from paclti.data.residuals import Scores, score
+from paclti.data.split.record import Span, count_rows, last_rows
+from paclti.data.statistics.filtering import running_totals, squared_errors
+from paclti.data.statistics.residuals import Scores, score
+from paclti.data.tables.dataset import CHUNK_ROWS
 from paclti.evidence.constants import Constants
 from paclti.evidence.evidence import TYPICAL_LAGS, Evidence
 from paclti.settings import Settings
@@ -54,7 +54,7 @@ class PriorRows(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Predictors:
-    """In the user's units. Arrays start with (chain, draw). What is dear is computed on first use."""
+    """In the user's units. Arrays start with (chain, draw). What is costly is computed on first use."""
 
     evidence: Evidence
     system: StateSpace
@@ -84,7 +84,7 @@ class Predictors:
 
     @property
     def thinning(self) -> int:
-        """`constants` has every this many-th draw. A slow process makes each one dear."""
+        """`constants` has every this many-th draw. A slow process makes each one costly."""
         return self._step_for(float(np.clip(_WORK_BUDGET / self.evidence.values_per_draw, 100, 2000)))
 
     def _step_for(self, usual: float) -> int:
@@ -125,7 +125,8 @@ class Predictors:
 
     def totals(self, spans: Sequence[Span], marks: np.ndarray) -> np.ndarray:
         """(chain, draw, mark): the weighted squared error, summed over the spans' first `marks[i]` rows."""
-        draws, record = self.flat(), self.evidence.record
+        draws = self.flat()
+        record = self.evidence.record
         values = (min(count_rows(spans), CHUNK_ROWS) + TYPICAL_LAGS) * record.n_outputs * record.n_channels
         batches = np.array_split(
             np.arange(self.loss.size), min(self.loss.size, math.ceil(self.loss.size * values / _BATCH_VALUES))

@@ -6,8 +6,8 @@ from types import ModuleType
 import numpy as np
 
 from paclti.assumptions import Assumption, Finding, departure
-from paclti.data.record import Record
-from paclti.data.residuals import Residuals
+from paclti.data.split.record import Record
+from paclti.data.statistics.residuals import Residuals
 from paclti.evidence.constants import Constants
 from paclti.evidence.estimated import Estimated
 from paclti.evidence.evidence import TYPICAL_LAGS, Evidence, ProcessFacts

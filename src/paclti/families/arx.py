@@ -1,14 +1,14 @@
 """The ARX family. Its loss is quadratic in every parameter, so its posterior is exactly Gaussian."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from paclti.data.regression import LaggedRows, lagged_rows, triangle
+from paclti.data.statistics.regression import LaggedRows, lagged_rows, triangle
 from paclti.families.family import Family, Problem
 from paclti.families.gains import Conditional, LearnedGains, best_scale
 from paclti.families.marginal import MarginalTarget
+from paclti.kinds import PyTree
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Arx(Family):
     def impulse_lags(self) -> int:
         return self.order
 
-    def dynamics(self, u: Any, max_pole: float) -> tuple[np.ndarray, np.ndarray]:
+    def dynamics(self, u: PyTree, max_pole: float) -> tuple[np.ndarray, np.ndarray]:
         return np.eye(self.n_states, k=self.n_outputs), np.eye(self.n_outputs, self.n_states)
 
     def loss_data(self, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
@@ -50,7 +50,7 @@ class Arx(Family):
         narrowing = np.sqrt((scales**-2 - float(problem.given_scale or 1) ** -2).clip(0) / 2)
         return triangle(np.vstack([likelihood, np.diag(np.append(narrowing, 0))]))
 
-    def loss(self, u: Any, gains: Any, data: Any) -> Any:
+    def loss(self, u: PyTree, gains: PyTree, data: PyTree) -> PyTree:
         return ((data[:, :-1] @ gains - data[:, -1]) ** 2).sum()
 
     def target(self, problem: Problem) -> MarginalTarget:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from paclti.data.regression import triangle
+from paclti.data.statistics.regression import triangle
 from paclti.divergence.estimate import log_z_error
 from paclti.divergence.mbar import Mbar
 from paclti.divergence.tilt import Tilt
@@ -57,9 +57,12 @@ def log_prior_normaliser(target: Target, prior: Rung, rng: np.random.Generator) 
     if isinstance(target, MarginalTarget) and target.is_normal(0):
         return float(target.conditional(np.zeros((1, target.dimension))).log_evidence[0]), 0.0
     half = prior.positions.shape[1] // 2
-    training, held_out = np.concatenate(prior.positions[:, :half]), prior.positions[:, half:]
-    centre, root = training.mean(axis=0), _spread(training)
-    student, log_volume = scipy.stats.multivariate_t(np.zeros(target.dimension), df=7), np.linalg.slogdet(root)[1]
+    training = np.concatenate(prior.positions[:, :half])
+    held_out = prior.positions[:, half:]
+    centre = training.mean(axis=0)
+    root = _spread(training)
+    student = scipy.stats.multivariate_t(np.zeros(target.dimension), df=7)
+    log_volume = np.linalg.slogdet(root)[1]
 
     def excess(white: np.ndarray, log_marginal: np.ndarray) -> Tilt:
         return Tilt.of_loss((student.logpdf(white) - log_volume - log_marginal.ravel()).reshape(held_out.shape[:2]))
@@ -75,7 +78,8 @@ def joint_mode(target: MarginalTarget, rung: Rung, inverse_temperature: float) -
     """The most likely (u, gains). Given u the best gains are exact, so only u is searched."""
     u = np.zeros(0)
     if target.dimension:
-        energy, draws = target.profile(inverse_temperature), np.concatenate(rung.positions)
+        energy = target.profile(inverse_temperature)
+        draws = np.concatenate(rung.positions)
         tried = draws[:: max(1, len(draws) // 64)]
         u = descend(energy, tried[np.argmin(energy(tried)[0])], _spread(draws))[0]
     return u, target.conditional(u[None]).gains(inverse_temperature, np.zeros((1, target.n_gains)))[0][0]

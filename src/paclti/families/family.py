@@ -3,17 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from paclti import registry
-from paclti.data.dataset import Dataset
-from paclti.data.pilot import Pilot
-from paclti.data.preprocessing import Preprocessing
-from paclti.data.record import Record, count_rows
+from paclti.data.split.preprocessing import Preprocessing
+from paclti.data.split.record import Record, count_rows
+from paclti.data.statistics.pilot import Pilot
+from paclti.data.tables.dataset import Dataset
 from paclti.families.lag_prior import LagPrior
 from paclti.families.marginal import MarginalTarget, Parameters
+from paclti.kinds import PyTree
 from paclti.rounding import upward
 from paclti.settings import Settings
 from paclti.systems.baseline import Baseline
@@ -44,15 +45,15 @@ class Family(Structure, ABC):
         """The length of u."""
 
     @abstractmethod
-    def dynamics(self, u: Any, max_pole: float) -> tuple[Any, Any]:
+    def dynamics(self, u: PyTree, max_pole: float) -> tuple[PyTree, PyTree]:
         """(A, C) from a flat u."""
 
     @abstractmethod
-    def loss_data(self, problem: "Problem") -> tuple[Any, Any]:
+    def loss_data(self, problem: "Problem") -> tuple[PyTree, PyTree]:
         """What `loss` needs to give λ₀ L̂₀, and what it needs to give L̂."""
 
     @abstractmethod
-    def loss(self, u: Any, gains: Any, data: Any) -> Any: ...
+    def loss(self, u: PyTree, gains: PyTree, data: PyTree) -> PyTree: ...
 
     @abstractmethod
     def target(self, problem: "Problem") -> MarginalTarget: ...
@@ -78,6 +79,11 @@ class Family(Structure, ABC):
         return max(IMPULSE_LAGS, self.order)
 
     @property
+    def has_free_poles(self) -> bool:
+        """Whether each draw has poles of its own, which must be searched for and sampled."""
+        return self.n_lattice > 0
+
+    @property
     def n_gains(self) -> int:
         return self.n_states * self.n_driving + self.n_outputs * self.n_direct
 
@@ -87,8 +93,10 @@ class Family(Structure, ABC):
 
     def assemble(self, parameters: Parameters, scales: np.ndarray) -> StateSpace:
         """Predictors z → ŷ in the user's units, with the leading axes of `parameters`."""
-        gains, split = parameters.gains, self.n_states * self.n_driving
-        batch, output_scales = gains.shape[:-1], scales[self.n_inputs :, None]
+        gains = parameters.gains
+        split = self.n_states * self.n_driving
+        batch = gains.shape[:-1]
+        output_scales = scales[self.n_inputs :, None]
         B = np.zeros((*batch, self.n_states, self.n_channels))
         D = np.zeros((*batch, self.n_outputs, self.n_channels))
         B[..., : self.n_driving] = gains[..., :split].reshape(*batch, self.n_states, self.n_driving)
@@ -154,7 +162,8 @@ class Problem:
     @property
     def prior_temperature(self) -> float:
         """λ₀, which is 0 for a fixed prior."""
-        rows, asked = self.record.split.prior_rows, self.settings.prior_inverse_temperature
+        rows = self.record.split.prior_rows
+        asked = self.settings.prior_inverse_temperature
         return rows / (2 * self.noise_variance) if isinstance(asked, str) or not rows else asked
 
     @property
@@ -177,7 +186,7 @@ class Problem:
     def has_exact_gains(self) -> bool:
         """Whether a guide approximates u alone. Unasked, it does wherever there is a u and the gains are Gaussian."""
         settings = self.settings
-        usual = self.family.n_lattice > 0 and settings.prior is None and settings.objective == "elbo"
+        usual = self.family.has_free_poles and settings.prior is None and settings.objective == "elbo"
         return usual if settings.exact_gains is None else settings.exact_gains
 
     @property

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from paclti.divergence.tilt import Tilt
+from paclti.kinds import PyTree
 from paclti.sampling.target import standard_normal_density
 
 _SCALE_SPREAD = 4.0  # sd of a weak hyperprior on the logarithm of the prior scale
@@ -50,7 +51,8 @@ class LearnedGains:
     def __init__(self, triangles: np.ndarray, inverse_temperature: float) -> None:
         tempered = math.sqrt(2 * inverse_temperature) * triangles
         left, self._singular, self._axes = np.linalg.svd(tempered[:, :-1, :-1])
-        self._wanted, self._rest = _times(left.mT, tempered[:, :-1, -1]), tempered[:, -1, -1] ** 2
+        self._wanted = _times(left.mT, tempered[:, :-1, -1])
+        self._rest = tempered[:, -1, -1] ** 2
 
     def log_evidence(self, scale: float) -> np.ndarray:
         stiffness = 1 + (scale * self._singular) ** 2
@@ -68,7 +70,7 @@ class LearnedGains:
 
 
 def quadratic_conditional(
-    A: np.ndarray, C: np.ndarray, prior: Any, scored: Any, inverse_temperature: float, scale: float
+    A: np.ndarray, C: np.ndarray, prior: PyTree, scored: PyTree, inverse_temperature: float, scale: float
 ) -> Conditional:
     """The same from the (constant, linear, hessian) of the prior rows' and the scored rows' loss."""
     constant, linear, hessian = (2 * inverse_temperature * part for part in prior)

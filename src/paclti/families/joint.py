@@ -11,13 +11,15 @@ import numpyro.distributions as dist
 from paclti.errors import InputError
 from paclti.families.family import Family
 from paclti.families.marginal import Parameters, Scales
+from paclti.kinds import PyTree
 
 Shapes = dict[str, tuple[int, int]]
 Prior = Callable[[Shapes], dict[str, Any]]
 
 
 def parameter_shapes(family: Family) -> Shapes:
-    states, outputs = family.n_states, family.n_outputs
+    states = family.n_states
+    outputs = family.n_outputs
     shapes = {
         "u": (family.n_lattice // outputs, outputs),
         "B": (states, family.n_inputs),
@@ -37,7 +39,7 @@ def base_prior(scales: Scales) -> Prior:
     return prior
 
 
-def joint_model(family: Family, max_pole: float, prior: Prior, data: tuple[Any, Any]) -> jax.Array:
+def joint_model(family: Family, max_pole: float, prior: Prior, data: tuple[PyTree, PyTree]) -> jax.Array:
     """π = prior × exp(−λ₀ L̂₀), for the family's `loss_data`. It records `loss`, and returns it to be tempered."""
     shapes = parameter_shapes(family)
     drawn = prior(dict(shapes))

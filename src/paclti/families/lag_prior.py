@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dtpqrt, dtrtri
 
-from paclti.data.regression import LaggedRows, triangle
+from paclti.data.statistics.regression import LaggedRows, triangle
 from paclti.systems.structure import Structure
 
 _MOST_ROUNDS = 30

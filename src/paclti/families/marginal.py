@@ -2,12 +2,13 @@
 
 import math
 from abc import abstractmethod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from paclti.divergence.tilt import Tilt
 from paclti.families.gains import Conditional
+from paclti.kinds import PyTree
 from paclti.sampling.modes import Energy
 from paclti.sampling.target import Draws, Target
 from paclti.threads import in_threads
@@ -19,8 +20,8 @@ _BATCH_VALUES = 2**18
 class Scales(NamedTuple):
     """The standard deviations of the base prior."""
 
-    gains: Any
-    u: Any
+    gains: PyTree
+    u: PyTree
 
 
 class Parameters(NamedTuple):

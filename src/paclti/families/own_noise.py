@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from paclti.data.record import Split
-from paclti.data.residuals import score
+from paclti.data.split.record import Split
+from paclti.data.statistics.residuals import score
 from paclti.families.family import Problem
 from paclti.families.marginal import MarginalTarget, Parameters
 from paclti.systems.lti import full_response
@@ -15,7 +15,8 @@ _WORTH_A_NEW_SEARCH = 0.1  # the share by which a variance must differ; a poster
 
 def target_with_own_noise(problem: Problem) -> tuple[Problem, MarginalTarget]:
     """The search starts from the pilot's noise, and is made again if the model's own is clearly another."""
-    family, record = problem.family, problem.record
+    family = problem.family
+    record = problem.record
     target = family.target(problem)
     if not target.dimension:
         return problem, target

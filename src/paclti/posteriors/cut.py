@@ -28,8 +28,10 @@ def log_ceiling(log_ratio: np.ndarray) -> float:
 
 def cut_divergence(log_ratio: np.ndarray, is_kept: np.ndarray, shared: float) -> Divergence:
     """From independent draws of q. `shared` is the error of π's normaliser."""
-    count, kept = len(log_ratio), log_ratio[is_kept]
-    log_share, on_share = math.log(len(kept) / count), is_kept / len(kept) - 1 / count  # each draw's influence
+    count = len(log_ratio)
+    kept = log_ratio[is_kept]
+    log_share = math.log(len(kept) / count)  # each draw's influence
+    on_share = is_kept / len(kept) - 1 / count
     log_d2 = 0.5 * (float(logsumexp(kept)) - math.log(count)) - log_share
     on_log_d2 = 0.5 * (softmax(np.where(is_kept, log_ratio, -np.inf)) - 1 / count) - on_share
     kl = max(float(kept.mean()) - log_share, 0.0)

@@ -19,6 +19,7 @@ from paclti.errors import InputError
 from paclti.evidence.evidence import Evidence
 from paclti.evidence.predictors import Predictors
 from paclti.families.family import IMPULSE_LAGS, Problem
+from paclti.kinds import ArviZTrace
 from paclti.posteriors.posterior import Posterior, RungTrace
 from paclti.systems.generator import SLOWEST_POLE
 from paclti.systems.lti import StateSpace, first_terms, spectral_radius
@@ -54,7 +55,8 @@ def ladder_posterior(
     rungs: Mapping[float, Rung], temperature: float, divergence: Divergence, problem: Problem
 ) -> Posterior:
     """The rungs ascend from 0, and one is at `temperature`."""
-    (draws, tilt, statistics), prior = rungs[temperature], rungs[0.0].draws
+    draws, tilt, statistics = rungs[temperature]
+    prior = rungs[0.0].draws
     nearest = min(rungs, key=lambda at: abs(at - 2 * temperature))
     squared = rungs[nearest].draws.with_weights((nearest - 2 * temperature) * rungs[nearest].tilt.level)
     terms = replace(draws.evidence.terms, inflation=draws.inflation)
@@ -98,9 +100,10 @@ def mean_of_matrices(draws: Predictors) -> Predictors | None:
     return Predictors.one(draws.evidence, mean) if spectral_radius(mean.A) <= SLOWEST_POLE else None
 
 
-def _predictors(evidence: Evidence, system: StateSpace, trace: Any, at: float) -> Predictors:
+def _predictors(evidence: Evidence, system: StateSpace, trace: ArviZTrace, at: float) -> Predictors:
     """With the loss computed from the rows. On a long record, one that the trace gives is checked on some draws."""
-    where, shape = f"The trace at λ = {at:g}", system.B.shape[:2]
+    where = f"The trace at λ = {at:g}"
+    shape = system.B.shape[:2]
     if not all(np.isfinite(matrix).all() for matrix in system):
         raise InputError(f"{where} has matrices that are NaN or infinite. Check the model, and sample again.")
     if (unstable := spectral_radius(system.A if system.A.strides[1] else system.A[:, :1]) > SLOWEST_POLE).any():
@@ -114,7 +117,8 @@ def _predictors(evidence: Evidence, system: StateSpace, trace: Any, at: float) -
     if (stated := loss_of(trace, at)).shape != shape:
         raise InputError(f"{where} has a `loss` of shape {stated.shape}, but draws of shape {shape}. Give one trace.")
     checked = replace(draws, loss=stated).some(math.ceil(_MOST_CHECKED / evidence.terms.rows))
-    ours, is_single = checked.scored_losses(), np.array_equal(stated, stated.astype(np.float32))
+    ours = checked.scored_losses()
+    is_single = np.array_equal(stated, stated.astype(np.float32))
     if not np.allclose(checked.loss, ours, rtol=2e-3 if is_single else 1e-5, atol=0):
         worst = np.unravel_index(np.argmax(np.abs(checked.loss / ours - 1)), ours.shape)
         raise InputError(
@@ -125,7 +129,7 @@ def _predictors(evidence: Evidence, system: StateSpace, trace: Any, at: float) -
     return replace(draws, loss=ours if ours.shape == shape else stated)
 
 
-def sampler_statistics(trace: Any, at: float, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+def sampler_statistics(trace: ArviZTrace, at: float, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
     given = {name: variable_of(trace, name, at) for name in ("diverging", "lp", "energy")}
     found = {name: values for name, values in given.items() if values is not None and values.shape == shape}
     return found | {"diverging": found.get("diverging", np.zeros(shape)).astype(bool)}

@@ -76,8 +76,10 @@ class GibbsLadder:
 
     @cached_property
     def posterior(self) -> Posterior:
-        temperature, rungs = self.inverse_temperature, self.ladder.rungs
-        draws, parameters = self.predictors(self.rung.draws), Parameters.of(self.rung.draws)
+        temperature = self.inverse_temperature
+        rungs = self.ladder.rungs
+        draws = self.predictors(self.rung.draws)
+        parameters = Parameters.of(self.rung.draws)
         terms = replace(self.evidence.terms, inflation=draws.inflation)
         divergence = gibbs_divergence(self.ladder.tilts, temperature)
         if self.target.strays([rung.positions for rung in rungs.values()]):
@@ -136,14 +138,17 @@ class GibbsLadder:
     def base_prior(self) -> Predictors | None:
         if not isinstance(target := self.target, MarginalTarget):
             return None
-        rng, count = self.problem.rng(10), BLOCK_OF_DRAWS
-        u, gains = target.draw_normal((count,), rng), target.prior_scale * rng.standard_normal((count, target.n_gains))
+        rng = self.problem.rng(10)
+        count = BLOCK_OF_DRAWS
+        u = target.draw_normal((count,), rng)
+        gains = target.prior_scale * rng.standard_normal((count, target.n_gains))
         A, C = target.matrices(u)
         system = self.problem.family.assemble(Parameters(u, gains, A, C), self.problem.record.scales)
         return Predictors(self.evidence, system.reshaped(1, count), np.full((1, count), np.nan))
 
     def health(self, draws: Predictors, chained: bool, sound: bool) -> tuple[Health, tuple[Finding, ...]]:
-        family, response = self.problem.family, None
+        family = self.problem.family
+        response = None
         if chained:
             response = first_terms(draws.flat(), family.impulse_lags, family.n_driving)
         rungs = self.ladder.rungs | {self.inverse_temperature: self.rung}
@@ -163,7 +168,8 @@ class GibbsLadder:
 
     @cached_property
     def inverse_temperature(self) -> float:
-        problem, settings = self.problem, self.problem.settings
+        problem = self.problem
+        settings = self.problem.settings
         if settings.inverse_temperature == "bayes":
             return problem.bayes_temperature
         if not isinstance(settings.inverse_temperature, str):

@@ -22,7 +22,8 @@ from paclti.systems.lti import is_shared, members
 
 def threshold(loss: np.ndarray, prior_weights: np.ndarray, price: float) -> float:
     """The τ with E_π (τ − L̂)₊² = price². It is the least value of E_ρ L̂ + price · D̄₂."""
-    lowest, mean = float(loss.min()), float(prior_weights @ loss)
+    lowest = float(loss.min())
+    mean = float(prior_weights @ loss)
 
     def shortfall(above: float) -> float:
         return float(prior_weights @ np.maximum(above - (loss - lowest) / price, 0) ** 2) - 1
@@ -41,12 +42,15 @@ def _pooled(samples: list[np.ndarray]) -> np.ndarray:
 
 
 def optimal_posterior(fit: GibbsLadder, name: str) -> Posterior:
-    gibbs, rng = fit.posterior, fit.problem.rng(4)
-    shape, at_the_prior = gibbs.draws.loss.shape, Charges(d2=1.0, kl=0.0, alpha=fit.problem.alpha)
+    gibbs = fit.posterior
+    rng = fit.problem.rng(4)
+    shape = gibbs.draws.loss.shape
+    at_the_prior = Charges(d2=1.0, kl=0.0, alpha=fit.problem.alpha)
     price = Claim.of(gibbs.sample, {"renyi": Renyi()}).margin("renyi", at_the_prior).total
 
     # Gibbs posteriors around the best one, with known normalisers, make one importance sample of π.
-    pool, top = fit.ladder.pooled(), fit.ladder.reach(8 * fit.inverse_temperature)
+    pool = fit.ladder.pooled()
+    top = fit.ladder.reach(8 * fit.inverse_temperature)
     temperatures = [0.0, *(top / 4.0 ** np.arange(4))]
     samples = [pool.resample(temperature, shape, rng) for temperature in temperatures]
     loss = np.concatenate([sample.loss.ravel() for sample in samples])
@@ -54,7 +58,8 @@ def optimal_posterior(fit: GibbsLadder, name: str) -> Posterior:
     tau = threshold(loss, prior_weights, price)
     ratio = np.maximum(tau - loss, 0)
     ratio /= prior_weights @ ratio
-    weights, squared = prior_weights * ratio, prior_weights * ratio**2
+    weights = prior_weights * ratio
+    squared = prior_weights * ratio**2
 
     pooled = {site: _pooled([each.values[site] for each in samples]) for site in Parameters._fields}
 
@@ -82,10 +87,12 @@ def optimal_posterior(fit: GibbsLadder, name: str) -> Posterior:
     draws, chosen = resampled(weights)
     # The Gibbs posterior is judged on the same draws, so that Monte Carlo error cannot decide the comparison.
     tilted = softmax(np.log(prior_weights.clip(1e-300)) - fit.inverse_temperature * loss)
-    gibbs_loss, gibbs_d2 = float(tilted @ loss), math.sqrt(np.sum(tilted**2 / prior_weights.clip(1e-300)))
+    gibbs_loss = float(tilted @ loss)
+    gibbs_d2 = math.sqrt(np.sum(tilted**2 / prior_weights.clip(1e-300)))
     best_gibbs = BestGibbs(gibbs_loss, math.log(gibbs_d2), price * gibbs_d2, gibbs_loss + price * gibbs_d2)
     log_ratio = np.log(ratio[chosen]) if math.isfinite(divergence.kl) else np.full(shape, np.inf)
-    predictors, parameters = fit.predictors(draws), Parameters.of(draws)
+    predictors = fit.predictors(draws)
+    parameters = Parameters.of(draws)
     log_prior = fit.log_prior(parameters.u, parameters)
     # The health stays that of the chains, because resampled draws would only look independent.
     return replace(

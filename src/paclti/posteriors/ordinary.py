@@ -8,7 +8,6 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -25,6 +24,7 @@ from paclti.evidence.evidence import Evidence
 from paclti.evidence.predictors import Predictors
 from paclti.families.density import log_prior_normaliser
 from paclti.families.family import Problem
+from paclti.kinds import UserData
 from paclti.posteriors import external
 from paclti.posteriors.cut import LEAST_KEPT, PILOT_DRAWS, cut_divergence, enough_draws, log_ceiling
 from paclti.posteriors.guides.ordinary import UsersGuide
@@ -44,7 +44,8 @@ _COMPARED_ROWS = 100
 
 def system_of(sites: Mapping[str, np.ndarray], inputs: int, outputs: int, batch_axes: int) -> StateSpace:
     """The predictors that a model has recorded. A matrix that is the same in every draw is kept once."""
-    batch, states = sites["A"].shape[:batch_axes], (sites["A"].shape[batch_axes:] or (1,))[0]
+    batch = sites["A"].shape[:batch_axes]
+    states = (sites["A"].shape[batch_axes:] or (1,))[0]
     found = []
     for name, shape in matrix_shapes(states, inputs, outputs).items():
         matrix = np.asarray(sites.get(name, np.zeros((*batch, *shape))), float)
@@ -64,12 +65,13 @@ def system_of(sites: Mapping[str, np.ndarray], inputs: int, outputs: int, batch_
 class OrdinaryLadder:
     """From the model's posterior given the prior rows, at t = 0, through the ordinary one at t = 1, to t = 2."""
 
-    def __init__(self, model: Model, problem: Problem, evidence: Evidence, given: Any = None) -> None:
+    def __init__(self, model: Model, problem: Problem, evidence: Evidence, given: UserData = None) -> None:
         """`given` holds the user's own draws at t = 1, if there are any."""
         self._model = model
         self._problem = problem
         self._evidence = evidence
-        record, settings = problem.record, problem.settings
+        record = problem.record
+        settings = problem.settings
         z = record.in_user_units().window(0, 0, record.dataset.rows)
         self.rows = Rows(z[:, record.n_inputs :], z[:, : record.n_inputs] if record.n_inputs else None)
         prior_rows = record.split.scored[0].start if record.split.prior else 0
@@ -102,7 +104,9 @@ class OrdinaryLadder:
         )
 
     def guided(self, guide: UsersGuide) -> Posterior:
-        sampled, rng, prior = self.sampled, self._problem.rng(6), self._rungs[0.0]
+        sampled = self.sampled
+        rng = self._problem.rng(6)
+        prior = self._rungs[0.0]
         shape = self._problem.settings.chains, self._problem.settings.draws
         count = math.prod(shape)
         log_normaliser, normaliser_error = log_prior_normaliser(self._target, prior, self._problem.rng(5))
@@ -138,7 +142,8 @@ class OrdinaryLadder:
         share_error = math.sqrt((1 - share) / len(uncut))
         divergence = cut_divergence(uncut[PILOT_DRAWS:], is_kept, math.hypot(normaliser_error, share_error))
         values = {name: each[chosen] for name, each in sites.items()}
-        draws, log_ratio = self._predictors(values), uncut[chosen] - math.log(is_kept.mean())
+        draws = self._predictors(values)
+        log_ratio = uncut[chosen] - math.log(is_kept.mean())
         gap = np.mean(log_ratio + tempered[chosen]) + Mbar(
             {at: each.tilt for at, each in sampled.ladder.items()}
         ).log_z(1.0)
@@ -199,7 +204,7 @@ class OrdinaryLadder:
         draws = rung.draws._replace(tilt=Tilt.of_loss(tempered), loss=tempered, values=values)
         return Rung(rung.positions[kept], {name: each[kept] for name, each in rung.statistics.items()}, draws)
 
-    def _adopted(self, given: Any) -> Rung:
+    def _adopted(self, given: UserData) -> Rung:
         latent = {name: _site_of(given, name, shape) for name, shape in self._target.shapes.items()}
         shape = next(iter(latent.values())).shape[:2]
         flat = self._target.positions_of({name: np.concatenate(each) for name, each in latent.items()})
@@ -246,7 +251,7 @@ def _own_sites(values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     return {name: each for name, each in values.items() if name not in set("ABKCD")}
 
 
-def _site_of(given: Any, name: str, shape: tuple[int, ...]) -> np.ndarray:
+def _site_of(given: UserData, name: str, shape: tuple[int, ...]) -> np.ndarray:
     found = variable_of(given, name, 1.0)
     if found is not None and found.ndim == 1 + len(shape):  # one chain's samples
         found = found[None]

@@ -31,7 +31,10 @@ class BoundCurve:
     def __init__(
         self, problem: Problem, ladder: Ladder, prior: Predictors, predictors: Callable[[Draws], Predictors]
     ) -> None:
-        self._problem, self._ladder, self._prior, self._predictors = problem, ladder, prior, predictors
+        self._problem = problem
+        self._ladder = ladder
+        self._prior = prior
+        self._predictors = predictors
         self._bayes = problem.bayes_temperature
         self._knots: dict[float, tuple[Predictors, Predictors]] = {}  # draws at λ, and at 2λ
         self._hottest = min(0.01 / prior.loss.mean(), self._bayes / 64)
@@ -68,7 +71,8 @@ class BoundCurve:
 
     def evaluate(self, rules: Rules, terms: Terms, top: float) -> Curve:
         """On a grid of λ up to `top`."""
-        pool, lowest = self.pool(), min(self._hottest, top / 4)
+        pool = self.pool()
+        lowest = min(self._hottest, top / 4)
         octaves = np.arange(*np.ceil(_STEPS_PER_OCTAVE * np.log2(np.array([lowest, top]) / self._bayes)))
         grid = self._bayes * 2 ** (octaves / _STEPS_PER_OCTAVE)
         points = [point_estimates(pool.mbar, temperature) for temperature in grid]

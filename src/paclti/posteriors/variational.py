@@ -42,7 +42,9 @@ class Weighed(NamedTuple):
 
 
 def guide_posterior(fit: GibbsLadder, method: Any) -> Posterior:
-    gibbs, problem, temperature = fit.posterior, fit.problem, fit.inverse_temperature
+    gibbs = fit.posterior
+    problem = fit.problem
+    temperature = fit.inverse_temperature
     dimension = (problem.guide_dimension or 1) if problem.settings.prior is None else fit.target.dimension
     guide: Guide = (
         registry.load(registry.OWN_GUIDE)(method, dimension)
@@ -57,7 +59,9 @@ def guide_posterior(fit: GibbsLadder, method: Any) -> Posterior:
             objective=objective, converged=True, approximates=nothing, kl_to_gibbs=0.0, pareto_k=None, kept=1.0
         )
         return replace(gibbs, method=name, guide=facts)
-    shape, rng, normaliser = gibbs.draws.loss.shape, problem.rng(6), fit.log_prior_normaliser
+    shape = gibbs.draws.loss.shape
+    rng = problem.rng(6)
+    normaliser = fit.log_prior_normaliser
     count = math.prod(shape)
     with fit.progress.stage(f"Fitting the {name} guide"):
         drawn = guide.draw(_approximand(fit), PILOT_DRAWS + enough_draws(count, 0.9 * LEAST_KEPT), rng)
@@ -74,15 +78,18 @@ def guide_posterior(fit: GibbsLadder, method: Any) -> Posterior:
     is_kept = uncut_ratio <= ceiling
     if math.isinf(ceiling) or is_kept.sum() < count:
         raise diverged
-    chosen, divergence = np.flatnonzero(is_kept)[:count], cut_divergence(uncut_ratio, is_kept, normaliser.error)
+    chosen = np.flatnonzero(is_kept)[:count]
+    divergence = cut_divergence(uncut_ratio, is_kept, normaliser.error)
 
     def kept(values: np.ndarray) -> np.ndarray:
         some = members(values, chosen)
         return some.reshape(*shape, *some.shape[1:])
 
-    loss, log_ratio = kept(found.loss), kept(uncut_ratio) - math.log(is_kept.mean())
+    loss = kept(found.loss)
+    log_ratio = kept(uncut_ratio) - math.log(is_kept.mean())
     sites = Draws(Tilt.of_loss(loss), loss, {site: kept(values) for site, values in found.values.items()})
-    draws, gap = fit.predictors(sites), np.mean(log_ratio + temperature * loss) + fit.log_z()
+    draws = fit.predictors(sites)
+    gap = np.mean(log_ratio + temperature * loss) + fit.log_z()
     # The guide's own draws are independent, but the prior's normaliser and G₁ and G₂ come from the chains.
     health, findings = fit.health(draws, chained=False, sound=gibbs.health.converged)
     return replace(
@@ -117,11 +124,12 @@ def _approximated(fit: GibbsLadder) -> str:
         return "u; the gains are exact"
     if fit.problem.settings.prior is not None:
         return "all the prior's parameters"
-    return "u and the gains" if fit.problem.family.n_lattice else "the gains"
+    return "u and the gains" if fit.problem.family.has_free_poles else "the gains"
 
 
 def _weighed(fit: GibbsLadder, positions: np.ndarray, log_density: np.ndarray, rng: np.random.Generator) -> Weighed:
-    target, temperature = fit.target, fit.inverse_temperature
+    target = fit.target
+    temperature = fit.inverse_temperature
     if not isinstance(target, MarginalTarget):
         _, loss, values = target.complete(positions[None], temperature, rng)
         flat = {name: each[0] for name, each in values.items()}
@@ -141,12 +149,15 @@ def _joint_sampler(family: Family) -> Sampler:
 
 
 def _approximand(fit: GibbsLadder) -> Approximand:
-    problem, target, temperature = fit.problem, fit.target, fit.inverse_temperature
+    problem = fit.problem
+    target = fit.target
+    temperature = fit.inverse_temperature
     if problem.has_exact_gains or not isinstance(target, MarginalTarget):
         return Approximand(target.sampler, target.data(temperature), fit.mode)
     sampler = _joint_sampler(problem.family)
     data = on_device(JointData(problem.family.loss_data(problem), target.scales, temperature))
-    peak, sampled = np.concatenate(joint_mode(target, fit.rung, temperature)), Parameters.of(fit.rung.draws)
+    peak = np.concatenate(joint_mode(target, fit.rung, temperature))
+    sampled = Parameters.of(fit.rung.draws)
     spread = np.concatenate([sampled.u, sampled.gains], axis=-1).std(axis=(0, 1))
     mode = laplace(sampler.energy(data), peak, 3 * max(1.0, target.prior_scale), np.diag(spread))
     if problem.settings.objective == "elbo":

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from paclti.data.unused_time import looks_like_time
+from paclti.data.time.unused_time import looks_like_time
 from paclti.errors import InputError
 
 _MISSING = {"", "nan", "-nan", "na", "n/a", "#n/a", "#nv", "null", "none", "nat", "<na>", "-", "--", "–", "—", "?", "."}
@@ -52,7 +52,8 @@ def is_text(cell: Any) -> bool:
 
 def marks_shown(cells: Sequence[Any]) -> tuple[set[str], str | None]:
     """The decimal marks that some cell proves, and a cell that reads differently under each."""
-    proven, unclear = set(), None
+    proven = set()
+    unclear = None
     for cell in cells:
         if isinstance(cell, str) and ("," in cell or "." in cell):
             readable = [mark for mark, pattern in _SPELLINGS.items() if pattern.fullmatch(tidy(cell))]

@@ -15,15 +15,15 @@ from typing import IO, Any, NamedTuple, cast
 import numpy as np
 import pandas as pd
 
-from paclti.data.channels import check_channel_count
-from paclti.data.clock import Clock
-from paclti.data.dataset import Dataset, Experiment
-from paclti.data.labels import in_zone
-from paclti.data.names import Column, default_names, require_same_unit, without_unit
-from paclti.data.panels import by_unit
-from paclti.data.segments import build_dataset
-from paclti.data.spool import Spool
-from paclti.data.unused_time import UnusedTime
+from paclti.data.tables.channels import check_channel_count
+from paclti.data.tables.dataset import Dataset, Experiment
+from paclti.data.tables.names import Column, default_names, require_same_unit, without_unit
+from paclti.data.tables.panels import by_unit
+from paclti.data.tables.segments import build_dataset
+from paclti.data.tables.spool import Spool
+from paclti.data.time.clock import Clock
+from paclti.data.time.labels import in_zone
+from paclti.data.time.unused_time import UnusedTime
 from paclti.errors import InputError
 from paclti.output import FilePath
 from paclti.readers.parquet import read_parquet
@@ -69,11 +69,9 @@ def read_data(
             clocks change.
         experiment: in a long table, the column that says which unit or run each row belongs to.
     """
-    paths, outputs, inputs = (
-        [files] if isinstance(files, str | os.PathLike) else list(files),
-        listed(outputs),
-        listed(inputs),
-    )
+    paths = [files] if isinstance(files, str | os.PathLike) else list(files)
+    outputs = listed(outputs)
+    inputs = listed(inputs)
     if not paths or not outputs:
         raise InputError(f"No {'output' if paths else 'file'} is named. Give at least one.")
     check_channel_count(len(inputs) + len(outputs))
@@ -89,7 +87,8 @@ def read_data(
 
 
 def _require_same_channels(first: Read, other: Read) -> None:
-    label, expected = other.experiments[0].label, list(map(without_unit, first.names))
+    label = other.experiments[0].label
+    expected = list(map(without_unit, first.names))
     for index, (name, wanted) in enumerate(zip(other.names, first.names, strict=True)):
         if name and without_unit(name) != expected[index] and without_unit(name) in expected:
             raise InputError(
@@ -118,7 +117,8 @@ def read_file(path: FilePath, columns: Sequence[Column], reading: Reading) -> Re
 
 
 def _experiment(table: Table, reading: Reading, label: str) -> Experiment:
-    rows, clock = Spool(len(table.names)), Clock(reading.time_format, table.time_name)
+    rows = Spool(len(table.names))
+    clock = Clock(reading.time_format, table.time_name)
     unused = [UnusedTime(where, "Name it with --time, so that gaps are found") for where in table.unused]
     placeholders = reading.missing_numbers
     for block in table.blocks:
@@ -129,7 +129,8 @@ def _experiment(table: Table, reading: Reading, label: str) -> Experiment:
             clock.add(block.time, block.lines)
         for each, cells in zip(unused, block.unused, strict=True):
             each.add(cells, block.lines)
-    times, remarks = None, table.remarks
+    times = None
+    remarks = table.remarks
     if table.time_name:
         times, spelling = clock.finish()
         remarks = [*remarks, f"times as {spelling}"]

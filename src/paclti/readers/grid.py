@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from paclti.data.names import Column, locate
+from paclti.data.tables.names import Column, locate
 from paclti.errors import InputError
 from paclti.readers import cells
 from paclti.readers.header import Line, column_names, counts_up, find_header
@@ -30,11 +30,13 @@ class Grid:
         margin: int = 0,
     ) -> None:
         """`positional` is as in `Rows`. `margin` counts the empty columns to the left, which the lines lack."""
-        self._label, self._missing = label, reading.missing_words
+        self._label = label
+        self._missing = reading.missing_words
         header, self.data = find_header(self._marked(head), (*wanted, *listed(reading.time)), reading.header_row, label)
         sample = [line for line in self.data if line.values]
         self._names = _names(header, sample, wanted, positional)
-        self.width, numbered = len(self._names), [""] * margin + self._names
+        self.width = len(self._names)
+        numbered = [""] * margin + self._names
         self.columns = [locate(column, numbered, label) - margin for column in wanted]
         self._time = [column - margin for column in locate_time(reading.time, numbered, label)]
         _check_choice(self.columns + self._time, margin, label)
@@ -64,7 +66,8 @@ class Grid:
             self._remarks += self.rows.skipped()
 
         time_name = " and ".join(map(self._where, self._time))
-        names, unused = [self._names[column] for column in self.columns], list(map(self._where, self._unused))
+        names = [self._names[column] for column in self.columns]
+        unused = list(map(self._where, self._unused))
         return Table(names, with_remarks(), time_name, unused, self._units, self._remarks)
 
     def plain(self, columns: Sequence[Any], first_line: int) -> Block | None:
@@ -133,7 +136,8 @@ class Grid:
     def _unused_times(self) -> list[int]:
         found: list[int] = []
         for column in [each for each in range(self.width) if each not in self.columns]:
-            sample, is_numeric = self._samples[column][:50], self._is_numeric(column)
+            sample = self._samples[column][:50]
+            is_numeric = self._is_numeric(column)
             if len(found) < MOST_UNUSED and may_be_time(self._names[column], self._loosely(sample, is_numeric)):
                 found.append(column)
                 if is_numeric:
@@ -154,7 +158,9 @@ class Grid:
         return f"Column {self._names[column] or column + 1!r} of {self._label}"
 
     def _numbers(self, lines: list[Line], column: int) -> list[float]:
-        mark, words, found = self._marks[column], self._words.get(column, {}), []
+        mark = self._marks[column]
+        words = self._words.get(column, {})
+        found = []
         for line in lines:
             try:
                 found.append(cells.number(line.cells[column], mark, words))

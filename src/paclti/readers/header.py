@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from paclti.data.names import Column, matches
+from paclti.data.tables.names import Column, matches
 from paclti.errors import InputError
 from paclti.readers import cells
 

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from pyarrow import DataType, parquet, types
 
-from paclti.data.dataset import CHUNK_ROWS
-from paclti.data.dates import as_text
-from paclti.data.names import Column, locate
+from paclti.data.tables.dataset import CHUNK_ROWS
+from paclti.data.tables.names import Column, locate
+from paclti.data.time.dates import as_text
 from paclti.readers import cells
 from paclti.readers.request import Block, Reading, Table
 from paclti.readers.time_columns import MOST_UNUSED, joined, locate_time, may_be_time
@@ -69,7 +69,8 @@ def _texts(column: pd.Series, reading: Reading) -> list[str]:
 def _numbers(column: pd.Series, reading: Reading, words: dict[str, float], where: str, rows: range) -> np.ndarray:
     if column.dtype.kind in "biuf":
         return column.to_numpy(float, na_value=np.nan)
-    found, mark = [], reading.decimal or "."
+    found = []
+    mark = reading.decimal or "."
     for row, text in zip(rows, _texts(column, reading), strict=True):
         try:
             found.append(cells.number(text, mark, words))

@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 
 from paclti import values
-from paclti.data.names import Column
+from paclti.data.tables.names import Column
 from paclti.errors import InputError
+from paclti.kinds import UserData
 
 Columns = Column | Sequence[Column]
 
 
-def listed(given: Any) -> tuple[Any, ...]:
+def listed(given: UserData) -> tuple[Any, ...]:
     return () if given is None else (given,) if np.ndim(given) == 0 else tuple(given)
 
 

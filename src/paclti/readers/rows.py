@@ -23,13 +23,11 @@ class Rows:
         self, sample: list[Line], columns: list[int], width: int, timed: bool, positional: bool, label: str
     ) -> None:
         """With `positional`, an empty cell leaves no trace, so every row must have all its cells."""
-        self._columns, self._width, self._timed, self._positional, self._label = (
-            columns,
-            width,
-            timed,
-            positional,
-            label,
-        )
+        self._columns = columns
+        self._width = width
+        self._timed = timed
+        self._positional = positional
+        self._label = label
         others = [column for column in range(width) if column not in columns]
         by_column = {column: [line.cells[column] for line in sample if column < len(line.cells)] for column in others}
         self._of_values = [
@@ -64,7 +62,8 @@ class Rows:
             elif not line.width:
                 self._empty_lines += 1
             elif self._is_footer(line := line._replace(cells=line.cells + [""] * (self._width - len(line.cells)))):
-                self._footer, self._closing = self._footer or line, self._closing + 1
+                self._footer = self._footer or line
+                self._closing = self._closing + 1
             elif self._timed and self._is_event(line):
                 self._events += 1
             elif self._is_event(line) or any(cells.is_text(line.cells[column]) for column in self._of_values):
@@ -77,12 +76,14 @@ class Rows:
         return kept
 
     def _released(self) -> list[Line]:
-        lines, self._doubtful = self._doubtful, []
+        lines = self._doubtful
+        self._doubtful = []
         self._check(lines)
         return lines
 
     def _gap(self, line: Line) -> list[Line]:
-        count, self._empty_lines = 0 if self._timed else self._empty_lines // self._spacing, 0
+        count = 0 if self._timed else self._empty_lines // self._spacing
+        self._empty_lines = 0
         return [Line(line.number, [""] * self._width)] * count
 
     def _is_event(self, line: Line) -> bool:

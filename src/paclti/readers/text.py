@@ -11,7 +11,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from paclti.data.names import Column
+from paclti.data.tables.names import Column
 from paclti.encoding import encoding_of
 from paclti.errors import InputError
 from paclti.readers import cells
@@ -106,16 +106,19 @@ def read_text(stream: IO[bytes], columns: Sequence[Column], reading: Reading, la
 
     def blocks() -> Iterator[Block]:
         yield grid.convert(grid.data)
-        first, lines = len(head) + 1, _lines(text, _BLOCK_LINES)
+        first = len(head) + 1
+        lines = _lines(text, _BLOCK_LINES)
         while lines:
-            following, found = _lines(text, _BLOCK_LINES), None
+            following = _lines(text, _BLOCK_LINES)
+            found = None
             if grid.has_decimal_points:
                 found = _all_numbers(lines, separator)
                 if found is None and following:  # the last lines may be closing ones
                     found = _all_alike(lines, separator)
             block = None if found is None else grid.plain(found, first)
             yield block or grid.convert(_split(lines, separator, first, label))
-            first, lines = first + len(lines), following
+            first = first + len(lines)
+            lines = following
 
     return grid.table(blocks())
 

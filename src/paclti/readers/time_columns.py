@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from paclti.data.dates import CLOCK, as_text
-from paclti.data.names import Column, locate, matches, without_unit
-from paclti.data.unused_time import looks_like_time
+from paclti.data.tables.names import Column, locate, matches, without_unit
+from paclti.data.time.dates import CLOCK, as_text
+from paclti.data.time.unused_time import looks_like_time
 from paclti.readers.request import listed
 
 MOST_UNUSED = 2

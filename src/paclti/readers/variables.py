@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.io import loadmat
 
-from paclti.data.names import Column, locate, matches
+from paclti.data.tables.names import Column, locate, matches
 from paclti.errors import InputError
 from paclti.readers.request import Block, Reading, Table
 from paclti.readers.time_columns import MOST_UNUSED, joined, locate_time, may_be_time
@@ -103,7 +103,8 @@ def _table(variables: Mapping[str, Any], columns: Sequence[Column], reading: Rea
     if len({len(vector.values) for vector in chosen + time}) > 1:
         lengths = ", ".join(f"{vector.name} has {len(vector.values)}" for vector in chosen + time)
         raise InputError(f"The variables of {label} differ in length: {lengths}. Each needs one value a time step.")
-    rows, used = len(chosen[0].values), {vector.name for vector in chosen}
+    rows = len(chosen[0].values)
+    used = {vector.name for vector in chosen}
     others = [] if time else [each for each in found if each.name not in used and len(each.values) == rows]
     unused = [each for each in others if may_be_time(each.name, pd.Series(each.values[:50].astype(float)))][
         :MOST_UNUSED

@@ -6,7 +6,7 @@ from typing import IO, Any
 
 from python_calamine import CalamineWorkbook
 
-from paclti.data.names import Column
+from paclti.data.tables.names import Column
 from paclti.errors import InputError, suggestion
 from paclti.readers.grid import Grid
 from paclti.readers.header import Line, named_columns
@@ -28,7 +28,8 @@ def read_workbook(stream: IO[bytes], columns: Sequence[Column], reading: Reading
             f"{label} has no sheet {reading.sheet!r}.{suggestion(reading.sheet, book.sheet_names)} "
             f"Its sheets are {', '.join(map(repr, book.sheet_names))}."
         )
-    sheets, margins = {}, {}
+    sheets = {}
+    margins = {}
     for name in book.sheet_names if reading.sheet is None else [reading.sheet]:
         sheet = book.get_sheet_by_name(name)
         if sheet.height * sheet.width > _MOST_CELLS:

@@ -14,10 +14,12 @@ class Alarm:
     """
 
     def __init__(self, bound: float, stretch_rows: int, patience: float = ROWS_BETWEEN_FALSE_ALARMS) -> None:
-        self._allowance, self._stretch_rows = bound * stretch_rows, stretch_rows
+        self._allowance = bound * stretch_rows
+        self._stretch_rows = stretch_rows
         self._threshold = len(_STAKES) * patience / stretch_rows
         self._wealth = [0.0] * len(_STAKES)
-        self._rows, self._total = 0, 0.0
+        self._rows = 0
+        self._total = 0.0
 
     def add(self, squared_error: float) -> bool:
         """Whether the alarm sounds. Errors only add up, so it need not wait for the end of a stretch."""
@@ -26,7 +28,9 @@ class Alarm:
         excess = self._total / self._allowance - 1
         wealth = [(held + 1) * (1 + stake * excess) for held, stake in zip(self._wealth, _STAKES, strict=True)]
         if self._rows == self._stretch_rows:
-            self._wealth, self._rows, self._total = wealth, 0, 0.0
+            self._wealth = wealth
+            self._rows = 0
+            self._total = 0.0
         return sum(wealth) >= self._threshold
 
     def first_among(self, squared_errors: Iterable[float]) -> int | None:

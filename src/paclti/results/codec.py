@@ -8,6 +8,7 @@ import cattrs
 from paclti.assumptions import Assumption
 from paclti.bounds.skill import Skill
 from paclti.errors import Notice
+from paclti.kinds import Json
 
 Record = TypeVar("Record")
 
@@ -29,7 +30,7 @@ _structure_skill = _converter.get_structure_hook(Skill)
 
 
 @_converter.register_structure_hook
-def _skill(stored: dict[str, Any], kind: type) -> Skill:
+def _skill(stored: Json, kind: type) -> Skill:
     """A gain of null is −∞, where any other null is +∞."""
     return _structure_skill(stored | {key: -math.inf for key in ("gain", "share") if stored[key] is None}, kind)
 

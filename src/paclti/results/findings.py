@@ -1,15 +1,15 @@
 """What the record and the draws gave, beyond the draws themselves. A trace holds it as one JSON attribute."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from paclti.assumptions import Finding
 from paclti.bounds.skill import Contest
 from paclti.checks.experiment import Undetermined
-from paclti.data.preprocessing import Preprocessing
-from paclti.data.process_model import ProcessModel
+from paclti.data.split.preprocessing import Preprocessing
+from paclti.data.statistics.process_model import ProcessModel
 from paclti.divergence.estimate import Divergence
 from paclti.evidence.evidence import Identifiability, Terms
+from paclti.kinds import Json
 from paclti.posteriors.posterior import Curve
 from paclti.results.summary import Description, Fit, ModelFreeFacts
 
@@ -17,7 +17,8 @@ FORMAT = 3  # of the trace, and of the file that holds it
 ATTRIBUTE = "paclti"  # of the posterior group
 CLUSTERS_IN_A_STRETCH = 8  # of large errors, over which the monitor averages
 STORED_KINDS = ("draw", "map", "mean")
-ONE_STEP, DRAW = "one_step", "draw"  # the keys of the claims
+ONE_STEP = "one_step"  # the keys of the claims
+DRAW = "draw"
 
 
 def horizon_key(steps: int) -> str:
@@ -35,7 +36,7 @@ class SavedClaim:
 
     empirical_loss: float
     terms: Terms
-    rules: dict[str, dict[str, Any]]  # each rule's fields
+    rules: dict[str, Json]  # each rule's fields
     loss_error: float
     findings: tuple[Finding, ...]
     contests: dict[str, Contest] = field(default_factory=dict)

@@ -21,10 +21,12 @@ from paclti.results.trace import Trace
 
 def horizon_bounds(trace: Trace, described: Description, divergence: Divergence) -> dict[str, HorizonBound] | None:
     """By the bound that was chosen when the draws were made, because only its statistics were kept."""
-    found, name = {}, trace.findings.description.bound
+    found = {}
+    name = trace.findings.description.bound
     for steps in described.settings.horizons or ():
         claim = trace.claim(horizon_key(steps))
-        bound, rule = claim.bound(name, divergence, described.alpha, described.output_variance), claim.rules[name]
+        bound = claim.bound(name, divergence, described.alpha, described.output_variance)
+        rule = claim.rules[name]
         cap = (rule.plan.cap if rule.plan else math.inf) if isinstance(rule, ModelFree | AnchoredModelFree) else None
         found[str(steps)] = HorizonBound(
             bound.r_n,
@@ -61,9 +63,11 @@ def output_bounds(trace: Trace, described: Description, divergence: Divergence) 
     """Likewise by the bound that was chosen then. Formats 1 and 2 have them only for a lone output without weights."""
     found = {}
     for index, output in enumerate(described.outputs):
-        key, name = output_key(index), trace.findings.description.bound
+        key = output_key(index)
+        name = trace.findings.description.bound
         if np.array_equal(described.weights, [[1]]):
-            key, name = ONE_STEP, described.bound
+            key = ONE_STEP
+            name = described.bound
         if key in trace.findings.claims:
             claim = trace.claim(key)
             variance = (trace.findings.output_variances or [described.output_variance])[index]

@@ -2,7 +2,6 @@
 
 import json
 import math
-from typing import Any
 
 import numpy as np
 
@@ -11,11 +10,12 @@ from paclti.bounds.claim import Claim
 from paclti.bounds.kl import Kl, KlStatistics, psi, psi_by_projection
 from paclti.bounds.renyi import Renyi, RenyiStatistics
 from paclti.bounds.weighted import Weighted, WeightedStatistics
-from paclti.data.record import rows_to_arrive
+from paclti.data.split.record import rows_to_arrive
 from paclti.divergence.traces import Groups
 from paclti.errors import InputError
 from paclti.evidence.constants import Constants
 from paclti.evidence.evidence import Terms
+from paclti.kinds import Json
 from paclti.results.codec import from_json, to_json
 from paclti.results.findings import ATTRIBUTE, DRAW, FORMAT, ONE_STEP, STORED_KINDS, Findings, Widening
 from paclti.results.packing import unpacked
@@ -53,11 +53,13 @@ def read_trace(groups: Groups) -> Trace:
     return unpacked(Trace(groups, from_json(_from_format_2(stored) if stored["format"] == 2 else stored, Findings)))
 
 
-def _from_format_2(old: dict[str, Any]) -> dict[str, Any]:
+def _from_format_2(old: Json) -> Json:
     """Format 2 saved warnings where there are now findings, and the parts of the preprocessing in several places."""
-    described, found = old["description"], []
+    described = old["description"]
+    found = []
     for notice in old["notices"]:
-        code, message = notice["code"], notice["message"]
+        code = notice["code"]
+        message = notice["message"]
         finding = advice(code, message)
         if code in _DISOWNING and (code != "unchecked" or described["evidence"] == "estimated"):
             finding = Finding(code, message, LINEAR_PROCESS, _DISOWNING[code])
@@ -72,7 +74,8 @@ def _from_format_2(old: dict[str, Any]) -> dict[str, Any]:
         key: claim | {"findings": to_json(found) if key == ONE_STEP else []} for key, claim in old["claims"].items()
     }
     described = with_later_settings(described)
-    settings, deployment = described["settings"], old["deployment"]
+    settings = described["settings"]
+    deployment = old["deployment"]
     delays = channel_delays(np.broadcast_to(settings["delay"], len(described["inputs"])), len(described["outputs"]))
     preprocessing = {
         **{name: described[name] for name in ("inputs", "outputs")},
@@ -90,15 +93,13 @@ def _from_format_2(old: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _from_format_1(groups: Groups, old: dict[str, Any]) -> Trace:
+def _from_format_1(groups: Groups, old: Json) -> Trace:
     """Format 1 saved its records by position, and of each statistic only the mean and its error."""
     lengths, _alpha, gaussian, variance, fourth_moment, scale, inflation = old["terms"]
     G1_squared, G2_squared, pareto_k, beta, squared_v, psi_by_eta = old["ingredients"]
-    terms, models, curve = (
-        Terms(tuple(lengths), gaussian, variance, fourth_moment, scale, inflation),
-        old["models"],
-        old["curve"],
-    )
+    terms = Terms(tuple(lengths), gaussian, variance, fourth_moment, scale, inflation)
+    models = old["models"]
+    curve = old["curve"]
     kl = Kl.on_grid(terms)
     one_step = {
         "renyi": RenyiStatistics(_stand_ins(*G1_squared), _stand_ins(*G2_squared)),
@@ -136,7 +137,7 @@ def _from_format_1(groups: Groups, old: dict[str, Any]) -> Trace:
     return Trace.of(groups | {"statistics": statistics_group(claims)}, from_json(_from_format_2(findings), Findings))
 
 
-def _plain_deployment(old: dict[str, Any]) -> dict[str, Any]:
+def _plain_deployment(old: Json) -> Json:
     """Format 1 did not measure how its errors cluster, so the monitor goes by its warnings."""
     inputs, outputs = (len(old["summary"][role]) for role in ("inputs", "outputs"))
     may_cluster = {code for code, _ in old["notices"]} & {"heavy_tails", "residuals_correlated"}
@@ -150,7 +151,7 @@ def _plain_deployment(old: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def with_later_settings(summary: dict[str, Any]) -> dict[str, Any]:
+def with_later_settings(summary: Json) -> Json:
     """A summary of any format, with what earlier formats lacked at the values that give their behaviour."""
     offsets = "mean" if summary["evidence"] == "estimated" and summary["settings"]["standardize"] else "auto"
     later = {

@@ -1,11 +1,10 @@
 """Watching a deployed predictor, row by row. It needs only NumPy."""
 
-from typing import Any
-
 import numpy as np
 
-from paclti.data.preprocessing import Preprocessing
+from paclti.data.split.preprocessing import Preprocessing
 from paclti.errors import InputError
+from paclti.kinds import Json, UserData
 from paclti.results.alarm import Alarm
 
 
@@ -44,7 +43,7 @@ class Monitor:
         self._outputs = preprocessing.outputs
         self._offsets = np.array(preprocessing.offsets)
         self._direct = head[0, :, : len(self._inputs)].copy()
-        self._memory = np.ascontiguousarray(head[:0:-1].transpose(1, 0, 2).reshape(len(self._outputs), -1))
+        self._past_gains = np.ascontiguousarray(head[:0:-1].transpose(1, 0, 2).reshape(len(self._outputs), -1))
         self._lags = len(head) - 1
         # Each row is written twice, so that the last rows always lie side by side.
         self._past = np.zeros((2 * self._lags + 1, len(self._offsets)))
@@ -58,10 +57,11 @@ class Monitor:
         self.rows = 0
         self.reset()
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: Json) -> None:
         """A monitor that an earlier release pickled holds the parts of its preprocessing apart."""
         if "_preprocessing" not in state:
             state["steps"] = 1
+            state["_past_gains"] = state.pop("_memory")
             state["_preprocessing"] = Preprocessing(
                 inputs=state["_inputs"],
                 outputs=state["_outputs"],
@@ -81,13 +81,14 @@ class Monitor:
         self._alarm = Alarm(self.bound, self.stretch_rows, self.patience)
         self.alarm_row: int | None = None
 
-    def predict(self, x_row: Any = None) -> np.ndarray:
+    def predict(self, x_row: UserData = None) -> np.ndarray:
         """The next row's outputs, from that row's inputs and the outputs up to `steps` rows before it."""
-        baseline, inputs = self._baseline(), len(self._inputs)
+        baseline = self._baseline()
+        inputs = len(self._inputs)
         x = _row(x_row, self._inputs, "x_row") - baseline[:inputs]
         return self._predicted(x) + baseline[inputs:] + self._level
 
-    def update(self, y_row: Any, x_row: Any = None) -> bool:
+    def update(self, y_row: UserData, x_row: UserData = None) -> bool:
         """Take the next row. Returns whether the alarm has come, now or earlier."""
         inputs = len(self._inputs)
         z = np.concatenate([_row(x_row, self._inputs, "x_row"), _row(y_row, self._outputs, "y_row")]) - self._baseline()
@@ -125,7 +126,7 @@ class Monitor:
 
     def _predicted(self, x: np.ndarray) -> np.ndarray:
         oldest = self.rows % max(self._lags, 1)
-        return self._memory @ self._past[oldest : oldest + self._lags].ravel() + self._direct @ x
+        return self._past_gains @ self._past[oldest : oldest + self._lags].ravel() + self._direct @ x
 
     def _baseline(self) -> np.ndarray:
         if self._preprocessing.trend.is_flat:
@@ -140,7 +141,7 @@ class Monitor:
         )
 
 
-def _row(given: Any, names: tuple[str, ...], label: str) -> np.ndarray:
+def _row(given: UserData, names: tuple[str, ...], label: str) -> np.ndarray:
     if hasattr(given, "keys") and all(name in given for name in names):
         given = [given[name] for name in names]
     elif hasattr(given, "keys") and any(isinstance(key, str) for key in given.keys()):  # noqa: SIM118 (a Series)

@@ -6,15 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from paclti.data import arrays
-from paclti.data.calendar import Calendar
-from paclti.data.dataset import Dataset, Experiment, Times
-from paclti.data.frames import as_pandas
-from paclti.data.labels import index_of, times_of
-from paclti.data.names import default_names, positions_of, require_same_unit
-from paclti.data.preprocessing import Preprocessing
-from paclti.data.segments import Run, calendars, cut, is_near, step_of
+from paclti.data.split.preprocessing import Preprocessing
+from paclti.data.tables import arrays
+from paclti.data.tables.dataset import Dataset, Experiment, Times
+from paclti.data.tables.frames import as_pandas
+from paclti.data.tables.names import default_names, positions_of, require_same_unit
+from paclti.data.tables.segments import Run, calendars, cut, is_near, step_of
+from paclti.data.time.calendar import Calendar
+from paclti.data.time.labels import index_of, times_of
 from paclti.errors import InputError
+from paclti.kinds import UserData
 
 
 class Given(NamedTuple):
@@ -24,7 +25,7 @@ class Given(NamedTuple):
     runs: list[Run]
     times: Times | None
     calendar: Calendar | None
-    y: Any  # as the user gave it
+    y: UserData  # as the user gave it
 
 
 class Future(NamedTuple):
@@ -45,7 +46,7 @@ class Matcher:
     def calendar(self) -> Calendar | None:
         return self.preprocessing.calendar
 
-    def experiments(self, y: Any, x: Any) -> list[Given]:
+    def experiments(self, y: UserData, x: UserData) -> list[Given]:
         if isinstance(y, Dataset):
             y, x = self._frames(arrays.as_dataset(y, x))
         if x is None and self.wanted.inputs:
@@ -54,7 +55,7 @@ class Matcher:
         found = [arrays.experiment_of(pair, self.wanted) for pair in arrays.paired(y, x)]
         return [self._given(*each) for each in zip(found, y if arrays.is_several(y) else [y], strict=True)]
 
-    def future(self, x: Any, after: Given | None = None) -> Future:
+    def future(self, x: UserData, after: Given | None = None) -> Future:
         channels = arrays.as_channels(x, "the future inputs")
         rows = self.wanted.values_in(channels, "u", "the future inputs")
         if not len(rows) or not np.isfinite(rows).all():
@@ -96,7 +97,7 @@ class Matcher:
         start = Times(np.zeros((1, 1)), theirs.origin, theirs.dated, not other.sample_time, theirs.zone)
         return step_of(0, start, self.calendar)
 
-    def like(self, y: Any, result: np.ndarray, labels: Any) -> Any:
+    def like(self, y: UserData, result: np.ndarray, labels: Any) -> Any:
         if not arrays.is_pandas(y):
             if arrays.is_pandas(converted := as_pandas(y)) and converted.ndim == 2 and converted.shape[1] > 1:
                 return self.like(converted, result, labels).to_numpy()
@@ -109,7 +110,8 @@ class Matcher:
     def _frames(self, dataset: Dataset) -> tuple[Any, Any]:
         """A file's channels, under the certificate's names."""
         sides = (dataset.inputs, self.wanted.inputs, "u"), (dataset.outputs, self.wanted.outputs, "y")
-        names, columns = [*self.wanted.inputs, *self.wanted.outputs], list(range(len(dataset.names)))
+        names = [*self.wanted.inputs, *self.wanted.outputs]
+        columns = list(range(len(dataset.names)))
         is_unnamed = any(default_names(role, len(each)) in (own, each) for own, each, role in sides if each)
         if set(names) <= set(dataset.names) or not is_unnamed or len(dataset.inputs) != len(self.wanted.inputs):
             columns = positions_of(names, dataset.names, "The data")
@@ -119,8 +121,9 @@ class Matcher:
         y, x = ([frame[list(each)] for frame in frames] for each in (self.wanted.outputs, self.wanted.inputs))
         return (y, x) if len(frames) > 1 else (y[0], x[0])
 
-    def _given(self, experiment: Experiment, y: Any, otherwise: Calendar | None = None) -> Given:
-        times, (own,) = experiment.times, calendars([experiment])
+    def _given(self, experiment: Experiment, y: UserData, otherwise: Calendar | None = None) -> Given:
+        times = experiment.times
+        (own,) = calendars([experiment])
         known = self.calendar if times and self.calendar and self.calendar.dated == times.dated else None
         if times and own and not times.are_counts:
             self._require_sample_time(own, known, len(times.values))
@@ -149,10 +152,12 @@ class Matcher:
 
 
 def _require_next(record: Given, future: Times | None) -> None:
-    past, calendar = record.times, record.calendar
+    past = record.times
+    calendar = record.calendar
     if not (past and future and calendar) or past.dated != future.dated or (past.are_counts and not past.dated):
         return
-    last, first = past.origin + past.values[-1:].item(), future.origin
+    last = past.origin + past.values[-1:].item()
+    first = future.origin
     ends = np.array([last, first]) - calendar.origin
     # With a time zone, an origin is on the wall clock, which summer time may have moved by an hour since.
     shifts = (0, 3600, -3600) if past.zone is not None and past.zone != future.zone else (0,)

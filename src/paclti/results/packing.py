@@ -15,7 +15,8 @@ def packed(groups: Groups) -> Groups:
         return groups
     result = dict(groups)
     for name in set(_GROUPS) & set(groups):
-        group, left_out = groups[name], {"impulse_response"} & set(groups[name])
+        group = groups[name]
+        left_out = {"impulse_response"} & set(groups[name])
         group = group.assign({matrix: without_repeats(group[matrix]) for matrix in {"A", "C"} & set(group)})
         if {"loss", "C"} <= set(group) and follows_from_u(groups, name):
             left_out.add("A")
@@ -27,7 +28,8 @@ def unpacked(trace: Trace) -> Trace:
     groups = dict(trace.groups)
     for name in [each for each in _GROUPS if each in groups and _LEFT_OUT in groups[each].attrs]:
         group = groups[name] = groups[name].copy()
-        left_out, batch = group.attrs.pop(_LEFT_OUT).split(), group["loss"].shape
+        left_out = group.attrs.pop(_LEFT_OUT).split()
+        batch = group["loss"].shape
         if "A" in left_out:
             group["A"] = (*DRAW, "state", "from_state"), trace.a_from_u(name)
         for matrix in "AC":

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from paclti.data.process_model import ProcessModel
+from paclti.data.statistics.process_model import ProcessModel
 from paclti.results.trace import Trace
 from paclti.systems.first_order import LagFit, fit_lag, unit_step
 from paclti.systems.forecast import plant_of, settling_lags, steady_state, steady_state_gains
@@ -64,8 +64,10 @@ class PlantFigures(NamedTuple):
 
 
 def plant_figures(trace: Trace, level: float) -> PlantFigures:
-    described, draws = trace.findings.description, trace.predictors("posterior")
-    inputs, step = len(described.inputs), described.settings.sample_time or 1.0
+    described = trace.findings.description
+    draws = trace.predictors("posterior")
+    inputs = len(described.inputs)
+    step = described.settings.sample_time or 1.0
     draws = draws.take(slice(None, None, math.ceil(len(draws.A) / _MOST_DRAWS)))
     stride = math.ceil(len(draws.A) / np.clip(_EIGEN_BUDGET / draws.A.shape[-1] ** 3, 20, _MOST_DRAWS))
     plants = plant_of(draws.take(slice(None, None, stride)))
@@ -78,8 +80,10 @@ def plant_figures(trace: Trace, level: float) -> PlantFigures:
     unstable_share = float(1 - decays.all(axis=1).mean())
     gains = np.where(stable[:, None, None] & (unstable_share <= (1 - level) / 2), steady_state_gains(draws), np.nan)
     with np.errstate(divide="ignore", invalid="ignore"):
-        time_constants, damping = -step / logs.real, -logs.real / np.abs(logs)
-    real, imaginary = _interval(poles.real, level), _interval(poles.imag, level)
+        time_constants = -step / logs.real
+        damping = -logs.real / np.abs(logs)
+    real = _interval(poles.real, level)
+    imaginary = _interval(poles.imag, level)
     direct = [trace.findings.process_models.get(name) for name in described.outputs]
     first_order, dead_time, gain = _step_figures(
         draws, stable, described.delays[:inputs], _interval(gains, level), direct, level
@@ -182,7 +186,9 @@ def _step_figures(
 
 def _from_process_model(draws: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
     """From draws (gain, dead time, log time constants): the first-order figures, and the true dead time."""
-    gain, dead_time, lags = draws[:, 0], draws[:, 1].clip(0), np.exp(draws[:, 2:].clip(-3, 12))
+    gain = draws[:, 0]
+    dead_time = draws[:, 1].clip(0)
+    lags = np.exp(draws[:, 2:].clip(-3, 12))
     figures = LagFit(gain, lags[:, 0], dead_time, np.zeros(len(draws)))
     if lags.shape[1] == 2:
         times = np.arange(int(np.median(dead_time + 5 * lags.sum(axis=1))) + 20)

@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from paclti import values
-from paclti.data import arrays
-from paclti.data.dataset import Dataset
-from paclti.data.labels import continued
-from paclti.data.panels import panel_rows
-from paclti.data.preprocessing import Preprocessing, Signals
+from paclti.data.split.preprocessing import Preprocessing, Signals
+from paclti.data.tables import arrays
+from paclti.data.tables.dataset import Dataset
+from paclti.data.tables.panels import panel_rows
+from paclti.data.time.labels import continued
 from paclti.errors import InputError
+from paclti.kinds import UserData
 from paclti.results.findings import Deployment
 from paclti.results.new_data import Given, Matcher
 from paclti.results.trace import Trace
@@ -39,9 +40,9 @@ _MOST_STEPS = 10**5
 class Prediction(NamedTuple):
     """A prediction with a posterior predictive interval, which is Gaussian and not certified."""
 
-    mean: Any
-    lower: Any
-    upper: Any
+    mean: UserData
+    lower: UserData
+    upper: UserData
 
 
 class Errors(NamedTuple):
@@ -85,12 +86,13 @@ class Forecaster:
     def delays(self) -> np.ndarray:
         return np.array(self.preprocessing.delays)
 
-    def predict(self, y: Any, x: Any, steps: int, start: int | None) -> Any:
+    def predict(self, y: UserData, x: UserData, steps: int, start: int | None) -> UserData:
         steps = values.whole("steps", steps, 1, _MOST_STEPS)
         return self._by_segment(y, x, start, 1, lambda signals: [self.ahead(signals, steps)])[0]
 
-    def interval(self, y: Any, x: Any, steps: int, level: float, start: int | None) -> Prediction:
-        steps, width = values.whole("steps", steps, 1, _MOST_STEPS), _width(level)
+    def interval(self, y: UserData, x: UserData, steps: int, level: float, start: int | None) -> Prediction:
+        steps = values.whole("steps", steps, 1, _MOST_STEPS)
+        width = _width(level)
         noise = self._noise_variance(steps)[-1]
 
         def banded(signals: Signals) -> list[np.ndarray]:
@@ -99,7 +101,9 @@ class Forecaster:
 
         return Prediction(*self._by_segment(y, x, start, 3, banded))
 
-    def forecast(self, y: Any, x: Any, future: Any, steps: int | None, level: float, start: int | None) -> Prediction:
+    def forecast(
+        self, y: UserData, x: UserData, future: UserData, steps: int | None, level: float, start: int | None
+    ) -> Prediction:
         record, *others = self.matcher.experiments(y, x)
         if others or arrays.is_several(y):
             raise InputError("A forecast continues one record, but y lists several. Give the one to continue.")
@@ -110,7 +114,8 @@ class Forecaster:
         if future is None and self.inputs:
             raise InputError(f"The future inputs are missing. Give {', '.join(self.inputs)} for every step ahead.")
         if future is None:
-            ahead, labels = np.zeros((values.whole("steps", steps, 1, _MOST_STEPS), 0)), None
+            ahead = np.zeros((values.whole("steps", steps, 1, _MOST_STEPS), 0))
+            labels = None
         else:
             ahead, labels, _ = self.matcher.future(future, after=record)
         if steps not in (None, len(ahead)):
@@ -126,7 +131,7 @@ class Forecaster:
         )
         return Prediction(*(self.matcher.like(record.y, band, labels) for band in bands))
 
-    def simulate(self, x: Any, level: float, initial: Any, start: int | None) -> Prediction:
+    def simulate(self, x: UserData, level: float, initial: UserData, start: int | None) -> Prediction:
         if not self.inputs:
             raise InputError("A free simulation is driven by inputs, and this predictor has none. Use forecast.")
         if isinstance(initial, tuple) and len(initial) == 2:
@@ -146,9 +151,10 @@ class Forecaster:
             return Prediction(*(band[:, 0] if np.ndim(x) == 1 and band.shape[1] == 1 else band for band in bands))
         return Prediction(*(pd.DataFrame(band, labels, list(self.outputs)) for band in bands))
 
-    def errors(self, y: Any, x: Any, washout: int | str, start: int | None, steps: int = 1) -> Errors:
+    def errors(self, y: UserData, x: UserData, washout: int | str, start: int | None, steps: int = 1) -> Errors:
         """Wherever there is an output after each segment's washout."""
-        found, before = [Errors(np.zeros((0, len(self.outputs))), np.zeros(0, int), np.zeros(0, int))], 0
+        found = [Errors(np.zeros((0, len(self.outputs))), np.zeros(0, int), np.zeros(0, int))]
+        before = 0
         for given, first_steps in self.placed(y, x, start):
             for each, step in zip(given.runs, first_steps, strict=True):
                 signals = self.preprocessing.signals(given.rows[each.start : each.stop], step)
@@ -159,7 +165,7 @@ class Forecaster:
             before += len(given.rows)
         return Errors(*map(np.concatenate, zip(*found, strict=True)))
 
-    def placed(self, y: Any, x: Any, start: int | None) -> list[tuple[Given, list[int]]]:
+    def placed(self, y: UserData, x: UserData, start: int | None) -> list[tuple[Given, list[int]]]:
         """Each experiment, with the first step of each of its runs."""
         return [(given, _first_steps(given, start)) for given in self.matcher.experiments(y, x)]
 
@@ -184,7 +190,8 @@ class Forecaster:
     def ahead(self, signals: Signals, steps: int) -> np.ndarray:
         if steps == 1 or steps in self.horizons:
             return signals.restored(apply_response(self.certified_head(steps), signals.z))
-        one_step, carried = apply_response(self.head, signals.z), carried_forward(complement(self.head), steps)
+        one_step = apply_response(self.head, signals.z)
+        carried = carried_forward(complement(self.head), steps)
         return signals.restored(forecast.further_ahead(one_step, signals.outputs, carried))
 
     def run_on(
@@ -194,7 +201,8 @@ class Forecaster:
 
         `unknown` is the sd of any further error.
         """
-        z, width = signals.z, _width(level)
+        z = signals.z
+        width = _width(level)
         # The plant that a stable predictor implies may itself be unstable, and then overflows.
         with np.errstate(over="ignore", invalid="ignore"):
             paths = forecast.free_runs(self._affordable(len(z)), forecast.delay_inputs(z, self.delays), observed)
@@ -230,7 +238,8 @@ class Forecaster:
 
     def _steady(self, row: np.ndarray) -> np.ndarray:
         """The row of z that stays as it is, with this row's inputs."""
-        total, inputs = complement(self.head).sum(axis=0), len(self.inputs)
+        total = complement(self.head).sum(axis=0)
+        inputs = len(self.inputs)
         if self.preprocessing.trend.difference or np.linalg.matrix_rank(total[:, inputs:], tol=1e-12) < len(total):
             raise InputError("This plant integrates, so it has no steady state. Give initial=(y, x), of measured rows.")
         return np.append(row[:inputs], -np.linalg.solve(total[:, inputs:], total[:, :inputs] @ row[:inputs]))
@@ -238,7 +247,8 @@ class Forecaster:
     def _noise_variance(self, steps: int) -> np.ndarray:
         """(step, output): the model's own, widened as far as the record's errors exceeded it."""
         own = forecast.noise_variance(carried_forward(complement(self.head), steps), self.error_covariance)
-        widening, ahead = self.deployment.widening, np.log(np.arange(1, steps + 1))
+        widening = self.deployment.widening
+        ahead = np.log(np.arange(1, steps + 1))
         return own * np.transpose(
             [np.interp(ahead, np.log(widening.steps), each) for each in zip(*widening.factors, strict=True)]
         )
@@ -249,7 +259,7 @@ class Forecaster:
         return self.draws.take(slice(None, None, max(1, len(self.draws.A) // count)))
 
     def _by_segment(
-        self, y: Any, x: Any, start: int | None, count: int, compute: Callable[[Signals], list[np.ndarray]]
+        self, y: UserData, x: UserData, start: int | None, count: int, compute: Callable[[Signals], list[np.ndarray]]
     ) -> list[Any]:
         """`count` results shaped like y. The predictor restarts after a gap, whose rows get NaN."""
         results = []
@@ -270,8 +280,10 @@ class Forecaster:
 
 def forecaster_of(trace: Trace) -> Forecaster:
     """For the averaged predictor."""
-    findings, draws = trace.findings, trace.predictors("posterior")
-    described, deployment = findings.description, findings.deployment
+    findings = trace.findings
+    draws = trace.predictors("posterior")
+    described = findings.description
+    deployment = findings.deployment
     return Forecaster(
         head=delayed(mean_response(draws), described.delays),
         draws=draws,

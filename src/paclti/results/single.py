@@ -19,7 +19,8 @@ class ModelBounds(NamedTuple):
 
 def model_bounds(kind: str, trace: Trace, summary: Summary) -> ModelBounds:
     findings = trace.findings
-    figures, known = findings.models[kind], findings.identifiability
+    figures = findings.models[kind]
+    known = findings.identifiability
     rule = rule_named(summary.bound)
     name = summary.bound if rule.assumes >= LINEAR_PROCESS else rule.for_one_draw  # a capped error does not carry over
     if kind == "draw":
@@ -34,7 +35,8 @@ def model_bounds(kind: str, trace: Trace, summary: Summary) -> ModelBounds:
 
 def _draw_bound(trace: Trace, summary: Summary) -> float:
     """Over the data and the draw together, with ln(ρ/π) at the draw in place of the divergence."""
-    claim, log_ratio = trace.claim(DRAW), trace.findings.draw_log_ratio
+    claim = trace.claim(DRAW)
+    log_ratio = trace.findings.draw_log_ratio
     if not math.isfinite(log_ratio):
         return math.inf
     charges = Charges(d2=math.exp(min(log_ratio / 2, 700)), kl=log_ratio, alpha=summary.alpha)

@@ -58,7 +58,8 @@ def judged(summary: Summary, trace: Trace) -> Summary:
 
 def warnings_of(summary: Summary, trace: Trace) -> list[Notice]:
     """The advice, and whatever disowns the verdict's bound or that of the single models. Each code comes once."""
-    claim, by_code = trace.claim(ONE_STEP), dict[str, list[Finding]]()
+    claim = trace.claim(ONE_STEP)
+    by_code = dict[str, list[Finding]]()
     names = summary.bound, claim.rules[summary.bound].for_one_draw
     disowning = [each for name in names for each in claim.doubts(name, summary.bounds[name].value)]
     for finding in claim.findings:

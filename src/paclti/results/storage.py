@@ -6,12 +6,13 @@ import json
 import sys
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import xarray as xr
 
 from paclti.divergence.traces import Groups, groups_of
 from paclti.errors import InputError
+from paclti.kinds import Json
 from paclti.output import FilePath, replacing
 from paclti.results.codec import from_json
 from paclti.results.findings import FORMAT
@@ -28,11 +29,12 @@ _SEAL_BYTES = len(_SEAL) + 64
 class Saved(NamedTuple):
     trace: Trace
     summary: Summary
-    json: dict[str, Any]  # the summary as it was written
+    json: Json  # the summary as it was written
 
 
-def write(path: FilePath, groups: Groups, summary: dict[str, Any]) -> None:
-    groups, text = packed(verified_trace(groups).groups), json.dumps(summary, allow_nan=False)
+def write(path: FilePath, groups: Groups, summary: Json) -> None:
+    groups = packed(verified_trace(groups).groups)
+    text = json.dumps(summary, allow_nan=False)
     tree = xr.DataTree.from_dict(groups)
     tree.attrs = {"paclti_format": FORMAT, "paclti_certificate": text, "paclti_checksum": digest(groups, text)}
     # In memory first, because HDF5 can crash on a write that fails.
@@ -54,12 +56,14 @@ def read(path: FilePath) -> Saved:
             raise InputError(
                 f"{path} has format {version}, and this paclti reads formats up to {FORMAT}. Upgrade paclti."
             )
-        groups, text = groups_of(tree), tree.attrs["paclti_certificate"]
+        groups = groups_of(tree)
+        text = tree.attrs["paclti_certificate"]
         # A program that rewrites the file drops the seal, but keeps this.
         if version > 1 and tree.attrs["paclti_checksum"] != digest(groups, text):
             raise ValueError("the checksum differs")
         written = json.loads(text)
-        trace, summary = verified_trace(groups), from_json(with_later_settings(written), Summary)
+        trace = verified_trace(groups)
+        summary = from_json(with_later_settings(written), Summary)
         # Before format 3 only the verdict's bound said whether it stands.
         return Saved(trace, judged(summary, trace) if summary.chosen.reliable is None else summary, written)
     except InputError:
@@ -76,7 +80,8 @@ def _unsealed(location: Path) -> io.BytesIO:
         if file.read(4) != b"\x89HDF":
             raise ValueError("not HDF5")
     content = location.read_bytes()
-    body, seal = memoryview(content)[:-_SEAL_BYTES], content[-_SEAL_BYTES:]
+    body = memoryview(content)[:-_SEAL_BYTES]
+    seal = content[-_SEAL_BYTES:]
     if seal.startswith(_SEAL) and seal != _SEAL + hashlib.sha256(body).hexdigest().encode():
         raise ValueError("the seal differs")
     return io.BytesIO(content)

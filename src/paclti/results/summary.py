@@ -1,7 +1,6 @@
 """What a certificate says, as typed records. Their fields are the keys of its JSON; docs/reference.md explains them."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -10,9 +9,10 @@ from paclti.bounds.claim import Bound
 from paclti.bounds.renyi import RenyiConstants
 from paclti.bounds.skill import Skill
 from paclti.checks.sampler import Health
-from paclti.data.preprocessing import LONGEST_AUTO_WASHOUT
+from paclti.data.split.preprocessing import LONGEST_AUTO_WASHOUT
 from paclti.errors import Notice
 from paclti.evidence.evidence import ProcessFacts
+from paclti.kinds import Json
 from paclti.posteriors.posterior import GuideFacts, OptimalFacts
 from paclti.systems.predictor import channel_delays
 
@@ -45,8 +45,8 @@ class Resolved:
     prior_scale: float | str
     pole_scale: float | str
     washout: int | str
-    generator: dict[str, Any] | None
-    limits: dict[str, Any] | None
+    generator: Json | None
+    limits: Json | None
     objective: str
     exact_gains: bool
     sample_time: float | None
@@ -59,7 +59,7 @@ class Resolved:
     log_likelihood: bool
     lag_prior: str
     target_accept_prob: float | None
-    against: dict[str, Any] | None
+    against: Json | None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ import json
 import math
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -15,6 +15,7 @@ from paclti.divergence.estimate import Divergence, gibbs_divergence
 from paclti.divergence.traces import DRAW, Groups, Variables, draws_group, groups_of, ladder_tilts
 from paclti.errors import InputError
 from paclti.families.family import family_named
+from paclti.kinds import ArviZTrace
 from paclti.results.codec import from_json, to_json
 from paclti.results.findings import ATTRIBUTE, Findings, SavedClaim
 from paclti.systems.lti import StateSpace, first_terms
@@ -48,7 +49,8 @@ class Trace(NamedTuple):
 
     def require_unedited(self) -> None:
         """The findings describe the draws as they were made, and would flatter any others."""
-        posterior, described = self.groups["posterior"], self.findings.description
+        posterior = self.groups["posterior"]
+        described = self.findings.description
         for name in ("statistics", *(() if self.findings.divergence else ("ladder",))):
             self.required(name)
         loss = posterior["loss"].values if "loss" in posterior else np.zeros(1)
@@ -90,8 +92,10 @@ class Trace(NamedTuple):
         return self.groups[name]
 
     def claim(self, key: str) -> Claim:
-        saved, stored = self.findings.claims[key], self.required("statistics")
-        rules, statistics = {}, {}
+        saved = self.findings.claims[key]
+        stored = self.required("statistics")
+        rules = {}
+        statistics = {}
         for name, fields in saved.rules.items():
             kind = form_of(name, fields)
             rules[name] = from_json(fields, kind)
@@ -103,14 +107,16 @@ class Trace(NamedTuple):
 
     def divergence(self, inverse_temperature: float | None = None) -> Divergence:
         """The posterior's or, at another λ than its own, the Gibbs posterior's there. What was withheld stays so."""
-        stored, own = self.findings.divergence, self.findings.description.inverse_temperature
+        stored = self.findings.divergence
+        own = self.findings.description.inverse_temperature
         wanted = own if inverse_temperature is None else inverse_temperature
         if stored and (math.isclose(wanted, own) or math.isinf(stored.kl)):
             return stored
         return gibbs_divergence(ladder_tilts(self.required("ladder")), wanted)
 
     def brief(self) -> Groups:
-        response, found = self.groups["posterior"]["impulse_response"], {}
+        response = self.groups["posterior"]["impulse_response"]
+        found = {}
         sizes = np.abs(response.mean(DRAW).values)
         places = sorted(zip(*np.unravel_index(np.argsort(-sizes, axis=None)[:_BRIEF_TERMS], sizes.shape), strict=True))
         for name in ("posterior", "prior"):
@@ -119,7 +125,8 @@ class Trace(NamedTuple):
             values = {key.replace("/", "."): each.values for key, each in named.items()}
             found[name] = draws_group({"loss": self.groups[name]["loss"].values} | values)
         if "log_likelihood" in self.groups:  # under each name that has its rows, which ArviZ 1 needs for `loo_pit`
-            observed, likelihood = self.groups["observed_data"], self.groups["log_likelihood"]["y"]
+            observed = self.groups["observed_data"]
+            likelihood = self.groups["log_likelihood"]["y"]
             names = [name for name in observed if "scored_row" in observed[name].dims]
             found |= {"log_likelihood": xr.Dataset(dict.fromkeys(names, likelihood))} if names else {}
         return found | {
@@ -128,8 +135,11 @@ class Trace(NamedTuple):
 
     def predictors(self, name: str) -> StateSpace:
         """A group's draws as one batch, from (delayed inputs, outputs) to predictions. Absent matrices are zero."""
-        drawn, description = self.groups[name], self.findings.description
-        inputs, outputs, states = len(description.inputs), len(description.outputs), drawn["A"].shape[-1]
+        drawn = self.groups[name]
+        description = self.findings.description
+        inputs = len(description.inputs)
+        outputs = len(description.outputs)
+        states = drawn["A"].shape[-1]
         count = drawn["A"].size // states**2
 
         def part(name: str, rows: int, columns: int) -> np.ndarray:
@@ -164,7 +174,8 @@ def _is_hashed(A: xr.DataArray, groups: Groups) -> bool:
 
 def follows_from_u(groups: Groups, name: str) -> bool:
     """Whether the group's A is the lattice's. With differences it has further states."""
-    u, held = groups.get(f"unconstrained_{name}", xr.Dataset()).get("u"), groups[name]
+    u = groups.get(f"unconstrained_{name}", xr.Dataset()).get("u")
+    held = groups[name]
     return u is not None and u.shape == (*held["loss"].shape, held["C"].shape[-2] * held["C"].shape[-1])
 
 
@@ -175,7 +186,7 @@ def without_repeats(matrices: xr.DataArray) -> xr.DataArray:
     return matrices.isel(dict.fromkeys(DRAW, 0), drop=True) if is_shared else matrices
 
 
-def is_ours(trace: Any) -> bool:
+def is_ours(trace: ArviZTrace) -> bool:
     return ATTRIBUTE in getattr(groups_of(trace).get("posterior"), "attrs", {})
 
 

@@ -29,7 +29,8 @@ VOUCHED = {
 def summarise(trace: Trace, confidence: float | None = None, bound: str | None = None) -> Summary:
     own = trace.findings.description
     described = replace(own, confidence=confidence or own.confidence, bound=bound or own.bound)
-    claim, divergence = trace.claim(ONE_STEP), trace.divergence()
+    claim = trace.claim(ONE_STEP)
+    divergence = trace.divergence()
     if described.bound not in claim.rules:
         raise InputError(f"This trace was made before there was a {described.bound} bound. Sample it again.")
     bounds = {name: claim.bound(name, divergence, described.alpha, described.output_variance) for name in claim.rules}
@@ -78,7 +79,8 @@ def _warnings(
 
 def _no_skill(summary: Summary) -> list[Notice]:
     """Where the comparison cannot be planned, the bound itself is held against the last value's error."""
-    skill, rival = summary.skill.get(summary.own_baseline), BASELINES[summary.own_baseline]
+    skill = summary.skill.get(summary.own_baseline)
+    rival = BASELINES[summary.own_baseline]
     if skill and (skill.reliable or skill.doubts):
         if skill.shown or not (summary.chosen.reliable or model_free_stands(summary)):
             return []
@@ -179,7 +181,8 @@ def model_free_standing(facts: ModelFreeFacts) -> str:
 
 
 def _model_free_verdict(summary: Summary) -> str:
-    facts, chosen = summary.model_free, summary.chosen
+    facts = summary.model_free
+    chosen = summary.chosen
     assert facts
     if math.isinf(chosen.value):
         reason = "the divergence from the prior could not be estimated" if facts.stretches else facts.reasons[0]

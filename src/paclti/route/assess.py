@@ -15,8 +15,8 @@ from paclti.checks.every import Scope, checked
 from paclti.checks.experiment import undetermined
 from paclti.checks.sampler import heaviest_tail, unreliable_constants
 from paclti.checks.steadiness import FEWEST_ERRORS
-from paclti.data.process_model import ProcessModel, fit_process_model
-from paclti.data.residuals import Residuals
+from paclti.data.statistics.process_model import ProcessModel, fit_process_model
+from paclti.data.statistics.residuals import Residuals
 from paclti.divergence.chains import Estimate
 from paclti.evidence.predictors import Predictors
 from paclti.families.family import Problem
@@ -46,7 +46,8 @@ _CORRELATION_LAGS = 25
 
 
 def assess(problem: Problem, posterior: Posterior, selection: list[Candidate] | None = None) -> Trace:
-    sample, draws = posterior.sample, posterior.draws
+    sample = posterior.sample
+    draws = posterior.draws
     place = divmod(int(problem.rng(7).integers(draws.loss.size)), draws.loss.shape[1])
     drawn = draws.at(*place)
     models = dict(zip(STORED_KINDS, (drawn, posterior.most_likely, posterior.mean), strict=True))
@@ -102,7 +103,8 @@ def _assessed(case: Case, widest: Scope, *others: Finding) -> Claim:
 
 def _variant(case: Case, changed: Callable[[Predictors], Predictors]) -> Case:
     """The same prior, posterior and divergence, with another error: that of a further horizon, or of one output."""
-    problem, sample = case.problem, case.sample
+    problem = case.problem
+    sample = case.sample
     prior, posterior, squared = map(changed, (sample.prior, sample.posterior, sample.squared))
     ahead = Sample(prior, posterior, squared, replace(posterior.evidence.terms, inflation=posterior.inflation))
     claim = Claim.of(ahead, planned_rules([problem.settings.bound], prior, ahead.terms, problem.alpha))
@@ -111,7 +113,8 @@ def _variant(case: Case, changed: Callable[[Predictors], Predictors]) -> Case:
 
 
 def _process_models(case: Case) -> dict[str, ProcessModel]:
-    record, settings = case.record, case.problem.settings
+    record = case.record
+    settings = case.problem.settings
     if not record.n_inputs or settings.difference or case.residuals.rows < FEWEST_ERRORS:
         return {}
     innovations = case.regression.innovations
@@ -130,6 +133,7 @@ def _figures(model: Predictors, draws: Predictors) -> ModelFigures:
 def _correlations(residuals: Residuals, inputs: int) -> Correlations:
     both = np.hstack([residuals.errors, residuals.signals[:, :inputs]])
     unit = (both - both.mean(axis=0)) / both.std(axis=0).clip(1e-300)
-    outputs, lags = residuals.errors.shape[1], range(1, min(_CORRELATION_LAGS, len(unit) - 1) + 1)
+    outputs = residuals.errors.shape[1]
+    lags = range(1, min(_CORRELATION_LAGS, len(unit) - 1) + 1)
     table = np.stack([unit[lag:, :outputs].T @ unit[:-lag] / len(unit) for lag in lags], axis=-1)
     return Correlations(len(unit), [[row[index].tolist(), *row[outputs:].tolist()] for index, row in enumerate(table)])

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paclti.data.echoes import innovations, strongest_echo
-from paclti.data.record import SHORT_DELAY, count_rows, last_rows
-from paclti.data.regression import lagged_rows
+from paclti.data.split.record import SHORT_DELAY, count_rows, last_rows
+from paclti.data.statistics.cross_correlation import correlation_peak, innovations
+from paclti.data.statistics.regression import lagged_rows
 from paclti.families.family import Problem
 from paclti.settings import LONGEST_DELAY
 from paclti.systems.predictor import channel_delays
 
 _SEARCHED_ROWS = 50000
-_RISE = 12  # rows by which a response may start before its strongest echo
+_RISE = 12  # rows by which a response may start before its correlation peak
 
 
 class Delays(NamedTuple):
@@ -23,12 +23,13 @@ class Delays(NamedTuple):
 
 
 def find_delays(problem: Problem, orders: list[int]) -> Delays:
-    """Short delays are all tried. With prior rows, so are those just before each input's strongest echo."""
-    record, none = problem.record, (0,) * problem.family.n_inputs
+    """Short delays are all tried. With prior rows, so are those just before each input's correlation peak."""
+    record = problem.record
+    none = (0,) * problem.family.n_inputs
     is_free = bool(record.split.prior)
     near = _Search(problem, orders, none)
     best = near.best(one_by_one=is_free)
-    if is_free and any(base := _before_echoes(problem)):
+    if is_free and any(base := _before_peaks(problem)):
         split = record.split.after_delay(max(base) + SHORT_DELAY)
         if count_rows(split.prior) > record.split.prior_rows / 2 and count_rows(split.scored) > problem.rows / 2:
             on_same_rows = replace(problem, record=replace(record, split=split))
@@ -39,12 +40,13 @@ def find_delays(problem: Problem, orders: list[int]) -> Delays:
     return Delays(best, len(near.further))
 
 
-def _before_echoes(problem: Problem) -> tuple[int, ...]:
-    record, inputs = problem.record, problem.family.n_inputs
+def _before_peaks(problem: Problem) -> tuple[int, ...]:
+    record = problem.record
+    inputs = problem.family.n_inputs
     new = innovations(np.concatenate(list(record.chunks(last_rows(record.split.prior, _SEARCHED_ROWS), 0))))
     longest = min(record.split.prior_rows // 10 + _RISE, LONGEST_DELAY - SHORT_DELAY + _RISE)
-    echoes = [strongest_echo(each, new[:, inputs:], longest) for each in new[:, :inputs].T]
-    return tuple(max(echo.lag - _RISE, 0) if echo else 0 for echo in echoes)
+    peaks = [correlation_peak(each, new[:, inputs:], longest) for each in new[:, :inputs].T]
+    return tuple(max(peak.lag - _RISE, 0) if peak else 0 for peak in peaks)
 
 
 def bic(loss: float, parameters: int, rows: int, outputs: int) -> float:
@@ -55,7 +57,9 @@ class _Search:
     """Among the delays from `base` up to `SHORT_DELAY` rows more."""
 
     def __init__(self, problem: Problem, orders: list[int], base: tuple[int, ...]) -> None:
-        self._problem, self._orders, self._base = problem, orders, base
+        self._problem = problem
+        self._orders = orders
+        self._base = base
         record = replace(problem.record, delays=channel_delays(base, problem.family.n_outputs))
         self._rows = count_rows(record.learning_spans)
         self.further = range(min(SHORT_DELAY, self._rows // 8) + 1)
@@ -72,7 +76,8 @@ class _Search:
     def merit(self, delay: tuple[int, ...]) -> float:
         # A delay is a parameter too. With a smooth input all delays fit alike, and none is then best.
         cost = math.log(self._rows) * len(set(delay) - {0})
-        family, table = self._problem.family, self._table
+        family = self._problem.family
+        table = self._table
         late = np.append(np.subtract(delay, self._base), [0] * family.n_outputs).astype(int)
         columns = [table.columns([late[channel]], [channel])[0] for channel in range(family.n_direct)]
         for lag in range(1, self._orders[-1] + 1):

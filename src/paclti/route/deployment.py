@@ -40,7 +40,8 @@ def _monitor_rows(case: Case) -> int:
 
 def _start_up(case: Case) -> np.ndarray:
     """(row, output): the RMS of what the rows before a start would have added to each prediction after it."""
-    record, signals = case.record, case.residuals.signals
+    record = case.record
+    signals = case.residuals.signals
     head = delayed(case.draws.averaged, record.delays)[: min(case.residuals.settling + 1, len(signals) // 2)]
     if len(head) < 2:
         return np.zeros((0, record.n_outputs))

@@ -11,9 +11,9 @@ from paclti.bounds.model_free import ModelFree
 from paclti.checks.case import Case
 from paclti.checks.drift import wandering_outputs
 from paclti.checks.steadiness import FEWEST_ERRORS
-from paclti.data.dataset import CHUNK_ROWS, Dataset
-from paclti.data.preprocessing import washout_rows
-from paclti.data.residuals import persistence_loss
+from paclti.data.split.preprocessing import washout_rows
+from paclti.data.statistics.residuals import persistence_loss
+from paclti.data.tables.dataset import CHUNK_ROWS, Dataset
 from paclti.divergence.chains import Estimate
 from paclti.families.family import Problem
 from paclti.posteriors.posterior import Posterior
@@ -24,8 +24,12 @@ from paclti.settings import DEFAULT_FAMILY
 
 
 def describe(problem: Problem, posterior: Posterior, selection: list[Candidate] | None) -> Description:
-    record, draws, W = problem.record, posterior.draws, problem.weights
-    inputs, loss, evidence = record.n_inputs, Estimate.of_mean(draws.loss), draws.evidence
+    record = problem.record
+    draws = posterior.draws
+    W = problem.weights
+    inputs = record.n_inputs
+    loss = Estimate.of_mean(draws.loss)
+    evidence = draws.evidence
     origin = record.origin
     return Description(
         format=JSON_FORMAT,
@@ -64,7 +68,8 @@ def model_free_facts(case: Case) -> ModelFreeFacts:
     """Whether the errors are steady depends on the bound's value, and is settled with it."""
     rule = case.claim.rules[MODEL_FREE]
     assert isinstance(rule, ModelFree | AnchoredModelFree)
-    plan, excess = rule.plan, case.claim.excess(MODEL_FREE)
+    plan = rule.plan
+    excess = case.claim.excess(MODEL_FREE)
     return ModelFreeFacts(
         cap=plan.cap if plan else None,
         capped_share=min(1.0, excess / case.loss) if plan else None,
@@ -98,7 +103,8 @@ def fingerprint(dataset: Dataset) -> Fingerprint:
 
 
 def _resolved(problem: Problem, posterior: Posterior) -> Resolved:
-    settings, record = problem.settings, problem.record
+    settings = problem.settings
+    record = problem.record
     washouts = {washout_rows(len(segment), settings.washout) for segment in record.dataset.segments}
     delays = record.delays[: record.n_inputs].tolist()
     return Resolved(

@@ -4,13 +4,13 @@ import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from paclti.bounds.skill import Contest, Skill, contest, plan_contest
 from paclti.checks.differences import checked_contest
-from paclti.data.residuals import settling_rows
+from paclti.data.statistics.residuals import settling_rows
+from paclti.kinds import UserData
 from paclti.results.prediction import Errors, Forecaster
 from paclti.results.summary import Summary
 from paclti.route.other_models import baseline_of
@@ -25,13 +25,13 @@ _PLANNING_SHARE = 0.25  # of the rows: the first, which choose the stretches and
 class Duel:
     forecaster: Forecaster
     summary: Summary
-    y: Any
-    x: Any
+    y: UserData
+    x: UserData
     start: int | None
     steps: int
     ours: Errors
 
-    def skills(self, against: Any) -> Skill | dict[str, Skill]:
+    def skills(self, against: UserData) -> Skill | dict[str, Skill]:
         is_several = isinstance(against, Mapping) and not (
             {"A", "C"} <= set(against) <= set(KEYS) or "response" in against
         )
@@ -41,26 +41,31 @@ class Duel:
             else self._skill(against, "against")
         )
 
-    def _skill(self, given: Any, name: str) -> Skill:
+    def _skill(self, given: UserData, name: str) -> Skill:
         baseline = baseline_of(given, self.forecaster.preprocessing, int(self.ours.since_start.max()), name)
         ours = np.sum((self.ours.values @ self.summary.weights.T) ** 2, axis=1)
         theirs, settling = self._squared_errors(baseline, float(ours.mean()))
         is_settled = self.ours.since_start >= settling
-        ours, theirs = ours[is_settled], theirs[self.ours.rows[is_settled]]
-        planned, alpha = int(_PLANNING_SHARE * len(ours)), 1 - self.summary.confidence
+        ours = ours[is_settled]
+        theirs = theirs[self.ours.rows[is_settled]]
+        planned = int(_PLANNING_SHARE * len(ours))
+        alpha = 1 - self.summary.confidence
         rows = len(ours) - planned
         loss = float(theirs[planned:].mean()) if rows else math.inf
         plan = plan_contest(ours[:planned], theirs[:planned], rows, alpha, self.summary.settings.memory, self.steps)
         if plan is None:
             return Contest(loss).skill(0.0, alpha)
         differences = functools.partial(np.take, np.append(0, np.cumsum((ours - theirs)[planned:])))
-        return checked_contest(contest(differences, rows, plan, loss), differences, rows).skill(0.0, alpha)
+        return checked_contest(
+            contest(differences, rows, plan, loss), differences, rows, (ours - theirs)[:planned]
+        ).skill(0.0, alpha)
 
     def _squared_errors(self, baseline: Baseline, loss: float) -> tuple[np.ndarray, int]:
         """For every row of the data, and after how many rows of each segment they are free of a start-up error."""
         error_filter = self.summary.weights @ baseline.error_filter(self.steps)
         offsets = self.forecaster.offsets if baseline.offsets is None else baseline.offsets
-        found, sizes = [], np.zeros(len(offsets))
+        found = []
+        sizes = np.zeros(len(offsets))
         for given, steps in self.forecaster.placed(self.y, self.x, self.start):
             squared = np.zeros(len(given.rows))
             for run, step in zip(given.runs, steps, strict=True):

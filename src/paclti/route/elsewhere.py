@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from paclti.data.dataset import Dataset
+from paclti.data.tables.dataset import Dataset
 from paclti.errors import InputError
 from paclti.evidence.evidence import Evidence
 from paclti.families.family import Problem
+from paclti.kinds import Keywords
 from paclti.posteriors.posterior import Posterior
 from paclti.results.trace import Trace
 from paclti.route.assess import assess
@@ -26,13 +27,13 @@ _STAND_IN_LAGS = 3
 def problem_for(
     dataset: Dataset,
     systems: StateSpace,
-    keywords: dict[str, Any],
+    keywords: Keywords,
     offsets: np.ndarray | None,
     trend: Trend | None = None,
 ) -> Problem:
     """A short ARX family stands in for the systems: only what they may read matters to the record."""
     inputs = len(dataset.inputs)
-    structure: dict[str, Any] = {
+    structure: Keywords = {
         "order": min(systems.A.shape[-1], _STAND_IN_LAGS),
         "family": "arx",
         "past_outputs": bool(systems.B[..., inputs:].any()) or not inputs,
@@ -62,7 +63,7 @@ def problem_for(
     return replace(problem, offsets_came_with_model=is_stated)
 
 
-def with_zero_offsets(keywords: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
+def with_zero_offsets(keywords: Keywords, dataset: Dataset) -> dict[str, Any]:
     """For draws of a user's own model, which saw the data as they are unless offsets are stated."""
     offsets = keywords.get("offsets", {})
     if not isinstance(offsets, Mapping) or keywords.get("generator") or keywords.get("limits"):

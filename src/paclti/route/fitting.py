@@ -46,7 +46,9 @@ def prior_check(problem: Problem) -> Groups:
 
 
 def _one_by_one(problem: Problem, methods: Sequence[Any]) -> Iterator[Fitted]:
-    progress, selection, started = Progress(problem.settings.progress), None, time.perf_counter()
+    progress = Progress(problem.settings.progress)
+    selection = None
+    started = time.perf_counter()
     if problem.settings.order == "auto":
         problem, selection = select(problem, progress)
     for own in filter(callable, methods) if problem.settings.prior is None else ():

@@ -55,7 +55,8 @@ def _labelled(held: xr.Dataset, labels: SiteLabels) -> xr.Dataset:
 
 
 def _labels(problem: Problem) -> dict[str, list[str]]:
-    data, driving = problem.record.dataset, problem.family.n_driving
+    data = problem.record.dataset
+    driving = problem.family.n_driving
     names = {"input": data.inputs, "output": data.outputs, "past_output": data.outputs, "channel": data.names[:driving]}
     return {axis: list(each) for axis, each in names.items()}
 
@@ -100,7 +101,8 @@ def _predictor_group(problem: Problem, draws: Predictors, lags: int, others: Map
 
 
 def _ladder_group(ladder: Mapping[float, RungTrace]) -> xr.Dataset:
-    rungs, axes = list(ladder.values()), ("rung", *DRAW)
+    rungs = list(ladder.values())
+    axes = ("rung", *DRAW)
     unsampled = np.full(rungs[0].loss.shape, np.nan)
     variables: Variables = {
         "inverse_temperature": (("rung",), np.array(list(ladder))),

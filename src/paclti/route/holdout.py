@@ -22,10 +22,15 @@ _POOR_FIT = 60.0
 
 def with_holdout(trace: Trace, problem: Problem) -> Trace:
     """The predictor runs on from the fitted rows, and a free run starts from the last of them."""
-    dataset, fitted, forecaster = problem.dataset, problem.record.dataset, forecaster_of(trace)
+    dataset = problem.dataset
+    fitted = problem.record.dataset
+    forecaster = forecaster_of(trace)
     horizons = {ONE_STEP: 1} | {horizon_key(steps): steps for steps in problem.settings.horizons or ()}
     preprocessing = forecaster.preprocessing
-    pieces, errors, rows, settled = [], [], [], []
+    pieces = []
+    errors = []
+    rows = []
+    settled = []
     for index, segment in enumerate(dataset.segments):
         seen = len(fitted.segments[index]) if index < len(fitted.segments) else 0
         first = max(seen, preprocessing.first_scored(len(segment), problem.settings.washout))
@@ -50,7 +55,8 @@ def with_holdout(trace: Trace, problem: Problem) -> Trace:
     curves = {"measured": measured, "simulated": simulated, "lower": lower, "upper": upper}
     variables = {name: (("time", "output"), values[shown]) for name, values in curves.items()}
     squared = np.sum((np.concatenate(errors, axis=1) @ problem.weights.T) ** 2, axis=-1)
-    is_settled, claims = np.concatenate(settled), dict(trace.findings.claims)
+    is_settled = np.concatenate(settled)
+    claims = dict(trace.findings.claims)
     for key, own in zip(horizons, squared, strict=True):
         found = [*_later_error(own[is_settled]), *(_poor_simulation(problem, fit) if key == ONE_STEP else ())]
         claims[key] = replace(claims[key], findings=(*claims[key].findings, *found))
@@ -65,7 +71,8 @@ def with_holdout(trace: Trace, problem: Problem) -> Trace:
 
 def _later_error(squared: np.ndarray) -> Iterator[Finding]:
     if len(squared) > 1:
-        loss, error = float(squared.mean()), error_of_mean(squared[None])
+        loss = float(squared.mean())
+        error = error_of_mean(squared[None])
         yield departure(
             "holdout_exceeded",
             Assumption.STEADY_ERRORS,

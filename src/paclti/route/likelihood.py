@@ -16,7 +16,8 @@ from paclti.registry import NUMPYRO
 
 def likelihood_groups(problem: Problem, posterior: Posterior) -> Groups:
     """The errors count as independent between outputs, unless they were whitened together."""
-    noise, draws = problem.pilot.noise, posterior.draws
+    noise = problem.pilot.noise
+    draws = posterior.draws
     whitening = np.linalg.inv(np.linalg.cholesky(noise if problem.settings.noise_weights else np.diag(np.diag(noise))))
     whitened = replace(draws, evidence=draws.evidence.with_weights(whitening))
     squared = np.diff(whitened.totals(problem.record.split.scored, np.arange(problem.rows + 1)))

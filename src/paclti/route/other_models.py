@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from paclti import values
-from paclti.data.dataset import Dataset
-from paclti.data.preprocessing import Preprocessing
+from paclti.data.split.preprocessing import Preprocessing
+from paclti.data.tables.dataset import Dataset
 from paclti.errors import InputError
+from paclti.kinds import UserData
 from paclti.readers.model_file import read_model
 from paclti.results import storage
 from paclti.results.codec import from_json
@@ -25,7 +26,7 @@ from paclti.systems.trend import Trend
 _REGISTER_TOLERANCE = 1e-10  # of a response's sum: what is left off, so that its shift register stays short
 
 
-def opened(given: Any) -> Any:
+def opened(given: UserData) -> Any:
     """A `Forecaster` for a certificate or a model of ours, the keys of a model file, and anything else as it is."""
     if isinstance(given, str | os.PathLike):
         return forecaster_of(storage.read(given).trace) if Path(given).suffix == ".nc" else read_model(given)
@@ -38,7 +39,7 @@ class GivenModel(NamedTuple):
     trend: Trend | None = None
 
 
-def given_model(given: Any, dataset: Dataset) -> GivenModel:
+def given_model(given: UserData, dataset: Dataset) -> GivenModel:
     if not isinstance(model := opened(given), Forecaster):
         return GivenModel(*foreign_model(model, len(dataset.inputs), len(dataset.outputs), dataset.sample_time))
     matched = model.as_baseline(dataset)
@@ -56,9 +57,10 @@ def given_model(given: Any, dataset: Dataset) -> GivenModel:
     return GivenModel(predictor, dataset.sample_time or model.preprocessing.sample_time, matched.trend)
 
 
-def baseline_of(given: Any, data: Dataset | Preprocessing, longest: int, name: str) -> Baseline:
+def baseline_of(given: UserData, data: Dataset | Preprocessing, longest: int, name: str) -> Baseline:
     """`longest` is the length of the data's longest segment."""
-    inputs, outputs = len(data.inputs), len(data.outputs)
+    inputs = len(data.inputs)
+    outputs = len(data.outputs)
     try:
         if isinstance(given, int | float | np.number):
             period = values.whole("a number of rows", given, 1, longest // 2)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from paclti.data.record import Piece, Record, Span, pieces_of
+from paclti.data.split.record import Piece, Record, Span, pieces_of
 from paclti.divergence.traces import DRAW, Groups, Variables, group
 from paclti.evidence.predictors import Predictors
 from paclti.families.family import Problem
@@ -32,7 +32,8 @@ def _dates(record: Record, segment: int, rows: np.ndarray) -> np.ndarray | None:
 def _predicted(record: Record, draws: StateSpace, piece: Piece, history: int) -> np.ndarray:
     """(draw, row, output)."""
     segment, start, stop = piece.span
-    first, inputs = max(0, start - history), record.n_inputs
+    first = max(0, start - history)
+    inputs = record.n_inputs
     seen = record.in_user_units().window(segment, first, stop)
     rows = np.arange(start - first, stop - first)[piece.picked]
     left_out = _recorded(record, piece)[:, inputs:] - seen[rows, inputs:]  # what the predictor does not see of them
@@ -48,7 +49,9 @@ def predictive_groups(
 
     With a `log_likelihood`, the posterior has all its draws, and each output a variable over the likelihood's rows.
     """
-    record, rng, inputs = problem.record, problem.rng(8), problem.record.n_inputs
+    record = problem.record
+    rng = problem.rng(8)
+    inputs = problem.record.n_inputs
     last = max(reversed(list(pieces_of(spans))), key=lambda piece: min(piece.span.rows, _ROWS))
     rows = np.arange(last.span.start, last.span.stop)[last.picked][-_ROWS:]
     shown = Piece(last.span._replace(start=int(rows[0])), rows - rows[0])

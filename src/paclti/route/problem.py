@@ -7,12 +7,12 @@ import numpy as np
 
 from paclti import values
 from paclti.assumptions import LEVEL
-from paclti.data.dataset import Dataset
-from paclti.data.pilot import fit_pilot, lags_that_matter
-from paclti.data.prepare import record_of, structure_of, without_holdout
-from paclti.data.record import count_rows
-from paclti.data.regression import lagged_rows
-from paclti.data.segments import running_on
+from paclti.data.split.prepare import record_of, structure_of, without_holdout
+from paclti.data.split.record import count_rows
+from paclti.data.statistics.pilot import fit_pilot, lags_that_matter
+from paclti.data.statistics.regression import lagged_rows
+from paclti.data.tables.dataset import Dataset
+from paclti.data.tables.segments import running_on
 from paclti.errors import InputError
 from paclti.evidence.evidence import evidence_for
 from paclti.families.arx import Arx
@@ -22,7 +22,7 @@ from paclti.registry import MODEL_FREE
 from paclti.route.other_models import baseline_of
 from paclti.settings import DEFAULT_FAMILY, MOST_GAINS, Settings
 from paclti.systems.trend import Trend
-from paclti.threads import memory
+from paclti.threads import available_bytes
 
 _FEWEST_ROWS = 10
 _DECISIVE = -math.log(LEVEL)  # nats, by which a learned lag prior must beat a flat one of the same order
@@ -49,15 +49,13 @@ def prepare(dataset: Dataset, settings: Settings, blind: bool = False, trend: Tr
             f"This order and these channels make {family.n_gains} gains, and at most {MOST_GAINS} "
             "are supported. Lower the order, or use fewer channels."
         )
-    if (needed := _bytes_needed(family, settings, count_rows(record.split.scored))) > (available := memory()):
+    if (needed := _bytes_needed(family, settings, count_rows(record.split.scored))) > (available := available_bytes()):
         raise InputError(
             f"{settings.chains} chains of {settings.draws:,} draws of this model need about {needed / 2**30:.1f} GiB, "
             f"and there are {available / 2**30:.1f}. Lower draws, chains or the order, or leave log_likelihood out."
         )
-    timed, longest = (
-        replace(dataset, sample_time=settings.sample_time or dataset.sample_time),
-        max(map(len, dataset.segments)),
-    )
+    timed = replace(dataset, sample_time=settings.sample_time or dataset.sample_time)
+    longest = max(map(len, dataset.segments))
     baselines = {name: baseline_of(each, timed, longest, name) for name, each in (settings.against or {}).items()}
     problem = Problem(settings, dataset, record, family, pilot, baselines=baselines)
     if settings.order != "auto":
@@ -78,7 +76,9 @@ def _for_sparse_outputs(settings: Settings) -> Settings:
 
 def _settled(problem: Problem, is_given: bool) -> Problem:
     """Under an automatic washout, a row is used only once the predictor has the past that it needs."""
-    settings, record, family = problem.settings, problem.record, problem.family
+    settings = problem.settings
+    record = problem.record
+    family = problem.family
     reach = family.order
     if is_given or not isinstance(family, Arx):
         if len(record.dataset.segments) == 1:  # such a predictor forgets gradually, and one start costs little
@@ -100,7 +100,8 @@ def _settled(problem: Problem, is_given: bool) -> Problem:
 
 def _with_own_noise(problem: Problem) -> Problem:
     """That of a least-squares fit at an ARX model's own order, if the rows are enough to tell."""
-    family, record = problem.family, problem.record
+    family = problem.family
+    record = problem.record
     columns = family.order * family.n_driving + family.n_direct
     if not isinstance(family, Arx) or (rows := count_rows(record.learning_spans)) < 2 * columns:
         return problem
@@ -120,7 +121,8 @@ def may_learn_lags(problem: Problem) -> bool:
 
 def _with_lag_prior(problem: Problem) -> Problem:
     """A learned lag prior, if it is asked for or explains the prior rows better than a flat one."""
-    family, record = problem.family, problem.record
+    family = problem.family
+    record = problem.record
     if not (isinstance(family, Arx) and may_learn_lags(problem)):
         return problem
     record = record.settled_after(family.order + int(record.delays.max()) + problem.settings.difference)
@@ -144,7 +146,7 @@ def _with_lag_prior(problem: Problem) -> Problem:
 
 def _bytes_needed(family: Family, settings: Settings, rows: int) -> int:
     """Roughly, for a usual ladder and for the copies that the trace and its file take."""
-    own_dynamics = family.n_states**2 if family.n_lattice else 0
+    own_dynamics = family.n_states**2 if family.has_free_poles else 0
     response = family.impulse_lags * family.n_outputs * family.n_channels
     by_row = rows * (1 + family.n_outputs) if settings.log_likelihood else 0
     return (

@@ -10,8 +10,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from paclti import registry
-from paclti.data.record import Split, count_rows, with_history
-from paclti.data.regression import lagged_rows
+from paclti.data.split.record import Split, count_rows, with_history
+from paclti.data.statistics.regression import lagged_rows
 from paclti.errors import InputError
 from paclti.families.family import Family, Problem, family_named
 from paclti.families.lag_prior import advantage
@@ -26,8 +26,10 @@ _KEPT = 0.9  # of the rows, which must have all of a long model's lags before th
 
 def select(problem: Problem, progress: Progress) -> tuple[Problem, list[Candidate]]:
     """The problem for the best candidate, and the table that it was chosen from."""
-    settings, record = problem.settings, problem.record
-    is_free, delays_tried = bool(record.split.prior), 1
+    settings = problem.settings
+    record = problem.record
+    is_free = bool(record.split.prior)
+    delays_tried = 1
     family = "arx" if settings.lag_prior == "learned" else settings.family
     names = [family] if family else list(registry.FAMILIES)
     with progress.stage("Choosing the order"):
@@ -63,7 +65,8 @@ def _long_arx(problem: Problem, trial: Problem, candidates: list[Candidate]) -> 
     BIC cannot weigh it. So its score is that of the best short ARX model, less twice its advantage over that model.
     """
     short = min((each for each in candidates if each.family == "arx"), key=lambda each: each.score)
-    order, is_given = _longest_order(problem), problem.settings.delay is not None
+    order = _longest_order(problem)
+    is_given = problem.settings.delay is not None
     # The lags find a dead time by themselves, unless it would use up most of them.
     delay = tuple(each if is_given or each > order // 2 else 0 for each in short.delay)
     try:
@@ -78,7 +81,8 @@ def _long_arx(problem: Problem, trial: Problem, candidates: list[Candidate]) -> 
     rival = replace(long.record, delays=trial.record.delays)
     table = lagged_rows(rival, long.record.split.prior, short.order)
     lead = advantage(long.lag_prior, table, replace(long.family, order=short.order), long.scaled_weights)
-    loss, parameters = long.noise_variance * long.family.n_outputs, round(long.lag_prior.parameters.sum())
+    loss = long.noise_variance * long.family.n_outputs
+    parameters = round(long.lag_prior.parameters.sum())
     return _LongArx(long, Candidate("arx", order, delay, loss, parameters, short.score - 2 * lead, False, "learned"))
 
 
@@ -116,7 +120,8 @@ def _longest_past(problem: Problem) -> int:
         return MOST_GAINS
     if problem.record.unsettled_rows:
         return problem.record.unsettled_rows
-    spans, orders = problem.record.learning_spans, family_named("arx", problem.family, 1).candidate_orders
+    spans = problem.record.learning_spans
+    orders = family_named("arx", problem.family, 1).candidate_orders
     return max((each for each in orders if 2 * count_rows(with_history(spans, each)) >= count_rows(spans)), default=1)
 
 
@@ -134,7 +139,8 @@ def _trial(problem: Problem) -> Problem:
 
 def _weighed(trial: Problem, members: list[Family], delay: tuple[int, ...], problem: Problem) -> list[Candidate]:
     found: list[Candidate] = []
-    executor, weigh = problem.settings.executor, functools.partial(_candidate, trial, delay)
+    executor = problem.settings.executor
+    weigh = functools.partial(_candidate, trial, delay)
     for candidate in executor.map(weigh, members) if executor else map(weigh, members):
         found.append(candidate)
         best = min(range(len(found)), key=lambda index: found[index].score)
@@ -144,6 +150,7 @@ def _weighed(trial: Problem, members: list[Family], delay: tuple[int, ...], prob
 
 
 def _candidate(trial: Problem, delay: tuple[int, ...], family: Family) -> Candidate:
-    loss, parameters = family.least_loss(replace(trial, family=family)), family.n_gains + family.n_lattice
+    loss = family.least_loss(replace(trial, family=family))
+    parameters = family.n_gains + family.n_lattice
     score = bic(loss, parameters, trial.rows, family.n_outputs)
     return Candidate(family.name, family.order, delay, loss, parameters, score, chosen=False)

@@ -10,16 +10,17 @@ from paclti.bounds.anchored import planned_step, step_bet
 from paclti.bounds.skill import Contest, contest, plan_contest
 from paclti.checks.case import Case
 from paclti.checks.differences import checked_contest
-from paclti.data.filtering import running_totals, squared_errors
-from paclti.data.record import Span, count_rows, last_rows
-from paclti.data.residuals import settling_rows
+from paclti.data.split.record import Span, count_rows, last_rows
+from paclti.data.statistics.filtering import running_totals, squared_errors
+from paclti.data.statistics.residuals import settling_rows
 from paclti.evidence.predictors import PLANNING_ROWS
 from paclti.families.family import Problem
 from paclti.systems.baseline import Baseline
 
 
 def contests(case: Case) -> dict[str, Contest]:
-    problem, record = case.problem, case.record
+    problem = case.problem
+    record = case.record
     baselines = {"last": Baseline.repeating(1, record.n_inputs, record.n_outputs)}
     if not problem.settings.past_outputs:
         early = record.as_recorded()
@@ -34,12 +35,14 @@ def contests(case: Case) -> dict[str, Contest]:
 
 def _step(case: Case) -> tuple[float, float, float] | None:
     """The arguments of `Contest.with_step`, if it can be planned."""
-    prior, draws = case.sample.prior, case.draws
+    prior = case.sample.prior
+    draws = case.draws
     if prior.loss.size == 1:
         return 0.0, 0.0, 0.0
     if not case.record.split.prior or (option := planned_step(prior, case.problem.alpha)) is None:
         return None
-    own, priors = step_bet(draws, prior, option.plan), step_bet(prior, prior, option.plan)
+    own = step_bet(draws, prior, option.plan)
+    priors = step_bet(prior, prior, option.plan)
     measured = case.loss - prior.scores.loss(case.problem.weights)
     excess = float(max(own.excess.mean(), priors.excess.mean()))
     return measured + float(own.surcharge.mean()), excess, option.plan.price
@@ -47,7 +50,8 @@ def _step(case: Case) -> tuple[float, float, float] | None:
 
 def _against(case: Case, baseline: Baseline) -> Contest:
     """On the rows where the baseline has settled, because its start-up error would flatter us."""
-    problem, prior = case.problem, case.sample.prior
+    problem = case.problem
+    prior = case.sample.prior
     offsets = case.record.origin.offsets if baseline.offsets is None else baseline.offsets
     error_filter = problem.weights @ baseline.error_filter(prior.steps)
     theirs = functools.partial(_squared_errors, problem, replace(baseline, offsets=offsets), error_filter)
@@ -62,16 +66,15 @@ def _against(case: Case, baseline: Baseline) -> Contest:
         return Contest(loss)
     spans = last_rows(planning, PLANNING_ROWS)
     expected = np.hstack(list(prior.averaged_errors(spans)))[0] * prior.on_prior_rows.optimism
-    plan = plan_contest(
-        expected, np.hstack(list(theirs(spans)))[0], rows, problem.alpha, problem.settings.memory, prior.steps
-    )
+    theirs_before = np.hstack(list(theirs(spans)))[0]
+    plan = plan_contest(expected, theirs_before, rows, problem.alpha, problem.settings.memory, prior.steps)
     if plan is None:
         return Contest(loss)
 
     def differences(marks: np.ndarray) -> np.ndarray:
         return (running_totals(prior.averaged_errors(scored), marks) - running_totals(theirs(scored), marks))[0]
 
-    return checked_contest(contest(differences, rows, plan, loss), differences, rows)
+    return checked_contest(contest(differences, rows, plan, loss), differences, rows, expected - theirs_before)
 
 
 def _squared_errors(

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from paclti.kinds import PyTree
 from paclti.threads import return_freed_memory
 
 # NumPyro keeps its handlers on one global stack, so only one model may be traced at a time.
@@ -38,36 +39,37 @@ class Compiled:
     def compilations(self) -> int:
         return len(self._executables)
 
-    def prepare(self, *arguments: Any) -> Future[Any]:
+    def prepare(self, *arguments: PyTree) -> Future[Any]:
         """Trace now and compile in the background."""
         return self._executable(*jax.tree.flatten(arguments))
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: PyTree) -> PyTree:
         leaves, tree = jax.tree.flatten(arguments)
         executable = self._executable(leaves, tree).result()
         with jax.enable_x64(True):
             return jax.tree.map(np.asarray, executable(*leaves))
 
-    def in_blocks(self, rows: np.ndarray, size: int, *others: Any) -> Any:
+    def in_blocks(self, rows: np.ndarray, size: int, *others: PyTree) -> PyTree:
         """For a function of `size` rows, its result for any number of them, with no further compilation."""
         blocks = np.pad(rows, ((0, -len(rows) % size), (0, 0))).reshape(-1, size, rows.shape[1])
         return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(rows)], *(self(b, *others) for b in blocks))
 
-    def _executable(self, leaves: list[Any], tree: Any) -> Future[Any]:
+    def _executable(self, leaves: list[Any], tree: PyTree) -> Future[Any]:
         key = (tree, tuple(getattr(leaf, "shape", ()) for leaf in leaves))
         if key not in self._executables:
             with TRACING, jax.enable_x64(True):
                 if key not in self._executables:
-                    lowered, pool = self._lowered(leaves, tree), ThreadPoolExecutor(1)
+                    lowered = self._lowered(leaves, tree)
+                    pool = ThreadPoolExecutor(1)
                     self._executables[key] = pool.submit(_compile, lowered, self._options)
                     pool.shutdown(wait=False)
         return self._executables[key]
 
-    def _lowered(self, leaves: list[Any], tree: Any) -> Any:
+    def _lowered(self, leaves: list[Any], tree: PyTree) -> PyTree:
         return jax.jit(lambda *leaves: self._function(*tree.unflatten(leaves))).lower(*leaves)
 
 
-def _compile(lowered: Any, for_cpu: dict[str, int | str], is_double: bool = True) -> Any:
+def _compile(lowered: Any, for_cpu: dict[str, int | str], is_double: bool = True) -> PyTree:
     options = for_cpu if jax.default_backend() == "cpu" else {}
     while True:
         try:
@@ -82,14 +84,14 @@ def _compile(lowered: Any, for_cpu: dict[str, int | str], is_double: bool = True
             options = known
 
 
-def compiled_as_given(function: Callable[[], Any]) -> Any:
+def compiled_as_given(function: Callable[[], Any]) -> PyTree:
     """In the caller's own precision, for a user's guide, which may hold arrays of it."""
     return _compile(
         jax.jit(function).lower(), CORRECTNESS_OPTIONS, is_double=jax.numpy.result_type(float).itemsize == 8
     )
 
 
-def on_device(tree: Any) -> Any:
+def on_device(tree: PyTree) -> PyTree:
     """A copy for repeated use. An array shared with float32 JAX code would break that code."""
     with jax.enable_x64(True):
         return jax.device_put(jax.tree.map(lambda leaf: np.array(leaf, getattr(leaf, "dtype", float)), tree))

@@ -3,12 +3,13 @@
 They do not depend on where a chain is, so they are drawn and evaluated ahead, in bulk.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
-from paclti.sampling.modes import MOST_MODES, Frame, Mode
+from paclti.kinds import PyTree
+from paclti.sampling.modes import MOST_MODES, Coordinates, Mode
 
 DEGREES = 8
 _NEGLIGIBLE_NATS = 12.0
@@ -20,7 +21,7 @@ _DRAWS_A_DIMENSION = 40  # for each fitted member
 _MEMBERS = MOST_MODES + _MOST_FITTED
 
 
-class Students(NamedTuple):
+class StudentMixture(NamedTuple):
     """A mixture of Student densities. Member i is centres[i] + roots[i] · (a spherical one)."""
 
     log_chances: np.ndarray
@@ -29,14 +30,14 @@ class Students(NamedTuple):
     roots: np.ndarray
     whiteners: np.ndarray  # the inverses of the roots
 
-    def log_terms(self, points: Any, xp: Any = np) -> Any:
+    def log_terms(self, points: PyTree, xp: PyTree = np) -> PyTree:
         """Each member's part of the density, up to a constant, as (..., member)."""
         size = points.shape[-1]
         white = (points @ self.whiteners.reshape(-1, size).T).reshape(*points.shape[:-1], -1, size)
         squared = xp.sum((white - xp.sum(self.whiteners * self.centres[:, None], axis=-1)) ** 2, axis=-1)
         return self.log_chances - self.log_volumes - (DEGREES + size) / 2 * xp.log1p(squared / DEGREES)
 
-    def log_density(self, points: Any, xp: Any = np) -> Any:
+    def log_density(self, points: PyTree, xp: PyTree = np) -> PyTree:
         terms = self.log_terms(points, xp)
         largest = terms.max(axis=-1)
         return largest + xp.log(xp.exp(terms - largest[..., None]).sum(axis=-1))
@@ -50,8 +51,8 @@ class Students(NamedTuple):
         return self.centres[members] + points
 
 
-def _students(chances: np.ndarray, centres: np.ndarray, roots: np.ndarray) -> Students:
-    return Students(np.log(chances), np.linalg.slogdet(roots)[1], centres, roots, np.linalg.inv(roots))
+def _students(chances: np.ndarray, centres: np.ndarray, roots: np.ndarray) -> StudentMixture:
+    return StudentMixture(np.log(chances), np.linalg.slogdet(roots)[1], centres, roots, np.linalg.inv(roots))
 
 
 def masses(modes: list[Mode]) -> np.ndarray:
@@ -61,20 +62,21 @@ def masses(modes: list[Mode]) -> np.ndarray:
     return shares / shares.sum()
 
 
-def proposal(modes: list[Mode], frame: Frame, seen: np.ndarray) -> Students:
-    """In the frame's coordinates w: members at the modes, and others fitted to the positions `seen` so far."""
+def proposal(modes: list[Mode], coordinates: Coordinates, seen: np.ndarray) -> StudentMixture:
+    """In the coordinates's coordinates w: members at the modes, and others fitted to the positions `seen` so far."""
     shares = masses(modes)
     held = [mode for mode, share in zip(modes, shares, strict=True) if share]
     chances = (1 - _EVEN_SHARE) * shares[shares > 0] + _EVEN_SHARE / len(held)
-    centres = frame.whiten(np.stack([mode.position for mode in held]))
-    parts = [chances, centres, np.linalg.solve(frame.root, [mode.root for mode in held])]
-    if count := min(_MOST_FITTED, len(seen) // (_DRAWS_A_DIMENSION * len(frame.root))):
-        fitted = _fitted(frame.whiten(seen)[:: 1 + (len(seen) - 1) // _MOST_DRAWS], count)
-        parts[0], fitted[0] = (1 - _FITTED_SHARE) * chances, _FITTED_SHARE * fitted[0]
+    centres = coordinates.whiten(np.stack([mode.position for mode in held]))
+    parts = [chances, centres, np.linalg.solve(coordinates.root, [mode.root for mode in held])]
+    if count := min(_MOST_FITTED, len(seen) // (_DRAWS_A_DIMENSION * len(coordinates.root))):
+        fitted = _fitted(coordinates.whiten(seen)[:: 1 + (len(seen) - 1) // _MOST_DRAWS], count)
+        parts[0] = (1 - _FITTED_SHARE) * chances
+        fitted[0] = _FITTED_SHARE * fitted[0]
         parts = [np.concatenate(pair) for pair in zip(parts, fitted, strict=True)]
     # Members are repeated up to a fixed number, so that one compilation serves every mixture.
     members = np.arange(_MEMBERS) % len(parts[0])
-    return Students(*(each[members] for each in _students(parts[0] / np.bincount(members), *parts[1:])))
+    return StudentMixture(*(each[members] for each in _students(parts[0] / np.bincount(members), *parts[1:])))
 
 
 def _fitted(draws: np.ndarray, count: int) -> list[np.ndarray]:
@@ -86,7 +88,7 @@ def _fitted(draws: np.ndarray, count: int) -> list[np.ndarray]:
         totals = belonging.sum(axis=0) + 1e-9
         centres = belonging.T @ draws / totals[:, None]
         offsets = draws - centres[:, None]
-        # One draw's worth of the frame's own scale (more, if rounding loses it) keeps a member from collapsing.
+        # One draw's worth of the coordinates's own scale (more, if rounding loses it) keeps a member from collapsing.
         scatter = (belonging.T[..., None] * offsets).mT @ offsets
         scatter += np.eye(size) * np.maximum(1, 1e-12 * scatter.max(axis=(1, 2), keepdims=True))
         parts = [

@@ -63,7 +63,9 @@ class Rung(NamedTuple):
 
 class Ladder:
     def __init__(self, target: Target, sampling: Sampling, progress: Progress) -> None:
-        self.target, self.sampling, self._progress = target, sampling, progress
+        self.target = target
+        self.sampling = sampling
+        self._progress = progress
         self.rungs: dict[float, Rung] = {}
         self._pools: dict[int, Pool] = {}
         self._runs = 0
@@ -82,8 +84,11 @@ class Ladder:
             self._sample(inverse_temperature, self.sampling.helper_draws, is_helper=True)
 
     def _sample(self, inverse_temperature: float, draws: int, is_helper: bool) -> Rung:
-        chains, warmup, seed = self.sampling.chains, self.sampling.warmup, self.sampling.seed
-        target, number = self.target, self._runs
+        chains = self.sampling.chains
+        warmup = self.sampling.warmup
+        seed = self.sampling.seed
+        target = self.target
+        number = self._runs
         self._runs += 1
         for_chains, for_gains = np.random.SeedSequence([seed, 0, number]).spawn(2)
         rng = np.random.default_rng(for_gains)
@@ -116,7 +121,8 @@ class Ladder:
 
         if top >= limit or carries(limit):
             return limit
-        low, high = top or limit * 1e-20, limit
+        low = top or limit * 1e-20
+        high = limit
         while high > 1.05 * low:
             middle = math.sqrt(low) * math.sqrt(high)
             low, high = (middle, high) if carries(middle) else (low, middle)

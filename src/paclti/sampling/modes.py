@@ -41,7 +41,7 @@ class Mode(NamedTuple):
         return bool(self.distance(position) < 1)
 
 
-class Frame(NamedTuple):
+class Coordinates(NamedTuple):
     """position = centre + root · w. NUTS moves in w, so `root` acts as a dense mass matrix."""
 
     centre: np.ndarray

@@ -6,15 +6,16 @@ from typing import Any
 import jax
 import numpy as np
 
+from paclti.kinds import PyTree
 from paclti.sampling import programs
+from paclti.sampling.chain import blank_input
+from paclti.sampling.chain_group import ChainGroup
 from paclti.sampling.compiled import Compiled
 from paclti.sampling.jumps import proposal
 from paclti.sampling.kernel import JUMPS
-from paclti.sampling.modes import Energy, Frame, Mode
+from paclti.sampling.modes import Coordinates, Energy, Mode
 from paclti.sampling.programs import CHUNK, Potential
 from paclti.sampling.target import Chains, Run
-from paclti.sampling.team import Team
-from paclti.sampling.walker import blank_leg
 
 _BATCH = CHUNK * JUMPS  # gradients in one call
 
@@ -28,26 +29,29 @@ class Sampler:
         self.gradients = Compiled(functools.partial(programs.gradients, self.potential), is_tiny)
         self.advance = Compiled(functools.partial(programs.advance, self.potential), is_tiny)
 
-    def energy(self, data: Any) -> Energy:
+    def energy(self, data: PyTree) -> Energy:
         def evaluate(positions: np.ndarray) -> tuple[Any, np.ndarray]:
             flat = np.atleast_2d(positions)
-            potentials, gradients = np.empty(len(flat)), np.empty(flat.shape)
+            potentials = np.empty(len(flat))
+            gradients = np.empty(flat.shape)
             for start in range(0, len(flat), _BATCH):
-                batch, padded = slice(start, start + _BATCH), np.zeros((_BATCH, flat.shape[1]))
+                batch = slice(start, start + _BATCH)
+                padded = np.zeros((_BATCH, flat.shape[1]))
                 count = len(flat[batch])
                 padded[:count] = flat[batch]
                 potential, gradient = self.gradients(padded, np.array(count), data)
-                potentials[batch], gradients[batch] = potential[:count], gradient[:count]
+                potentials[batch] = potential[:count]
+                gradients[batch] = gradient[:count]
             return (float(potentials[0]), gradients[0]) if positions.ndim == 1 else (potentials, gradients)
 
         return evaluate
 
-    def prepare(self, dimension: int, data: Any) -> None:
+    def prepare(self, dimension: int, data: PyTree) -> None:
         """Begin to compile, in the background."""
         self.gradients.prepare(np.zeros((_BATCH, dimension)), np.array(0), data)
-        frame = Frame(np.zeros(dimension), np.eye(dimension))
-        students = proposal([Mode(frame.centre, 0.0, frame.root)], frame, np.zeros((0, dimension)))
-        self.advance.prepare(blank_leg(dimension), frame, students, data)
+        coordinates = Coordinates(np.zeros(dimension), np.eye(dimension))
+        mixture = proposal([Mode(coordinates.centre, 0.0, coordinates.root)], coordinates, np.zeros((0, dimension)))
+        self.advance.prepare(blank_input(dimension), coordinates, mixture, data)
 
-    def sample(self, data: Any, modes: list[Mode], run: Run) -> Chains:
-        return Team(self.energy(data), lambda *arguments: self.advance(*arguments, data), modes, run).sample()
+    def sample(self, data: PyTree, modes: list[Mode], run: Run) -> Chains:
+        return ChainGroup(self.energy(data), lambda *arguments: self.advance(*arguments, data), modes, run).sample()

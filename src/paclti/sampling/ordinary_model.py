@@ -17,6 +17,7 @@ from numpyro.infer.util import constrain_fn, log_density, potential_energy, unco
 
 from paclti.divergence.tilt import Tilt
 from paclti.errors import InputError
+from paclti.kinds import PyTree
 from paclti.sampling.compiled import TRACING, Compiled
 from paclti.sampling.modes import Mode, explore, find_modes
 from paclti.sampling.nuts import Sampler
@@ -61,13 +62,13 @@ class OrdinaryTarget(Target):
             sites = unravel(position)
             return potential_energy(model, both[0], {}, sites), potential_energy(before, both[1], {}, sites)
 
-        def potential(position: jax.Array, data: Any) -> jax.Array:
+        def potential(position: jax.Array, data: PyTree) -> jax.Array:
             temperature, both = data
             late, early = potentials(position, both)
             # Masked first, because 0 × ∞ would make the prior's potential NaN.
             return early + temperature * jnp.where(temperature > 0, late - early, 0)
 
-        def completed(position: jax.Array, both: tuple[Rows, Rows]) -> Any:
+        def completed(position: jax.Array, both: tuple[Rows, Rows]) -> PyTree:
             late, early = potentials(position, both)
             sites = constrain_fn(model, both[0], {}, unravel(position), return_deterministic=True)
             log_prior = log_density(before, both[1], {}, {name: sites[name] for name in self.shapes})[0]
@@ -86,7 +87,7 @@ class OrdinaryTarget(Target):
         require_honest_model(model, rows, prior_rows)
         self.sampler.prepare(self.dimension, self.data(0.0))
 
-    def data(self, inverse_temperature: float) -> Any:
+    def data(self, inverse_temperature: float) -> PyTree:
         return np.array(inverse_temperature, dtype=float), self._rows
 
     def modes(self, inverse_temperature: float) -> list[Mode]:
@@ -125,7 +126,8 @@ def _latent(sites: Sites) -> Sites:
 
 def _latent_shapes(model: Model, rows: Rows) -> tuple[dict[str, tuple[int, ...]], dict[str, tuple[int, ...]]]:
     """Constrained, and unconstrained."""
-    shapes, unconstrained = {}, {}
+    shapes = {}
+    unconstrained = {}
 
     def inspect(rows: Rows) -> None:
         for name, site in _latent(handlers.trace(handlers.seed(model, 0)).get_trace(*rows)).items():
@@ -205,7 +207,7 @@ def _probes(model: Model, variants: list[Rows], seed: jax.Array) -> Iterator[_Pr
     values: Sites = {}
     known: set[str] = set()
 
-    def value_of(site: Sites) -> Any:
+    def value_of(site: Sites) -> PyTree:
         if site["type"] == "sample" and not site["is_observed"]:
             transform = biject_to(site["fn"].support)
             shape = transform.inverse_shape(site["fn"].shape())

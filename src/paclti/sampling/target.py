@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from paclti.divergence.tilt import Tilt
+from paclti.kinds import PyTree
 from paclti.sampling.modes import Mode
 
 if TYPE_CHECKING:  # a target that is drawn from directly needs no JAX
@@ -70,7 +71,7 @@ class Target(ABC):
         """Whether later rungs' positions lie at an optimum that the first rung, the prior, was kept from."""
         return False
 
-    def data(self, inverse_temperature: float) -> Any:
+    def data(self, inverse_temperature: float) -> PyTree:
         """The second argument of the sampler's potential."""
         raise NotImplementedError
 

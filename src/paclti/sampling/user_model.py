@@ -15,6 +15,7 @@ from numpyro.infer.util import constrain_fn, potential_energy
 
 from paclti.divergence.tilt import Tilt
 from paclti.errors import InputError
+from paclti.kinds import PyTree
 from paclti.sampling.compiled import TRACING, Compiled
 from paclti.sampling.modes import Mode, explore, find_modes
 from paclti.sampling.nuts import Sampler
@@ -30,21 +31,22 @@ class ModelTarget(Target):
     NUTS moves all its latent sites together, in their unconstrained form.
     """
 
-    def __init__(self, model: Callable[[Any], Any], arguments: Any, seed: int) -> None:
-        self._arguments, self._seed = arguments, seed
+    def __init__(self, model: Callable[[Any], Any], arguments: PyTree, seed: int) -> None:
+        self._arguments = arguments
+        self._seed = seed
         with TRACING, jax.enable_x64(True):
             flat, unravel = ravel_pytree(_unconstrained_zeros(model, arguments))
         self.dimension = flat.size
 
-        def tempered(inverse_temperature: jax.Array, arguments: Any) -> None:
+        def tempered(inverse_temperature: jax.Array, arguments: PyTree) -> None:
             with handlers.trace() as sites:
                 model(arguments)
             # Masked first, because 0 × ∞ would make the prior's potential NaN.
             loss = jnp.where(inverse_temperature > 0, sites["loss"]["value"], 0)
             numpyro.factor("paclti_tempering", -inverse_temperature * loss)
 
-        def values(positions: jax.Array, arguments: Any) -> Any:
-            def one(position: jax.Array) -> Any:
+        def values(positions: jax.Array, arguments: PyTree) -> PyTree:
+            def one(position: jax.Array) -> PyTree:
                 return constrain_fn(model, (arguments,), {}, unravel(position), return_deterministic=True)
 
             return jax.lax.map(one, positions)
@@ -54,7 +56,7 @@ class ModelTarget(Target):
         self._values = Compiled(values)
         self._candidates = [np.zeros(self.dimension)]
 
-    def data(self, inverse_temperature: float) -> Any:
+    def data(self, inverse_temperature: float) -> PyTree:
         return np.array(inverse_temperature, dtype=float), self._arguments
 
     def modes(self, inverse_temperature: float) -> list[Mode]:
@@ -100,16 +102,16 @@ def refuse_likelihood(model: Callable[..., Any], arguments: tuple[Any, ...]) -> 
         )
 
 
-def _with_last_row_moved(leaf: Any) -> Any:
+def _with_last_row_moved(leaf: Any) -> PyTree:
     if not (isinstance(leaf, np.ndarray) and leaf.ndim and leaf.size and leaf.dtype.kind == "f"):
         return leaf
     return np.concatenate([leaf[:-1], leaf[-1:] + 0.1 * (leaf.std() or 1)])
 
 
-def _unconstrained_zeros(model: Callable[[Any], Any], arguments: Any) -> dict[str, jax.Array]:
+def _unconstrained_zeros(model: Callable[[Any], Any], arguments: PyTree) -> dict[str, jax.Array]:
     shapes: dict[str, tuple[int, ...]] = {}
 
-    def inspect(arguments: Any) -> None:
+    def inspect(arguments: PyTree) -> None:
         sites = handlers.trace(handlers.seed(model, 0)).get_trace(arguments)
         if "loss" not in sites or jnp.ndim(sites["loss"]["value"]):
             raise InputError(

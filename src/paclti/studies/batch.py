@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from paclti.api.entrance import certify, takes_settings
-from paclti.data.names import Column
+from paclti.data.tables.names import Column
 from paclti.errors import InputError, PacltiError
+from paclti.kinds import Json, Keywords
 from paclti.output import FilePath, check_writable, protecting
 from paclti.progress import Progress
 from paclti.readers.files import read_data
@@ -20,7 +21,7 @@ from paclti.studies.parallel import as_finished
 from paclti.views import text, wording
 
 
-def _certify_file(reading: dict[str, Any], settings: dict[str, Any], path: Path) -> Any:
+def _certify_file(reading: Keywords, settings: Keywords, path: Path) -> Any:
     return certify(read_data(path, **reading), **settings)
 
 
@@ -40,14 +41,15 @@ def certify_files(
     experiment: Column | None = None,
     out_dir: FilePath | None = None,
     **settings: Any,
-) -> dict[str, dict[str, Any]]:
+) -> dict[str, Json]:
     """Certify each of `files` on its own, on the `executor` if one is given.
 
     The arguments from `outputs` to `experiment` are as in `read_data`, and the settings as in
     `certify`. Each certificate is saved in `out_dir` as soon as it is finished. Returns {file: its
     certificate's dict}; a file that failed has {"error": message}, and does not stop the others.
     """
-    checked, paths = Settings.from_keywords(settings), {Path(file).resolve(): str(file) for file in files}
+    checked = Settings.from_keywords(settings)
+    paths = {Path(file).resolve(): str(file) for file in files}
     saved = {path: Path(out_dir) / f"{path.stem}.nc" for path in paths} if out_dir is not None else {}
     if len(set(saved.values())) < len(saved):
         raise InputError("Two files have the same name, so one certificate would overwrite the other. Rename one.")
@@ -64,7 +66,7 @@ def certify_files(
         **asdict(Reading(time, sheet, decimal, header_row, time_format, missing, time_zone, experiment)),
     }
     alone = settings | {"generator": checked.generator, "limits": checked.limits, "executor": None, "progress": False}
-    results: dict[Path, dict[str, Any]] = {}
+    results: dict[Path, Json] = {}
     with Progress(checked.progress).stage(f"Certifying {len(paths)} files", len(paths)) as tick:
         for path, outcome in as_finished(
             functools.partial(_certify_file, reading, alone), list(paths), checked.executor
@@ -81,7 +83,7 @@ def certify_files(
     return {name: results[path] for path, name in paths.items()}
 
 
-def table(results: dict[str, dict[str, Any]]) -> str:
+def table(results: dict[str, Json]) -> str:
     """The result of `certify_files`, as text."""
     typed = {name: result.get("error") or from_json(result, Summary) for name, result in results.items()}
     return text.table(wording.batch_table(typed))

@@ -1,12 +1,14 @@
 """Certificates of several posteriors for the same data, prior and λ."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 from paclti import registry, values
 from paclti.api.certificate import Certificate
 from paclti.api.entrance import problem_of, takes_settings
 from paclti.errors import InputError
+from paclti.keywords import CertifyKeywords
+from paclti.kinds import Axes, Json, Keywords, UserData
 from paclti.results.verdict import summarise
 from paclti.route.fitting import Fitted, fit
 from paclti.views import bound_plots, html, text
@@ -30,13 +32,13 @@ class Comparison(Mapping[str, Certificate]):
     def __len__(self) -> int:
         return len(self._certificates)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Json:
         """{"posteriors": {name: that certificate's dict, with its `seconds`}}."""
         return {
             "posteriors": {name: each.to_dict() | {"seconds": self._rows[name].seconds} for name, each in self.items()}
         }
 
-    def plot(self, axes: Any = None) -> Any:
+    def plot(self, axes: Axes | None = None) -> Any:
         """Sampled against variational: the spread of the loss, and the bounds. Takes and returns two axes."""
         losses = {name: trace.groups["posterior"]["loss"].values for name, trace in self._traces.items()}
         return bound_plots.comparison({name: row.summary for name, row in self._rows.items()}, losses, axes)
@@ -50,13 +52,13 @@ class Comparison(Mapping[str, Certificate]):
 
 @takes_settings
 def compare(
-    y: Any,
-    x: Any = None,
+    y: UserData,
+    x: UserData = None,
     *,
     guides: Mapping[str, Any] | Sequence[Any] | str = tuple(registry.GUIDES),
     model: Any = None,
-    posterior: Any = None,
-    **settings: Any,
+    posterior: UserData = None,
+    **settings: Unpack[CertifyKeywords],
 ) -> Comparison:
     """Fit the same data, prior and λ by NUTS and by each of `guides`, and set their bounds side by side.
 
@@ -70,7 +72,7 @@ def compare(
         A `Comparison`.
     """
     if model is not None:
-        return _compare_ordinary(model, y, x, guides, posterior, settings)
+        return _compare_ordinary(model, y, x, guides, posterior, dict(settings))
     if posterior is not None:
         raise InputError("posterior holds draws of a model of your own. Give that model too, with model=.")
     if not isinstance(guides, Mapping):
@@ -85,11 +87,13 @@ def compare(
         raise InputError("compare takes no method, and 'nuts' is always its first row. Name the guides with `guides`.")
     methods = {"nuts": "nuts", **{str(name): guide for name, guide in guides.items()}}
     # Checked as for a guide, so that the guides' own settings are accepted.
-    problem = problem_of(y, x, settings | {"method": "full"})
+    problem = problem_of(y, x, dict(settings) | {"method": "full"})
     return Comparison(dict(zip(methods, fit(problem, list(methods.values())), strict=True)))
 
 
-def _compare_ordinary(model: Any, y: Any, x: Any, guides: Any, posterior: Any, settings: dict[str, Any]) -> Comparison:
+def _compare_ordinary(
+    model: Any, y: UserData, x: UserData, guides: Any, posterior: UserData, settings: Keywords
+) -> Comparison:
     # Imported here, because they import JAX.
     from numpyro.infer import autoguide
 
@@ -102,7 +106,7 @@ def _compare_ordinary(model: Any, y: Any, x: Any, guides: Any, posterior: Any, s
         "flow": autoguide.AutoIAFNormal,
     }
 
-    def pair(given: Any) -> tuple[Any, Any]:
+    def pair(given: UserData) -> tuple[Any, Any]:
         if isinstance(given, str):
             return named[values.choice("Each guide", given, named)], None
         return given if isinstance(given, tuple) else (given, None)

@@ -4,11 +4,12 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from paclti.errors import InputError
+from paclti.kinds import Json
 from paclti.output import FilePath, check_writable, write_text
 from paclti.studies.truth import Outcome
 
@@ -32,9 +33,7 @@ class Repeat(NamedTuple):
 
 
 @contextmanager
-def journal(
-    path: FilePath | None, arguments: dict[str, Any]
-) -> Iterator[tuple[list[Repeat], Callable[[Repeat], None]]]:
+def journal(path: FilePath | None, arguments: Json) -> Iterator[tuple[list[Repeat], Callable[[Repeat], None]]]:
     """The repeats done so far, and a function that records one more."""
     done: list[Repeat] = []
     if path is None:

@@ -13,6 +13,7 @@ from paclti import registry, values
 from paclti.api.entrance import certify, problem_of
 from paclti.errors import InputError, PacltiError
 from paclti.evidence.evidence import evidence_named
+from paclti.kinds import Json, Keywords
 from paclti.output import FilePath
 from paclti.progress import Progress
 from paclti.rounding import number, percent
@@ -42,11 +43,11 @@ class Coverage:
     repeats: int
     evidence: str
     confidence: float
-    bounds: dict[str, dict[str, Any]]
-    models: dict[str, dict[str, Any]]
+    bounds: dict[str, Json]
+    models: dict[str, Json]
     warnings: dict[str, int]
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Json:
         """What `--json` prints."""
         return {"format": 1, **asdict(self)}
 
@@ -94,7 +95,8 @@ def coverage(
         raise InputError(
             "coverage needs a generator, and takes no limits: use evidence='assumed' for the generator's own."
         )
-    rows, repeats = values.whole("rows", rows, 1), values.whole("repeats", repeats, 1)
+    rows = values.whole("rows", rows, 1)
+    repeats = values.whole("repeats", repeats, 1)
     values.choice("evidence", evidence, registry.EVIDENCE)
     settings = {"order": len(source.A), **_LIGHT_SAMPLING, **settings}
     checked = Settings.from_keywords(settings)
@@ -110,7 +112,8 @@ def coverage(
     y, x = source.simulate(rows)
     problem_of(y, x, settings)  # refuses bad settings once, before any repeat
 
-    work, failures = functools.partial(_repeat, source, rows, settings, checked.seed), []
+    work = functools.partial(_repeat, source, rows, settings, checked.seed)
+    failures = []
     with journal(checkpoint, identity) as (done, keep), Progress(checked.progress).stage("Repeating", repeats) as tick:
         missing = sorted(set(range(repeats)) - {repeat.number for repeat in done})
         tick(repeats - len(missing))
@@ -130,11 +133,11 @@ def coverage(
     return _tally([repeat for repeat in done if repeat.number < repeats], rows, evidence, checked.confidence)
 
 
-def _repeat(generator: Generator, rows: int, settings: dict[str, Any], seed: int, index: int) -> Repeat:
+def _repeat(generator: Generator, rows: int, settings: Keywords, seed: int, index: int) -> Repeat:
     rng = np.random.default_rng([seed, index])
-    certificate = certify(
-        *generator.simulate(rows, rng), **settings | {"seed": int(rng.integers(2**31)), "progress": False}
-    )
+    y, x = generator.simulate(rows, rng)
+    own: Keywords = settings | {"seed": int(rng.integers(2**31)), "progress": False}
+    certificate = certify(y, x, **own)
     codes = sorted({notice.code for notice in certificate.warnings})
     return Repeat(index, outcomes(certificate, generator), certificate.reliable, codes)
 
@@ -144,7 +147,8 @@ def _tally(done: list[Repeat], rows: int, evidence: str, confidence: float) -> C
     for name in dict.fromkeys(name for repeat in done for name in repeat.claims):
         # A repeat that makes no claim promises infinity, and so cannot fail.
         promised, true = np.array([repeat.claims.get(name, Outcome(math.inf, 1)) for repeat in done]).T
-        failed, slack = true > promised, float(np.median(promised / true.clip(1e-300)))
+        failed = true > promised
+        slack = float(np.median(promised / true.clip(1e-300)))
         found[name] = {
             "failures": int(failed.sum()),
             "rate": float(failed.mean()),

@@ -41,7 +41,8 @@ def posterior_true_loss(
 
 def outcomes(certificate: Certificate, generator: Generator) -> dict[str, Outcome]:
     """For every claim that the certificate makes."""
-    truth, weights = posterior_true_loss(certificate, generator), certificate._summary.weights
+    truth = posterior_true_loss(certificate, generator)
+    weights = certificate._summary.weights
     found = {name: Outcome(bound.value, truth) for name, bound in certificate.bounds.items()}
     for steps, bound in certificate.horizons.items():
         found[f"{steps} steps ahead"] = Outcome(bound.value, posterior_true_loss(certificate, generator, steps))

@@ -37,5 +37,6 @@ def on_undifferenced(response: Response, inputs: int, difference: int) -> Respon
     for _ in range(difference):
         nothing = np.zeros_like(head[..., :1, :, :])
         head = np.concatenate([head, nothing], axis=-3) - is_output * np.concatenate([nothing, head], axis=-3)
-        tail, moment = tail + is_output * tail, moment + is_output * (moment + tail)
+        moment = moment + is_output * (moment + tail)
+        tail = tail + is_output * tail
     return Response(head, tail, moment)

@@ -55,7 +55,8 @@ def _refined(times: np.ndarray, parameters: np.ndarray, wanted: np.ndarray) -> n
     """Levenberg and Marquardt's method for all responses at once, which SciPy can only do one by one."""
     lowest = [0, np.log(FASTEST_LAG)]
     highest = [times[-1], np.log(100 * times[-1])]
-    damping, rest = np.full((len(parameters), 1, 1), 1e-3), _projected(times, parameters, wanted)[1]
+    damping = np.full((len(parameters), 1, 1), 1e-3)
+    rest = _projected(times, parameters, wanted)[1]
     for _ in range(_ITERATIONS):
         slopes = np.stack(
             [(_projected(times, parameters + step, wanted)[1] - rest) / 1e-6 for step in 1e-6 * np.eye(2)], -1
@@ -65,6 +66,7 @@ def _refined(times: np.ndarray, parameters: np.ndarray, wanted: np.ndarray) -> n
         tried = np.clip(parameters - move[..., 0], lowest, highest)
         new_rest = _projected(times, tried, wanted)[1]
         is_better = np.sum(new_rest**2, axis=1, keepdims=True) < np.sum(rest**2, axis=1, keepdims=True)
-        parameters, rest = np.where(is_better, tried, parameters), np.where(is_better, new_rest, rest)
+        parameters = np.where(is_better, tried, parameters)
+        rest = np.where(is_better, new_rest, rest)
         damping *= np.where(is_better, 0.3, 10)[..., None]
     return parameters

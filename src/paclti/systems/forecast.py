@@ -79,9 +79,13 @@ def noise_variance(psi: np.ndarray, covariance: np.ndarray) -> np.ndarray:
 
 def with_delay_states(system: StateSpace, delays: np.ndarray) -> StateSpace:
     """One system that holds each input back by its delay, in extra states."""
-    states, extra, ends = len(system.A), int(delays.sum()), np.cumsum(delays)
-    shift, entry = np.zeros((extra, extra)), np.zeros((extra, len(delays)))
-    tap, through = np.zeros((len(delays), extra)), np.diag((delays == 0).astype(float))
+    states = len(system.A)
+    extra = int(delays.sum())
+    ends = np.cumsum(delays)
+    shift = np.zeros((extra, extra))
+    entry = np.zeros((extra, len(delays)))
+    tap = np.zeros((len(delays), extra))
+    through = np.diag((delays == 0).astype(float))
     for channel in np.flatnonzero(delays):
         line = slice(ends[channel] - delays[channel], ends[channel])
         shift[line, line] = np.eye(delays[channel], k=-1)

@@ -9,6 +9,7 @@ import scipy
 
 from paclti import values
 from paclti.errors import InputError
+from paclti.kinds import UserData
 from paclti.systems.generator import SLOWEST_POLE
 from paclti.systems.lti import StateSpace, spectral_radius
 from paclti.systems.predictor import Predictor, as_predictor, matrix_shapes
@@ -22,14 +23,15 @@ class Foreign(NamedTuple):
     sample_time: float | None
 
 
-def foreign_model(given: Any, n_inputs: int, n_outputs: int, sample_time: float | None) -> Foreign:
+def foreign_model(given: UserData, n_inputs: int, n_outputs: int, sample_time: float | None) -> Foreign:
     """`sample_time` is the data's, if it is known."""
     keys = dict(given) if isinstance(given, Mapping) else _keys_of(given)
     values.check_keys(keys, KEYS, required=("A", "C"))
     stated = [values.positive(key, keys[key], zero=True) for key in ("sample_time", "dt", "Ts") if key in keys]
     own_time = stated[0] if stated else None
     shapes = {name: np.shape(values.matrix(f"The model's {name}", keys[name])) for name in "BC" if name in keys}
-    inputs, outputs = shapes["B"][1] if "B" in shapes else 0, shapes["C"][0]
+    inputs = shapes["B"][1] if "B" in shapes else 0
+    outputs = shapes["C"][0]
     if (inputs, outputs) != (n_inputs, n_outputs):
         raise InputError(
             f"The model has {inputs} input(s) and {outputs} output(s), but the data have {n_inputs} and {n_outputs}. "
@@ -38,7 +40,8 @@ def foreign_model(given: Any, n_inputs: int, n_outputs: int, sample_time: float 
     states = len(values.matrix("The model's A", keys["A"]))
     keys["A"] = values.matrix("The model's A", keys["A"], states, states)
     if own_time == _CONTINUOUS:
-        keys, own_time = _discretised(keys, sample_time), sample_time
+        keys = _discretised(keys, sample_time)
+        own_time = sample_time
     if own_time and sample_time and not np.isclose(own_time, sample_time, rtol=0.02, atol=0):
         raise InputError(
             f"The model has sample time {own_time:.4g}, but the data have {sample_time:.4g}. Resample one of them or, "
@@ -56,11 +59,12 @@ def foreign_model(given: Any, n_inputs: int, n_outputs: int, sample_time: float 
     return Foreign(predictor, sample_time or own_time)
 
 
-def _keys_of(system: Any) -> dict[str, Any]:
+def _keys_of(system: UserData) -> dict[str, Any]:
     if hasattr(system, "K"):
         return {key: getattr(system, key) for key in (*"ABCDK", "delay", "offsets") if hasattr(system, key)}
     if isinstance(system, scipy.signal.lti | scipy.signal.dlti):  # a continuous one has no dt
-        (A, B, C, D), dt = (getattr(system.to_ss(), name) for name in "ABCD"), system.dt or _CONTINUOUS
+        A, B, C, D = (getattr(system.to_ss(), name) for name in "ABCD")
+        dt = system.dt or _CONTINUOUS
     elif hasattr(system, "dt") and (hasattr(system, "A") or hasattr(system, "num")):  # python-control's
         A, B, C, D = (getattr(system, name) for name in "ABCD") if hasattr(system, "A") else _realised(system)
         dt = system.dt
@@ -76,7 +80,8 @@ def _keys_of(system: Any) -> dict[str, Any]:
 
 def _realised(transfer: Any) -> StateSpace:
     """Entry by entry, because python-control needs an optional library for several channels."""
-    outputs, inputs = np.eye(transfer.noutputs), np.eye(transfer.ninputs)
+    outputs = np.eye(transfer.noutputs)
+    inputs = np.eye(transfer.ninputs)
     parts = []
     for row, column in np.ndindex(len(outputs), len(inputs)):
         if np.any(numerator := transfer.num[row][column]):
@@ -85,8 +90,11 @@ def _realised(transfer: Any) -> StateSpace:
             except ValueError:
                 raise InputError("The model has more zeros than poles, so it reads the future. Add poles.") from None
             if not (B.any() and C.any()):  # SciPy gives a static entry a state, whose pole would be an integrator
-                A, B, C = A[:0, :0], B[:0], C[:, :0]
-            to_output, from_input = outputs[:, [row]], inputs[[column]]
+                A = A[:0, :0]
+                B = B[:0]
+                C = C[:, :0]
+            to_output = outputs[:, [row]]
+            from_input = inputs[[column]]
             parts.append(StateSpace(A, B @ from_input, to_output @ C, to_output @ D @ from_input))
     if not parts:
         raise InputError("The model is zero in every channel. Give one that predicts something.")

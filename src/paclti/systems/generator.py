@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from paclti import values
 from paclti.errors import InputError
+from paclti.kinds import Json
 from paclti.systems.limits import Limits
 from paclti.systems.lti import StateSpace, apply_response, full_response, spectral_radius
 from paclti.systems.noise import LAWS, Noise
@@ -81,7 +82,7 @@ class Generator:
         self._keys = {key: np.asarray(value).tolist() for key, value in given.items()}
 
     @classmethod
-    def from_dict(cls, keys: dict[str, Any]) -> "Generator":
+    def from_dict(cls, keys: Json) -> "Generator":
         values.check_keys(keys, list(inspect.signature(cls).parameters), ("A", "K", "C", "noise_cov"))
         return cls(**keys)
 
@@ -89,7 +90,7 @@ class Generator:
     def from_toml(cls, path: str | os.PathLike[str]) -> "Generator":
         return values.from_toml(path, "generator", cls.from_dict)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Json:
         return copy.deepcopy(self._keys)
 
     def __repr__(self) -> str:
@@ -175,11 +176,13 @@ class Generator:
         sizes = [len(self.A), len(colour.A), self.n_outputs, self.n_inputs, self.n_outputs]
         # Each signal is a matrix acting on (state, ξ), so the equations can be written as they read.
         s, r, last_y, unit_w, unit_e = np.split(np.eye(sum(sizes)), np.cumsum(sizes)[:-1])
-        w, e = _root(self.input_cov) @ unit_w, _root(self.noise_cov) @ unit_e
+        w = _root(self.input_cov) @ unit_w
+        e = _root(self.noise_cov) @ unit_e
         x = colour.C @ r + w + feedback @ last_y
         y = self.C @ s + self.D @ x + e
         step = np.vstack([self.A @ s + self.B @ x + self.K @ e, colour.A @ r + colour.B @ w, y])
-        z, states = np.vstack([x, y]), len(step)
+        z = np.vstack([x, y])
+        states = len(step)
         return StateSpace(step[:, :states], step[:, states:], z[:, :states], z[:, states:])
 
 

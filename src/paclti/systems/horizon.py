@@ -18,7 +18,8 @@ def carried_forward(errors: np.ndarray, steps: int, difference: int = 0) -> np.n
     N is the inverse of the filter's part that reads the outputs, summed once for each difference.
     """
     *batch, lags, outputs, _ = errors.shape
-    on_outputs, found = errors[..., -outputs:], np.zeros((*batch, steps, outputs, outputs))
+    on_outputs = errors[..., -outputs:]
+    found = np.zeros((*batch, steps, outputs, outputs))
     found[..., 0, :, :] = np.eye(outputs)
     for step in range(1, steps):
         reach = min(step, lags - 1)
@@ -33,10 +34,12 @@ def errors_ahead(errors: Response, steps: int, difference: int = 0) -> Response:
     """From the filter of the one-step error e, that of the `steps`-step error Σ N_j e(t − j)."""
     if steps == 1:
         return errors
-    N, lags = carried_forward(errors.head, steps, difference), errors.head.shape[-3] + steps - 1
+    N = carried_forward(errors.head, steps, difference)
+    lags = errors.head.shape[-3] + steps - 1
     size = next_fast_len(lags, real=True)
     head = irfft(rfft(N, size, axis=-3) @ rfft(errors.head, size, axis=-3), size, axis=-3)[..., :lags, :, :]
-    mass, moment = np.abs(N).sum(axis=-3), np.einsum("k,...kab->...ab", np.arange(steps, dtype=float), np.abs(N))
+    mass = np.abs(N).sum(axis=-3)
+    moment = np.einsum("k,...kab->...ab", np.arange(steps, dtype=float), np.abs(N))
     return Response(head, mass @ errors.tail, mass @ errors.tail_moment + moment @ errors.tail)
 
 

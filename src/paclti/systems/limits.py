@@ -2,12 +2,12 @@
 
 import os
 from dataclasses import asdict, dataclass, fields
-from typing import Any
 
 import numpy as np
 
 from paclti import values
 from paclti.errors import InputError
+from paclti.kinds import Json
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Limits:
                 object.__setattr__(self, name, tuple(listed))
 
     @classmethod
-    def from_dict(cls, keys: dict[str, Any]) -> "Limits":
+    def from_dict(cls, keys: Json) -> "Limits":
         names = [field.name for field in fields(cls)]
         values.check_keys(keys, names, required=names[:4])
         return cls(**keys)
@@ -52,6 +52,6 @@ class Limits:
     def from_toml(cls, path: str | os.PathLike[str]) -> "Limits":
         return values.from_toml(path, "limits", cls.from_dict)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Json:
         given = {name: value for name, value in asdict(self).items() if value is not None}
         return {name: list(value) if isinstance(value, tuple) else value for name, value in given.items()}

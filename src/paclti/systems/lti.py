@@ -89,11 +89,13 @@ def register_response(system: StateSpace) -> np.ndarray | None:
 
 def _observed(system: StateSpace, count: int) -> tuple[np.ndarray, np.ndarray]:
     """C A^k stacked for k below `count` rounded up to a power of two, and A to that power."""
-    rows, power = system.C, system.A
+    rows = system.C
+    power = system.A
     if is_shared(power):
         power = power[:1]
     while rows.shape[-2] < count * system.C.shape[-2]:
-        rows, power = np.concatenate([rows, rows @ power], axis=-2), power @ power
+        rows = np.concatenate([rows, rows @ power], axis=-2)
+        power = power @ power
     return rows, power
 
 
@@ -119,18 +121,24 @@ def full_response(system: StateSpace, tolerance: float = TAIL_TOLERANCE) -> Resp
     """
     if (whole := register_response(system)) is not None:
         return Response.exact(whole)
-    batch, (outputs, channels) = system.D.shape[:-2], system.D.shape[-2:]
+    batch = system.D.shape[:-2]
+    outputs, channels = system.D.shape[-2:]
     rows, jump = _observed(system, 8)
     while rows.size < _BLOCK_VALUES and _lives_on(jump, rows.shape[-2] // outputs, tolerance):
-        rows, jump = np.concatenate([rows, rows @ jump], axis=-2), jump @ jump
-    head, seen, count, power = [system.D[..., None, :, :]], np.zeros((*batch, outputs)), 0, jump
+        rows = np.concatenate([rows, rows @ jump], axis=-2)
+        jump = jump @ jump
+    head = [system.D[..., None, :, :]]
+    seen = np.zeros((*batch, outputs))
+    count = 0
+    power = jump
     while True:
         head.append((rows @ system.B).reshape(*batch, -1, outputs, channels))
         seen += np.sqrt(np.einsum("...ij,...ij->...i", rows, rows)).reshape(*batch, -1, outputs).sum(axis=-2)
         count += rows.shape[-2] // outputs
         if not _lives_on(power, count, tolerance):
             break
-        rows, power = rows @ jump, power @ jump
+        rows = rows @ jump
+        power = power @ jump
     decay = np.linalg.norm(power, axis=(-2, -1))[..., None, None]
     left = seen[..., :, None] * np.linalg.norm(power @ system.B, axis=-2)[..., None, :]
     repeats = np.divide(1.0, 1 - decay, out=np.full_like(decay, np.inf), where=decay < 1)
@@ -162,13 +170,16 @@ def mean_response(batch: StateSpace, tolerance: float = 1e-14) -> np.ndarray:
     stride = 32
     rows, jump = _observed(batch, stride)
     side_by_side = np.moveaxis(rows, 0, 1).reshape(rows.shape[1], -1) / len(rows)
-    pieces, driven, power = [batch.D.mean(axis=0)[None]], batch.B, jump
+    pieces = [batch.D.mean(axis=0)[None]]
+    driven = batch.B
+    power = jump
     while len(pieces) * stride < LONGEST_RESPONSE:
         piece = side_by_side @ driven.reshape(-1, driven.shape[-1])
         pieces.append(piece.reshape(stride, *batch.D.shape[1:]))
         if np.abs(power).max() < tolerance:
             break
-        driven, power = jump @ driven, jump @ power
+        driven = jump @ driven
+        power = jump @ power
     return np.concatenate(pieces)
 
 

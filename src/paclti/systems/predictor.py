@@ -7,6 +7,7 @@ import numpy as np
 
 from paclti import values
 from paclti.errors import InputError
+from paclti.kinds import UserData
 from paclti.systems.lti import Response, StateSpace, delayed, full_response, spectral_radius
 
 
@@ -58,7 +59,7 @@ def matrix_shapes(states: int, inputs: int, outputs: int) -> dict[str, tuple[int
     }
 
 
-def as_predictor(given: Any, n_inputs: int, n_outputs: int) -> Predictor:
+def as_predictor(given: UserData, n_inputs: int, n_outputs: int) -> Predictor:
     """Check a mapping or an object with A, C and any of B, K, D and delay."""
 
     def entry(name: str, default: int | None = None) -> Any:

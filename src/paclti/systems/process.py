@@ -41,7 +41,8 @@ class Process(NamedTuple):
 
 def independent_fourth_moments(kurtosis: np.ndarray) -> np.ndarray:
     """`Process.fourth` for independent components with the given E ξ_i⁴."""
-    size, eye = len(kurtosis), np.eye(len(kurtosis))
+    size = len(kurtosis)
+    eye = np.eye(len(kurtosis))
     pairings = ("ij,kl->ijkl", "ik,jl->ijkl", "il,jk->ijkl")
     tensor = np.sum([np.einsum(pairing, eye, eye) for pairing in pairings], axis=0)
     tensor[np.diag_indices(size, 4)] = kurtosis

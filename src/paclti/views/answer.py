@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from paclti.bounds.claim import Bound
-from paclti.data.names import unit_of
+from paclti.data.tables.names import unit_of
 from paclti.errors import Notice
 from paclti.registry import MODEL_FREE
 from paclti.results.summary import Summary
@@ -54,7 +54,8 @@ def by_urgency(warnings: list[Notice]) -> list[Notice]:
 
 
 def _standing(summary: Summary) -> str:
-    name, because = quoted_bound(summary), " and ".join(summary.chosen.doubts)
+    name = quoted_bound(summary)
+    because = " and ".join(summary.chosen.doubts)
     bound = summary.bounds[name]
     if math.isinf(bound.value):
         return f"No. {summary.verdict}"
@@ -95,7 +96,8 @@ def _with_remark(text: str, bound: Bound) -> str:
 
 def _errors(summary: Summary) -> list[str]:
     name = quoted_bound(summary)
-    bound, is_plain = summary.bounds[name], len(summary.outputs) == 1 and not summary.settings.weights
+    bound = summary.bounds[name]
+    is_plain = len(summary.outputs) == 1 and not summary.settings.weights
     if math.isinf(bound.value):
         return [f"The measured error is {number(root(summary.empirical_loss))} RMS."]
     kind = "one step ahead" if summary.settings.past_outputs else "of a simulation from the inputs"

@@ -10,6 +10,7 @@ from paclti.bounds.claim import Claim
 from paclti.bounds.rule import Charges
 from paclti.divergence.estimate import LEAST_OVERLAP, link
 from paclti.divergence.traces import ladder_tilts
+from paclti.kinds import Axes
 from paclti.posteriors.posterior import Curve
 from paclti.results.summary import Summary
 from paclti.rounding import number, upward
@@ -27,11 +28,12 @@ from paclti.views.canvas import (
     handed_back,
 )
 
-_PARTS = {"noise": SKY, "start-up and memory": ORANGE, "divergence": PINK, "confidence": GREY}  # a `Margin`'s
+_PARTS = {"noise": SKY, "start-up": ORANGE, "divergence": PINK, "confidence": GREY}  # a `Margin`'s
 
 
-def against_temperature(summary: Summary, curve: Curve, axes: Any) -> Any:
-    panel, temperatures = grid(axes, size=(7.4, 3.8)).item(), curve.inverse_temperature
+def against_temperature(summary: Summary, curve: Curve, axes: Axes | None) -> Axes:
+    panel = grid(axes, size=(7.4, 3.8)).item()
+    temperatures = curve.inverse_temperature
     drawn = {name: values for name, values in curve.bounds.items() if math.isfinite(min(values))}
     for name, values in drawn.items():
         panel.loglog(temperatures, values, color=BOUND_COLOURS[name], label=f"{name} bound")
@@ -45,8 +47,9 @@ def against_temperature(summary: Summary, curve: Curve, axes: Any) -> Any:
     return panel
 
 
-def horizons(summary: Summary, axes: Any) -> Any:
-    panel, further = grid(axes, size=(7.4, 3.2)).item(), {int(k): each for k, each in (summary.horizons or {}).items()}
+def horizons(summary: Summary, axes: Axes | None) -> Axes:
+    panel = grid(axes, size=(7.4, 3.2)).item()
+    further = {int(k): each for k, each in (summary.horizons or {}).items()}
     name = next(iter(further.values())).bound
     measured = {1: summary.empirical_loss} | {steps: each.empirical_loss for steps, each in further.items()}
     bounds = {1: summary.bounds[name].value} | {steps: each.value for steps, each in further.items()}
@@ -59,7 +62,7 @@ def horizons(summary: Summary, axes: Any) -> Any:
     return panel
 
 
-def margins(summary: Summary, claim: Claim, axes: Any) -> Any:
+def margins(summary: Summary, claim: Claim, axes: Axes | None) -> Axes:
     panel = grid(axes, size=(7.4, 2.8)).item()
     charges = Charges(math.exp(min(summary.divergence.log_d2, 700)), summary.divergence.kl, summary.alpha)
     found = [name for name, bound in summary.bounds.items() if math.isfinite(bound.r_n)]
@@ -77,8 +80,9 @@ def margins(summary: Summary, claim: Claim, axes: Any) -> Any:
     return panel
 
 
-def overlap(ladder: Any, axes: Any) -> Any:
-    panels, temperatures = grid(axes, 1, 2, (4.4, 3.4))[0], ladder["inverse_temperature"].values
+def overlap(ladder: Any, axes: Axes | None) -> Axes:
+    panels = grid(axes, 1, 2, (4.4, 3.4))[0]
+    temperatures = ladder["inverse_temperature"].values
     names = [number(temperature) for temperature in temperatures]
     losses = ladder["loss"].values.reshape(len(names), -1)
     panels[0].boxplot(losses.T, tick_labels=names, whis=(1, 99), showfliers=False, orientation="horizontal")
@@ -97,10 +101,11 @@ def overlap(ladder: Any, axes: Any) -> Any:
     return panels
 
 
-def comparison(summaries: dict[str, Summary], losses: dict[str, np.ndarray], axes: Any) -> Any:
+def comparison(summaries: dict[str, Summary], losses: dict[str, np.ndarray], axes: Axes | None) -> Axes:
     from matplotlib import ticker  # here, because the text reports need no Matplotlib
 
-    panels, rows = grid(axes, 1, 2, (4.8, 3.4)), np.arange(len(summaries))
+    panels = grid(axes, 1, 2, (4.8, 3.4))
+    rows = np.arange(len(summaries))
     spread, values = panels[0]
     spread.boxplot(
         [each.ravel() for each in losses.values()],

@@ -12,9 +12,14 @@ from paclti import registry
 from paclti.errors import InputError
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
-RED, GREEN, BLUE, PINK, ORANGE, SKY, BLACK, GREY = (
-    "#D55E00", "#009E73", "#0072B2", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"
-)  # fmt: skip
+RED = "#D55E00"  # fmt: skip
+GREEN = "#009E73"
+BLUE = "#0072B2"
+PINK = "#CC79A7"
+ORANGE = "#E69F00"
+SKY = "#56B4E9"
+BLACK = "#000000"
+GREY = "#999999"
 BOUND_COLOURS = dict(zip(registry.BOUNDS, itertools.cycle([RED, GREEN, BLUE, PINK, ORANGE, SKY])))
 BOUND_MARKERS = dict(zip(registry.BOUNDS, itertools.cycle("s^oDv")))
 _LABEL_WIDTH = 26

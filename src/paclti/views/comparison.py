@@ -27,7 +27,8 @@ def _with_error(value: str, error: float) -> str:
 
 def _cells(row: Compared) -> dict[str, str]:
     """By their headings."""
-    summary, guide = row.summary, row.summary.guide
+    summary = row.summary
+    guide = row.summary.guide
     cells = {"loss": _with_error(number(summary.empirical_loss, 4), summary.empirical_loss_mcse)}
     if summary.true_loss is not None:
         cells["true loss"] = number(summary.true_loss, 4)

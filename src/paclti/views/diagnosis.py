@@ -64,7 +64,8 @@ def diagnose(summary: Summary, trace: Trace) -> Diagnosis:
     ladder = trace.groups.get("ladder", xr.Dataset())
     tilts = ladder_tilts(ladder) if ladder else {}
     links = [link(tilts, low, high) for low, high in pairwise(tilts)]
-    rungs, advice = [], []
+    rungs = []
+    advice = []
     for index, temperature in enumerate(tilts):
         series = [ladder[name].values[index] for name in ("loss", "lp")]
         energy = ladder["energy"].values[index]

@@ -127,7 +127,8 @@ def _picture(draw: Callable[[], Any], description: str) -> str:
     plt = pyplot()
     with plt.ioff(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure, image = np.ravel(draw())[0].figure, io.BytesIO()
+        figure = np.ravel(draw())[0].figure
+        image = io.BytesIO()
         figure.savefig(image, format="png", dpi=150)
         plt.close(figure)
     source = f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"

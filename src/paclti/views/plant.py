@@ -67,7 +67,8 @@ def reasons(figures: PlantFigures) -> list[str]:
 
 
 def channels(figures: PlantFigures, summary: Summary, unit: str) -> Table:
-    rows, fitted = [["", "gain", f"time constant ({unit})", f"dead time ({unit})", "misfit", ""]], figures.first_order
+    rows = [["", "gain", f"time constant ({unit})", f"dead time ({unit})", "misfit", ""]]
+    fitted = figures.first_order
     for pair in np.ndindex(figures.gain.mean.shape):
         misfit = fitted.misfit.mean[pair]
         shown = fitted[:3] if misfit <= POOR_FIT else (figures.gain, fitted.time_constant, figures.dead_time)

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from paclti import values
 from paclti.errors import InputError
+from paclti.kinds import Axes
 from paclti.results.findings import ONE_STEP
 from paclti.results.plant import plant_figures
 from paclti.results.summary import Summary
@@ -25,10 +25,8 @@ _MOST_VALUES = 3e7
 
 def time_unit(trace: Trace) -> str:
     """Dates give seconds. Of any other sample time only the user knows the unit."""
-    calendar, sample_time = (
-        trace.findings.deployment.preprocessing.calendar,
-        trace.findings.description.settings.sample_time,
-    )
+    calendar = trace.findings.deployment.preprocessing.calendar
+    sample_time = trace.findings.description.settings.sample_time
     if not sample_time:
         return "rows"
     return "s" if calendar and calendar.dated and calendar.step == sample_time else "time units"
@@ -42,21 +40,24 @@ class Plots:
     """
 
     def __init__(self, summary: Summary, trace: Trace) -> None:
-        self._summary, self._trace, self._groups = summary, trace, trace.groups
-        self._inputs, self._outputs = list(map(label, summary.inputs)), list(map(label, summary.outputs))
+        self._summary = summary
+        self._trace = trace
+        self._groups = trace.groups
+        self._inputs = list(map(label, summary.inputs))
+        self._outputs = list(map(label, summary.outputs))
         self._step = summary.settings.sample_time or 1.0
         self._unit = time_unit(trace)
         self._time = f"time ({self._unit})"
 
-    def _for_page(self) -> dict[str, Callable[[], Any]]:
+    def _for_page(self) -> dict[str, Callable[[], Axes]]:
         """Every plot that this certificate has, by its title."""
         summary = self._summary
-        found: dict[str, Callable[[], Any]] = {"One-step predictions of the last scored rows": self.predictions}
+        found: dict[str, Callable[[], Axes]] = {"One-step predictions of the last scored rows": self.predictions}
         if summary.horizons:
             found["The error and its bound against the horizon"] = self.horizons
         if summary.holdout:
             found["A free run over the held-out rows (not certified)"] = self.holdout
-        always: dict[str, Callable[[], Any]] = {
+        always: dict[str, Callable[[], Axes]] = {
             "Step response of the implied plant (not certified)": self.step,
             "Impulse response of the implied plant (not certified)": self.impulse,
             "Frequency response of the implied plant (not certified)": self.bode,
@@ -72,17 +73,18 @@ class Plots:
             always["The guide's training"] = self.training
         return found | always
 
-    def horizons(self, axes: Any = None) -> Any:
+    def horizons(self, axes: Axes | None = None) -> Axes:
         """The measured error and its bound against the steps ahead."""
         if not self._summary.horizons:
             raise InputError("No further horizon was certified. Certify with horizons=[5, 30], say.")
         return bound_plots.horizons(self._summary, axes)
 
-    def holdout(self, axes: Any = None) -> Any:
+    def holdout(self, axes: Axes | None = None) -> Axes:
         """The first held-out rows, and a free run over them with its 90% band: one axis an output."""
         if not self._summary.holdout:
             raise InputError("No rows were held out. Certify with holdout=0.3, say.")
-        held, panels = self._groups["holdout"], grid(axes, len(self._outputs[:MOST_PANELS]), size=(8.4, 2.6))
+        held = self._groups["holdout"]
+        panels = grid(axes, len(self._outputs[:MOST_PANELS]), size=(8.4, 2.6))
         time = held["time"].values * self._step
         for output, panel in enumerate(panels.flat):
             measured, simulated, lower, upper = (
@@ -97,36 +99,38 @@ class Plots:
         panels[0, 0].legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
         return handed_back(panels)
 
-    def bounds(self, axes: Any = None) -> Any:
+    def bounds(self, axes: Axes | None = None) -> Axes:
         """The measured error and the bounds of the Gibbs posterior against λ."""
         if (curve := self._trace.findings.curve) is None:
             raise InputError("These draws were not made on a ladder of ours, so there is no curve. Plot `margins`.")
         return bound_plots.against_temperature(self._summary, curve, axes)
 
-    def margins(self, axes: Any = None) -> Any:
+    def margins(self, axes: Axes | None = None) -> Axes:
         """What each r_N is made of."""
         return bound_plots.margins(self._summary, self._trace.claim(ONE_STEP), axes)
 
-    def ladder(self, axes: Any = None) -> Any:
+    def ladder(self, axes: Axes | None = None) -> Axes:
         """Each rung's losses, and how the rungs overlap. Two axes."""
         if "ladder" not in self._groups:
             raise InputError("This certificate has no ladder, because nothing was sampled for it. Plot `margins`.")
         return bound_plots.overlap(self._groups["ladder"], axes)
 
-    def training(self, axes: Any = None) -> Any:
+    def training(self, axes: Axes | None = None) -> Axes:
         """A guide's objective at each step of its training, with a running mean."""
         if "training" not in self._groups:
             raise InputError("No guide was trained here, so there is no curve. Certify with method='full', say.")
-        objective, panel = self._groups["training"]["objective"].to_series(), grid(axes).item()
+        objective = self._groups["training"]["objective"].to_series()
+        panel = grid(axes).item()
         panel.plot(objective, color=GREY, linewidth=0.5)
         panel.plot(objective.rolling(50, center=True).mean(), color=BLUE)
         low, high = objective.quantile([0.0, 0.95])
         panel.set(xlabel="step", ylabel="objective (nats)", ylim=(low - 0.1 * (high - low), high + (high - low) + 1e-9))
         return panel
 
-    def poles(self, axes: Any = None, *, group: str = "posterior") -> Any:
+    def poles(self, axes: Axes | None = None, *, group: str = "posterior") -> Axes:
         """The poles of the predictor and of the plant that it implies."""
-        panel, circle = grid(axes, size=(5.6, 3.8)).item(), np.exp(2j * np.pi * np.linspace(0, 1, 200))
+        panel = grid(axes, size=(5.6, 3.8)).item()
+        circle = np.exp(2j * np.pi * np.linspace(0, 1, 200))
         panel.plot(circle.real, circle.imag, color=GREY, linewidth=1)
         for system, colour in (("predictor", BLUE), ("plant", RED)):
             poles = np.linalg.eigvals(self._systems(system, group).A).ravel()
@@ -143,42 +147,47 @@ class Plots:
 
     def impulse(
         self,
-        axes: Any = None,
+        axes: Axes | None = None,
         *,
         system: str = "plant",
         lags: int | None = None,
         level: float = 0.9,
         group: str = "posterior",
-    ) -> Any:
+    ) -> Axes:
         """Impulse responses with credible bands: one axis for each output (row) and input (column)."""
         return self._in_time(axes, system, lags, level, group, lambda response: response)
 
     def step(
         self,
-        axes: Any = None,
+        axes: Axes | None = None,
         *,
         system: str = "plant",
         lags: int | None = None,
         level: float = 0.9,
         group: str = "posterior",
-    ) -> Any:
+    ) -> Axes:
         """Step responses, laid out as `impulse`. The plant's have their first-order summary drawn over them."""
         panels = self._in_time(axes, system, lags, level, group, lambda response: response.cumsum(axis=1))
         if (system, group) == ("plant", "posterior") and self._inputs:
             fitted = plant_figures(self._trace, level).first_order
-            for pair, panel in np.ndenumerate(np.reshape(panels, (len(self._outputs[:MOST_PANELS]), -1))):
+            for pair, panel in np.ndenumerate(
+                np.array(panels, dtype=object).reshape(len(self._outputs[:MOST_PANELS]), -1)
+            ):
                 gain, time_constant, dead_time, _ = (each.mean[pair] for each in fitted)
                 times = panel.lines[0].get_xdata()
                 if np.isfinite(time_constant):
                     panel.plot(
                         times, gain * unit_step(times, dead_time, time_constant), ":", color=BLACK, label="first order"
                     )
-            np.ravel(panels)[0].legend(frameon=False, fontsize="small")
+            np.array(panels, dtype=object).flat[0].legend(frameon=False, fontsize="small")
         return panels
 
-    def bode(self, axes: Any = None, *, system: str = "plant", level: float = 0.9, group: str = "posterior") -> Any:
+    def bode(
+        self, axes: Axes | None = None, *, system: str = "plant", level: float = 0.9, group: str = "posterior"
+    ) -> Axes:
         """Gain and phase with credible bands: two rows of axes for each output, and a column for each input."""
-        sources, draws = self._sources(system), self._systems(system, group)
+        sources = self._sources(system)
+        draws = self._systems(system, group)
         frequencies = np.geomspace(min(np.pi / 300, 0.3 / settling_lags(draws, len(sources))), np.pi, 160)
         panels = grid(
             axes, 2 * len(self._outputs[:MOST_PANELS]), len(sources), (5.2 if len(sources) == 1 else 4.2, 1.9)
@@ -201,7 +210,9 @@ class Plots:
         panels[0, 0].legend(frameon=False, fontsize="small")
         return panels
 
-    def predictions(self, axes: Any = None, *, rows: int = 120, level: float = 0.9, group: str = "posterior") -> Any:
+    def predictions(
+        self, axes: Axes | None = None, *, rows: int = 120, level: float = 0.9, group: str = "posterior"
+    ) -> Axes:
         """The last scored rows, and their one-step predictive interval: one axis an output.
 
         `group` may also be "base_prior": the prior before it learned from the prior rows.
@@ -227,11 +238,12 @@ class Plots:
         panels[0, 0].legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
         return handed_back(panels)
 
-    def residuals(self, axes: Any = None) -> Any:
+    def residuals(self, axes: Axes | None = None) -> Axes:
         """Each error's correlation with its own past and with each input's, inside the 99% band of chance."""
         correlations = self._trace.findings.correlations
         table = np.array(correlations.values)[:MOST_PANELS, :MOST_PANELS]
-        panels, chance = grid(axes, len(table), table.shape[1], size=(4.2, 2.5)), 2.576 / np.sqrt(correlations.rows)
+        panels = grid(axes, len(table), table.shape[1], size=(4.2, 2.5))
+        chance = 2.576 / np.sqrt(correlations.rows)
         for (output, source), panel in np.ndenumerate(panels):
             panel.axhspan(-chance, chance, color=GREY, alpha=0.25, linewidth=0)
             panel.bar(1 + np.arange(table.shape[2]), table[output, source], color=BLUE, width=0.5)
@@ -268,14 +280,16 @@ class Plots:
 
     def _in_time(
         self,
-        axes: Any,
+        axes: Axes | None,
         system: str,
         lags: int | None,
         level: float,
         group: str,
         shape: Callable[[np.ndarray], np.ndarray],
-    ) -> Any:
-        sources, draws, delays = self._sources(system), self._systems(system, group), self._summary.delays
+    ) -> Axes:
+        sources = self._sources(system)
+        draws = self._systems(system, group)
+        delays = self._summary.delays
         if lags is None:
             lags = settling_lags(draws, len(sources)) + int(delays.max())
         draws = draws.take(slice(None, None, math.ceil(2 * lags * draws.C.size / _MOST_VALUES)))

@@ -93,10 +93,8 @@ def _outputs(summary: Summary) -> Section:
 
 
 def _horizons(summary: Summary, horizons: dict[str, HorizonBound]) -> Section:
-    rows, name = (
-        [["steps ahead", "measured error", "bound", "its RMS", "MC error", ""]],
-        next(iter(horizons.values())).bound,
-    )
+    rows = [["steps ahead", "measured error", "bound", "its RMS", "MC error", ""]]
+    name = next(iter(horizons.values())).bound
     for steps, each in horizons.items():
         remarks = [f"capped at {number(each.cap)}"] if each.cap and math.isfinite(each.cap) else []
         remarks += ["vacuous"] if each.vacuous and math.isfinite(each.value) else []
@@ -229,7 +227,8 @@ def _model_free(summary: Summary, facts: ModelFreeFacts) -> str:
 
 
 def _predictor(summary: Summary) -> str:
-    settings, traits = summary.settings, [f"{summary.family} of order {summary.order}"]
+    settings = summary.settings
+    traits = [f"{summary.family} of order {summary.order}"]
     if not settings.past_outputs:
         traits.append("inputs only")
     if settings.feedthrough:
@@ -256,7 +255,8 @@ def _prior(summary: Summary) -> str:
 
 
 def _renyi_terms(summary: Summary) -> str:
-    constants, log_d2 = summary.constants, summary.divergence.log_d2
+    constants = summary.constants
+    log_d2 = summary.divergence.log_d2
     d2 = math.exp(log_d2) if log_d2 < 700 else math.inf
     return (
         f"K {upward(constants.K)}, G1 {upward(constants.G1)}, G2 {upward(constants.G2)}, D2 {upward(d2)} "
@@ -277,7 +277,8 @@ def _posterior(summary: Summary) -> str:
 
 
 def _sampler(summary: Summary) -> str:
-    health, size = summary.sampler, f"{summary.settings.chains} x {summary.settings.draws} draws"
+    health = summary.sampler
+    size = f"{summary.settings.chains} x {summary.settings.draws} draws"
     if guide := summary.guide:
         cut = f", cut to {guide.kept:.1%} of its mass where it most outweighs the prior" if guide.kept else ""
         return f"{size} from the guide{cut}; KL to the Gibbs posterior {number(guide.kl_to_gibbs)}"
@@ -293,7 +294,8 @@ def _sampler(summary: Summary) -> str:
 def selection_table(candidates: list[Candidate]) -> Table:
     rows = [["family", "order", "delay", "loss", "score", ""]]
     for each in candidates:
-        delay, note = ",".join(map(str, each.delay)) or "-", "<- chosen" if each.chosen else ""
+        delay = ",".join(map(str, each.delay)) or "-"
+        note = "<- chosen" if each.chosen else ""
         family = f"{each.family}, learned lags" if each.lag_prior == "learned" else each.family
         rows.append([family, str(each.order), delay, number(each.loss, 4), f"{each.score:.1f}", note])
     return rows

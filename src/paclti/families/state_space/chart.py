@@ -46,12 +46,14 @@ class Chart(NamedTuple):
 
         They are those of the one measure on pairs that no change of basis alters, dA dC / det(Gramian)^(outputs/2).
         """
-        states, outputs = self.centre.shape[1], self.normals.shape[1]
+        states = self.centre.shape[1]
+        outputs = self.normals.shape[1]
         stacked = self.centre + self.normals @ x.reshape(*x.shape[:-1], outputs, states)
         poles = xp.linalg.eigvals(stacked[..., outputs:, :])
         is_stable = xp.abs(poles).max(axis=-1) < 1
         stacked = xp.where(is_stable[..., None, None], stacked, self.centre)  # or the Gramian's sum would not end
-        A, C = stacked[..., outputs:, :], stacked[..., :outputs, :]
+        A = stacked[..., outputs:, :]
+        C = stacked[..., :outputs, :]
         gramian = gramian_of(A, C)
         stacked = in_lattice_basis(A, C, gramian, xp)
         cosines = xp.linalg.diagonal(stacked)

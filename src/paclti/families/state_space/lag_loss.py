@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from paclti.data.lags import LagSums
 from paclti.families.family import Family
+from paclti.families.state_space.lag_sums import LagSums
 from paclti.families.state_space.series import block_length, blocks_needed, gramians, observed_powers, power_series
 
 
@@ -31,7 +31,8 @@ class Quadratic(NamedTuple):
 
 def lag_table(family: Family, parts: Sequence[LagSums], weights: Sequence[float]) -> LagTable:
     """The table of Σ weight · loss. Its shape does not depend on the record's length."""
-    driving, lags = family.n_driving, len(parts[0].edges)
+    driving = family.n_driving
+    lags = len(parts[0].edges)
     sums = np.sum([weight * part.sums for part, weight in zip(parts, weights, strict=True)], axis=0)
     edges = np.concatenate([part.edges for part in parts], axis=1)[..., :driving]
     signs = np.concatenate([weight * part.signs for part, weight in zip(parts, weights, strict=True)])
@@ -46,7 +47,8 @@ def lag_table(family: Family, parts: Sequence[LagSums], weights: Sequence[float]
 
 def quadratic(family: Family, A: jax.Array, C: jax.Array, metric: jax.Array, table: LagTable) -> Quadratic:
     """The loss of the predictor (A, C) as a function of its gains. `metric` is WᵀW."""
-    inputs, direct = family.n_inputs, family.n_direct
+    inputs = family.n_inputs
+    direct = family.n_direct
     weighted, hessian = filtered_moments(family, A, C, metric, table)
     linear = jnp.einsum("pbpj->jb", weighted[inputs:]).ravel()
     if direct:
@@ -67,7 +69,8 @@ def filtered_moments(
     from before its start: both are Eᵀ O E, where E g is the state at that edge. Every one of these
     terms is Σ_k (A^k)ᵀ Q A^k for a Q that needs only series in C A^k, which are far cheaper than those in A^k.
     """
-    channels, driving = len(table.lag_zero), family.n_driving
+    channels = len(table.lag_zero)
+    driving = family.n_driving
     stack, jump = observed_powers(A, C, table.series.shape[1])
     blocks = jnp.minimum(blocks_needed(jump), table.blocks)
     series = power_series(stack, jump, table.series, blocks).reshape(-1, driving, *C.shape)

@@ -15,17 +15,18 @@ from paclti.families.state_space.lattice import lattice
 from paclti.families.state_space.row_loss import RowTable, design, log_mean_likelihood
 from paclti.families.state_space.series import gramians
 from paclti.families.state_space.whitened_loss import WhitenedTable, whitened_design
+from paclti.kinds import PyTree, UserData
 
 
 class Tempered(NamedTuple):
     """All that changes between rungs and records, so that one compilation serves them all."""
 
     table: LagTable | WhitenedTable | RowTable  # of λ₀ L̂₀ + λ L̂
-    weights: Any
+    weights: PyTree
     scales: Scales
-    max_pole: Any
-    volume: Any = 1.0  # 0 puts the gains at their best, instead of integrating them out
-    order: Any = None  # if it is below the family's, so that one compilation serves several orders
+    max_pole: PyTree
+    volume: PyTree = 1.0  # 0 puts the gains at their best, instead of integrating them out
+    order: PyTree = None  # if it is below the family's, so that one compilation serves several orders
 
 
 def loss_given(family: Family, u: jax.Array, data: Tempered) -> tuple[jax.Array, jax.Array, Any]:
@@ -34,7 +35,7 @@ def loss_given(family: Family, u: jax.Array, data: Tempered) -> tuple[jax.Array,
     return A, C, _loss_form(family, A, C, data)
 
 
-def _loss_form(family: Family, A: jax.Array, C: jax.Array, data: Tempered) -> Any:
+def _loss_form(family: Family, A: jax.Array, C: jax.Array, data: Tempered) -> PyTree:
     if isinstance(data.table, RowTable):
         return design(family, A, C, data.weights, data.table)
     if isinstance(data.table, WhitenedTable):
@@ -55,20 +56,21 @@ def marginal_model(family: Family, data: Tempered) -> None:
     numpyro.factor("gibbs", _log_mean_over_gains(loss_given(family, jnp.asarray(u), data)[2], data))
 
 
-def charted_potential(family: Family, x: Any, given: tuple[Tempered, Chart]) -> jax.Array:
+def charted_potential(family: Family, x: UserData, given: tuple[Tempered, Chart]) -> jax.Array:
     """The potential of `marginal_model`, carried over to a chart's coordinates."""
-    (data, chart), outputs = given, family.n_outputs
-    at: Any = chart.locate(x, _observability_gramian, jnp)
+    data, chart = given
+    outputs = family.n_outputs
+    at: PyTree = chart.locate(x, _observability_gramian, jnp)
     form = _loss_form(family, data.max_pole * at.stacked[outputs:], at.stacked[:outputs], data)
     log_base = x.size * dist.Normal(0, data.scales.u).log_prob(0.0) - jnp.sum((at.lengths / data.scales.u) ** 2) / 2
     return -(log_base + _log_mean_over_gains(form, data) + at.log_jacobian)
 
 
-def _observability_gramian(A: Any, C: Any) -> Any:
+def _observability_gramian(A: PyTree, C: PyTree) -> PyTree:
     return gramians(A, (C.T @ C)[:, None])[:, 0]
 
 
-def _log_mean_over_gains(form: Any, data: Tempered) -> jax.Array:
+def _log_mean_over_gains(form: PyTree, data: Tempered) -> jax.Array:
     scale = data.scales.gains
     if not isinstance(form, Quadratic):
         return log_mean_likelihood(form, scale, data.volume)

@@ -13,7 +13,9 @@ def cross_gramian(first_A: np.ndarray, first_C: np.ndarray, A: np.ndarray, C: np
     for _ in range(_DOUBLINGS):
         if np.abs(first_A).max() * np.abs(A).max() < 1e-18:
             break
-        total, first_A, A = total + first_A.mT @ total @ A, first_A @ first_A, A @ A
+        total = total + first_A.mT @ total @ A
+        first_A = first_A @ first_A
+        A = A @ A
     return total
 
 
@@ -23,12 +25,16 @@ def observability_gramian(A: np.ndarray, C: np.ndarray) -> np.ndarray:
 
 def in_lattice_basis(A: np.ndarray, C: np.ndarray, gramian: np.ndarray, xp: ModuleType = np) -> np.ndarray:
     """C above A, in the basis where the columns are orthonormal and the observability matrix starts as a triangle."""
-    states, root = A.shape[-1], xp.linalg.cholesky(gramian)
+    states = A.shape[-1]
+    root = xp.linalg.cholesky(gramian)
     inverse = xp.linalg.inv(root).mT
-    A, C = root.mT @ A @ inverse, C @ inverse
-    observed, power = C, A
+    A = root.mT @ A @ inverse
+    C = C @ inverse
+    observed = C
+    power = A
     while observed.shape[-2] < states:
-        observed, power = xp.concatenate([observed, observed @ power], axis=-2), power @ power
+        observed = xp.concatenate([observed, observed @ power], axis=-2)
+        power = power @ power
     rotation, triangle = xp.linalg.qr(observed[..., :states, :].mT)
     rotation = rotation * xp.where(xp.linalg.diagonal(triangle) < 0, -1, 1)[..., None, :]
     return xp.concatenate([C @ rotation, rotation.mT @ A @ rotation], axis=-2)
@@ -36,13 +42,17 @@ def in_lattice_basis(A: np.ndarray, C: np.ndarray, gramian: np.ndarray, xp: Modu
 
 def unwound(stacked: np.ndarray) -> np.ndarray:
     """The u (state, output) whose lattice is `stacked`, by undoing its rotations from the last to the first."""
-    stacked, states = stacked.copy(), stacked.shape[-1]
-    outputs, rows_of_u = stacked.shape[-2] - states, []
+    states = stacked.shape[-1]
+    stacked = stacked.copy()
+    outputs = stacked.shape[-2] - states
+    rows_of_u = []
     for row in reversed(range(states)):
-        c, v = stacked[..., row, row, None].copy(), stacked[..., row + 1 : row + outputs + 1, row].copy()
+        c = stacked[..., row, row, None].copy()
+        v = stacked[..., row + 1 : row + outputs + 1, row].copy()
         sine = np.linalg.norm(v, axis=-1, keepdims=True)
         rows_of_u.append(v * np.arcsinh(sine / c.clip(1e-12)) / sine.clip(1e-300))
-        top, others = stacked[..., row, :], stacked[..., row + 1 : row + outputs + 1, :]
+        top = stacked[..., row, :]
+        others = stacked[..., row + 1 : row + outputs + 1, :]
         along = np.einsum("...p,...pj->...j", v, others)
         stacked[..., row : row + outputs, :] = others - v[..., None] * (top + along / (1 + c))[..., None, :]
     return np.stack(rows_of_u[::-1], axis=-2)

@@ -16,9 +16,12 @@ _COMPILED_ORDERS = (6, 16, 30)
 
 
 def least_loss(problem: Problem) -> float:
-    family, tempering = problem.family, problem.prior_temperature
+    family = problem.family
+    tempering = problem.prior_temperature
     padded = replace(family, order=next(order for order in _COMPILED_ORDERS if order >= family.order))
-    sampler, tables, spare = programs(padded)[0], LossTables(problem), padded.n_lattice - family.n_lattice
+    sampler = programs(padded)[0]
+    tables = LossTables(problem)
+    spare = padded.n_lattice - family.n_lattice
 
     def at_temperature(temperature: float) -> search.EnergyAt:
         padded_at = energy_at(sampler, tables.tempered(temperature, 0)._replace(order=np.array(family.order)))

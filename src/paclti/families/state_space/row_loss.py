@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from paclti.data.record import Record, Span
+from paclti.data.split.record import Record, Span
 from paclti.families.family import Family
 
 _PADDING = 256

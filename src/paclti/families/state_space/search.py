@@ -21,7 +21,7 @@ class Found(NamedTuple):
 
 
 def restarts(dimension: int) -> int:
-    """In many dimensions a random start is dear, and all but never beats a reduced ARX fit."""
+    """In many dimensions a random start is costly, and all but never beats a reduced ARX fit."""
     return min(60, 2200 // dimension**2)
 
 
@@ -54,7 +54,8 @@ def search_prior(problem: Problem, energy_at: EnergyAt, starts: list[np.ndarray]
     for _ in range(3):
         if (better := with_gain_scale(problem, energy_at, scales, [mode.position for mode in modes[:2]])) == scales:
             break
-        scales, modes = better, find_modes(energy_at(better), modes, widest(better))
+        scales = better
+        modes = find_modes(energy_at(better), modes, widest(better))
     return Found(scales, modes)
 
 
@@ -72,14 +73,16 @@ def _with_pole_scale(
 
     A wider one would let states that the data do not need drift to the cap, where sampling is slow.
     """
-    size, tried = len(starts[0]) ** (-2 / 3), list[tuple[Scales, np.ndarray]]()
+    size = len(starts[0]) ** (-2 / 3)
+    tried = list[tuple[Scales, np.ndarray]]()
     for _ in range(5):
         scales = scales._replace(u=float(f"{size:.2g}"))
         energy = energy_at(scales)
         position = descend(energy, most_promising(energy, starts, 1)[0], rounds=1)[0]
         if tried and is_stuck_at_cap(problem.family, position):
             break
-        starts, scales = [position, *starts], with_gain_scale(problem, energy_at, scales, [position])
+        starts = [position, *starts]
+        scales = with_gain_scale(problem, energy_at, scales, [position])
         tried.append((scales, position))
         if (size := min(1.0, float(np.sqrt(np.mean(position**2))))) < 1.15 * scales.u:
             break

@@ -19,10 +19,12 @@ def block_length(states: int) -> int:
 
 def observed_powers(A: jax.Array, C: jax.Array, block: int) -> tuple[jax.Array, jax.Array]:
     """C A^k for k < `block`, one below the other, and A to the power `block`."""
-    stack, square = C, A
+    stack = C
+    square = A
     while len(stack) < block * len(C):
         moved = _times(jnp.concatenate([stack, square]), square)
-        stack, square = jnp.concatenate([stack, moved[: len(stack)]]), moved[len(stack) :]
+        square = moved[len(stack) :]
+        stack = jnp.concatenate([stack, moved[: len(stack)]])
     return stack, square
 
 
@@ -42,7 +44,8 @@ def _horner(stack: jax.Array, jump: jax.Array, table: jax.Array, blocks: jax.Arr
     flat = stack.reshape(table.shape[1], -1)
 
     def step(done: jax.Array, totals: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        (total, later), block = totals, blocks - 1 - done
+        total, later = totals
+        block = blocks - 1 - done
         return (table[block].T @ flat).reshape(total.shape) + _times(total, jump), later.at[block].set(total)
 
     shape = (table.shape[-1] * len(stack) // table.shape[1], len(jump))
@@ -109,7 +112,8 @@ def _gramians_forward(A: jax.Array, Q: jax.Array) -> tuple[jax.Array, tuple[jax.
 
 def _gramians_backward(saved: tuple[jax.Array, jax.Array], cotangent: jax.Array) -> tuple[jax.Array, jax.Array]:
     A, total = saved
-    size, adjoint = len(A), _doubling(A.T, cotangent)
+    size = len(A)
+    adjoint = _doubling(A.T, cotangent)
     from_right = _times(total.reshape(-1, size), A).reshape(size, -1) @ adjoint.reshape(size, -1).T
     from_left = total.reshape(-1, size).T @ _times(A, adjoint.reshape(size, -1)).reshape(-1, size)
     return from_right + from_left, adjoint

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from paclti.data.regression import LaggedRows
+from paclti.data.statistics.regression import LaggedRows
 from paclti.families.family import Family
 from paclti.families.state_space.normal_form import lattice_parameters
 

@@ -62,7 +62,8 @@ class Straightened(NamedTuple):
 
     def sample(self, modes: list[Mode], run: Run) -> Chains:
         """As `Sampler.sample`: all that goes in and comes out is in u."""
-        sampler, given = _sampler(self.family), (self.data, on_device(self.chart))
+        sampler = _sampler(self.family)
+        given = (self.data, on_device(self.chart))
         sampler.prepare(self.family.n_lattice, given)
         moved = find_modes(sampler.energy(given), list(map(self._moved, modes)))
         x, statistics = sampler.sample(given, moved, run._replace(hints=self._to_x(run.hints)))

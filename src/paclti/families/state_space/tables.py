@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from paclti.data.lags import lag_sums, memory
-from paclti.data.whitening import whitened_sums, whitener_for
 from paclti.families.family import Problem
 from paclti.families.marginal import Scales
 from paclti.families.state_space.lag_loss import lag_table
+from paclti.families.state_space.lag_sums import forgetting_rows, lag_sums
 from paclti.families.state_space.model import Tempered
 from paclti.families.state_space.row_loss import row_table
 from paclti.families.state_space.whitened_loss import whitened_table
+from paclti.families.state_space.whitening import whitened_sums, whitener_for
 from paclti.sampling.compiled import on_device
 
 _UNIT = Scales(1.0, 1.0)
@@ -22,7 +22,8 @@ _SHORT_ROWS = 5000  # up to which a pass over the rows is affordable, and it is 
 
 def needs_square_root(problem: Problem) -> bool:
     """Whether lag sums would round too coarsely, judged from the pilot fit alone."""
-    table, family = problem.pilot.table, problem.family
+    table = problem.pilot.table
+    family = problem.family
     coefficients = table.fit(table.regressors(family, table.lags), family.output_channels)[0]
     signal = np.sum((table.root[:, family.output_channels] @ problem.scaled_weights.T) ** 2)
     ratio = signal / (problem.noise_variance * family.n_outputs)
@@ -35,23 +36,28 @@ class LossTables:
     """The data of any weighted sum of the prior rows' loss and the scored rows' loss."""
 
     def __init__(self, problem: Problem) -> None:
-        self._problem, self.is_square_root = problem, needs_square_root(problem)
+        self._problem = problem
+        self.is_square_root = needs_square_root(problem)
         self._table = self._square_root_tables() if self.is_square_root else self._lag_tables()
 
     def tempered(self, prior_weight: float, scored_weight: float, scales: Scales = _UNIT) -> Tempered:
-        table, problem = self._table((prior_weight, scored_weight)), self._problem
+        table = self._table((prior_weight, scored_weight))
+        problem = self._problem
         return on_device(Tempered(table, problem.scaled_weights, scales, problem.settings.max_pole))
 
     def _lag_tables(self) -> Callable[[Sequence[float]], Any]:
-        record, lags = self._problem.record, memory(self._problem.settings.max_pole)
+        record = self._problem.record
+        lags = forgetting_rows(self._problem.settings.max_pole)
         sums = [lag_sums(record.window, spans, lags, record.n_channels) for spans in record.split]
         return functools.partial(lag_table, self._problem.family, sums)
 
     def _square_root_tables(self) -> Callable[[Sequence[float]], Any]:
         problem = self._problem
-        record, family, max_pole = problem.record, problem.family, problem.settings.max_pole
+        record = problem.record
+        family = problem.family
+        max_pole = problem.settings.max_pole
         is_long = record.dataset.rows > _SHORT_ROWS * len(record.whole)
         if not is_long or (whitener := whitener_for(record, problem.pilot.table, family, max_pole)) is None:
             return functools.partial(row_table, record, record.split)
-        parts = [whitened_sums(record, spans, memory(max_pole), family, whitener) for spans in record.split]
+        parts = [whitened_sums(record, spans, forgetting_rows(max_pole), family, whitener) for spans in record.split]
         return functools.partial(whitened_table, family, whitener, parts)

@@ -1,13 +1,12 @@
 """The lattice family, with NUTS on u and the gains integrated out."""
 
 import functools
-from typing import Any
 
 import jax
 import numpy as np
 from numpyro.infer.util import potential_energy
 
-from paclti.data.regression import long_regression
+from paclti.data.statistics.regression import long_regression
 from paclti.families.family import Family, Problem
 from paclti.families.gains import Conditional, LearnedGains, quadratic_conditional
 from paclti.families.marginal import BLOCK_OF_DRAWS, MarginalTarget, Scales
@@ -17,6 +16,7 @@ from paclti.families.state_space.model import Tempered, loss_given, marginal_mod
 from paclti.families.state_space.starts import reduced_starts
 from paclti.families.state_space.straightening import Straightened
 from paclti.families.state_space.tables import LossTables
+from paclti.kinds import PyTree
 from paclti.sampling.compiled import Compiled
 from paclti.sampling.modes import FEW_DIMENSIONS, Energy, Mode, explore, find_modes
 from paclti.sampling.nuts import Sampler
@@ -32,11 +32,11 @@ _STRAY_SHARE = 0.01
 
 @functools.lru_cache(maxsize=32)
 def programs(family: Family) -> tuple[Sampler, Compiled]:
-    def potential(u: jax.Array, data: Tempered) -> Any:
+    def potential(u: jax.Array, data: Tempered) -> PyTree:
         return potential_energy(marginal_model, (family, data), {}, {"u": u})
 
-    def losses(batch: jax.Array, data: Tempered) -> Any:
-        def one(u: jax.Array) -> Any:
+    def losses(batch: jax.Array, data: Tempered) -> PyTree:
+        def one(u: jax.Array) -> PyTree:
             A, C, form = loss_given(family, u, data)
             return A, C, tuple(form) if isinstance(form, Quadratic) else jax.numpy.linalg.qr(form, mode="r")
 
@@ -52,12 +52,16 @@ def energy_at(sampler: Sampler, data: Tempered) -> search.EnergyAt:
 
 class LatticeTarget(MarginalTarget):
     def __init__(self, problem: Problem) -> None:
-        self._problem, family = problem, problem.family
-        self.dimension, self.n_gains = family.n_lattice, family.n_gains
+        self._problem = problem
+        family = problem.family
+        self.dimension = family.n_lattice
+        self.n_gains = family.n_gains
         self.sampler, self._losses = programs(family)
         self.tables = LossTables(problem)
-        self.prior_scale, self.spread = problem.given_scale or 1.0, problem.given_pole_scale or 1.0
-        self._prior_loss, self._scored_loss = self.tables.tempered(1, 0), self.tables.tempered(0, 1)
+        self.prior_scale = problem.given_scale or 1.0
+        self.spread = problem.given_pole_scale or 1.0
+        self._prior_loss = self.tables.tempered(1, 0)
+        self._scored_loss = self.tables.tempered(0, 1)
         self.sampler.prepare(self.dimension, self._scored_loss)
         self._losses.prepare(np.zeros((BLOCK_OF_DRAWS, self.dimension)), self._scored_loss)
         # Searched now, while the sampler compiles in the background.
@@ -79,7 +83,8 @@ class LatticeTarget(MarginalTarget):
         )
 
     def sample(self, inverse_temperature: float, run: Run) -> Chains:
-        data, modes = self.data(inverse_temperature), self.modes(inverse_temperature)
+        data = self.data(inverse_temperature)
+        modes = self.modes(inverse_temperature)
         if self.dimension > FEW_DIMENSIONS:  # with fewer, the jumps follow a curved ridge
             straightened = Straightened.around(modes[0], self._problem.family, data)
             if straightened.helps(self.sampler.energy(data), modes[0]):
@@ -108,17 +113,19 @@ class LatticeTarget(MarginalTarget):
     def matrices(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self._forms(positions, self._scored_loss)[:2]
 
-    def _forms(self, positions: np.ndarray, data: Tempered) -> Any:
+    def _forms(self, positions: np.ndarray, data: Tempered) -> PyTree:
         return self._losses.in_blocks(positions, BLOCK_OF_DRAWS, data)
 
     def _explore(self, starts: list[np.ndarray], budget: int) -> list[np.ndarray]:
         """At the Bayes temperature."""
-        energy, rng = self.sampler.energy(self.data(self._problem.bayes_temperature)), self._problem.rng(12)
+        energy = self.sampler.energy(self.data(self._problem.bayes_temperature))
+        rng = self._problem.rng(12)
         return explore(energy, search.starts_worth_trying(energy, starts), rng, budget, search.kick(self.scales))
 
     def _search_prior(self) -> list[Mode]:
         """Optima of the prior rows alone, and with them the scales that are to be learned."""
-        problem, data = self._problem, self.data(0)
+        problem = self._problem
+        data = self.data(0)
         starts = [
             *reduced_starts(problem.pilot.table, problem.family, problem.settings.max_pole),
             np.zeros(self.dimension),
@@ -134,7 +141,8 @@ class LatticeTarget(MarginalTarget):
         The prior is in effect confined to the optima that its own rows revealed, which is as valid
         a prior as any. The posterior must then stay with them, or D̄₂ would be wrong.
         """
-        problem, record = self._problem, self._problem.record
+        problem = self._problem
+        record = self._problem.record
         spans = [span._replace(stop=min(span.stop, span.start + _START_ROWS)) for span in record.split.scored]
         table = long_regression(record, spans, problem.pilot.table.lags)
         starts = [*reduced_starts(table, problem.family, problem.settings.max_pole), np.zeros(self.dimension)]
@@ -143,7 +151,8 @@ class LatticeTarget(MarginalTarget):
         found = self._explore([self._prior_modes[0].position, *starts], search.restarts(self.dimension) // 10)
         hot = self.sampler.energy(self.data(problem.bayes_temperature))(np.stack(found))[0]
         found = [position for position, potential in zip(found, hot, strict=True) if potential < hot[0] + _RIVAL_NATS]
-        energy, kept = self.sampler.energy(self.data(0)), []
+        energy = self.sampler.energy(self.data(0))
+        kept = []
         for position in found:
             (under_prior,) = find_modes(energy, [position], search.widest(self.scales))
             lead = under_prior.log_mass - self._prior_modes[0].log_mass

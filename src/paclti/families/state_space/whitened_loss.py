@@ -12,9 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from paclti.data.whitening import WhitenedSums, Whitener
 from paclti.families.family import Family
 from paclti.families.state_space.lag_loss import LagTable, filtered_moments, lag_table
+from paclti.families.state_space.whitening import WhitenedSums, Whitener
 
 _JITTER = 1e-13  # of the diagonal, so that a state which no output sees leaves a Cholesky factor
 
@@ -30,7 +30,8 @@ def whitened_table(
     family: Family, whitener: Whitener, parts: Sequence[WhitenedSums], weights: Sequence[float]
 ) -> WhitenedTable:
     """The table of Σ weight · loss."""
-    length, driving = len(whitener.taps) - 1, family.n_driving
+    length = len(whitener.taps) - 1
+    driving = family.n_driving
     rotation, head = np.linalg.qr(np.vstack([math.sqrt(w) * part.head for part, w in zip(parts, weights, strict=True)]))
     rotated = []
     for (_, part), weight, turn in zip(parts, weights, np.split(rotation, len(parts)), strict=True):
@@ -44,8 +45,11 @@ def whitened_table(
 
 def whitened_design(family: Family, A: jax.Array, C: jax.Array, weights: jax.Array, table: WhitenedTable) -> jax.Array:
     """A short matrix M for which loss(gains) = ‖M (gains, −1)‖²."""
-    (taps, root), head = table.whitener, jnp.asarray(table.head)
-    length, driving, size = len(taps) - 1, family.n_driving, family.n_states * family.n_driving
+    taps, root = table.whitener
+    head = jnp.asarray(table.head)
+    length = len(taps) - 1
+    driving = family.n_driving
+    size = family.n_states * family.n_driving
     powers = jax.lax.scan(lambda power, _: (power @ A, power), jnp.eye(len(A)), length=length + 1)[1]
     seen = weights @ C
 

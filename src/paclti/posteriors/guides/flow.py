@@ -12,7 +12,7 @@ from paclti.posteriors.guides.training import TrainedGuide
 
 class Flow(TrainedGuide):
     has_cheap_inverse = False
-    initial_shrinkage = 0.1  # to start near the identity, which the frame has made a good guess
+    initial_shrinkage = 0.1  # to start near the identity, which the coordinates has made a good guess
 
     def autoguide(self, model: Callable[[], None], dimension: int) -> autoguide.AutoContinuous:
         hidden = [2 * dimension, 2 * dimension]

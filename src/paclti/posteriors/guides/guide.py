@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import numpy as np
 
+from paclti.kinds import PyTree
 from paclti.sampling.modes import Mode
 from paclti.sampling.nuts import Sampler
 
@@ -18,7 +19,7 @@ class Approximand(NamedTuple):
     """The density that a guide approximates."""
 
     sampler: Sampler
-    data: Any
+    data: PyTree
     mode: Mode
     final_objective: Objective | None = None  # to train on after the ELBO
 

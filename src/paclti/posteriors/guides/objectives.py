@@ -14,6 +14,7 @@ from paclti.evidence.evidence import Evidence
 from paclti.evidence.predictors import Predictors
 from paclti.families.family import Family, Problem
 from paclti.families.marginal import Scales
+from paclti.kinds import PyTree
 from paclti.posteriors.guides.guide import Objective
 from paclti.systems.lti import Response
 from paclti.systems.predictor import complement
@@ -22,9 +23,9 @@ _LAGS = 64  # training only steers the guide, so its responses may be cut short
 
 
 class JointData(NamedTuple):
-    losses: tuple[Any, Any]  # the family's `loss_data`
+    losses: tuple[PyTree, PyTree]  # the family's `loss_data`
     scales: Scales
-    inverse_temperature: Any
+    inverse_temperature: PyTree
 
 
 def prior_and_loss(family: Family, position: jax.Array, data: JointData) -> tuple[jax.Array, jax.Array]:
@@ -51,14 +52,15 @@ class _Particles(NamedTuple):
 
 def _error_filter(problem: Problem, evidence: Evidence, position: jax.Array) -> jax.Array:
     """In the user's units, and on the evidence's own signals."""
-    family, scales = problem.family, problem.record.scales
+    family = problem.family
+    scales = problem.record.scales
     u, gains, direct = jnp.split(position, np.cumsum([family.n_lattice, family.n_states * family.n_driving]))
     A, C = family.dynamics(u, problem.settings.max_pole)
     B = jnp.pad(gains.reshape(family.n_states, -1), ((0, 0), (0, family.n_channels - family.n_driving)))
     D = jnp.pad(direct.reshape(family.n_outputs, family.n_direct), ((0, 0), (0, family.n_channels - family.n_direct)))
-    lags = _LAGS if family.n_lattice else family.order
+    lags = _LAGS if family.has_free_poles else family.order
     later = jax.lax.scan(lambda seen, _: (seen @ A, seen @ B), jnp.asarray(C), length=lags)[1]
-    predicted: Any = jnp.concatenate([D[None], later]) * scales[family.n_inputs :, None] / scales
+    predicted: PyTree = jnp.concatenate([D[None], later]) * scales[family.n_inputs :, None] / scales
     errors = complement(predicted)
     # `own_signals` filters each channel alone, so its answer to an impulse is all that there is to it.
     filters = evidence.own_signals(Response.exact(np.ones((1, 1, family.n_channels)))).head[:, 0]
@@ -77,11 +79,11 @@ def bound_objective(problem: Problem, rule: BoundRule[Any], gibbs: Sample, log_n
 
     def objective(positions: jax.Array, log_density: jax.Array, data: JointData) -> jax.Array:
         log_prior, loss = jax.lax.map(lambda position: prior_and_loss(problem.family, position, data), positions)
-        log_ratio: Any = log_density - log_prior + log_normaliser
+        log_ratio: PyTree = log_density - log_prior + log_normaliser
         # A few particles cannot estimate E exp(·), so the ratio is taken to be log-normal.
-        d2: Any = jnp.exp(jnp.minimum(0.5 * (log_ratio.mean() + 0.5 * log_ratio.var(ddof=1)), 30))
-        kl: Any = jnp.maximum(log_ratio.mean(), -math.log(2))
-        errors: Any = jax.vmap(lambda position: _error_filter(problem, evidence, position))(positions)
+        d2: PyTree = jnp.exp(jnp.minimum(0.5 * (log_ratio.mean() + 0.5 * log_ratio.var(ddof=1)), 30))
+        kl: PyTree = jnp.maximum(log_ratio.mean(), -math.log(2))
+        errors: PyTree = jax.vmap(lambda position: _error_filter(problem, evidence, position))(positions)
         particles = cast(Predictors, _Particles(evidence.smooth_constants(errors[None], jnp)))
         means = held or means_of(rule.statistics(gibbs._replace(posterior=particles, squared=particles), jnp))
         margin = rule.margin(means, Charges(d2, kl, problem.alpha), gibbs.terms, jnp)

@@ -14,6 +14,7 @@ from numpyro.infer import SVI, Trace_ELBO, autoguide
 from numpyro.infer.util import log_density
 
 from paclti.errors import InputError
+from paclti.kinds import PyTree
 from paclti.posteriors.guides.own import bare
 from paclti.sampling.compiled import TRACING, compiled_as_given
 from paclti.sampling.ordinary_model import Model, Rows
@@ -56,7 +57,7 @@ class UsersGuide(NamedTuple):
         with TRACING:
             guide = self._with_density(shapes)
 
-            def one(key: jax.Array) -> tuple[Any, Any]:
+            def one(key: jax.Array) -> tuple[PyTree, PyTree]:
                 density, sites = log_density(handlers.seed(guide, key), self.rows, {}, dict(self.params))
                 return {name: sites[name]["value"] for name in shapes}, density
 

@@ -12,6 +12,7 @@ from numpyro.infer import autoguide
 from numpyro.infer.util import log_density
 
 from paclti.errors import InputError
+from paclti.kinds import PyTree
 from paclti.posteriors.guides.guide import Guide
 from paclti.posteriors.guides.laplace import Laplace
 from paclti.posteriors.guides.training import SITE, TrainedGuide, unit_model
@@ -27,8 +28,10 @@ class Own(TrainedGuide):
             return self.build(model)  # afresh, because the check has left its own arrays in that one
         return guide
 
-    def sampled(self, guide: Any, parameters: Any, key: jax.Array, shape: tuple[int, int], use: str) -> tuple[Any, Any]:
-        def one(key: jax.Array) -> tuple[Any, Any]:
+    def sampled(
+        self, guide: Any, parameters: Any, key: jax.Array, shape: tuple[int, int], use: str
+    ) -> tuple[PyTree, PyTree]:
+        def one(key: jax.Array) -> tuple[PyTree, PyTree]:
             density, sites = log_density(handlers.seed(guide, key), (), {}, parameters)
             return sites[SITE]["value"], density
 

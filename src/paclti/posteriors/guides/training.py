@@ -14,9 +14,10 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro.infer import SVI, Trace_ELBO
 
+from paclti.kinds import PyTree
 from paclti.posteriors.guides.guide import Approximand, Guide, GuideDraws, Objective
 from paclti.sampling.compiled import Compiled
-from paclti.sampling.modes import Frame, Mode
+from paclti.sampling.modes import Coordinates, Mode
 from paclti.sampling.nuts import Sampler
 
 STEPS = 1500
@@ -41,16 +42,18 @@ class TrainedGuide(Guide):
     initial_shrinkage: ClassVar[float] = 1.0
 
     @abstractmethod
-    def autoguide(self, model: Callable[[], None], dimension: int) -> Any: ...
+    def autoguide(self, model: Callable[[], None], dimension: int) -> PyTree: ...
 
     def learning_rate(self, dimension: int) -> float:
         return 0.03 / math.sqrt(max(1, dimension / 8))
 
-    def frame(self, mode: Mode) -> Frame:
+    def coordinates(self, mode: Mode) -> Coordinates:
         """The guide lives in these coordinates, where the posterior is roughly a unit Gaussian."""
-        return Frame(mode.position, mode.root)
+        return Coordinates(mode.position, mode.root)
 
-    def sampled(self, guide: Any, parameters: Any, key: jax.Array, shape: tuple[int, int], use: str) -> tuple[Any, Any]:
+    def sampled(
+        self, guide: Any, parameters: PyTree, key: jax.Array, shape: tuple[int, int], use: str
+    ) -> tuple[PyTree, PyTree]:
         """Draws of w and their log density, for the "elbo", another "objective", or the "result"."""
         base = jax.random.normal(key, shape)
         if use != "result":  # in mirrored pairs, which steadies the gradient
@@ -66,7 +69,9 @@ class TrainedGuide(Guide):
 
     def draw(self, approximand: Approximand, count: int, rng: np.random.Generator) -> GuideDraws:
         training = _training(self, approximand.sampler, approximand.final_objective, count)
-        trained = training(self.frame(approximand.mode), rng.integers(2**32, size=2, dtype=np.uint32), approximand.data)
+        trained = training(
+            self.coordinates(approximand.mode), rng.integers(2**32, size=2, dtype=np.uint32), approximand.data
+        )
         return GuideDraws(trained.positions, trained.log_density, has_settled(trained.losses), trained.losses)
 
 
@@ -78,7 +83,7 @@ class Trained(NamedTuple):
 
 @functools.lru_cache(maxsize=32)
 def _training(kind: TrainedGuide, sampler: Sampler, final_objective: Objective | None, count: int) -> Compiled:
-    def negative_elbo(positions: jax.Array, log_density: jax.Array, data: Any) -> jax.Array:
+    def negative_elbo(positions: jax.Array, log_density: jax.Array, data: PyTree) -> jax.Array:
         return jnp.mean(log_density + jax.lax.map(lambda position: sampler.potential(position, data), positions))
 
     objectives: dict[str, Objective] = {"elbo": negative_elbo}
@@ -88,11 +93,17 @@ def _training(kind: TrainedGuide, sampler: Sampler, final_objective: Objective |
 
 
 def _train(
-    kind: TrainedGuide, objectives: dict[str, Objective], count: int, frame: Frame, key: jax.Array, data: Any
+    kind: TrainedGuide,
+    objectives: dict[str, Objective],
+    count: int,
+    coordinates: Coordinates,
+    key: jax.Array,
+    data: PyTree,
 ) -> Trained:
     """Minimise each objective in turn, and then make `count` draws."""
-    dimension = len(frame.centre)
-    model, rate = unit_model(dimension), kind.learning_rate(dimension)
+    dimension = len(coordinates.centre)
+    model = unit_model(dimension)
+    rate = kind.learning_rate(dimension)
     guide = kind.autoguide(model, dimension)
     optimiser = numpyro.optim.ClippedAdam(lambda step: rate * 0.01 ** (step % STEPS / STEPS), clip_norm=50.0)
     first_key, last_key, key = jax.random.split(jax.random.wrap_key_data(key, impl="threefry2x32"), 3)
@@ -100,11 +111,11 @@ def _train(
     initial = optimiser.get_params(svi.init(first_key).optim_state)
     state = optimiser.init(jax.tree.map(lambda weights: kind.initial_shrinkage * weights, initial))
 
-    def draw(free: Any, key: jax.Array, count: int, use: str) -> tuple[jax.Array, jax.Array]:
+    def draw(free: PyTree, key: jax.Array, count: int, use: str) -> tuple[jax.Array, jax.Array]:
         w, log_density = kind.sampled(guide, svi.constrain_fn(free), key, (count, dimension), use)
-        return frame.centre + w @ frame.root.T, log_density - jnp.linalg.slogdet(frame.root)[1]
+        return coordinates.centre + w @ coordinates.root.T, log_density - jnp.linalg.slogdet(coordinates.root)[1]
 
-    def step(use: str, state: Any, key: jax.Array) -> Any:
+    def step(use: str, state: PyTree, key: jax.Array) -> PyTree:
         (loss, _), state = optimiser.eval_and_stable_update(
             lambda free: (objectives[use](*draw(free, key, _PARTICLES, use), data), None), state
         )

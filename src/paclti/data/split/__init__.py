@@ -1,0 +1,1 @@
+"""The record, preprocessed and split into prior rows and scored rows."""

@@ -1,0 +1,1 @@
+"""Regressions and sums over a record's rows."""

@@ -1,0 +1,84 @@
+"""A long ARX fit to the rows that settings are learned from. It gives the noise's size, and the weights."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from paclti import values
+from paclti.data.split.record import Record
+from paclti.data.statistics.regression import LaggedRows, long_regression
+from paclti.errors import InputError
+from paclti.settings import Settings
+from paclti.systems.structure import Structure
+
+_RESOLVED = 100  # times the rounding of a prediction: smaller errors are not the record's
+_SOLVED = 1e-10  # of a signal: least squares resolves little less
+
+
+class Pilot(NamedTuple):
+    table: LaggedRows
+    weights: np.ndarray  # W, in the user's units
+    noise: np.ndarray  # the covariance of the errors, in the user's units
+
+
+def longest_lag(structure: Structure) -> int:
+    """Of a long ARX fit. Without past outputs, a response takes more lags to describe."""
+    return max(min(30 if structure.past_outputs else 60, 120 // structure.n_channels), structure.order)
+
+
+def fit_pilot(record: Record, structure: Structure, settings: Settings) -> Pilot:
+    table = long_regression(record, record.learning_spans, longest_lag(structure))
+    columns = table.regressors(structure, table.lags)
+    targets = structure.output_channels
+    if table.rows < len(columns) + 2 * structure.n_outputs:
+        raise InputError(
+            f"The segments are too short to learn from: only {table.rows} rows have a row before "
+            "them. Give longer stretches without missing values."
+        )
+    coefficients, residual = table.fit(columns, targets)
+    residual = residual * math.sqrt(table.rows / (table.rows - len(columns)))
+    signals = np.linalg.norm(table.root[:, : record.n_channels], axis=0)
+    # Values were rounded at their full size, offset included, and the coefficients carry that into the prediction.
+    rounding = np.finfo(float).eps * (signals + np.abs(record.offsets) / record.scales)
+    carried = rounding[targets] + np.abs(coefficients) @ rounding[np.array(columns) % record.n_channels]
+    _refuse_noise_free(record, np.linalg.norm(residual, axis=0), _RESOLVED * carried + _SOLVED * signals[targets])
+    residual = residual * record.scales[structure.n_inputs :]
+    if settings.noise_weights:
+        weights = _whitening(residual)
+    else:
+        weights = values.weight_matrix(settings.weights, structure.n_outputs)
+    return Pilot(table, weights, residual.T @ residual)
+
+
+def lags_that_matter(table: LaggedRows, structure: Structure) -> int:
+    """By BIC."""
+    residuals = table.nested_residuals(
+        table.regressors(replace(structure, feedthrough=False), table.lags), structure.output_channels
+    )
+
+    def bic(lags: int) -> float:
+        width = lags * structure.n_driving
+        return float(np.log(np.sum(residuals[width:] ** 2, axis=0)).mean()) + width * math.log(table.rows) / table.rows
+
+    return min(range(1, table.lags + 1), key=bic)
+
+
+def _refuse_noise_free(record: Record, errors: np.ndarray, resolved: np.ndarray) -> None:
+    for name, error, least in zip(record.dataset.outputs, errors, resolved, strict=True):
+        if not error > least:
+            raise InputError(
+                f"The output {name!r} has no noise: its past predicts it as closely as the arithmetic can "
+                "resolve, so its loss is rounding error and there is nothing random to bound. Leave it out "
+                "or, for a simulation, add the noise that a sensor would."
+            )
+
+
+def _whitening(residual: np.ndarray) -> np.ndarray:
+    size = np.linalg.norm(residual, axis=0)
+    if np.linalg.svd(residual / size, compute_uv=False)[-1] < 1e-6:
+        raise InputError(
+            "weights='noise' cannot whiten these errors, because one output repeats the others. Leave that one out."
+        )
+    return np.linalg.inv(np.linalg.cholesky(residual.T @ residual))

@@ -1,0 +1,104 @@
+"""One pass over the record with one predictor, keeping summaries whose size does not grow with it."""
+
+import math
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from paclti.data.split.record import Record, Span, count_rows, pieces_of, with_history
+from paclti.data.statistics.batches import RunningBatchMeans
+from paclti.systems.lti import apply_response, delayed
+
+_BLOCKS = 512
+_FEWEST_BLOCKS = 48
+_RECENT_ROWS = 20000
+
+
+class Scores(NamedTuple):
+    """On the scored rows."""
+
+    covariance: np.ndarray  # the mean of e eᵀ, unweighted
+    long_run_variance: float  # of ‖W e‖², by batch means
+
+    def loss(self, weights: np.ndarray) -> float:
+        return float(np.trace(weights @ self.covariance @ weights.T))
+
+
+class Residuals(NamedTuple):
+    """On all rows but those where the predictor is still settling."""
+
+    spans: list[Span]
+    levels: np.ndarray  # (block, channel): block means of z
+    biases: np.ndarray  # (block, error): block means of W e
+    powers: np.ndarray  # (block,): block means of ‖W e‖²
+    signals: np.ndarray  # the most recent rows of z
+    errors: np.ndarray  # and of e
+    first_comparable: int  # the block from which errors may be compared with each other
+    settling: int  # the rows after a start in which the predictor's own start-up error shows
+
+    @property
+    def rows(self) -> int:
+        return count_rows(self.spans)
+
+
+def _predicted(record: Record, head: np.ndarray, spans: Sequence[Span]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Pieces of the record, unscaled and not delayed, and their errors."""
+    plain = record.in_user_units().undelayed()
+    head = delayed(head, record.delays)
+    for (segment, start, stop), picked in pieces_of(spans):
+        history = min(len(head), start)
+        chunk = plain.window(segment, start - history, stop)
+        errors = chunk[:, record.n_inputs :] - apply_response(head, chunk)
+        yield chunk[history:][picked], errors[history:][picked]
+
+
+def score(record: Record, head: np.ndarray, weights: np.ndarray) -> Scores:
+    """`head` is the predictor's response to the record as it sees it, in the user's units."""
+    rows = count_rows(record.split.scored)
+    outputs = record.n_outputs
+    batches = RunningBatchMeans(rows, math.isqrt(rows), 1)
+    covariance = np.zeros((outputs, outputs))
+    for _, errors in _predicted(record, head, record.split.scored):
+        covariance += errors.T @ errors / rows
+        batches.add(np.sum((errors @ weights.T) ** 2, axis=1, keepdims=True))
+    return Scores(covariance, float(batches.means.var(ddof=1) * batches.counts.mean()))
+
+
+def persistence_loss(record: Record, weights: np.ndarray) -> float:
+    """Of "same as the last value", on the scored rows."""
+    changes = (np.diff(z[:, record.n_inputs :], axis=0) for z in record.as_recorded().chunks(record.split.scored, 1))
+    return float(sum(np.sum((each @ weights.T) ** 2) for each in changes) / count_rows(record.split.scored))
+
+
+def settling_rows(response: np.ndarray, loss: float) -> int:
+    """The rows after a start in which a start-up error passes a tenth of the noise, for signals of unit size."""
+    return int(np.sum(np.cumsum(np.sum(response**2, axis=(1, 2))[::-1]) > 0.01 * loss))
+
+
+def settled_residuals(record: Record, head: np.ndarray, weights: np.ndarray, loss: float, parameters: int) -> Residuals:
+    """A start-up error is no fault of the data, so the rows that it shows in are left out.
+
+    With many `parameters` for each output, the prior rows' errors are much smaller than any others.
+    """
+    sizes = np.sqrt(np.diag(record.dataset.moments[1]))
+    settling = settling_rows(weights @ head * sizes, loss) + int(record.delays.max())
+    spans = with_history(record.whole, min(settling, max(map(len, record.dataset.segments)) // 2))
+    rows = count_rows(spans)
+    blocks = RunningBatchMeans(rows, min(rows, _BLOCKS), record.n_channels + len(weights) + 1)
+    recent: deque[np.ndarray] = deque()
+    held = 0
+    for signals, errors in _predicted(record, head, spans):
+        weighted = errors @ weights.T
+        blocks.add(np.column_stack([signals, weighted, np.sum(weighted**2, axis=1)]))
+        recent.append(np.hstack([signals, errors]))
+        held += len(errors)
+        while held - len(recent[0]) >= _RECENT_ROWS:
+            held -= len(recent.popleft())
+    signals, errors = np.split(np.concatenate(recent)[-_RECENT_ROWS:], [record.n_channels], axis=1)
+    levels, biases = np.split(blocks.means[:, :-1], [record.n_channels], axis=1)
+    scored_blocks = min(len(levels), len(levels) * count_rows(record.split.scored) // rows)
+    is_flattered = 10 * parameters > record.split.prior_rows and scored_blocks >= _FEWEST_BLOCKS
+    first = len(levels) - scored_blocks if is_flattered else 0
+    return Residuals(spans, levels, biases, blocks.means[:, -1], signals, errors, first, settling)

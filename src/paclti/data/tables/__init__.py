@@ -1,0 +1,1 @@
+"""The user's tables, checked and cut into segments."""

@@ -1,0 +1,1 @@
+"""When the rows were taken: calendars, clocks and indexes."""

@@ -1,0 +1,125 @@
+"""The ways to read a column of times. pandas parses; this only says which spellings are tried."""
+
+import functools
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from paclti.errors import InputError
+
+CLOCK = re.compile(r"\d+:\d\d(:\d\d)?([.,]\d+)?")
+DATE = re.compile(r"\d{1,4}[-/.](\d{1,2}|[A-Za-z]{3})[-/.]\d{1,4}([ T,].*)?|\d{4}-\d\d")
+_NUMERIC_DATE = re.compile(r"(\d{1,2})([-/.])\d{1,2}\2(\d{2}|\d{4})([ T,].*)?")
+_ZONE = re.compile(r":\d\d([.,]\d+)? ?(Z|[-+]\d\d(:?\d\d)?)$")
+_PACKED = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_DURATIONS = {"%H:%M": 60.0, "%H:%M:%S": 1.0, "%M:%S": 1.0}  # the seconds in a unit of the last field
+
+
+class Spelling(NamedTuple):
+    """`parse` gives NaN or NaT for a cell that is not spelled so."""
+
+    name: str
+    parse: Callable[[pd.Series], pd.Series]
+    is_time_of_day: bool = False
+
+
+def spellings(sample: pd.Series, time_format: str | None, where: str) -> list[Spelling]:
+    """Those that may fit a column whose first cells, all present, are `sample`. The likelier come first."""
+    if time_format is not None:
+        return [_as_told(time_format)]
+    if sample.dtype.kind == "M":
+        return [Spelling("dates", lambda cells: pd.to_datetime(cells, utc=True))]
+    if sample.dtype.kind != "O":
+        return [*_packed(float(sample.iloc[0])), Spelling("numbers", lambda cells: cells.astype(float))]
+    first = sample.iloc[0]
+    if CLOCK.fullmatch(first):
+        return [_clock(sample, where)]
+    if found := _NUMERIC_DATE.fullmatch(first):
+        mark = found[2]
+        year = "%Y" if len(found[3]) == 4 else "%y"
+        orders = [("%m", "%d", year), ("%d", "%m", year)][:: 1 if mark == "/" else -1]
+        formats = [mark.join(order) for order in ([*orders, (year, "%m", "%d")] if year == "%y" else orders)]
+        return [Spelling(each, functools.partial(_date_then_time, each)) for each in formats]
+    style = "ISO8601" if _dates("ISO8601", sample[:1]).notna().all() else "mixed"
+    return [Spelling("dates", functools.partial(_dates, style))]
+
+
+def zone_of(cell: object) -> float | None:
+    """The offset from UTC that a date states, in seconds."""
+    if isinstance(cell, str) and (found := _ZONE.search(cell)):
+        cell = pd.Timestamp(f"2000-01-01 00:00{found[2]}")
+    offset = cell.utcoffset() if isinstance(cell, pd.Timestamp) else None
+    return None if offset is None else offset.total_seconds()
+
+
+def as_text(cells: pd.Series) -> pd.Series:
+    if cells.dtype.kind in "iuf":
+        return cells.map("{:.15g}".format, na_action="ignore").astype(object)
+    return cells.astype(str).astype(object).where(cells.notna())
+
+
+def _dates(style: str, cells: pd.Series) -> pd.Series:
+    text = as_text(cells)
+    if style == "ISO8601":
+        text = text.str.replace(",", ".")
+    return pd.to_datetime(text, format=style, errors="coerce", utc=True)
+
+
+def _as_told(time_format: str) -> Spelling:
+    if unit := _DURATIONS.get(re.sub(r"[.,]%f$", "", time_format)):
+        return Spelling(time_format, functools.partial(_duration, unit), is_time_of_day=True)
+    if re.fullmatch(r"%[dmyY][-/.]%[dm][-/.]%[dmyY]", time_format):  # a time of day may follow
+        return Spelling(time_format, functools.partial(_date_then_time, time_format))
+    try:
+        _dates(time_format, pd.Series([""]))
+    except (ValueError, re.error) as error:
+        raise InputError(
+            f"time_format {time_format!r} is no format: {error}. Give one such as '%d.%m.%Y %H:%M'."
+        ) from None
+    return Spelling(time_format, functools.partial(_dates, time_format))
+
+
+def _packed(first: float) -> list[Spelling]:
+    digits = f"{first:.15g}"
+    if not (digits.isdecimal() and len(digits) in _PACKED and 1800 < int(digits[:4]) < 2200):
+        return []
+    return [Spelling(_PACKED[len(digits)], functools.partial(_dates, _PACKED[len(digits)]))]
+
+
+def _clock(sample: pd.Series, where: str) -> Spelling:
+    """Of two fields, only seconds have a fraction, and only hours stop at 24."""
+    if sample.iloc[0].count(":") == 2 or sample.str.count(":").max() == 2:
+        return Spelling("%H:%M:%S", _time_of_day, is_time_of_day=True)
+    if sample.str.contains("[.,]").any():
+        return _as_told("%M:%S")
+    if (sample.str.extract(r"(\d+)")[0].astype(float) > 24).any():
+        raise InputError(
+            f"{where} holds times like {sample.iloc[-1]!r}, which could be minutes and seconds or hours and minutes. "
+            "Say which, with --time-format %M:%S or %H:%M (time_format= in Python)."
+        )
+    return _as_told("%H:%M")
+
+
+def _duration(unit: float, cells: pd.Series) -> pd.Series:
+    text = as_text(cells)
+    fields = text.where(text.str.fullmatch(CLOCK.pattern).eq(True)).astype(object).str.replace(",", ".").str.split(":")
+    return unit * fields.map(lambda parts: np.polyval([*map(float, parts)], 60), na_action="ignore").astype(float)
+
+
+def _time_of_day(cells: pd.Series) -> pd.Series:
+    text = as_text(cells)
+    whole = text.where(text.str.count(":") != 1, text + ":00").str.replace(",", ".")
+    return pd.to_timedelta(whole.where(text.str.contains(":").eq(True)), errors="coerce").dt.total_seconds()
+
+
+def _date_then_time(date_format: str, cells: pd.Series) -> pd.Series:
+    """The two are parsed apart, because one format could not fit both midnight and a fraction of a second."""
+    parts = as_text(cells).str.extract(r"([-/.\d]+)[ T,]*(.*)")
+    times = "1970-01-01 " + parts[1].replace("", "00:00")
+    clock = _dates("ISO8601", times)
+    if clock.isna().any():
+        clock = _dates("mixed", times)
+    return _dates(date_format, parts[0]) + (clock - pd.Timestamp(0, tz="UTC"))

@@ -1,0 +1,218 @@
+"""The figures that a loop is tuned from, soft sensors, and the monitor at a horizon."""
+
+import control
+import numpy as np
+import pandas as pd
+import pytest
+from oracles import codes, first_order_response, fit, says, two_inputs
+from scipy.signal import lfilter
+
+import paclti
+from paclti.results.alarm import Alarm
+from paclti.systems.first_order import fit_lag, unit_step
+
+X = ["u", "w"]
+
+
+def steps(seed, rows=3000, gain=2.0):
+    rng = np.random.default_rng(seed)
+    x = np.repeat(rng.choice([-1.0, 0.0, 1.0], rows // 100), 100)
+    return 30 + first_order_response(x, gain, 40, 25) + 0.1 * rng.normal(size=rows), x
+
+
+@pytest.fixture(scope="module")
+def stepped():
+    return fit(*steps(0), order=60, horizons=[40], sample_time=0.5)
+
+
+def test_a_step_response_gives_its_own_figures_back():
+    times, truth = np.arange(400.0), np.array([[2.0, 30.0, 12.4], [2.2, 35.0, 11.0]])
+    found = fit_lag(truth[:, :1] * unit_step(times, truth[:, 2:], truth[:, 1:2]))
+    np.testing.assert_allclose(np.transpose(found[:3]), truth, rtol=1e-4)
+    assert found.misfit.max() < 1e-5 < 0.05 < fit_lag(1 - np.exp(-times / 80)[None] * np.cos(times / 10)).misfit.item()
+
+
+def test_first_order_figures_are_right_and_narrow_in_the_records_time_unit(stepped):
+    plant = stepped.plant(level=0.999)
+    for figure, truth, width in zip(plant.first_order, (2, 20, 12.5), (0.05, 1.5, 1.5), strict=False):
+        assert figure.lower.item() < truth < figure.upper.item() < figure.lower.item() + width
+    assert plant.dead_time.mean.item() == pytest.approx(12.5, abs=0.5) and plant.undefined == {}
+    assert plant.gain.lower.item() < 2 < plant.gain.upper.item() and not says(stepped, "random walk")
+    assert stepped.plot.step().lines[-1].get_label() == "first order" and "pole" not in str(plant)
+
+
+def test_a_second_lag_is_not_taken_for_dead_time_and_a_resonance_is_a_poor_fit(cert):
+    rng = np.random.default_rng(0)
+    x = np.repeat(rng.choice([-1.0, 1.0], 100), 30)
+    y = first_order_response(first_order_response(x, 2, 30, 9), 1, 12, 0) + 0.05 * rng.normal(size=3000)
+    plant = fit(y, x, order=50).plant()
+    assert plant.dead_time.mean.item() == pytest.approx(9.5, abs=1.5) and plant.first_order.dead_time.mean.item() > 15
+    assert plant.first_order.gain.mean.item() == pytest.approx(2, rel=0.01)
+    assert cert.plant().first_order.misfit.mean.item() > 0.05
+
+
+def hidden_step():
+    x = np.r_[0, np.full(800, 50.0)]
+    return 21 + first_order_response(x, 0.7, 142, 0) + 0.1 * np.random.default_rng(0).normal(size=801), x
+
+
+def closed_loop(dither):
+    noise, test_signal = 0.1 * np.random.default_rng(3).normal(size=(2, 2000))
+    y = lfilter([1], [1, -0.6], noise + 0.2 * dither * np.roll(test_signal, 1))
+    return y, np.round(-1.5 * y + dither * test_signal, 3)
+
+
+def twins():
+    data = two_inputs()
+    return data.y, np.column_stack([data.u, data.u + 1e-3 * np.random.default_rng(1).normal(size=1200)])
+
+
+def integrator():
+    x, noise = np.random.default_rng(0).normal(size=(2, 1500))
+    return np.cumsum(0.1 * np.roll(x, 1) + 0.05 * noise), x
+
+
+@pytest.mark.parametrize(
+    ("data", "reason"),
+    [
+        (hidden_step(), "hardly moves"),
+        (closed_loop(0), "feedback"),
+        (twins(), "moves together"),
+        (integrator(), "integrate"),
+    ],
+)
+def test_what_the_record_does_not_determine_is_undefined_with_its_reason(data, reason):
+    cert = fit(*data)
+    plant = cert.plant()
+    assert np.isnan(plant.gain.mean).all() and np.isnan(plant.first_order.time_constant.mean).all()
+    assert reason in plant.undefined["y1", "u1"] and reason in " ".join(str(cert).split())
+
+
+def test_the_experiments_that_those_reasons_name_settle_the_gain():
+    rested = fit(*hidden_step(), order=20, offsets="start", washout=0, prior_fraction=0, inverse_temperature="bayes")
+    assert rested.plant().gain.mean.item() == pytest.approx(0.7, rel=0.05)
+    dithered = fit(*closed_loop(5), order=1)
+    assert dithered.plant().gain.mean.item() == pytest.approx(2, rel=0.25)
+    assert "feedback" in codes(fit(*closed_loop(0))) and "feedback" not in codes(fit(*steps(0)))
+
+
+@pytest.fixture(scope="module")
+def laboratory():
+    rng = np.random.default_rng(7)
+    x = pd.Series(np.repeat(rng.choice([-1.0, 1.0], 231), 13)[:3000], name="u")
+    y = pd.Series(first_order_response(x, 2, 6, 0) + 0.05 * rng.normal(size=3000), name="lab")
+    return y, y.where(rng.random(3000) < 0.1), x
+
+
+def test_a_soft_sensor_runs_on_and_is_scored_where_there_is_an_output(laboratory, tmp_path):
+    y, sparse, x = laboratory
+    fit(sparse, x, order=30, past_outputs=False, holdout=0.2).save(tmp_path / "run.nc")
+    cert = paclti.load(tmp_path / "run.nc")
+    errors, summary = (y - cert.predict(sparse, x))[50:], cert.to_dict()
+    assert (summary["segments"], summary["holdout"]["rows"]) == (1, sparse[2400:].count())
+    scored = errors[sparse.notna()].loc[:2399].iloc[-summary["rows_scored"] :]
+    assert summary["loss_per_output"]["lab"] == pytest.approx(np.mean(scored**2))
+    assert cert.bound == "model-free" and cert.reliable and np.mean(errors**2) < cert.bounds["model-free"].value < 0.02
+    assert np.isinf(cert.bounds["kl"].value) and "most outputs are missing" in cert.bounds["kl"].doubts[0]
+    assert cert.validate(sparse, x).loss == pytest.approx(np.mean(errors[sparse.notna()] ** 2))
+    assert cert.plant().first_order.time_constant.mean.item() == pytest.approx(6, rel=0.05) and cert.to_html()
+    watch, streamed = cert.monitor(), []
+    for row in range(300):
+        streamed.append(watch.predict(x[row]).item())
+        watch.update(sparse[row], x[row])
+    np.testing.assert_allclose(streamed, cert.predict(sparse, x)[:300], atol=1e-10)
+
+
+def test_past_outputs_point_to_the_soft_sensor(laboratory):
+    with pytest.raises(paclti.InputError, match="past_outputs=False"):
+        fit(*laboratory[1:])
+
+
+@pytest.mark.parametrize("fill", ["ffill", "interpolate"])
+def test_a_slow_sensor_that_was_filled_in_is_noticed(laboratory, fill):
+    y, _, x = laboratory
+    cert = fit(getattr(y.where(y.index % 10 == 0), fill)(), x)
+    assert says(cert, "every 10 rows") and np.isnan(cert.plant().gain.mean).all()
+    assert "slow_sensor" not in codes(fit(y.round(1), x))
+
+
+def test_halved_gains_are_seen_at_the_horizon_and_the_alarm_can_be_reset(stepped):
+    assert all(stepped.validate(*steps(seed), steps=40).alarm_row is None for seed in range(1, 11))
+    y, x = steps(1, 1000, gain=1.0)
+    watch, ahead = stepped.monitor(steps=40), []
+    for row in range(1000):
+        ahead.append(watch.predict(x[row]).item())
+        watch.update(y[row], x[row])
+    np.testing.assert_allclose(ahead, stepped.predict(y, x, steps=40))
+    assert watch.alarm_row is not None and watch.alarm_row == stepped.validate(y, x, steps=40).alarm_row
+    watch.reset()
+    assert not watch.update(np.nan, 0) and watch.update(np.inf, 0) and watch.alarm_row == 1001
+    with pytest.raises(paclti.InputError, match="steps=1 or 40"):
+        stepped.monitor(steps=7)
+
+
+def test_false_alarms_come_no_more_often_than_stated():
+    """Errors whose mean is exactly the bound, which is the worst case that the promise covers."""
+    rng = np.random.default_rng(0)
+    waits = [Alarm(1.0, 1, patience=100).first_among(rng.normal(size=5000) ** 2) for _ in range(200)]
+    assert 100 < np.mean(waits) < 400
+
+
+def test_certify_model_takes_what_people_have():
+    data, new = two_inputs(), two_inputs(seed=1)
+    vendor = control.tf([[[0.4], [-0.1]]], [[[1, -0.8], [1, -0.8]]], True)
+    assert paclti.certify_model(vendor, new.y, new[X]).empirical_loss == pytest.approx(0.01 / 0.36, rel=0.3)
+    static = paclti.certify_model(control.tf(2, 1), 2 * new.u + 0.1 * new.w, new.u, standardize=False)
+    assert static.empirical_loss == pytest.approx(0.01 * np.mean(new.w[-575:] ** 2))
+    data, new = (
+        each.assign(y=each.y + 5 * np.sin(np.arange(start, start + 1200) * np.pi / 12)).set_axis(
+            range(start, start + 1200)
+        )
+        for each, start in ((data, 0), (new, 1207))
+    )
+    for keywords in ({}, {"difference": 1, "delay": [0, 1]}):
+        own = fit(data.y, data[X], seasons=[24], **keywords)
+        for model in (own, own.model("map")):
+            given = paclti.certify_model(model, new.y, new[X[::-1]])
+            errors = (new.y - model.predict(new.y, new[X]))[-given.to_dict()["rows_scored"] :]
+            assert given.empirical_loss == pytest.approx(np.mean(errors**2)) and given.empirical_loss < 0.05
+
+
+def remedy_cases():
+    rng = np.random.default_rng(0)
+    x, noise = rng.normal(size=(2, 2000))
+    late = np.roll(x, 20) + 0.1 * noise
+    both = np.column_stack([100 * (np.roll(x, 1) + noise), rng.normal(size=2000)])
+    weekly = noise + np.tile(rng.normal(size=30), 67)[:2000]
+    walk = np.cumsum(noise)
+    yield "residuals_correlated", "order='auto'", (np.roll(x, 5) + 0.1 * noise, x), {}, {"order": "auto"}
+    yield "delay_suspected", "delay of 19", (late, x), {}, {"delay": 19}
+    yield "season_suspected", "seasons=[30]", (weekly,), {}, {"seasons": [30]}
+    yield "feedthrough_helps", "feedthrough=True", (x + 0.5 * noise, x), {}, {"feedthrough": True}
+    yield "output_dominates", "weights='noise'", (both, x), {}, {"weights": "noise"}
+    yield "unequal_noise", "weights='noise'", (both, x), {}, {"weights": "noise"}
+    yield "nonstationary", "difference=1", (walk,), {}, {"difference": 1}
+    yield (
+        "heavy_tails",
+        "bound='model-free'",
+        (noise * np.repeat(rng.choice([1, 3], 100), 20),),
+        {},
+        {"bound": "model-free"},
+    )
+    yield "vacuous", "bound='kl'", (np.roll(x, 1) + noise, x), {"bound": "renyi"}, {"bound": "kl"}
+    yield (
+        "not_bayesian",
+        "inverse_temperature='bayes'",
+        (late, x),
+        {"log_likelihood": True, "inverse_temperature": 1.0},
+        {"inverse_temperature": "bayes"},
+    )
+
+
+@pytest.mark.parametrize(
+    ("code", "remedy", "data", "before", "after"), remedy_cases(), ids=[each[0] for each in remedy_cases()]
+)
+def test_following_a_remedy_ends_its_warning(code, remedy, data, before, after):
+    assert remedy in dict(fit(*data, **before).warnings)[code]
+    cured = fit(*data, **before | after)
+    assert code not in codes(cured) or (code == "heavy_tails" and cured.reliable)

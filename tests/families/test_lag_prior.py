@@ -1,0 +1,78 @@
+"""The learned lag prior, and the shift register's short cuts."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from oracles import arx_design, fit
+from scipy import stats
+from scipy.signal import lfilter
+
+import paclti
+from paclti.api.entrance import problem_of
+from paclti.systems import forecast, lti
+from paclti.systems.differences import folded
+
+SETTINGS = {"order": 30, "family": "arx", "lag_prior": "learned", "standardize": False}
+
+
+@pytest.fixture(scope="module")
+def seasonal():
+    """A season of 24 rows in one output, and a dead time of 17 in the other."""
+    rng = np.random.default_rng(0)
+    x, first, second = rng.normal(size=(3, 1500))
+    y = np.column_stack([lfilter([1], np.r_[1, np.zeros(23), -0.7], first), np.roll(x, 18) + 0.1 * second])
+    return y, x[:, None]
+
+
+def test_the_prior_is_the_gaussian_posterior_of_the_prior_rows(seasonal):
+    y, x = seasonal
+    problem = problem_of(y, x, SETTINGS)
+    learned, (span,) = problem.lag_prior, problem.record.split.prior
+    design, rows = arx_design(np.hstack([x, y]), 30)[span.start : span.stop], slice(span.start, span.stop)
+    drawn = paclti.certify(y, x, chains=1, draws=1000, **SETTINGS).trace["prior"]["impulse_response"].values[0]
+    evidence = 0.0
+    for output, (scales, noise) in enumerate(zip(learned.scales, learned.noise, strict=True)):
+        covariance = np.linalg.inv(np.diag(scales**-2) + design.T @ design / noise**2)
+        mean, own = covariance @ design.T @ y[rows, output] / noise**2, drawn[:, :, output].reshape(len(drawn), -1)
+        standardised = (own - mean) / np.sqrt(np.diag(covariance))
+        assert np.abs(standardised.mean(axis=0)).max() < 4.5 / np.sqrt(len(own))
+        assert standardised.std(axis=0) == pytest.approx(1, abs=4.5 / np.sqrt(2 * len(own)))
+        marginal = noise**2 * np.eye(span.rows) + design * scales**2 @ design.T
+        evidence += stats.multivariate_normal(cov=marginal).logpdf(y[rows, output]) + span.rows / 2 * np.log(2 * np.pi)
+    assert 0 < evidence - learned.log_evidence <= learned.parameters.sum()
+    assert learned.noise == pytest.approx([1, 0.1], rel=0.1)
+    widest = np.unravel_index(learned.scales.reshape(2, -1).argmax(axis=1), (30, 3))
+    assert np.array_equal(widest, [[22, 15], [1, 0]])  # the groups of lags 23 to 30, and 16 to 22
+
+
+def test_the_prior_rows_choose_it_where_it_helps_and_the_settings_repeat_it(seasonal, example):
+    cert = fit(*seasonal, order=30)
+    summary = cert.to_dict()
+    assert summary["settings"]["lag_prior"] == "learned" and isinstance(summary["settings"]["prior_scale"], float)
+    again = paclti.certify(*seasonal, order=30, family="arx", **summary["settings"])
+    assert again.bounds["kl"].value == pytest.approx(cert.bounds["kl"].value)
+    assert cert.empirical_loss < fit(*seasonal, order=30, lag_prior="flat").empirical_loss
+    for keywords in ({"order": 2}, {"order": 30, "prior_scale": 1.0}, {"order": 30, "prior_fraction": 0}):
+        assert fit(*example, **keywords).to_dict()["settings"]["lag_prior"] == "flat"
+
+
+def test_order_auto_finds_a_season_with_no_help(seasonal):
+    cert = fit(seasonal[0][:, 0], order="auto")
+    assert cert.to_dict()["order"] > 24 and cert.empirical_loss < 1.1 and cert.skill["last"].shown
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(st.integers(1, 6), st.integers(0, 2), st.integers(1, 3), st.integers(0, 2))
+def test_a_shared_shift_register_gives_what_plain_matrices_give(lags, inputs, outputs, difference):
+    rng = np.random.default_rng(lags)
+    head = 0.2 * rng.normal(size=(3, lags + 1, outputs, inputs + outputs))
+    head[:, 0, :, inputs:] = 0
+    shared = lti.shift_register(head)
+    plain = lti.StateSpace(*map(np.array, shared))
+    assert lti.register_response(shared) is not None and (lags * outputs == 1 or lti.register_response(plain) is None)
+    ours, theirs = folded(shared, difference), folded(plain, difference)
+    np.testing.assert_allclose(lti.impulse_response(ours, 12), lti.impulse_response(theirs, 12), atol=1e-12)
+    signal = rng.normal(size=(15, inputs + outputs))
+    np.testing.assert_allclose(forecast.free_runs(ours, signal, 8), forecast.free_runs(theirs, signal, 8), atol=1e-10)
+    assert lti.is_shared(ours.A)
