@@ -49,7 +49,7 @@ def slow_bias(rng, rows, is_fresh):
 
 CASES = {  # the process, its rows, and the settings
     "input still on the prior rows": (still_then_lively, 600, {"order": 20}),
-    "100 lags, 215 scored rows": (plain(gaussian), 480, {"order": 100, "lag_prior": "flat", "washout": 50}),
+    "200 gains, 315 scored rows": (plain(gaussian), 680, {"order": 100, "lag_prior": "flat", "washout": 50}),
     "100 learned lags": (plain(gaussian), 1000, {"order": 100, "lag_prior": "learned"}),
     "rare spikes": (plain(spikes), 2000, {"order": 4}),
     "GARCH noise": (plain(garch), 2000, {"order": 4}),

@@ -1,14 +1,16 @@
 """The manual's examples run, and it names everything that is public."""
 
+import doctest
 import re
 import runpy
 import shlex
 import shutil
 from dataclasses import fields
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
-from oracles import MODELS, ROOT
+from oracles import MODELS, ROOT, TINY
 
 import paclti
 from paclti.cli.main import commands
@@ -61,3 +63,14 @@ def test_links_lead_somewhere():
     for page in PAGES:
         for target in re.findall(r"\]\(([^)#:]+)[#)]", text(page)):
             assert (page.parent / target).exists(), (page.name, target)
+
+
+@pytest.mark.long
+def test_the_docstrings_examples_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    y, x = paclti.running_example().simulate(1000)
+    names = {"paclti": paclti, "np": np, "y": y, "x": x, "cert": paclti.certify(y, x, order=2, **TINY)}
+    for name in set(paclti.__all__) - {"InputError", "PacltiError"}:
+        tests = doctest.DocTestFinder().find(getattr(paclti, name), name, globs=names)
+        assert any(test.examples for test in tests), name
+        assert not any(doctest.DocTestRunner().run(test).failed for test in tests), name

@@ -11,7 +11,7 @@ from paclti.cli.main import commands
 
 PACKAGE = ROOT / "src" / "paclti"
 LAYERS = """kinds errors assumptions registry rounding threads progress output encoding values systems
-keywords settings data readers divergence sampling families evidence bounds checks posteriors 
+keywords settings data readers divergence sampling families evidence bounds checks posteriors
 results route views api studies cli __main__""".split()  # noqa: SIM905
 
 

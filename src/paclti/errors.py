@@ -14,7 +14,12 @@ class InputError(PacltiError, ValueError):
 
 
 class Notice(NamedTuple):
-    """A warning on a certificate: a stable `code` for programs and a `message` for people."""
+    """A warning on a certificate: a stable `code` for programs and a `message` for people.
+
+    Examples
+    --------
+    >>> codes = [each.code for each in cert.warnings]
+    """
 
     code: str
     message: str

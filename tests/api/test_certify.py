@@ -38,7 +38,8 @@ def test_the_renyi_bound_is_the_theorems_formula(cert):
     assert cert.bounds["renyi"].r_n == pytest.approx(K / math.sqrt(delta * N) * d2 * (G1 + 4 * G2 / math.sqrt(N)))
 
 
-@pytest.mark.parametrize("rows", [10**4, pytest.param(10**5, marks=pytest.mark.long)])
+@pytest.mark.parametrize("rows", [10**4, 10**5])
+@pytest.mark.long
 def test_on_a_long_record_the_margins_are_those_of_white_errors(plant, rows):
     N = rows // 2
     settings = {"washout": 0, "prior_scale": 2, "prior_inverse_temperature": 2.0 * N, "inverse_temperature": N / 2}
@@ -66,6 +67,7 @@ def test_trace_matrices_reproduce_the_loss_in_the_users_units(mimo_cert, mimo_da
     np.testing.assert_allclose(posterior["impulse_response"].sel(lag=3).values[1, 7], C @ A @ A @ np.hstack([B, K]))
 
 
+@pytest.mark.long
 def test_an_impulse_pins_the_timing():
     x = np.random.default_rng(0).normal(size=600)
     y = 2 * np.roll(x, 3) + 0.01 * np.random.default_rng(1).normal(size=600)
@@ -126,6 +128,7 @@ def test_units_offsets_and_dtypes_do_not_matter(example):
         assert moved.bounds[name].value == pytest.approx(1e-18 * bound.value, rel=1e-3, abs=0)
 
 
+@pytest.mark.long
 def test_a_series_with_no_input():
     source = paclti.Generator(A=[[0.8]], K=[[0.5]], C=[[1.0]], noise_cov=[[2.0]])
     cert = paclti.certify(source.simulate(1500)[0][:, 0], order=1, generator=source, **QUICK)
@@ -240,7 +243,7 @@ def test_editors_see_every_keyword():
 
 
 def test_every_public_argument_is_documented():
-    entries = re.findall(r"^ +([\w, ]+): ", paclti.certify.__doc__.split("Returns:")[0], re.MULTILINE)
+    entries = re.findall(r"^([\w, ]+)\n    ", inspect.getdoc(paclti.certify).split("Returns\n")[0], re.MULTILINE)
     assert set(", ".join(entries).split(", ")) == set(inspect.signature(paclti.certify).parameters)
     assert all(getattr(paclti, name).__doc__ for name in paclti.__all__)
 

@@ -170,7 +170,7 @@ def test_the_log_likelihood_is_gaussian_and_serves_loo(data):
         warnings.simplefilter("ignore")  # ArviZ divides by the variance of the matrices' constant entries
         assert arviz().compare({"poor": poor.trace, "good": good.trace}).index[0] == "good"
     assert good.trace["log_prior"]["parameters"].shape == (4, 1000) and "not_bayesian" not in codes(good)
-    assert "not_bayesian" in codes(paclti.certify(y, x, order=1, log_likelihood=True, **TINY))
+    assert "not_bayesian" in codes(paclti.certify(y, x, order=1, inverse_temperature=1.0, log_likelihood=True, **TINY))
 
 
 def test_the_base_prior_predicts_far_more_widely_than_the_learned_one(cert):

@@ -5,7 +5,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from oracles import codes, fit, says, two_inputs
 from scipy.signal import lfilter
@@ -127,7 +127,7 @@ def test_typographic_minus_signs_and_an_unused_binary_column(tmp_path):
         )
 
 
-@settings(max_examples=12, deadline=None, derandomize=True, database=None)
+@settings(max_examples=12, phases=[Phase.generate], deadline=None, derandomize=True, database=None)
 @given(
     delay=st.sampled_from([0, [1, 3], 70]),
     difference=st.integers(0, 2),
@@ -136,6 +136,7 @@ def test_typographic_minus_signs_and_an_unused_binary_column(tmp_path):
     gaps=st.sets(st.integers(1, 898), max_size=3),
     index=st.sampled_from([None, pd.RangeIndex(5, 905), hours(900, tz="Europe/Berlin"), pd.Index(np.arange(900) / 7)]),
 )
+@pytest.mark.long
 def test_the_fit_and_every_later_use_agree_row_for_row(
     tmp_path_factory, delay, difference, seasons, weights, gaps, index
 ):

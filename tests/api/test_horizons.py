@@ -34,6 +34,7 @@ def test_the_horizons_loss_and_prediction_by_plain_loops(example, keywords):
 
 
 @pytest.mark.parametrize("keywords", [{"bound": "kl"}, {"bound": "weighted", "difference": 1}, {"bound": "renyi"}])
+@pytest.mark.long
 def test_a_horizons_bound_covers_the_error_on_a_long_record(plant, example, keywords, tmp_path):
     cert = paclti.certify(*example, order=3, generator=plant, horizons=[1, 5], **keywords, **TINY)
     y, x = plant.simulate(40000, seed=1)
@@ -126,6 +127,7 @@ def test_seasons_and_a_drift_are_carried_everywhere(seasonal, tmp_path):
         watch.update(y.iloc[row], u.iloc[row])
 
 
+@pytest.mark.long
 def test_a_differenced_draw_predicts_y_itself(seasonal):
     y, x = np.cumsum(np.diff(seasonal[["y"]], axis=0)[:600] - 0.8, axis=0), seasonal[["u"]].to_numpy()[1:601]
     cert = paclti.certify(y, x, order=2, difference=1, **QUICK)

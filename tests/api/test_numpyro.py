@@ -218,6 +218,7 @@ def test_armax_matrices_against_the_recursion():
     np.testing.assert_allclose(loop_predictions(**matrices, D=np.zeros((2, 3)), y=y, x=x), y - noise, atol=1e-5)
 
 
+@pytest.mark.long
 def test_at_the_bayes_temperature_a_model_of_too_low_an_order_has_its_own_noise():
     x, noise = np.random.default_rng(0).normal(size=(2, 1500, 1))
     y = lfilter([0, 1, 0, 0, 2], [1], x, axis=0) + 0.3 * noise

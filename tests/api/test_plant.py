@@ -64,7 +64,7 @@ def closed_loop(dither):
 
 def twins():
     data = two_inputs()
-    return data.y, np.column_stack([data.u, data.u + 1e-3 * np.random.default_rng(1).normal(size=1200)])
+    return data.y.to_numpy(), np.column_stack([data.u, data.u + 1e-3 * np.random.default_rng(1).normal(size=1200)])
 
 
 def integrator():
@@ -199,7 +199,7 @@ def remedy_cases():
         {},
         {"bound": "model-free"},
     )
-    yield "vacuous", "bound='kl'", (np.roll(x, 1) + noise, x), {"bound": "renyi"}, {"bound": "kl"}
+    yield "vacuous", "bound='kl'", (np.roll(x, 1) + noise, x), {"bound": "renyi", "prior_fraction": 0}, {"bound": "kl"}
     yield (
         "not_bayesian",
         "inverse_temperature='bayes'",

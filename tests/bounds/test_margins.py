@@ -64,6 +64,7 @@ def test_a_certificates_margins_from_its_own_draws(plant, example):
     assert cert.bounds["weighted"].r_n == pytest.approx(weighted, rel=4 * error)
 
 
+@pytest.mark.long
 def test_the_inflation_is_the_long_run_variance_over_that_of_independent_errors():
     rng, rows = np.random.default_rng(0), 40000
     x, noise = rng.normal(size=rows), rng.normal(size=rows) * np.repeat(rng.choice([1, 2], rows // 20), 20)

@@ -93,7 +93,7 @@ def test_a_certificates_anchored_value_by_plain_loops(example):
 
 
 def test_the_two_parts_together_fail_no_more_often_than_each_may():
-    """Both parts pay for the whole of α. Two independent series whose stretches are the cap or nothing, summed exactly."""
+    """Each part pays for all of α. The stretches of two independent series are the cap or nothing."""
     plan = Plan(memory=0, rows=1, count=300, cap=1.0, guess=0.01, stake=0.999)
     values = np.array([value_for(1.0 * (np.arange(300) < hits), plan, 0.05) for hits in range(120)])
     worst = 0.0

@@ -35,6 +35,7 @@ def test_sound_data_get_no_warning(cert, mimo):
 
 
 @pytest.mark.parametrize("pole", [0.999, 1.0, 1.01])
+@pytest.mark.long
 def test_a_pole_near_or_beyond_one_gives_stable_draws_and_a_warning(pole):
     e, x = noises(1000)
     cert = paclti.certify(first_order(pole, e, x), x, order=1, **QUICK)
@@ -66,6 +67,7 @@ def test_a_drifting_gain_is_seen_on_a_short_record_and_its_final_error_is_forese
     assert np.mean(ratios) == pytest.approx(1, abs=3 * np.std(ratios, ddof=1) / np.sqrt(len(ratios)))
 
 
+@pytest.mark.long
 def test_growing_noise_does_not_pass_for_a_drifting_plant():
     def p_value(seed):
         problem = problem_of(*drifting(seed, 400, gain=(1, 1), noise=(0.1, 2)), {"order": 1, "family": "arx"})

@@ -96,7 +96,7 @@ def test_real_noise_far_below_the_signal_is_accepted():
 
 
 @pytest.mark.parametrize("bound", ["kl", pytest.param("model-free", marks=pytest.mark.long)])
-@pytest.mark.parametrize("name", ["gas_furnace", "tclab", "flutter"])
+@pytest.mark.parametrize("name", ["gas_furnace", pytest.param("tclab", marks=pytest.mark.long), "flutter"])
 def test_nothing_stands_on_a_record_that_changes(name, bound):
     y, x = (part[: int(0.7 * len(part))] for part in real_record(name))
     cert = paclti.certify(y, x, order="auto", bound=bound, **TINY)

@@ -67,7 +67,7 @@ def test_predict_and_report(folder):
         np.testing.assert_allclose(table.y1, expected, atol=1e-9)
         assert (table.y1_lower < table.y1_upper).all()
         assert "Only the one-step error is certified" in result.stderr
-    assert run("report", folder / "run.nc", "--full").stdout.strip() == cert.details()
+    assert run("report", folder / "run.nc", "--full").stdout.strip() == as_flags(cert.details())
     assert run("report", folder / "run.nc").stdout.splitlines()[:5] == str(cert).splitlines()[:5]
     run("report", folder / "run.nc", "--out", folder / "report.html")
     assert (folder / "report.html").read_text(encoding="utf-8").startswith("<!DOCTYPE html>")

@@ -22,6 +22,7 @@ PACLTI = [sys.executable, "-m", "paclti"]
 DEMO = [*PACLTI, "demo", "--family=arx", "--rows=300", "--draws=50", "--no-progress"]
 
 
+@pytest.mark.long
 def test_a_write_that_fails_part_way(tmp_path):
     (tmp_path / "run.nc").write_text("earlier work")
     result = subprocess.run(
@@ -34,6 +35,7 @@ def test_a_write_that_fails_part_way(tmp_path):
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no device that is always full")
+@pytest.mark.long
 def test_a_full_stdout_still_saves(tmp_path):
     with Path("/dev/full").open("w") as full:
         result = subprocess.run([*DEMO, "--out", tmp_path / "run.nc"], stdout=full, stderr=subprocess.PIPE, text=True)

@@ -63,6 +63,7 @@ def test_a_padded_lattice_is_that_of_the_lower_order(order):
     np.testing.assert_allclose(C, np.pad(expected_C, ((0, 0), (0, 5 - order))), atol=1e-12)
 
 
+@pytest.mark.long
 def test_a_packed_file_is_smaller_and_loads_whole(mimo_cert, mimo_data, tmp_path, monkeypatch):
     for number, cert in enumerate((mimo_cert, paclti.certify(*mimo_data, order=8, **TINY))):
         # New names each time: ArviZ 1.x holds a file open, and would read the replaced one again.

@@ -82,6 +82,7 @@ def test_every_form_of_the_loss_equals_a_plain_recursion(case):
     assert np.sum((form @ np.append(gains, -1)) ** 2) == pytest.approx(expected, abs=tolerance)
 
 
+@pytest.mark.long
 def test_both_potentials_agree_and_their_gradients_match_differences():
     (structure, lengths), rng = CASES["feedthrough and segments"], np.random.default_rng(2)
     record, u, step = record_of(structure, lengths, rng), 1.5 * rng.normal(size=6), 1e-6 * rng.normal(size=6)

@@ -152,6 +152,7 @@ def test_several_sheets_need_a_choice(tmp_path):
     np.testing.assert_array_equal(rows_of(read(tmp_path, saved(write), sheet="tuesday")), [2 * VALUES])
 
 
+@pytest.mark.long
 def test_a_file_on_disk_gives_the_certificate_of_the_arrays(tmp_path, plant, monkeypatch):
     y, x = plant.simulate(36000)
     y[35000] = np.nan

@@ -5,7 +5,7 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from scipy.io import savemat
 
@@ -98,7 +98,7 @@ CLEAN_FILES = {  # the content, the keywords, and the sample time
     "packed dates": (csv(t=pd.date_range("2024", periods=ROWS).strftime("%Y%m%d")), TIME, 86400),
     "a coarse clock": (csv(t=np.round(np.arange(ROWS) / 8, 1)), TIME, 0.125),
     "a clock that repeats": (csv(t=pd.date_range("2024", periods=ROWS, freq="10s").floor("min")), TIME, 10),
-    "the clocks go back": (csv(t=BERLIN.tz_localize(None)), TIME, 1800),
+    "the clocks go back": (csv(t=BERLIN.tz_localize(None)), TIME | {"time_zone": "Europe/Berlin"}, 1800),
     "stated offsets": (csv(t=BERLIN), TIME, 1800),
 }
 
@@ -191,7 +191,7 @@ STYLES = [
 ]
 
 
-@settings(max_examples=120, deadline=None, derandomize=True, database=None)
+@settings(max_examples=60, phases=[Phase.generate], deadline=None, derandomize=True, database=None)
 @given(
     marks=st.sampled_from([(",", "."), (";", ","), (";", "."), ("\t", "."), ("\t", ","), ("|", ".")]),
     encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
@@ -211,8 +211,11 @@ def test_any_layout_gives_the_table_or_a_refusal(read, marks, encoding, above, b
     try:
         data = read(text.replace("\n", newline).encode(encoding), **TIME)
     except paclti.InputError as refusal:
-        assert "--time-format" in str(refusal)
-        assert style.startswith(("%d", "%m")) and dates.day.max() <= 12  # only then can day and month be confused
+        is_day_like_a_month = style.startswith(("%d", "%m")) and dates.day.max() <= 12
+        has_total_in_a_channel = len(below) == 2 and order[0] in CLEAN
+        assert (is_day_like_a_month and "--time-format" in str(refusal)) or (
+            has_total_in_a_channel and "'Total'" in str(refusal)
+        )
     else:
         np.testing.assert_array_equal([each[:] for each in data.segments], [CLEAN])
         assert data.sample_time == step

@@ -38,7 +38,9 @@ def test_arx_matches_the_closed_form(short, fraction):
     assert cert.empirical_loss == pytest.approx(loss, abs=4 * cert.to_dict()["empirical_loss_mcse"])
 
 
-@pytest.mark.parametrize(("order", "fraction"), list(itertools.product([1, 2], [0, 0.5])))
+@pytest.mark.parametrize(
+    ("order", "fraction"), [(1, 0), (1, 0.5), *(pytest.param(2, each, marks=pytest.mark.long) for each in (0, 0.5))]
+)
 def test_the_ladder_matches_quadrature(short, order, fraction):
     y, x = short
     cert = paclti.certify(y, x, order=order, prior_fraction=fraction, inverse_temperature=90.0, **PLAIN)
@@ -130,6 +132,7 @@ def test_jumps_give_separate_modes_their_true_weights():
     assert in_far.mean() == pytest.approx(0.2, abs=4 * error_of_mean(in_far))
 
 
+@pytest.mark.long
 def test_the_number_of_cores_changes_no_figure(short, monkeypatch):
     found = []
     for cores in (1, 5):
@@ -140,6 +143,7 @@ def test_the_number_of_cores_changes_no_figure(short, monkeypatch):
 
 @pytest.mark.parametrize("family", ["state-space", "arx"])
 @pytest.mark.parametrize(("draws", "helpers"), [(300, 300), (700, 500), (1301, 650)])
+@pytest.mark.long
 def test_only_the_posterior_has_all_the_draws(short, family, draws, helpers):
     cert = paclti.certify(*short, order=1, family=family, chains=2, draws=draws, inverse_temperature=90.0)
     posterior, ladder = cert.trace["posterior"], cert.trace["ladder"]

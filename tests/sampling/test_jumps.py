@@ -43,6 +43,7 @@ def assert_mean(series, expected):
 
 
 @pytest.mark.parametrize("misleading", [False, True])
+@pytest.mark.long
 def test_a_curved_ridge_has_its_exact_moments(run, misleading):
     hints = np.random.default_rng(0).normal([1.0, 1.0], 0.3, (1500, 2)) if misleading else ()
     x, y = run(hints=hints)

@@ -8,6 +8,7 @@ from oracles import QUICK, arx_design, exact_divergences, loop_predictions
 import paclti
 
 
+@pytest.mark.long
 def test_the_ladder_runs_on_any_model_with_constrained_sites():
     def model(factor):
         rates = numpyro.sample("rates", dist.Gamma(2.0, 1.0).expand([2]))
@@ -26,6 +27,7 @@ def test_a_model_without_a_loss_is_refused():
         paclti.sample_ladder(lambda: numpyro.sample("a", dist.Normal()), inverse_temperature=1.0)
 
 
+@pytest.mark.long
 def test_an_own_prior_sampled_jointly_matches_the_closed_form(plant):
     def prior(shapes):
         return {

@@ -66,6 +66,7 @@ def test_the_cut_divergence_and_its_error_against_quadrature():
     assert np.std(errors, axis=0) == pytest.approx([1, 1], abs=4 / np.sqrt(120))
 
 
+@pytest.mark.long
 def test_a_guide_too_wide_for_the_prior_is_cut_and_keeps_the_renyi_bound(plant):
     slow = paclti.Generator(**plant.to_dict() | {"input_A": [[0.95]], "input_B": [[1.0]], "input_C": [[0.95]]})
     cert = paclti.certify(*slow.simulate(1000), method="diagonal", inverse_temperature=1.0, **SETTINGS | {"order": 4})
@@ -83,7 +84,7 @@ def of_size(size):
 
 
 def test_a_guide_of_the_wrong_size_is_refused_for_that(example):
-    with pytest.raises(paclti.InputError, match="samples 3 number.*the model has 4"):
+    with pytest.raises(paclti.InputError, match=r"samples 3 number.*the model has 4"):
         paclti.certify(*example, method=of_size(3), **SETTINGS)
 
 

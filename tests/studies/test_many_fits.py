@@ -15,6 +15,7 @@ from paclti.studies.truth import posterior_true_loss
 SMALL = {"rows": 300, "order": 4, **TINY}
 
 
+@pytest.mark.long
 def test_bounds_and_single_models_cover_and_the_distance_shrinks(plant):
     found = paclti.coverage(plant, repeats=10, **SMALL)
     assert len(found.models) == 8

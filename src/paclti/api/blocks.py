@@ -23,7 +23,24 @@ from paclti.threads import single_threaded_blas
 
 
 def stable_predictor(u: ArrayLike, max_pole: float = 0.99) -> tuple[jax.Array, jax.Array]:
-    """(A, C) from any real `u` of shape (states, outputs), with every pole within `max_pole`."""
+    """(A, C) from any real `u` of shape (states, outputs), with every pole within `max_pole`.
+
+    Parameters
+    ----------
+    u
+        The lattice parameters.
+    max_pole
+        The cap on the poles' radius.
+
+    Returns
+    -------
+    result
+        A, of shape (states, states), and C, of shape (outputs, states).
+
+    Examples
+    --------
+    >>> A, C = paclti.stable_predictor(np.zeros((2, 1)))
+    """
     if jnp.ndim(u) != 2:
         raise InputError(f"u must have shape (states, outputs), but has {jnp.shape(u)}. For one output use u[:, None].")
     return lattice(jnp.asarray(u) * 1.0, max_pole)
@@ -33,6 +50,24 @@ def one_step_predictions(A: ArrayLike, gains: ArrayLike, C: ArrayLike, signals: 
     """ŷ(t) = C ŝ(t) for ŝ(t+1) = A ŝ(t) + gains · signals(t), from rest.
 
     `gains` is [B K], and `signals` is (time, channel): the inputs, then the outputs.
+
+    Parameters
+    ----------
+    A, C
+        A stable pair, such as `stable_predictor` gives.
+    gains
+        [B K], of shape (states, channels).
+    signals
+        (time, channel).
+
+    Returns
+    -------
+    result
+        The predictions, (time, output).
+
+    Examples
+    --------
+    >>> predicted = paclti.one_step_predictions(np.zeros((1, 1)), np.ones((1, 2)), np.ones((1, 1)), np.hstack([x, y]))
     """
 
     def step(state: jax.Array, push: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -47,16 +82,22 @@ def armax_matrices(
 ) -> dict[str, jax.Array]:
     """The predictor's matrices for y(t) = Σ a_k y(t−k) + Σ b_k x(t−k) + e(t) + Σ c_k e(t−k), with k from 1.
 
-    Args:
-        a, c: (lags,) for one output, or (lags, outputs, outputs). Leave `c` out for ARX.
-        b: (lags,) for one input and output, (lags, inputs) for one output, or (lags, outputs, inputs).
+    Parameters
+    ----------
+    a, c
+        (lags,) for one output, or (lags, outputs, outputs). Leave `c` out for ARX.
+    b
+        (lags,) for one input and output, (lags, inputs) for one output, or (lags, outputs, inputs).
 
-    Returns:
+    Returns
+    -------
+    result
         "A" and "C", and those of "B" and "K" that exist. Record each with `numpyro.deterministic`.
 
-    Example:
-        >>> sorted(paclti.armax_matrices(a=[1.4, -0.65], b=[1.0]))
-        ['A', 'B', 'C', 'K']
+    Examples
+    --------
+    >>> sorted(paclti.armax_matrices(a=[1.4, -0.65], b=[1.0]))
+    ['A', 'B', 'C', 'K']
     """
     given = {name: jnp.asarray(each) * 1.0 for name, each in zip("abc", (a, b, c), strict=True) if each is not None}
     blocks = {
@@ -88,6 +129,20 @@ def gibbs_model(y: UserData, x: UserData = None, **settings: Unpack[CertifyKeywo
     It samples `u`, `B`, `K` and `D` (those that exist) for the standardised data, and records `A`, `C` and `loss`.
     The data and settings are those of `certify`; `inverse_temperature` is the model's default, and 0 if it is not
     given. Run it under `jax.enable_x64(True)`, and give a ladder of its traces to `bound` with `model=`.
+
+    Parameters
+    ----------
+    y, x, settings
+        As in `certify`, with a fixed order.
+
+    Returns
+    -------
+    result
+        A NumPyro model.
+
+    Examples
+    --------
+    >>> model = paclti.gibbs_model(y, x, order=2, family="arx")
     """
     problem = problem_of(y, x, settings)
     if problem.settings.order == "auto":
@@ -111,6 +166,23 @@ def sample_ladder(
     `model(*arguments)` is any NumPyro model of the prior π that records its untempered loss with
     `numpyro.deterministic("loss", ...)`. The result {λ: trace} goes to `renyi_divergence` or `bound`.
     `chains`, `draws`, `warmup`, `seed`, `target_accept_prob` and `progress` are as in `certify`.
+
+    Parameters
+    ----------
+    model, arguments
+        The prior with its loss, and what it is called with.
+    inverse_temperature
+        The λ of the posterior.
+
+    Returns
+    -------
+    result
+        {λ: trace}.
+
+    Examples
+    --------
+    >>> model = paclti.gibbs_model(y, x, order=2, family="arx")
+    >>> ladder = paclti.sample_ladder(model, inverse_temperature=20.0)  # doctest: +SKIP
     """
     goal = values.within("inverse_temperature", values.positive("inverse_temperature", inverse_temperature), 0, 1e100)
     sampling = Sampling(

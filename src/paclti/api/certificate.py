@@ -40,20 +40,34 @@ _LEVEL = 0.9  # of the intervals in a report
 class Certificate:
     """What `certify`, `bound` and `load` return. Print it for the report.
 
-    Attributes:
-        bounds: a `Bound` for each of "renyi", "weighted", "kl" and "model-free".
-        horizons: for each further k that was asked for, a `Bound` on the k-step error, with its `empirical_loss`.
-        skill: for "last", "mean" where no outputs are read, and each name in `against`, a `Skill`: whether the
-            posterior is certified to be better than that baseline. Each horizon has its own `skill`.
-        per_output: for each output a `Bound` on its error alone, unweighted and in its own unit.
-        bound: the name of the bound that the verdict quotes.
-        verdict: one sentence that says what is guaranteed, and on what evidence.
-        reliable: False if the verdict says that the bound should not be relied on.
-        warnings: a `Notice` for each thing that was seen.
-        empirical_loss, confidence, evidence, inverse_temperature: as in `to_dict`.
-
     With `seasons`, new data must be placed in the cycle. Their index does that; otherwise `start` is the number that
     their first row would have in the record, and 0 by default.
+
+    Attributes
+    ----------
+    bounds
+        A `Bound` for each of "renyi", "weighted", "kl" and "model-free".
+    horizons
+        For each further k that was asked for, a `Bound` on the k-step error, with its `empirical_loss`.
+    skill
+        For "last", "mean" where no outputs are read, and each name in `against`, a `Skill`: whether the posterior is
+        certified to be better than that baseline. Each horizon has its own `skill`.
+    per_output
+        For each output a `Bound` on its error alone, unweighted and in its own unit.
+    bound
+        The name of the bound that the verdict quotes.
+    verdict
+        One sentence that says what is guaranteed, and on what evidence.
+    reliable
+        False if the verdict says that the bound should not be relied on.
+    warnings
+        A `Notice` for each thing that was seen.
+    empirical_loss, confidence, evidence, inverse_temperature
+        As in `to_dict`.
+
+    Examples
+    --------
+    >>> is_useful = cert.reliable and cert.skill["last"].shown
     """
 
     def __init__(self, trace: Trace, summary: Summary, saved_json: Json | None = None) -> None:
@@ -94,18 +108,48 @@ class Certificate:
         return text.short_report(self._summary, self._answer)
 
     def details(self) -> str:
-        """The long text report."""
+        """The long text report.
+
+        Returns
+        -------
+        result
+            Every bound, the baselines, the plant, and how the certificate was made.
+
+        Examples
+        --------
+        >>> report = cert.details()
+        """
         return text.report(self._summary, self._sections)
 
     def _repr_html_(self) -> str:
         return html.certificate(self._summary, self._answer, self._sections)
 
     def to_dict(self) -> Json:
-        """What `--json` prints. Whatever is infinite or absent is None."""
+        """What `--json` prints. Whatever is infinite or absent is None.
+
+        Returns
+        -------
+        result
+            A new dict of plain values.
+
+        Examples
+        --------
+        >>> order = cert.to_dict()["order"]
+        """
         return copy.deepcopy(self._json)
 
     def to_html(self) -> str:
-        """One self-contained page, to sign and file: the answer first, then its data and the details."""
+        """One self-contained page, to sign and file: the answer first, then its data and the details.
+
+        Returns
+        -------
+        result
+            The page's text.
+
+        Examples
+        --------
+        >>> page = cert.to_html()
+        """
         diagnosis = self.diagnose()._repr_html_() if "ladder" in self._own.groups else None
         calendar = self._forecaster.preprocessing.calendar
         provenance = wording.provenance(
@@ -114,12 +158,32 @@ class Certificate:
         return html.page(self._summary, self._answer, self._sections, provenance, self.plot._for_page(), diagnosis)
 
     def save(self, path: FilePath) -> None:
-        """Write a NetCDF file for `paclti.load` or ArviZ. An existing file is replaced only by a whole one."""
+        """Write a NetCDF file for `paclti.load` or ArviZ. An existing file is replaced only by a whole one.
+
+        Parameters
+        ----------
+        path
+            Where to write.
+
+        Examples
+        --------
+        >>> cert.save("run.nc")
+        """
         groups = self._own.groups if self._handed_out is None else groups_of(self._handed_out)
         storage.write(path, groups, self._json)
 
     def diagnose(self) -> Diagnosis:
-        """The health of every rung, and for each failure what to change."""
+        """The health of every rung, and for each failure what to change.
+
+        Returns
+        -------
+        Diagnosis
+            A `Diagnosis`.
+
+        Examples
+        --------
+        >>> advice = cert.diagnose().advice
+        """
         return diagnose(self._summary, self._own)
 
     @property
@@ -128,7 +192,22 @@ class Certificate:
         return Plots(self._summary, self._own)
 
     def plant(self, level: float = 0.9) -> Plant:
-        """Gains, dead times, poles, time constants, frequencies and damping, with credible intervals at `level`."""
+        """Gains, dead times, poles, time constants, frequencies and damping, with credible intervals at `level`.
+
+        Parameters
+        ----------
+        level
+            The probability of the interval.
+
+        Returns
+        -------
+        Plant
+            A `Plant`.
+
+        Examples
+        --------
+        >>> gain = cert.plant().first_order.gain.mean
+        """
         figures = self._plant if level == _LEVEL else plant_figures(self._own, values.share("level", level, _LEVEL))
         return Plant(figures, plant.section(figures, self._summary, level, time_unit(self._own)))
 
@@ -138,13 +217,52 @@ class Certificate:
         The result is shaped and labelled like `y`. The predictor starts at rest, and again after each gap, whose
         rows get NaN. The error is certified for `steps=1` and for each of `horizons`, where the prediction is the
         mean of the draws' own. For other steps the averaged predictor is fed its own outputs.
+
+        Parameters
+        ----------
+        y, x
+            New data, matched to the certificate's channels by name.
+        steps
+            How many rows earlier the last output is known.
+        start
+            With seasons and no index, the number that the first row would have in the record.
+
+        Returns
+        -------
+        result
+            The predictions.
+
+        Examples
+        --------
+        >>> predicted = cert.predict(y, x, steps=5)
         """
         return self._forecaster.predict(y, x, steps, start)
 
     def predict_interval(
         self, y: UserData, x: UserData = None, *, steps: int = 1, level: float = 0.9, start: int | None = None
     ) -> Prediction:
-        """`predict`, with a posterior predictive interval of probability `level`. The interval is not certified."""
+        """`predict`, with a posterior predictive interval of probability `level`. The interval is not certified.
+
+        Parameters
+        ----------
+        y, x
+            New data, matched to the certificate's channels by name.
+        steps
+            How many rows earlier the last output is known.
+        level
+            The probability of the interval.
+        start
+            With seasons and no index, the number that the first row would have in the record.
+
+        Returns
+        -------
+        Prediction
+            A `Prediction`. Its band is wider just after a start or a gap, where the past is unknown.
+
+        Examples
+        --------
+        >>> mean, lower, upper = cert.predict_interval(y, x)
+        """
         return self._forecaster.interval(y, x, steps, level, start)
 
     def forecast(
@@ -157,7 +275,30 @@ class Certificate:
         level: float = 0.9,
         start: int | None = None,
     ) -> Prediction:
-        """Continue the record (y, x) for each row of `x_future` or, with no inputs, for `steps` rows. Not certified."""
+        """Continue the record (y, x) for each row of `x_future` or, with no inputs, for `steps` rows. Not certified.
+
+        Parameters
+        ----------
+        y, x
+            New data, matched to the certificate's channels by name.
+        x_future
+            The inputs of the rows to come.
+        steps
+            How many rows to forecast, where there are no inputs.
+        level
+            The probability of the interval.
+        start
+            With seasons and no index, the number that the first row would have in the record.
+
+        Returns
+        -------
+        Prediction
+            A `Prediction`.
+
+        Examples
+        --------
+        >>> mean, lower, upper = cert.forecast(y[:900], x[:900], x[900:])
+        """
         return self._forecaster.forecast(y, x, x_future, steps, level, start)
 
     def simulate(
@@ -167,6 +308,26 @@ class Certificate:
 
         The plant is at first at its "offsets", "steady" at the first row of `x`, or where a pair (y, x) of
         measured rows leaves it.
+
+        Parameters
+        ----------
+        x
+            The inputs.
+        level
+            The probability of the interval.
+        initial
+            Where the plant starts.
+        start
+            With seasons and no index, the number that the first row would have in the record.
+
+        Returns
+        -------
+        Prediction
+            A `Prediction`.
+
+        Examples
+        --------
+        >>> simulated = cert.simulate(x).mean
         """
         return self._forecaster.simulate(x, level, initial, start)
 
@@ -182,16 +343,28 @@ class Certificate:
     ) -> Validation:
         """The error on new data beside the bound, and what the monitor finds there.
 
-        Args:
-            y, x: the new data, as in `certify`.
-            steps: 1, or a certified horizon.
-            against: another model, such as the one in service: a `Certificate`, or any baseline that `certify` takes.
-                Neither model may have seen these data. A dict of several, by name, gives a dict of `skill`.
-            washout: the rows of each segment that are run but not scored; by default, as in the fit.
-            start: with seasons and no index, the number that the first row would have in the record.
+        Parameters
+        ----------
+        y, x
+            The new data, as in `certify`.
+        steps
+            1, or a certified horizon.
+        against
+            Another model, such as the one in service: a `Certificate`, or any baseline that `certify` takes. Neither
+            model may have seen these data. A dict of several, by name, gives a dict of `skill`.
+        washout
+            The rows of each segment that are run but not scored; by default, as in the fit.
+        start
+            With seasons and no index, the number that the first row would have in the record.
 
-        Returns:
+        Returns
+        -------
+        Validation
             A `Validation`.
+
+        Examples
+        --------
+        >>> later = cert.validate(*paclti.running_example().simulate(1000, seed=1), against=1)
         """
         washout = washout if washout == "auto" else values.whole("washout", washout, 0)
         steps = values.whole("steps", steps, 1)
@@ -217,13 +390,23 @@ class Certificate:
     def monitor(self, *, steps: int = 1, patience: float = ROWS_BETWEEN_FALSE_ALARMS, start: int = 0) -> Monitor:
         """A streaming predictor that raises an alarm when its errors outgrow the bound.
 
-        Args:
-            steps: 1, or a certified horizon. A changed gain hardly shows one step ahead, and plainly at a long horizon.
-            patience: a false alarm comes at most once in so many rows on average.
-            start: with seasons, the number that the first row would have in the record.
+        Parameters
+        ----------
+        steps
+            1, or a certified horizon. A changed gain hardly shows one step ahead, and plainly at a long horizon.
+        patience
+            A false alarm comes at most once in so many rows on average.
+        start
+            With seasons, the number that the first row would have in the record.
 
-        Returns:
+        Returns
+        -------
+        Monitor
             A `Monitor`.
+
+        Examples
+        --------
+        >>> watch = cert.monitor()
         """
         steps = values.whole("steps", steps, 1)
         if math.isinf(bound := self._bound_at(steps)):
@@ -248,11 +431,21 @@ class Certificate:
     def model(self, kind: str = "map") -> Model:
         """One predictor, with its own bounds.
 
-        Args:
-            kind: "draw" is one random draw, made once and stored. "map" is the most likely model
-                and "mean" the mean of the parameters, both in the coordinates (u, standardised
-                gains). "average" predicts the mean of all draws' predictions; its matrices are a
-                long shift register.
+        Parameters
+        ----------
+        kind
+            "draw" is one random draw, made once and stored. "map" is the most likely model and "mean" the mean of the
+            parameters, both in the coordinates (u, standardised gains). "average" predicts the mean of all draws'
+            predictions; its matrices are a long shift register.
+
+        Returns
+        -------
+        Model
+            A `Model`.
+
+        Examples
+        --------
+        >>> model = cert.model("map")
         """
         values.choice("kind", kind, (*STORED_KINDS, "average"))
         forecaster = self._forecaster

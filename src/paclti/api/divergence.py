@@ -16,17 +16,31 @@ from paclti.results.trace import is_ours
 def renyi_divergence(traces: ArviZTrace, inverse_temperature: float | None = None) -> Divergence:
     """Estimate ln D̄₂ and KL between a posterior and its prior.
 
-    Args:
-        traces: a trace from `paclti.sample`, or a dict {λ: trace} of anyone's ArviZ traces of
-            π·exp(−λ·loss), each with the untempered `loss` in its posterior group. The rungs must
-            run from 0 to twice `inverse_temperature`, and neighbours must overlap.
-        inverse_temperature: the λ of interest. For our own trace it is the trace's by default.
-
-    Raises:
-        InputError: if there is no rung at 0, or none at 2λ or above.
-
     Where the draws cannot support a number it is inf; `problems` then says what to add, and a
     `RuntimeWarning` repeats that.
+
+    Parameters
+    ----------
+    traces
+        A trace from `paclti.sample`, or a dict {λ: trace} of anyone's ArviZ traces of π·exp(−λ·loss), each with the
+        untempered `loss` in its posterior group. The rungs must run from 0 to twice `inverse_temperature`, and
+        neighbours must overlap.
+    inverse_temperature
+        The λ of interest. For our own trace it is the trace's by default.
+
+    Returns
+    -------
+    Divergence
+        A `Divergence`, with D̄₂² = Z(2λ) / Z(λ)² and KL = −λ E_ρ L̂ − ln Z(λ), where Z(λ) = E_π exp(−λ L̂).
+
+    Raises
+    ------
+    InputError
+        If there is no rung at 0, or none at 2λ or above.
+
+    Examples
+    --------
+    >>> log_d2 = paclti.renyi_divergence(cert.trace).log_d2
     """
     if inverse_temperature is not None:
         inverse_temperature = values.positive("inverse_temperature", inverse_temperature, zero=True)

@@ -42,63 +42,111 @@ def problem_of(y: UserData, x: UserData, settings: Mapping[str, object]) -> Prob
 def certify(y: UserData, x: UserData = None, **settings: Unpack[CertifyKeywords]) -> Certificate:
     """Learn a posterior over stable one-step predictors of `y`, and bound its long-run squared error.
 
-    Args:
-        y, x: outputs and inputs, (time, channel): arrays, Series or DataFrames, or lists of them for
-            several experiments. NaN marks a missing value. `x` may be left out, and `y` may be
-            the result of `read_data`.
-        order: the number of states, or of lags for ARX; or "auto".
-        family: "state-space" or "arx". Unnamed it is state-space, and order="auto" may pick either.
-        past_outputs: False gives a predictor that reads the inputs only.
-        feedthrough: let the present input act on the present prediction.
-        delay: by how many rows the inputs act late; one number, or one an input.
-        difference: 1 or 2 models the outputs' differences. Everything is still reported for y itself.
-        seasons: periods in rows. Each channel's means over them, from the prior rows, are taken off.
-        horizons: further k for which the k-step error is certified.
-        holdout: the share of the last rows that nothing is fitted to, and that the report tests on.
-        weights: W in the loss ‖W(y − ŷ)‖²: a matrix, its diagonal, or "noise" to whiten the errors.
-        confidence: the probability with which each bound holds.
-        bound: "kl", "weighted", "renyi" or "model-free": the one that λ minimises and the verdict quotes.
-        memory: the rows skipped before each stretch of the model-free bound, or "auto".
-        inverse_temperature: λ in exp(−λL̂): a number, "bayes", or "auto": the highest λ, up to Bayes's, whose
-            bound is within 2% of the least.
-        prior_fraction: the share of rows that teach the prior and are not scored; 0 for a fixed prior.
-        prior_inverse_temperature: λ₀, with which the prior learns from those rows, or "bayes".
-        prior_scale: the standard deviation of the standardised gains in the base prior, or "auto".
-        lag_prior: for ARX, "learned" gives each group of lags its own prior variance, and "flat" gives all the same.
-            "auto" lets the prior rows choose.
-        against: further baselines for `skill`, as {name: baseline}: a number of rows, for the value that long ago, or
-            whatever `certify_model` takes, made without the scored rows.
-        pole_scale: likewise for the lattice parameters u, which set the poles.
-        prior: a NumPyro function from a dict of shapes to a dict of parameters, in place of the base prior.
-        max_pole: the cap on the radius of the predictor's poles.
-        washout: rows run but not scored at each segment's start; "auto" is a tenth, at most 50.
-        standardize: centre and scale each channel internally.
-        offsets: what is taken off each channel: "auto" (the operating point), "mean", "start" (the
-            first row), or {name: value}.
-        generator: a `Generator` or the path of its file, for `known` evidence.
-        limits: a `Limits` or the path of its file, for `assumed` evidence.
-        gaussian: your word that all the noise is Gaussian, the input's included.
-        method: "nuts", "optimal" (the renyi bound's minimiser among all densities), or a guide:
-            "diagonal", "full", "laplace", "flow", a NumPyro autoguide class, or a function from a model to a guide.
-        objective: what a guide is trained on: "elbo", or the chosen "bound" itself.
-        exact_gains: let a guide approximate only the lattice parameters, and leave the gains exact.
-            Unnamed, it is true for state-space predictors.
-        log_likelihood: add ArviZ's `log_likelihood` and `log_prior` groups, over the scored rows.
-        sample_time: the time between rows, for plots and export; by default from a time index.
-        chains, draws, warmup: `draws` and `warmup` are for each chain. The prior and the other rungs
-            get half the draws, but not under 500 unless you ask for fewer.
-        target_accept_prob: what NUTS tunes its step size for. By default it is 0.92, or lower in many dimensions
-            until a transition diverges.
-        seed: the same seed gives the same certificate.
-        progress: whether to show progress on stderr; by default only on a terminal or in a notebook.
-        executor: a `concurrent.futures.Executor` on which order="auto" fits its candidates.
+    Parameters
+    ----------
+    y, x
+        Outputs and inputs, (time, channel): arrays, Series or DataFrames, or lists of them for several experiments.
+        NaN marks a missing value. `x` may be left out, and `y` may be the result of `read_data`.
+    order
+        The number of states, or of lags for ARX; or "auto".
+    family
+        "state-space" or "arx". Unnamed it is state-space, and order="auto" may pick either.
+    past_outputs
+        False gives a predictor that reads the inputs only.
+    feedthrough
+        Let the present input act on the present prediction.
+    delay
+        By how many rows the inputs act late; one number, or one an input.
+    difference
+        1 or 2 models the outputs' differences. Everything is still reported for y itself.
+    seasons
+        Periods in rows. Each channel's means over them, from the prior rows, are taken off.
+    horizons
+        Further k for which the k-step error is certified.
+    holdout
+        The share of the last rows that nothing is fitted to, and that the report tests on.
+    weights
+        W in the loss ‖W(y − ŷ)‖²: a matrix, its diagonal, or "noise" to whiten the errors.
+    confidence
+        The probability with which each bound holds.
+    bound
+        "kl", "weighted", "renyi" or "model-free": the one that λ minimises and the verdict quotes.
+    memory
+        The rows skipped before each stretch of the model-free bound, or "auto".
+    inverse_temperature
+        λ in exp(−λL̂): a number, "bayes", or "auto": the highest λ, up to Bayes's, whose bound is within 2% of the
+        least.
+    prior_fraction
+        The share of rows that teach the prior and are not scored; 0 for a fixed prior.
+    prior_inverse_temperature
+        λ₀, with which the prior learns from those rows, or "bayes".
+    prior_scale
+        The standard deviation of the standardised gains in the base prior, or "auto".
+    lag_prior
+        For ARX, "learned" gives each group of lags its own prior variance, and "flat" gives all the same. "auto" lets
+        the prior rows choose.
+    against
+        Further baselines for `skill`, as {name: baseline}: a number of rows, for the value that long ago, or whatever
+        `certify_model` takes, made without the scored rows.
+    pole_scale
+        Likewise for the lattice parameters u, which set the poles.
+    prior
+        A NumPyro function from a dict of shapes to a dict of parameters, in place of the base prior.
+    max_pole
+        The cap on the radius of the predictor's poles.
+    washout
+        Rows run but not scored at each segment's start; "auto" is a tenth, at most 50.
+    standardize
+        Centre and scale each channel internally.
+    offsets
+        What is taken off each channel: "auto" (the operating point), "mean", "start" (the first row), or {name:
+        value}.
+    generator
+        A `Generator` or the path of its file, for `known` evidence.
+    limits
+        A `Limits` or the path of its file, for `assumed` evidence.
+    gaussian
+        Your word that all the noise is Gaussian, the input's included.
+    method
+        "nuts", "optimal" (the renyi bound's minimiser among all densities), or a guide: "diagonal", "full",
+        "laplace", "flow", a NumPyro autoguide class, or a function from a model to a guide.
+    objective
+        What a guide is trained on: "elbo", or the chosen "bound" itself.
+    exact_gains
+        Let a guide approximate only the lattice parameters, and leave the gains exact. Unnamed, it is true for
+        state-space predictors.
+    log_likelihood
+        Add ArviZ's `log_likelihood` and `log_prior` groups, over the scored rows.
+    sample_time
+        The time between rows, for plots and export; by default from a time index.
+    chains, draws, warmup
+        `draws` and `warmup` are for each chain. The prior and the other rungs get half the draws, but not under 500
+        unless you ask for fewer.
+    target_accept_prob
+        What NUTS tunes its step size for. By default it is 0.92, or lower in many dimensions until a transition
+        diverges.
+    seed
+        The same seed gives the same certificate.
+    progress
+        Whether to show progress on stderr; by default only on a terminal or in a notebook.
+    executor
+        A `concurrent.futures.Executor` on which order="auto" fits its candidates.
 
-    Returns:
-        A `Certificate`. With its confidence, E_ρ L ≤ E_ρ L̂ + r_N: the long-run error of the posterior's predictors is
-        at most their measured error plus r_N.
+    Returns
+    -------
+    Certificate
+        A `Certificate`. With its confidence, E_ρ L ≤ E_ρ L̂ + r_N: the long-run error of the posterior's predictors
+        is at most their measured error plus r_N.
 
-    Raises:
-        InputError: for bad data or settings, before anything is compiled.
+    Raises
+    ------
+    InputError
+        For bad data or settings, before anything is compiled.
+
+    Examples
+    --------
+    >>> y, x = paclti.running_example().simulate(1000)
+    >>> cert = paclti.certify(y, x, order=2, family="arx")
     """
     trace = _fitted(problem_of(y, x, settings))
     return Certificate(trace, summarise(trace))
@@ -106,7 +154,22 @@ def certify(y: UserData, x: UserData = None, **settings: Unpack[CertifyKeywords]
 
 @takes_settings
 def sample(y: UserData, x: UserData = None, **settings: Unpack[CertifyKeywords]) -> ArviZTrace:
-    """The sampling half of `certify`: an ArviZ trace that holds all that `bound` needs."""
+    """The sampling half of `certify`: an ArviZ trace that holds all that `bound` needs.
+
+    Parameters
+    ----------
+    y, x, settings
+        As in `certify`.
+
+    Returns
+    -------
+    result
+        An ArviZ trace.
+
+    Examples
+    --------
+    >>> trace = paclti.sample(y, x, order=2, family="arx")
+    """
     return as_trace(_fitted(problem_of(y, x, settings)).groups)
 
 
@@ -114,13 +177,21 @@ def sample(y: UserData, x: UserData = None, **settings: Unpack[CertifyKeywords])
 def prior_predictive(y: UserData, x: UserData = None, **settings: Unpack[CertifyKeywords]) -> ArviZTrace:
     """An ArviZ trace of the prior and its one-step predictions, to check before a fit.
 
-    Args:
-        y, x, settings: as in `certify`.
+    Parameters
+    ----------
+    y, x, settings
+        As in `certify`.
 
-    Returns:
+    Returns
+    -------
+    result
         The groups `prior`, `prior_predictive` and `observed_data`, and `base_prior_predictive` for the prior before
         it learned from the prior rows. The predictions are of the last prior rows, so that a prior which is changed
         after this look has still not seen a scored row. Without prior rows they are of the last scored rows.
+
+    Examples
+    --------
+    >>> prior = paclti.prior_predictive(y, x, order=2, family="arx")
     """
     return as_trace(prior_check(problem_of(y, x, settings)))
 
@@ -142,16 +213,32 @@ def bound(
 ) -> Certificate:
     """The certificate for a trace from `sample`, or for a ladder of traces made elsewhere.
 
-    Args:
-        trace: ours, unedited; or {λ: trace} of π·exp(−λ·loss), with rungs at 0 and λ and up to 2λ. A NumPyro `MCMC`
-            object, or its dict of samples, serves as a trace.
-        confidence, bound: as in `certify`. By default they are our trace's own.
-        inverse_temperature: the ladder's rung that is the posterior.
-        model: what `gibbs_model` returned, if that was sampled.
-        y, x: otherwise the data. Each trace then holds `A`, `C` and whichever of `B`, `K` and `D` exist, shaped and
-            scaled as in our own. The loss is computed again, and a `loss` in the trace must equal it.
-        settings: with `y`, those of `certify_model`, and `prior_rows`: how many rows after the washout your prior
-            has learned from. `prior_rows`, `washout` and the offsets are 0 unless given.
+    Parameters
+    ----------
+    trace
+        Ours, unedited; or {λ: trace} of π·exp(−λ·loss), with rungs at 0 and λ and up to 2λ. A NumPyro `MCMC` object,
+        or its dict of samples, serves as a trace.
+    confidence, bound
+        As in `certify`. By default they are our trace's own.
+    inverse_temperature
+        The ladder's rung that is the posterior.
+    model
+        What `gibbs_model` returned, if that was sampled.
+    y, x
+        Otherwise the data. Each trace then holds `A`, `C` and whichever of `B`, `K` and `D` exist, shaped and scaled
+        as in our own. The loss is computed again, and a `loss` in the trace must equal it.
+    settings
+        With `y`, those of `certify_model`, and `prior_rows`: how many rows after the washout your prior has learned
+        from. `prior_rows`, `washout` and the offsets are 0 unless given.
+
+    Returns
+    -------
+    Certificate
+        A `Certificate`.
+
+    Examples
+    --------
+    >>> laxer = paclti.bound(cert.trace, confidence=0.9)
     """
     confidence = None if confidence is None else values.share("confidence", confidence, 0.95)
     bound = None if bound is None else values.choice("bound", bound, registry.BOUNDS)
@@ -172,6 +259,22 @@ def bound(
 
 
 def load(path: FilePath) -> Certificate:
-    """Read a saved certificate. Its figures are the saved ones, and no code in the file is run."""
+    """Read a saved certificate. Its figures are the saved ones, and no code in the file is run.
+
+    Parameters
+    ----------
+    path
+        A file that `Certificate.save` or `--out` wrote, in any release.
+
+    Returns
+    -------
+    Certificate
+        The `Certificate`.
+
+    Examples
+    --------
+    >>> cert.save("run.nc")
+    >>> again = paclti.load("run.nc")
+    """
     saved = storage.read(path)
     return Certificate(saved.trace, saved.summary, saved.json)

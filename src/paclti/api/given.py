@@ -19,14 +19,26 @@ from paclti.route.other_models import given_model
 def certify_model(system: UserData, y: UserData, x: UserData = None, **settings: Unpack[ModelKeywords]) -> Certificate:
     """Bound the long-run error of a model made elsewhere, on data that it was not fitted to.
 
-    Args:
-        system: a python-control or SciPy system, whose simulation error is bounded; a `Predictor`, `Model` or
-            `Certificate`, whose one-step error is; or the path of a saved certificate or of a file of matrices.
-            A continuous system is
-            discretised at the data's sample time.
-        y, x: as in `certify`.
-        settings: those of `certify` that do not shape or sample a model. The prior rows only set the offsets,
-            the weights and the model-free bound's choices, so `prior_fraction=0` gives the other bounds more rows.
+    Parameters
+    ----------
+    system
+        A python-control or SciPy system, whose simulation error is bounded; a `Predictor`, `Model` or `Certificate`,
+        whose one-step error is; or the path of a saved certificate or of a file of matrices. A continuous system is
+        discretised at the data's sample time.
+    y, x
+        As in `certify`.
+    settings
+        Those of `certify` that do not shape or sample a model. The prior rows only set the offsets, the weights and
+        the model-free bound's choices, so `prior_fraction=0` gives the other bounds more rows.
+
+    Returns
+    -------
+    Certificate
+        A `Certificate`, with KL = 0 and D̄₂ = 1.
+
+    Examples
+    --------
+    >>> later = paclti.certify_model(cert, *paclti.running_example().simulate(1000, seed=1))
     """
     values.check_keys(settings, MODEL_SETTINGS)
     stated = values.sample_time(settings.get("sample_time"))

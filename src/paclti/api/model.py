@@ -23,15 +23,27 @@ from paclti.views import text
 class Model:
     """One predictor from a certificate: see `Certificate.model`.
 
-    Attributes:
-        kind: "draw", "map", "mean" or "average".
-        A, B, K, C, D, delay: as in `Predictor`. They act on the data less `offsets`.
-        offsets: those of the inputs, then of the outputs. With seasons or a drift, see `baseline`.
-        empirical_loss: this model's own error on the scored rows.
-        loss_bound: with the certificate's confidence, its true loss is at most this.
-        gap_bound: likewise for its true loss less its empirical loss.
-        distance_bound: likewise for (Σ_k ‖W(h_k − h_true,k)‖_F²)^½, between its impulse response
-            and that of θ_true. It is inf unless a generator is known and excites every frequency.
+    Attributes
+    ----------
+    kind
+        "draw", "map", "mean" or "average".
+    A, B, K, C, D, delay
+        As in `Predictor`. They act on the data less `offsets`.
+    offsets
+        Those of the inputs, then of the outputs. With seasons or a drift, see `baseline`.
+    empirical_loss
+        This model's own error on the scored rows.
+    loss_bound
+        With the certificate's confidence, its true loss is at most this.
+    gap_bound
+        Likewise for its true loss less its empirical loss.
+    distance_bound
+        Likewise for (Σ_k ‖W(h_k − h_true,k)‖_F²)^½, between its impulse response and that of θ_true. It is inf unless
+        a generator is known and excites every frequency.
+
+    Examples
+    --------
+    >>> bound = cert.model("map").loss_bound
     """
 
     def __init__(
@@ -66,22 +78,87 @@ class Model:
         return Response.exact(self._forecaster.head)
 
     def predict(self, y: UserData, x: UserData = None, *, steps: int = 1, start: int | None = None) -> UserData:
-        """Predictions from the outputs up to `steps` rows earlier, shaped like `y`."""
+        """Predictions from the outputs up to `steps` rows earlier, shaped like `y`.
+
+        Parameters
+        ----------
+        y, x
+            New data, matched to the certificate's channels by name.
+        steps
+            How many rows earlier the last output is known.
+        start
+            With seasons and no index, the number that the first row would have in the record.
+
+        Returns
+        -------
+        result
+            The predictions.
+
+        Examples
+        --------
+        >>> predicted = cert.model().predict(y, x)
+        """
         return self._forecaster.predict(y, x, steps, start)
 
     def baseline(self, rows: int, start: int = 0) -> np.ndarray:
-        """(time, channel): the offsets plus seasonal means and drift. Exported systems act on the data less this."""
+        """(time, channel): the offsets plus seasonal means and drift. Exported systems act on the data less this.
+
+        Parameters
+        ----------
+        rows
+            How many.
+        start
+            The first one's number in the record.
+
+        Returns
+        -------
+        result
+            An array (time, channel).
+
+        Examples
+        --------
+        >>> level = cert.model().baseline(10)
+        """
         return self._forecaster.preprocessing.baseline(values.start_step(start), values.whole("rows", rows, 0))
 
     def to_scipy(self, system: str) -> Any:
         """A `scipy.signal.StateSpace`: the "predictor" (inputs and outputs → ŷ) or the "plant" (inputs → y).
 
         The plant is the one that the predictor implies, A + K C. It is not certified, and need not be stable.
+
+        Parameters
+        ----------
+        system
+            "predictor" or "plant".
+
+        Returns
+        -------
+        result
+            A discrete system.
+
+        Examples
+        --------
+        >>> plant = cert.model().to_scipy("plant")
         """
         return scipy.signal.StateSpace(*self._exported(system), dt=self._summary.settings.sample_time or 1.0)
 
     def to_control(self, system: str) -> Any:
-        """The same as `to_scipy`, for python-control, with named signals."""
+        """The same as `to_scipy`, for python-control, with named signals.
+
+        Parameters
+        ----------
+        system
+            "predictor" or "plant".
+
+        Returns
+        -------
+        result
+            A discrete system.
+
+        Examples
+        --------
+        >>> plant = cert.model().to_control("plant")
+        """
         exported = self._exported(system)
         forecaster = self._forecaster
         try:

@@ -43,26 +43,36 @@ def certify_numpyro(
     The prior π is the model's posterior given the first rows, and the later rows are scored. You vouch that the model
     was written without those, and that it reads no data but its arguments.
 
-    Args:
-        model: a function `model(y, x)` of arrays (time, channel) less the offsets; x is None without inputs. It records
-            its predictor with `numpyro.deterministic`: "A", "C" and whichever of "B", "K" and "D" exist.
-        y, x: one record without gaps, as in `certify`.
-        posterior: your own draws given all the rows: an `MCMC` object, its dict of samples, or an ArviZ trace.
-        guide, params: your own guide, and its parameters or what `SVI.run` returned. Without them it is trained here.
-        dims, coords: as in ArviZ, for the model's sites. By default they are those of `posterior`.
-        settings: those of `certify_model`, and `chains`, `draws`, `warmup`, `target_accept_prob`, `max_pole` and
-            `log_likelihood`. The offsets are 0 unless given. For a model with an intercept, use offsets="mean".
+    Parameters
+    ----------
+    model
+        A function `model(y, x)` of arrays (time, channel) less the offsets; x is None without inputs. It records its
+        predictor with `numpyro.deterministic`: "A", "C" and whichever of "B", "K" and "D" exist.
+    y, x
+        One record without gaps, as in `certify`.
+    posterior
+        Your own draws given all the rows: an `MCMC` object, its dict of samples, or an ArviZ trace.
+    guide, params
+        Your own guide, and its parameters or what `SVI.run` returned. Without them it is trained here.
+    dims, coords
+        As in ArviZ, for the model's sites. By default they are those of `posterior`.
+    settings
+        Those of `certify_model`, and `chains`, `draws`, `warmup`, `target_accept_prob`, `max_pole` and
+        `log_likelihood`. The offsets are 0 unless given. For a model with an intercept, use offsets="mean".
 
-    Returns:
+    Returns
+    -------
+    Certificate
         A `Certificate`, whose trace keeps the model's sites. Unstable draws are left out, and counted.
 
-    Example:
-        >>> def model(y, x):
-        ...     a = numpyro.sample("a", dist.Normal(0, 0.5).expand([1]).to_event(1))
-        ...     for name, matrix in paclti.armax_matrices(a).items():
-        ...         numpyro.deterministic(name, matrix)
-        ...     numpyro.sample("y", dist.Normal(a[0] * y[:-1, 0], 1.0), obs=y[1:, 0])
-        >>> cert = paclti.certify_numpyro(model, y)  # doctest: +SKIP
+    Examples
+    --------
+    >>> def model(y, x):
+    ...     a = numpyro.sample("a", dist.Normal(0, 0.5).expand([1]).to_event(1))
+    ...     for name, matrix in paclti.armax_matrices(a).items():
+    ...         numpyro.deterministic(name, matrix)
+    ...     numpyro.sample("y", dist.Normal(a[0] * y[:-1, 0], 1.0), obs=y[1:, 0])
+    >>> cert = paclti.certify_numpyro(model, y)  # doctest: +SKIP
     """
     if (posterior is not None and guide is not None) or (guide is None and params is not None):
         raise InputError("Give either posterior=, or guide= with its params=, or neither.")

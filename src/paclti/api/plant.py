@@ -11,14 +11,25 @@ class Plant:
     Each figure has a `mean`, and the `lower` and `upper` end of a credible interval; NaN where it is undefined.
     Times are in the unit of the sample time, or in rows if there is none.
 
-    Attributes:
-        first_order: `gain`, `time_constant`, `dead_time` and `misfit` of a first-order model with dead time, each
-            (outputs, inputs). These are the figures to tune a loop from. A misfit above 0.05 makes it a poor summary.
-        undefined: for each (output, input) that has no figures, the reason and the experiment that would settle it.
-        gain, dead_time: (outputs, inputs). The gain is the steady-state one.
-        poles: of the discrete plant, the slowest first. The ends bound the real and imaginary parts separately.
-        time_constants, frequencies, damping: for each pole. Frequencies are natural ones, in radians.
-        unstable_share: of the draws, those with a pole that does not decay.
+    Attributes
+    ----------
+    first_order
+        `gain`, `time_constant`, `dead_time` and `misfit` of a first-order model with dead time, each (outputs,
+        inputs). These are the figures to tune a loop from. A misfit above 0.05 makes it a poor summary.
+    undefined
+        For each (output, input) that has no figures, the reason and the experiment that would settle it.
+    gain, dead_time
+        (outputs, inputs). The gain is the steady-state one.
+    poles
+        Of the discrete plant, the slowest first. The ends bound the real and imaginary parts separately.
+    time_constants, frequencies, damping
+        For each pole. Frequencies are natural ones, in radians.
+    unstable_share
+        Of the draws, those with a pole that does not decay.
+
+    Examples
+    --------
+    >>> dead_time = cert.plant().first_order.dead_time.mean
     """
 
     def __init__(self, figures: PlantFigures, section: Section) -> None:

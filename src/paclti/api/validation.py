@@ -12,6 +12,10 @@ class Validation:
 
     `alarm_row` is None, or the row of y, from 0 and counted through all experiments, at which the monitor's alarm came.
     `skill` is None, or the `Skill` over the model that was given as `against`; for a dict of models, a dict.
+
+    Examples
+    --------
+    >>> is_fine = cert.validate(y, x).within_bound
     """
 
     loss: float

@@ -30,6 +30,10 @@ class Bound:
     `mcse` is the Monte Carlo standard error of `value`, and is not included in it. A bound is
     `vacuous` if it is no better than the outputs' variance. What cannot be estimated is inf.
     It is `reliable` if it is finite and stands for the long run; `doubts` gives the reasons why it does not.
+
+    Examples
+    --------
+    >>> rms = cert.bounds["kl"].value ** 0.5
     """
 
     r_n: float

@@ -16,13 +16,23 @@ ASSUMES = ANY_LONG_RUN | STRETCHES
 class Skill:
     """Whether the long-run error is certified to be below a baseline's. It holds on its own, at the same confidence.
 
-    Attributes:
-        shown: whether it is.
-        gain: the least by which it is lower, in the units of the loss. It is negative if nothing is shown, and −inf if
-            the comparison could not be made or cannot be relied on.
-        share: `gain` over `baseline_loss`, the baseline's measured error.
-        reliable, doubts: as in a `Bound`.
-        capped: what the caps took off our errors. It was measured and counted against us, but it is not bounded.
+    Attributes
+    ----------
+    shown
+        Whether it is.
+    gain
+        The least by which it is lower, in the units of the loss. It is negative if nothing is shown, and −inf if the
+        comparison could not be made or cannot be relied on.
+    share
+        `gain` over `baseline_loss`, the baseline's measured error.
+    reliable, doubts
+        As in a `Bound`.
+    capped
+        What the caps took off our errors. It was measured and counted against us, but it is not bounded.
+
+    Examples
+    --------
+    >>> share = cert.skill["last"].share
     """
 
     shown: bool

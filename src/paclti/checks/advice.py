@@ -21,6 +21,15 @@ def of_the_data(case: Case) -> Iterator[Finding]:
     return (advice(*notice) for notice in case.record.dataset.notices)
 
 
+def repeating_times(case: Case) -> Iterator[Finding]:
+    if (calendar := case.record.dataset.calendar) and calendar.resolution > calendar.step:
+        yield advice(
+            "times_repeat",
+            f"Each time comes about {calendar.resolution / calendar.step:.0f} times. That was taken for a clock which "
+            "is printed too coarsely. If the rows are of several units, name their column with experiment=.",
+        )
+
+
 def start_up_cost(case: Case) -> Iterator[Finding]:
     record = case.record
     if any(notice.code == "gaps" for notice in record.dataset.notices):

@@ -145,6 +145,9 @@ def offsets_mismatch(case: Case) -> Iterator[Finding]:
     if len(far := np.flatnonzero(np.abs(mean - offsets) > clear(2, batches.shape[1] - 1) * error)):
         draws = case.draws.some(32)
         biases = case.weights @ draws.error_filters(draws.flat()).head.sum(axis=1) @ (mean - offsets)
+        loss = (math.sqrt(case.loss) + math.sqrt(np.sum(biases**2, axis=1).mean())) ** 2
+        # So far off, the constants describe a process that wanders about the offsets, which the data do not.
+        is_large = np.any(LARGE_FACTOR * np.abs(mean - offsets)[far] > np.sqrt(np.diag(dataset.moments[1]))[far])
         yield departure(
             "offsets_mismatch",
             Assumption.RIGHT_CONSTANTS,
@@ -152,5 +155,5 @@ def offsets_mismatch(case: Case) -> Iterator[Finding]:
             "; ".join(f"{dataset.names[each]!r} has mean {mean[each]:.4g}, not {offsets[each]:.4g}" for each in far),
             "Give the offsets that the model was made with, use data from its own operating point, or use "
             "bound='model-free'.",
-            loss=(math.sqrt(case.loss) + math.sqrt(np.sum(biases**2, axis=1).mean())) ** 2,
+            loss=math.inf if is_large else loss,
         )

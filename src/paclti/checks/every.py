@@ -42,6 +42,7 @@ CHECKS: dict[Callable[[Case], Iterable[Finding]], Scope] = {
     whiteness.periods: Scope.ONE_STEP,
     whiteness.late_inputs: Scope.ONE_STEP,
     advice.excitation: Scope.FIT,
+    advice.repeating_times: Scope.FIT,
     advice.start_up_cost: Scope.FIT,
     experiment.feedback: Scope.FIT,
     experiment.slow_sensors: Scope.FIT,

@@ -8,8 +8,10 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.special import fdtrc
 
-from paclti.assumptions import LARGE_FACTOR, LEVEL, Finding, advice, clear
+from paclti.assumptions import LEVEL, Finding, advice, clear
 from paclti.checks.case import Case
+from paclti.data.statistics.pilot import lags_that_matter
+from paclti.data.statistics.process_model import is_determined
 from paclti.data.statistics.regression import LaggedRows, long_regression, triangle
 from paclti.data.tables.dataset import CHUNK_ROWS
 
@@ -120,22 +122,21 @@ def undetermined(case: Case) -> list[Undetermined]:
     }
     table = _table(case, max(case.problem.family.order, _FEWEST_LAGS))
     sizes = np.sqrt(np.diag(dataset.moments[1])) / record.scales
-    # The share of each output's spread that each input's effect is uncertain by.
-    open_share = _gain_errors(case, table) * sizes[: record.n_inputs] / sizes[record.n_inputs :, None]
+    is_known = is_determined(*_gains_and_errors(case, table), sizes[record.n_inputs :, None] / sizes[: record.n_inputs])
     found = []
-    for (output, channel), share in np.ndenumerate(open_share):
+    for (output, channel), known in np.ndenumerate(is_known):
         name = dataset.outputs[output]
-        if name in filled or not share < 1 / LARGE_FACTOR:
+        if name in filled or not known:
             found.append(Undetermined(name, dataset.inputs[channel], filled.get(name) or _cause(case, channel)))
     return found
 
 
-def _gain_errors(case: Case, table: LaggedRows) -> np.ndarray:
-    """(output, input): the standard errors of the steady-state gains of a plain least-squares fit."""
+def _gains_and_errors(case: Case, table: LaggedRows) -> tuple[np.ndarray, np.ndarray]:
+    """(output, input): the steady-state gains of a plain least-squares fit, and their standard errors."""
     record = case.record
     settings = case.problem.settings
     structure = replace(case.problem.family, past_outputs=not record.dataset.is_sparse)
-    columns = table.regressors(structure, table.lags)
+    columns = table.regressors(structure, lags_that_matter(table, structure, cost=2))
     # Offsets that the data gave are as uncertain as an intercept.
     has_free_level = settings.offsets in ("auto", "mean") and not case.draws.evidence.is_theorem
     fitted = [*columns, -1] if has_free_level else columns
@@ -151,7 +152,7 @@ def _gain_errors(case: Case, table: LaggedRows) -> np.ndarray:
     noise = np.linalg.norm(residual @ closing.T, axis=0) / math.sqrt(max(table.rows - len(fitted), 1))
     # Where I − Σh_y may be singular, as in a closed loop, any gain is possible, however small the error looks.
     of_the_denominator = noise * np.linalg.norm(solve_triangular(root, output_sums, trans="T"), axis=0)
-    return np.where(clear() * of_the_denominator[:, None] < 1, np.outer(noise, leverage), np.inf)
+    return closing @ on_inputs, np.where(clear() * of_the_denominator[:, None] < 1, np.outer(noise, leverage), np.inf)
 
 
 def _cause(case: Case, channel: int) -> str:

@@ -25,13 +25,24 @@ _FEWEST_MOVES = 0.02  # the share of a chain's steps
 class Divergence:
     """How far a posterior ρ is from its prior π.
 
-    Attributes:
-        log_d2: ln D̄₂, where D̄₂² = E_π (ρ/π)². It is inf where the draws cannot support a number.
-        kl: E_ρ ln(ρ/π), or inf likewise.
-        log_d2_mcse, kl_mcse: Monte Carlo standard errors, allowing for autocorrelation.
-        overlap: for each pair of neighbouring rungs, from 0 (disjoint) to 1 (the same).
-        pareto_k: the tail index of a guide's weights ρ/π; None for a ladder.
-        problems: why the estimate is not reliable, and what to change. Empty if it is.
+    Attributes
+    ----------
+    log_d2
+        Ln D̄₂, where D̄₂² = E_π (ρ/π)². It is inf where the draws cannot support a number.
+    kl
+        E_ρ ln(ρ/π), or inf likewise.
+    log_d2_mcse, kl_mcse
+        Monte Carlo standard errors, allowing for autocorrelation.
+    overlap
+        For each pair of neighbouring rungs, from 0 (disjoint) to 1 (the same).
+    pareto_k
+        The tail index of a guide's weights ρ/π; None for a ladder.
+    problems
+        Why the estimate is not reliable, and what to change. Empty if it is.
+
+    Examples
+    --------
+    >>> kl = paclti.renyi_divergence(cert.trace).kl
     """
 
     log_d2: float

@@ -55,19 +55,38 @@ def read_data(
 ) -> Dataset:
     """Read a record for `certify`: delimited text, Excel, Parquet, MATLAB or NumPy. Print the result to see how.
 
-    Args:
-        files: one path, or one for each experiment. "-" is standard input.
-        outputs, inputs: columns by name (case and blanks are forgiven) or by number from 1.
-        time: a column of times or dates, which gives the sample time and shows skipped rows; or two, with the date
-            and the time of day.
-        sheet: the worksheet, if several hold data.
-        decimal: "." or ",", if the numbers leave it unclear.
-        header_row: the header's line, from 1, or 0 if there is none.
-        time_format: how the times are spelled, in `strptime`'s codes, such as "%d.%m.%Y %H:%M".
-        missing: further values or words that stand for a missing value.
-        time_zone: that of local times which state none, such as "Europe/Berlin". It places the hours at which the
-            clocks change.
-        experiment: in a long table, the column that says which unit or run each row belongs to.
+    Parameters
+    ----------
+    files
+        One path, or one for each experiment. "-" is standard input.
+    outputs, inputs
+        Columns by name (case and blanks are forgiven) or by number from 1.
+    time
+        A column of times or dates, which gives the sample time and shows skipped rows; or two, with the date and the
+        time of day.
+    sheet
+        The worksheet, if several hold data.
+    decimal
+        "." or ",", if the numbers leave it unclear.
+    header_row
+        The header's line, from 1, or 0 if there is none.
+    time_format
+        How the times are spelled, in `strptime`'s codes, such as "%d.%m.%Y %H:%M".
+    missing
+        Further values or words that stand for a missing value.
+    time_zone
+        That of local times which state none, such as "Europe/Berlin". It places the hours at which the clocks change.
+    experiment
+        In a long table, the column that says which unit or run each row belongs to.
+
+    Returns
+    -------
+    Dataset
+        A `Dataset`, to give to `certify` as `y`.
+
+    Examples
+    --------
+    >>> data = paclti.read_data("log.csv", outputs="level", inputs="valve", time="t")  # doctest: +SKIP
     """
     paths = [files] if isinstance(files, str | os.PathLike) else list(files)
     outputs = listed(outputs)
@@ -102,18 +121,23 @@ def _require_same_channels(first: Read, other: Read) -> None:
 def read_file(path: FilePath, columns: Sequence[Column], reading: Reading) -> Read:
     label = "standard input" if path == "-" else str(path)
     with opened(path) as stream:
-        reader = _reader(stream, label)
-        table = reader(stream, columns, reading, label)
+        table = _reader(stream, label)(stream, columns, reading, label)
         experiments = [_experiment(table, reading, label)]
-        if reading.experiment is not None:
-            # A time column is the one kind that the readers hand over as it stands, text included.
-            stream.seek(0)
-            as_time = replace(reading, time=(reading.experiment,), time_format=None)
-            units = (block.time for block in reader(stream, columns, as_time, label).blocks)
-            experiments = by_unit(experiments[0], pd.concat(units, ignore_index=True))
+    if reading.experiment is not None:
+        experiments = by_unit(experiments[0], _units(path, columns, reading))
     if reading.time_zone:
         experiments = [each._replace(times=in_zone(each.times, reading.time_zone, each.label)) for each in experiments]
     return Read(experiments, table.names, table.units)
+
+
+def _units(path: FilePath, columns: Sequence[Column], reading: Reading) -> pd.Series:
+    """The file is read again with that column as its time, which the readers hand over as it stands, text included."""
+    if path == "-":
+        raise InputError("With experiment= the data are read twice, which standard input cannot be. Give a file.")
+    as_time = replace(reading, time=(reading.experiment,), time_format=None)
+    with opened(path) as stream:
+        table = _reader(stream, str(path))(stream, columns, as_time, str(path))
+        return pd.concat([block.time for block in table.blocks], ignore_index=True)
 
 
 def _experiment(table: Table, reading: Reading, label: str) -> Experiment:

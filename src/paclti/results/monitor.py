@@ -15,12 +15,22 @@ class Monitor:
     None) restarts the predictor and raises no alarm; a predictor that reads no outputs runs on without them. An
     infinite reading is a fault, and raises the alarm at once. Errors count only from `washout` rows after each start.
 
-    Attributes:
-        alarm_row: None, or the row, from 0, at which the alarm came. It stays set until `reset`.
-        rows: how many rows have been seen.
-        steps: how far ahead the watched predictions are made.
-        bound, patience: while the error to be expected over each stretch of `stretch_rows` rows is within `bound`,
-            a false alarm comes at most once in `patience` rows on average.
+    Attributes
+    ----------
+    alarm_row
+        None, or the row, from 0, at which the alarm came. It stays set until `reset`.
+    rows
+        How many rows have been seen.
+    steps
+        How far ahead the watched predictions are made.
+    bound, patience
+        While the error to be expected over each stretch of `stretch_rows` rows is within `bound`, a false alarm comes
+        at most once in `patience` rows on average.
+
+    Examples
+    --------
+    >>> watch = cert.monitor()
+    >>> alarm = any(watch.update(*row) for row in zip(y, x))
     """
 
     def __init__(
@@ -82,14 +92,44 @@ class Monitor:
         self.alarm_row: int | None = None
 
     def predict(self, x_row: UserData = None) -> np.ndarray:
-        """The next row's outputs, from that row's inputs and the outputs up to `steps` rows before it."""
+        """The next row's outputs, from that row's inputs and the outputs up to `steps` rows before it.
+
+        Parameters
+        ----------
+        x_row
+            The next row's inputs.
+
+        Returns
+        -------
+        result
+            One number for each output.
+
+        Examples
+        --------
+        >>> expected = cert.monitor().predict(x[0])
+        """
         baseline = self._baseline()
         inputs = len(self._inputs)
         x = _row(x_row, self._inputs, "x_row") - baseline[:inputs]
         return self._predicted(x) + baseline[inputs:] + self._level
 
     def update(self, y_row: UserData, x_row: UserData = None) -> bool:
-        """Take the next row. Returns whether the alarm has come, now or earlier."""
+        """Take the next row. Returns whether the alarm has come, now or earlier.
+
+        Parameters
+        ----------
+        y_row, x_row
+            That row's outputs and inputs.
+
+        Returns
+        -------
+        result
+            Whether the alarm has come.
+
+        Examples
+        --------
+        >>> alarm = cert.monitor().update(y[0], x[0])
+        """
         inputs = len(self._inputs)
         z = np.concatenate([_row(x_row, self._inputs, "x_row"), _row(y_row, self._outputs, "y_row")]) - self._baseline()
         if np.isfinite(z).all():

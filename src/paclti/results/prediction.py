@@ -38,7 +38,12 @@ _MOST_STEPS = 10**5
 
 
 class Prediction(NamedTuple):
-    """A prediction with a posterior predictive interval, which is Gaussian and not certified."""
+    """A prediction with a posterior predictive interval, which is Gaussian and not certified.
+
+    Examples
+    --------
+    >>> mean, lower, upper = cert.simulate(x)
+    """
 
     mean: UserData
     lower: UserData

@@ -84,7 +84,7 @@ def _settled(problem: Problem, is_given: bool) -> Problem:
         if len(record.dataset.segments) == 1:  # such a predictor forgets gradually, and one start costs little
             return problem
         if record.split.prior:
-            reach = max(reach, lags_that_matter(problem.pilot.table, family))
+            reach = max(reach, lags_that_matter(problem.pilot.table, family, cost=math.log(problem.pilot.table.rows)))
     if settings.washout != "auto":
         return problem
     settled = record.settled_after(reach + int(record.delays.max()) + settings.difference)

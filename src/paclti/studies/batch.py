@@ -47,6 +47,26 @@ def certify_files(
     The arguments from `outputs` to `experiment` are as in `read_data`, and the settings as in
     `certify`. Each certificate is saved in `out_dir` as soon as it is finished. Returns {file: its
     certificate's dict}; a file that failed has {"error": message}, and does not stop the others.
+
+    Parameters
+    ----------
+    files
+        One record each.
+    outputs, inputs
+        As in `read_data`, like the other keywords that say how to read.
+    out_dir
+        A folder for the certificates.
+    settings
+        As in `certify`.
+
+    Returns
+    -------
+    result
+        For each file, its certificate's dict.
+
+    Examples
+    --------
+    >>> found = paclti.certify_files(["a.csv", "b.csv"], outputs="level", order="auto")  # doctest: +SKIP
     """
     checked = Settings.from_keywords(settings)
     paths = {Path(file).resolve(): str(file) for file in files}

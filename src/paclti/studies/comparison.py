@@ -16,7 +16,12 @@ from paclti.views.comparison import Compared
 
 
 class Comparison(Mapping[str, Certificate]):
-    """A certificate for "nuts" and for each guide, by name. Print it for the table."""
+    """A certificate for "nuts" and for each guide, by name. Print it for the table.
+
+    Examples
+    --------
+    >>> sampled = paclti.compare(y, x, order=2)["nuts"]  # doctest: +SKIP
+    """
 
     def __init__(self, fitted: dict[str, Fitted]) -> None:
         self._rows = {name: Compared(summarise(each.trace), each.seconds) for name, each in fitted.items()}
@@ -62,14 +67,24 @@ def compare(
 ) -> Comparison:
     """Fit the same data, prior and λ by NUTS and by each of `guides`, and set their bounds side by side.
 
-    Args:
-        y, x, settings: as in `certify` or, with a `model`, as in `certify_numpyro`.
-        guides: a list of what `method` takes, or a dict of that by names of your choice. For a `model`, each is a pair
-            (guide, params) that you trained, or a guide or an autoguide class that is then trained here.
-        model, posterior: a NumPyro model of your own, and any draws of it, as in `certify_numpyro`.
+    Parameters
+    ----------
+    y, x, settings
+        As in `certify` or, with a `model`, as in `certify_numpyro`.
+    guides
+        A list of what `method` takes, or a dict of that by names of your choice. For a `model`, each is a pair
+        (guide, params) that you trained, or a guide or an autoguide class that is then trained here.
+    model, posterior
+        A NumPyro model of your own, and any draws of it, as in `certify_numpyro`.
 
-    Returns:
+    Returns
+    -------
+    Comparison
         A `Comparison`.
+
+    Examples
+    --------
+    >>> table = paclti.compare(y, x, guides=["laplace"], order=2, family="arx")
     """
     if model is not None:
         return _compare_ordinary(model, y, x, guides, posterior, dict(settings))

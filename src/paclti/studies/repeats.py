@@ -31,12 +31,19 @@ _LIGHT_SAMPLING = {"chains": 2, "draws": 200}
 class Coverage:
     """How often each bound failed. Print it for a table.
 
-    Attributes:
-        bounds: for each bound: the `failures`, their `rate` and its exact 95%
-            binomial `interval`, the `silent_failures` (the verdict did not advise against the
-            bound), and the `slack`: the median of bound / truth.
-        models: the same for each single model's bound, for that on its distance from θ_true, and for each horizon.
-        warnings: in how many repeats each code appeared.
+    Attributes
+    ----------
+    bounds
+        For each bound: the `failures`, their `rate` and its exact 95% binomial `interval`, the `silent_failures` (the
+        verdict did not advise against the bound), and the `slack`: the median of bound / truth.
+    models
+        The same for each single model's bound, for that on its distance from θ_true, and for each horizon.
+    warnings
+        In how many repeats each code appeared.
+
+    Examples
+    --------
+    >>> rate = paclti.coverage("plant.toml", rows=500).bounds["kl"]["rate"]  # doctest: +SKIP
     """
 
     rows: int
@@ -82,13 +89,26 @@ def coverage(
 ) -> Coverage:
     """Certify `repeats` simulated records of `rows` rows each, and count how often each bound fails.
 
-    Args:
-        generator: a `Generator` or the path of its file.
-        evidence: "known", "assumed" (with the generator's own limits) or "estimated".
-        checkpoint: a file to which each repeat is added as it ends. A later call with the same
-            arguments goes on from there.
-        settings: as in `certify`, except that `order` is the generator's by default and the
-            sampling is lighter (2 chains of 200 draws). The repeats run on the `executor`.
+    Parameters
+    ----------
+    generator
+        A `Generator` or the path of its file.
+    evidence
+        "known", "assumed" (with the generator's own limits) or "estimated".
+    checkpoint
+        A file to which each repeat is added as it ends. A later call with the same arguments goes on from there.
+    settings
+        As in `certify`, except that `order` is the generator's by default and the sampling is lighter (2 chains of
+        200 draws). The repeats run on the `executor`.
+
+    Returns
+    -------
+    Coverage
+        A `Coverage`.
+
+    Examples
+    --------
+    >>> found = paclti.coverage(paclti.running_example(), rows=200, repeats=2, order=2, family="arx")
     """
     source = loaded("generator", generator, Generator)
     if source is None or "limits" in settings:

@@ -29,6 +29,10 @@ class Generator:
     `input_noise` if given), and mixed by the Cholesky factors of `noise_cov` and `input_cov`.
     Student noise needs `df` (for w, `input_df` if given) above 4. `input_mean` and `output_mean`
     are added last. Leave out B and `input_cov` for a series with no input.
+
+    Examples
+    --------
+    >>> source = paclti.Generator(A=[[0.8]], K=[[0.5]], C=[[1.0]], noise_cov=[[2.0]])
     """
 
     def __init__(
@@ -191,7 +195,17 @@ def process_of(generator: Generator) -> Process:
 
 
 def running_example() -> Generator:
-    """Two states, one input, one output and Gaussian noise; the noise floor is 0.25."""
+    """Two states, one input, one output and Gaussian noise; the noise floor is 0.25.
+
+    Returns
+    -------
+    Generator
+        Its `Generator`.
+
+    Examples
+    --------
+    >>> y, x = paclti.running_example().simulate(1000)
+    """
     return Generator(
         A=[[0.7, 0.4], [-0.4, 0.7]],
         B=[[1.0], [0.3]],

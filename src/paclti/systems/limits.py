@@ -14,12 +14,22 @@ from paclti.kinds import Json
 class Limits:
     """Upper limits on z(t) = Σ Φ_k ξ(t−k), the inputs and outputs less their means.
 
-    Attributes:
-        l1: at least Σ‖Φ_k‖, in the data's units.
-        l1_moment: at least Σ k‖Φ_k‖.
-        fourth_moment: at least E‖ξ‖⁴; m(m + 2) for m Gaussian noises.
-        gamma: at least max(2, largest eigenvalue of Cov(vec ξξᵀ)); 2 for Gaussian noise.
-        input_mean, output_mean: the true means, zero by default.
+    Attributes
+    ----------
+    l1
+        At least Σ‖Φ_k‖, in the data's units.
+    l1_moment
+        At least Σ k‖Φ_k‖.
+    fourth_moment
+        At least E‖ξ‖⁴; m(m + 2) for m Gaussian noises.
+    gamma
+        At least max(2, largest eigenvalue of Cov(vec ξξᵀ)); 2 for Gaussian noise.
+    input_mean, output_mean
+        The true means, zero by default.
+
+    Examples
+    --------
+    >>> limits = paclti.running_example().limits()
     """
 
     l1: float

@@ -17,6 +17,10 @@ class Predictor:
 
     x and y are the inputs and outputs less their offsets. `delay` has one entry an input.
     `offsets`, if known, are those of the inputs and then of the outputs.
+
+    Examples
+    --------
+    >>> best = paclti.running_example().true_predictor()
     """
 
     A: np.ndarray

@@ -25,12 +25,20 @@ _SAMPLING_CODES = ("not_converged", "divergence_unreliable", "constants_unreliab
 class Diagnosis:
     """Print it for a table.
 
-    Attributes:
-        rungs: a dict for each rung, with inverse_temperature, r_hat, ess_bulk, ess_tail (the worst
-            of the loss and the sampler's log density), divergences, bfmi (None where the draws
-            are exact) and overlap (with the rung below; None for the first).
-        pareto_k: the tail index of what G₁ and G₂ average ("constants"), and of a guide's weights ("guide").
-        advice: for each failure, what to change. Empty if all is well.
+    Attributes
+    ----------
+    rungs
+        A dict for each rung, with inverse_temperature, r_hat, ess_bulk, ess_tail (the worst of the loss and the
+        sampler's log density), divergences, bfmi (None where the draws are exact) and overlap (with the rung below;
+        None for the first).
+    pareto_k
+        The tail index of what G₁ and G₂ average ("constants"), and of a guide's weights ("guide").
+    advice
+        For each failure, what to change. Empty if all is well.
+
+    Examples
+    --------
+    >>> is_healthy = cert.diagnose().ok
     """
 
     rungs: list[dict[str, Any]]

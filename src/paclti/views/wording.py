@@ -153,7 +153,16 @@ def provenance(summary: Summary, fingerprint: Fingerprint | None, is_dated: bool
         name: getattr(summary, name) for name in ("family", "order", "bound", "confidence", "inverse_temperature")
     }
     settings = chosen | to_json(summary.settings) | {"against": list(summary.settings.against or ()) or None}
-    rows = [("Settings", ", ".join(f"{name}={value!r}" for name, value in settings.items() if value is not None))]
+    rows = [
+        (
+            "Settings",
+            ", ".join(
+                f"{name}={value:.6g}" if isinstance(value, float) else f"{name}={value!r}"
+                for name, value in settings.items()
+                if value is not None
+            ),
+        )
+    ]
     if fingerprint is None:
         return rows
     ends = [str(pd.Timestamp(round(each), unit="s")) if is_dated else f"{each:g}" for each in fingerprint.period]

@@ -11,8 +11,8 @@ from dataclasses import replace
 import numpy as np
 
 from paclti.data.split.record import Record, Span
-from paclti.data.statistics.pilot import longest_lag
-from paclti.data.statistics.regression import LaggedRows, long_regression
+from paclti.data.statistics.pilot import lags_that_matter, longest_lag
+from paclti.data.statistics.regression import long_regression
 from paclti.systems.structure import Structure
 
 NO_UNIT_ROOT = 4.0  # standard errors: Dickey and Fuller's statistic passes this about as often as `LEVEL` allows
@@ -27,7 +27,7 @@ def operating_shift(record: Record, structure: Structure, spans: Sequence[Span],
     structure = replace(structure, past_outputs=not record.dataset.is_sparse, order=min(structure.order, 30))
     table = long_regression(record, spans, longest_lag(structure), intercept=True)
     # Lags that explain nothing would only blur the sums of the coefficients.
-    lags = min(range(1, table.lags + 1), key=lambda count: _aic(table, structure, count))
+    lags = lags_that_matter(table, structure, cost=2)
     columns = table.regressors(structure, lags)
     shift = np.zeros(structure.n_channels)
     freedom = table.rows - len(columns) - 1
@@ -46,9 +46,3 @@ def operating_shift(record: Record, structure: Structure, spans: Sequence[Span],
         if size > NO_UNIT_ROOT * error + 1e-12:
             shift[movable] += direction * (along_outputs @ coefficients[:, -1]) / size
     return shift * record.scales
-
-
-def _aic(table: LaggedRows, structure: Structure, lags: int) -> float:
-    columns = [*table.regressors(structure, lags), -1]
-    errors = np.linalg.norm(table.fit(columns, structure.output_channels)[1], axis=0)
-    return float(np.log(errors + 1e-300).mean() + len(columns) / max(table.rows, 1))

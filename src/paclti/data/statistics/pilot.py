@@ -1,7 +1,6 @@
 """A long ARX fit to the rows that settings are learned from. It gives the noise's size, and the weights."""
 
 import math
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -52,17 +51,18 @@ def fit_pilot(record: Record, structure: Structure, settings: Settings) -> Pilot
     return Pilot(table, weights, residual.T @ residual)
 
 
-def lags_that_matter(table: LaggedRows, structure: Structure) -> int:
-    """By BIC."""
-    residuals = table.nested_residuals(
-        table.regressors(replace(structure, feedthrough=False), table.lags), structure.output_channels
-    )
+def lags_that_matter(table: LaggedRows, structure: Structure, cost: float) -> int:
+    """By an information criterion in which each gain has this `cost`: 2 for AIC."""
+    constant = [-1] * (table.root.shape[1] > (table.lags + 1) * table.channels)
+    first = constant + list(range(structure.n_direct))
+    lagged = table.columns(range(1, table.lags + 1), range(structure.n_driving))
+    residuals = table.nested_residuals(first + lagged, structure.output_channels)[len(first) :]
 
-    def bic(lags: int) -> float:
+    def criterion(lags: int) -> float:
         width = lags * structure.n_driving
-        return float(np.log(np.sum(residuals[width:] ** 2, axis=0)).mean()) + width * math.log(table.rows) / table.rows
+        return float(np.log(np.sum(residuals[width:] ** 2, axis=0) + 1e-300).mean()) + cost * width / max(table.rows, 1)
 
-    return min(range(1, table.lags + 1), key=bic)
+    return min(range(1, table.lags + 1), key=criterion)
 
 
 def _refuse_noise_free(record: Record, errors: np.ndarray, resolved: np.ndarray) -> None:

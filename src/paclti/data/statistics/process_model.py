@@ -12,7 +12,7 @@ import numpy as np
 import scipy
 from scipy.special import chdtrc
 
-from paclti.assumptions import LARGE_FACTOR, LEVEL
+from paclti.assumptions import LARGE_FACTOR, LEVEL, clear
 from paclti.data.split.record import Record
 from paclti.data.statistics.regression import with_lags
 from paclti.settings import LONGEST_DELAY
@@ -173,6 +173,11 @@ def _stretches(record: Record, output: int, skipped: int) -> list[_Stretch]:
     return found
 
 
+def is_determined(gains: np.ndarray, errors: np.ndarray, full_gains: np.ndarray) -> np.ndarray:
+    """Whether each gain is clearly not 0, or else small beside the `full_gains` that would explain its output."""
+    return errors < np.maximum(np.abs(gains) / clear(), full_gains / LARGE_FACTOR)
+
+
 def fit_process_model(record: Record, output: int, rival_error: float) -> ProcessModel | None:
     """None unless its one-step mean squared error is about as low as `rival_error`, which is in the user's units."""
     inputs = record.n_inputs
@@ -197,11 +202,12 @@ def fit_process_model(record: Record, output: int, rival_error: float) -> Proces
     fit.learn_noise(shapes)
     shapes = fit.refined(shapes)
     spread = fit.spread(shapes).reshape(inputs, 1 + shapes.shape[1], -1)
-    sizes = stretches[0].inputs.std(axis=0) / stretches[0].output.std()
-    is_determined = np.all(np.linalg.norm(spread[:, 0], axis=1) * sizes < 1 / LARGE_FACTOR)
-    if error(shapes) > _AS_GOOD * rival_error or not is_determined:
+    gains = fit.solved(shapes)[0][:inputs]
+    full_gains = stretches[0].output.std() / stretches[0].inputs.std(axis=0).clip(1e-300)
+    is_known = is_determined(gains, np.linalg.norm(spread[:, 0], axis=1), full_gains)
+    if error(shapes) > _AS_GOOD * rival_error or not is_known.all():
         return None
     units = scale / record.scales[:inputs]
     spread[:, 0] *= units[:, None]
-    parameters = np.column_stack([fit.solved(shapes)[0][:inputs] * units, shapes])
+    parameters = np.column_stack([gains * units, shapes])
     return ProcessModel(parameters.tolist(), spread.reshape(parameters.size, -1).tolist())

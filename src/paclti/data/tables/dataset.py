@@ -94,7 +94,12 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Dataset:
-    """Each segment holds z = (inputs, outputs) in the user's units."""
+    """Each segment holds z = (inputs, outputs) in the user's units.
+
+    Examples
+    --------
+    >>> rows = paclti.read_data("log.csv", outputs="level").rows  # doctest: +SKIP
+    """
 
     segments: tuple[Rows, ...]
     inputs: tuple[str, ...]

@@ -222,7 +222,7 @@ def _joined(found: Sequence[Calendar | None]) -> list[Notice]:
                 f"The time skips regularly: there are rows at only {len(each.slots)} of the {each.cycle} steps of a "
                 f"{'day' if is_near(each.cycle * each.step, DAY) else 'week'}, as when nights or weekends are left "
                 "out. The rows were taken as consecutive. If the plant runs on in between, give "
-                f"sample_time={each.step:g} (--sample-time), which makes each skip a gap."
+                f"sample_time={each.step:g}, which makes each skip a gap."
             )
             return [Notice("calendar_joined", message)]
     return []

@@ -13,6 +13,7 @@ WEEK = 7 * 86400.0
 _MONTH = 365.25 / 12 * DAY
 _SKIP = 1.5  # a step of this many sample times has skipped a row
 _COARSEST_CLOCK = 60.0  # seconds: a logger may drop the seconds, but not the minutes
+_FEWEST_REPEATS = 4
 _FEWEST_CYCLES = 3
 _FULL = 0.9  # of its rows that a record must have, for a calendar that skips to describe it
 
@@ -128,8 +129,8 @@ def _with_coarse_clock(plain: Calendar, times: np.ndarray) -> Calendar | None:
     step, start = np.polyfit(rows, longest, 1)
     if len(longest) < 20 or np.ptp(longest - start - step * rows) > 1.1 * digit:
         return None
-    # Times that all come equally often are just what a table of several units has.
+    # Times that all come twice, or all three times, are more likely those of a table of several units.
     repeats = np.unique(longest, return_counts=True)[1][1:-1]
-    if usual[0] == 0 and (digit > _COARSEST_CLOCK or not np.ptp(repeats)):
+    if usual[0] == 0 and (digit > _COARSEST_CLOCK or (not np.ptp(repeats) and repeats[0] < _FEWEST_REPEATS)):
         return None
     return replace(plain, step=float(f"{step:.4g}"), resolution=float(digit))
