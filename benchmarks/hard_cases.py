@@ -87,18 +87,19 @@ def skill():
         x = gaussian(rng, 2000)
         sensors = x[:, None] + 0.5 * rng.normal(size=(2000, 2))
         y = np.r_[0, x[:-1]] + 0.5 * gaussian(rng, 2000)
-        if glitches:  # of the same variance as the noise that they replace
-            sensors[:, 0] = (
-                x + 0.3 * gaussian(rng, 2000) + 0.4 * gaussian(rng, 2000) * (rng.random(2000) < 0.002) / 0.002**0.5
-            )
+        if rate := glitches / 2000:
+            noise = 0.3 * gaussian(rng, 2000)
+            sensors[:, 0] = x + noise + 0.4 * gaussian(rng, 2000) * (rng.random(2000) < rate) / rate**0.5
         ours, theirs = ({"A": [[0]], "B": [gains], "C": [[1]], "offsets": [0, 0, 0]} for gains in ([0.8, 0], [0, 0.8]))
         return paclti.certify_model(ours, y, sensors, against={"other": theirs}).skill["other"]
 
     header("comparison", f"skill is shown, of {REPEATS}")
     for name, once in {
         "a random walk, against its last value": random_walk,
-        "equal models": lambda rng: equal_models(rng, False),
-        "equal models, with glitches in our input": lambda rng: equal_models(rng, True),
+        "equal models": lambda rng: equal_models(rng, 0),
+        "equal models, with 20 glitches expected in our input": lambda rng: equal_models(rng, 20),
+        "with 8": lambda rng: equal_models(rng, 8),
+        "with 4": lambda rng: equal_models(rng, 4),
     }.items():
         row(name, sum(once(np.random.default_rng(seed)).shown for seed in range(REPEATS)))
 

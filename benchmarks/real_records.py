@@ -1,108 +1,101 @@
-"""Test error and bounds on real records: fit on the first 70% of the rows, test on the last 30%.
+"""Later error and bounds on real records, beside plain least squares.
 
-python benchmarks/real_records.py [standing] [fixed] [auto] [guides]
+python benchmarks/real_records.py [standing] [autoarima] [state_space] [guides]
+
+`autoarima` needs: pip install statsforecast
 """
 
 import time
 
 import numpy as np
-from common import header, record, row, run
+from common import field_windows, header, laboratory_records, least_squares_error, record, row, run
 
 import paclti
-from paclti.registry import BOUNDS
-from paclti.rounding import number, upward
+from paclti.rounding import number, share_down, upward
 
-# The order and test error of a prediction-error fit, the test error of ARX by BIC, and the best seen.
-OTHERS = {
-    "hair_dryer": (4, 0.001493, 0.001516, 0.001372),
-    "gas_furnace": (4, 0.2036, 0.2271, 0.1899),
-    "robot_arm": (6, 5.83e-8, 3.16e-9, 3.16e-9),
-    "cd_player_arm": (6, 0.002655, 0.001478, 0.001478),
-    "cascaded_tanks": (2, 0.002242, 0.002229, 0.002229),
-    "tclab": (2, 0.0646, 0.03284, 0.02556),
-    "sunspots": (2, 433.9, 435.3, 343.2),
+# The order and later error of a prediction-error fit of our state-space class.
+PEM = {
+    "hair_dryer": (4, 0.001493),
+    "gas_furnace": (4, 0.2036),
+    "robot_arm": (6, 5.83e-8),
+    "cd_player_arm": (6, 0.002655),
+    "cascaded_tanks": (2, 0.002242),
+    "tclab": (2, 0.0646),
+    "sunspots": (2, 433.9),
 }
 
-RECORDS = [*OTHERS, "ball_beam", "flutter", "silverbox", "emps", "mirror", "vic_elec"]
 
-
-def fitted(name, **settings):
-    y, x = record(name)
-    cut, started = int(0.7 * len(y)), time.perf_counter()
-    cert = paclti.certify(y[:cut], x[:cut], **settings)
+def fitted(y, x, cut, **settings):
+    """The certificate of the first `cut` rows, its error on the others, and its seconds."""
+    x = x if x.size else None
+    started = time.perf_counter()
+    cert = paclti.certify(y[:cut], None if x is None else x[:cut], progress=False, **settings)
     seconds = time.perf_counter() - started
-    return cert, ((y - cert.predict(y, x))[cut:] ** 2).sum(axis=1).mean(), seconds
-
-
-def codes(cert):
-    return ", ".join(notice.code for notice in cert.warnings) or "none"
+    return cert, np.sum((y - cert.predict(y, x))[cut:] ** 2, axis=1).mean(), seconds
 
 
 def long_run_statement(cert):
     """The name of a bound that the verdict lets stand for the long run, if there is one."""
-    if cert.reliable:
-        return cert.bound
-    return "model-free" if "model-free bound stands" in cert.verdict else None
+    return next((name for name in (cert.bound, "model-free") if cert.bounds[name].reliable), None)
 
 
 def standing():
-    for bound in ("kl", "model-free"):
-        header(f"record (bound={bound})", "order", "stands", "÷ measured", "later error ÷ bound", "warnings")
-        ratios = []
-        for name in RECORDS:
-            y, x = record(name)
-            cut = int(0.7 * len(y))
-            cert = paclti.certify(y[:cut], x[:cut], order="auto", family="arx", bound=bound)
+    for records in (field_windows, laboratory_records):
+        figures = "bound ÷ measured", "later ÷ bound", "Bayes bound ÷ bound", "least squares ÷ last", "skill", "s"
+        header("record", "order", "later ÷ least squares", "stands", *figures)
+        errors, slacks, times = [], [], []
+        for name, y, x, cut in records():
+            cert, later, seconds = fitted(y, x, cut, order="auto", family="arx")
+            bayes, _, _ = fitted(y, x, cut, order="auto", family="arx", inverse_temperature="bayes")
             stands = long_run_statement(cert)
-            value = cert.bounds[stands or bound].value
-            later = ((y - cert.predict(y, x))[cut:] ** 2).sum(axis=1).mean()
-            ratios += [value / cert.empirical_loss] if stands else []
-            figures = upward(value / cert.empirical_loss), number(later / value, 2)
-            row(name, cert.to_dict()["order"], stands or "-", *figures, codes(cert))
-        print(f"\n{len(ratios)} stand, at a median of {upward(np.median(ratios))} times the measured error")
+            value, at_bayes = (each.bounds[stands or cert.bound].value for each in (cert, bayes))
+            peer = least_squares_error(y, x, cut)
+            last = np.sum(np.diff(y, axis=0)[cut - 1 :] ** 2, axis=1).mean()
+            errors.append(later / peer)
+            slacks += [value / cert.empirical_loss] if stands else []
+            times.append(seconds)
+            ratios = (
+                upward(value / cert.empirical_loss),
+                *(number(each, 3) for each in (later / value, at_bayes / value)),
+            )
+            skill = share_down(cert.skill["last"].share) if cert.skill["last"].shown else "-"
+            start = name, cert.to_dict()["order"], f"{later / peer:.2f}", stands or "-"
+            row(*start, *ratios, number(peer / last, 2), skill, f"{seconds:.1f}")
+        print(f"\nThe median later error is {np.median(errors):.3f} times that of least squares.")
+        print(f"{len(slacks)} stand, at a median of {upward(np.median(slacks))} times the measured error.")
+        print(f"A certificate takes {np.median(times):.1f} s in the median, and {max(times):.1f} s at most.")
 
 
-def fixed():
-    header("record (order)", "test error", "÷ PEM", *BOUNDS, "variance", "R-hat", "div.", "s", "warnings")
-    for name, (order, pem, _, _) in OTHERS.items():
-        cert, error, seconds = fitted(name, order=order)
-        summary = cert.to_dict()
-        bounds = [upward(each.value) + (" (vacuous)" if each.vacuous else "") for each in cert.bounds.values()]
-        health = upward(summary["sampler"]["r_hat"], 4), summary["sampler"]["divergences"], f"{seconds:.0f}"
-        row(
-            f"{name} ({order})",
-            number(error, 4),
-            f"{error / pem:.2f}",
-            *bounds,
-            number(summary["output_variance"]),
-            *health,
-            codes(cert),
-        )
+def autoarima():
+    from statsforecast.models import AutoARIMA
+
+    times = []
+    for _, y, x, cut in field_windows():
+        started = time.perf_counter()
+        AutoARIMA().fit(y[1:cut, 0], X=x[: cut - 1] if x.size else None)
+        times.append((time.perf_counter() - started, fitted(y, x, cut, order="auto", family="arx")[2]))
+    header("seconds for a field window", "median", "most")
+    for name, own in zip(("AutoARIMA's point fit", "our certificate"), np.transpose(times), strict=True):
+        row(name, f"{np.median(own):.1f}", f"{max(own):.1f}")
 
 
-def auto():
-    header("record", "chosen", "delay", "test error", "÷ best seen", "÷ ARX by BIC", "kl", "warnings")
-    for name, (_, _, arx, best) in OTHERS.items():
-        cert, error, _ = fitted(name, order="auto")
-        summary = cert.to_dict()
-        model = f"{summary['family']} {summary['order']}", summary["settings"]["delay"]
-        row(
-            name,
-            *model,
-            number(error, 4),
-            f"{error / best:.2f}",
-            f"{error / arx:.2f}",
-            upward(cert.bounds["kl"].value),
-            codes(cert),
-        )
+def state_space():
+    header("record (order)", "later error", "÷ PEM", "stands", "s", "warnings")
+    for name, y, x, cut in laboratory_records():
+        if name in PEM:
+            order, pem = PEM[name]
+            cert, later, seconds = fitted(y, x, cut, order=order)
+            codes = ", ".join(notice.code for notice in cert.warnings) or "none"
+            stands = long_run_statement(cert) or "-"
+            row(f"{name} ({order})", number(later, 4), f"{later / pem:.2f}", stands, f"{seconds:.0f}", codes)
 
 
 def guides():
     plant = paclti.running_example()
     print("\nrunning example", paclti.compare(*plant.simulate(1000), order=2, generator=plant), sep="\n", flush=True)
     for name in ("hair_dryer", "cd_player_arm"):
-        print(f"\n{name}", paclti.compare(*record(name), order=OTHERS[name][0]), sep="\n", flush=True)
+        print(f"\n{name}", paclti.compare(*record(name), order=PEM[name][0]), sep="\n", flush=True)
 
 
 if __name__ == "__main__":
-    run(standing, fixed, auto, guides)
+    run(standing, autoarima, state_space, guides)

@@ -14,4 +14,4 @@ def student_prior(shapes):
 
 plant = paclti.running_example()
 y, x = plant.simulate(1000)
-print(paclti.certify(y, x, order=2, prior=student_prior, generator=plant, chains=2))
+print(paclti.certify(y, x, order=2, prior=student_prior, generator=plant, chains=2).details())

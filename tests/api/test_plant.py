@@ -210,7 +210,7 @@ def remedy_cases():
 
 
 @pytest.mark.parametrize(
-    ("code", "remedy", "data", "before", "after"), remedy_cases(), ids=[each[0] for each in remedy_cases()]
+    ("code", "remedy", "data", "before", "after"), list(remedy_cases()), ids=[each[0] for each in remedy_cases()]
 )
 def test_following_a_remedy_ends_its_warning(code, remedy, data, before, after):
     assert remedy in dict(fit(*data, **before).warnings)[code]

@@ -12,6 +12,7 @@ from paclti.data.statistics.regression import lagged_rows
 from paclti.systems.lti import spectral_radius
 
 _SWAMPING = 0.95
+_AT_THE_CAP = 0.005  # the distance from max_pole
 _FAINT = 1e-4
 _UNEQUAL = 1.5  # a 90% band for so much more noise covers 82%
 
@@ -77,7 +78,7 @@ def crowded_cap(case: Case) -> Iterator[Finding]:
     if not case.problem.family.has_free_poles:
         return
     max_pole = case.problem.settings.max_pole
-    crowding = float(np.mean(spectral_radius(case.draws.flat(5).A) > 0.995 * max_pole))
+    crowding = float(np.mean(spectral_radius(case.draws.flat(5).A) > max_pole - _AT_THE_CAP))
     if crowding > 0.3:
         yield advice(
             "pole_at_cap",
