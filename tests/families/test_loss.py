@@ -121,13 +121,20 @@ def smooth_plant(rows):
     return (y + 1e-7 * y.std() * rng.normal(size=len(y)))[500:], x[500:]
 
 
+def two_tones(rows):
+    angles = np.arange(rows)[:, None] * [0.1, 0.37]
+    return np.sin(angles + 1).sum(axis=1) + 1e-8 * np.random.default_rng(0).normal(size=rows), np.sin(angles).sum(
+        axis=1
+    )
+
+
 @pytest.mark.long
-def test_a_long_nearly_noise_free_record_keeps_its_digits_without_its_rows(monkeypatch):
+@pytest.mark.parametrize("make", [smooth_plant, two_tones])
+def test_a_long_nearly_noise_free_record_keeps_its_digits(monkeypatch, make):
     monkeypatch.setattr("paclti.families.state_space.search.restarts", lambda dimension: 0)
-    y, x = smooth_plant(8000)
-    problem = problem_of(y, x, {"order": 3})
+    problem = problem_of(*make(8000), {"order": 3})
     target, rng = LatticeTarget(problem), np.random.default_rng(0)
-    assert isinstance(target.data(0).table, WhitenedTable)
+    assert make is two_tones or isinstance(target.data(0).table, WhitenedTable)  # tones may take either form
     draws = target.complete(target.modes(0)[0].position[None, None], problem.bayes_temperature, rng)
     A, C, gains = (draws.values[name][0, 0] for name in ("A", "C", "gains"))
     record = problem.record
@@ -147,14 +154,14 @@ def test_the_whitened_prior_reads_no_scored_row():
         assert np.array_equal(first, second) == is_same
 
 
-def test_the_rows_are_kept_where_whitening_would_lose_digits():
-    angles = np.arange(8000)[:, None] * [0.1, 0.37]
-    tones = (
-        np.sin(angles + 1).sum(axis=1) + 1e-8 * np.random.default_rng(0).normal(size=8000),
-        np.sin(angles).sum(axis=1),
-    )
-    for data, settings in ((smooth_plant(8000), {"washout": 2}), (smooth_plant(4000), {}), (tones, {})):
-        assert isinstance(LossTables(problem_of(*data, {"order": 3} | settings)).tempered(1, 1).table, RowTable)
+def test_the_rows_are_kept_where_whitening_would_lose_digits(monkeypatch):
+    def table_of(data, **settings):
+        return LossTables(problem_of(*data, {"order": 3} | settings)).tempered(1, 1).table
+
+    assert isinstance(table_of(smooth_plant(8000), washout=2), RowTable)
+    assert isinstance(table_of(smooth_plant(4000)), RowTable)
+    monkeypatch.setattr("paclti.families.state_space.whitening._LENGTHS", (2,))  # too short to whiten two tones
+    assert isinstance(table_of(two_tones(8000)), RowTable)
 
 
 @pytest.mark.long
