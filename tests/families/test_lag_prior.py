@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from oracles import arx_design, fit
+from oracles import TINY, arx_design, fit
 from scipy import stats
-from scipy.signal import lfilter
+from scipy.signal import butter, lfilter, sosfilt
 
 import paclti
 from paclti.api.entrance import problem_of
@@ -76,3 +76,14 @@ def test_a_shared_shift_register_gives_what_plain_matrices_give(lags, inputs, ou
     signal = rng.normal(size=(15, inputs + outputs))
     np.testing.assert_allclose(forecast.free_runs(ours, signal, 8), forecast.free_runs(theirs, signal, 8), atol=1e-10)
     assert lti.is_shared(ours.A)
+
+
+def test_a_flat_prior_leaves_the_huge_gains_of_a_smooth_input_alone():
+    rng = np.random.default_rng(0)
+    x = sosfilt(butter(6, 0.05, output="sos"), rng.normal(size=2500))
+    third_difference = np.convolve(x, [0, 1, -3, 3, -1])[:2500]
+    noise = 0.3 * rng.normal(size=2500)
+    y = third_difference / third_difference[500:].std() * 0.2 + x / x.std() + noise
+    cert = paclti.certify(y[500:1500], x[500:1500], order=20, lag_prior="flat", **TINY)
+    # Least squares would lose 40 gains over 950 rows, which is 4%. Shrinking the huge gains loses 10%.
+    assert np.mean((y - cert.predict(y, x))[1500:] ** 2) < 1.06 * np.mean(noise[1500:] ** 2)

@@ -6,7 +6,7 @@ import numpy as np
 
 from paclti.data.statistics.regression import LaggedRows, lagged_rows, triangle
 from paclti.families.family import Family, Problem
-from paclti.families.gains import Conditional, LearnedGains, best_scale
+from paclti.families.gains import Conditional, LearnedGains
 from paclti.families.marginal import MarginalTarget
 from paclti.kinds import PyTree
 
@@ -82,7 +82,7 @@ class _ArxTarget(MarginalTarget):
         self.n_gains = family.n_gains
         prior, scored = family.loss_data(problem)
         learned = LearnedGains(prior[None], 1.0)
-        self.prior_scale = problem.given_scale or best_scale(lambda scale: learned.log_evidence(scale).item())
+        self.prior_scale = problem.given_scale or learned.scale()
         A, C = family.dynamics(None, problem.settings.max_pole)
         self._conditional = learned.conditional(A[None], C[None], scored[None], self.prior_scale)
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from paclti.assumptions import LEVEL
 from paclti.divergence.tilt import Tilt
 from paclti.kinds import PyTree
 from paclti.sampling.target import standard_normal_density
@@ -58,6 +59,20 @@ class LearnedGains:
         stiffness = 1 + (scale * self._singular) ** 2
         return -0.5 * (self._rest + np.sum(self._wanted**2 / stiffness + np.log(stiffness), axis=1))
 
+    def expected_fit(self, scale: float) -> np.ndarray:
+        """Minus λ₀ times the loss that the mean gains can expect on new rows, by Mallows' C_p."""
+        stiffness = 1 + (scale * self._singular) ** 2
+        return -0.5 * self._rest - np.sum(0.5 * (self._wanted / stiffness) ** 2 + 1 - 1 / stiffness, axis=1)
+
+    def scale(self) -> float:
+        """For a batch of one: that of greatest marginal likelihood, unless a wider one clearly predicts better.
+
+        A smooth input can act through a few huge gains, which the marginal likelihood would shrink with the rest.
+        """
+        likeliest = best_scale(lambda scale: self.log_evidence(scale).item())
+        wider = max(likeliest, best_scale(lambda scale: self.expected_fit(scale).item()))
+        return wider if self.expected_fit(wider) - self.expected_fit(likeliest) > -math.log(LEVEL) else likeliest
+
     def conditional(self, A: np.ndarray, C: np.ndarray, scored: np.ndarray, scale: float) -> Conditional:
         """`scored` holds the triangles of the scored rows."""
         variance = 1 / (scale**-2 + self._singular**2)
@@ -93,11 +108,11 @@ def _times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return vectors @ matrices[0].T if len(matrices) == 1 else (matrices @ vectors[..., None])[..., 0]
 
 
-def best_scale(log_evidence: Callable[[float], float]) -> float:
-    """The prior scale of greatest marginal likelihood, on a grid of ten steps a decade."""
+def best_scale(nats: Callable[[float], float]) -> float:
+    """The prior scale that scores the most `nats`, on a grid of ten steps a decade."""
 
     def score(exponent: float) -> float:
-        value = log_evidence(10.0**exponent) - 0.5 * (exponent * math.log(10) / _SCALE_SPREAD) ** 2
+        value = nats(10.0**exponent) - 0.5 * (exponent * math.log(10) / _SCALE_SPREAD) ** 2
         return value if np.isfinite(value) else -math.inf
 
     rough = max(np.arange(-8.0, 8.5), key=score)

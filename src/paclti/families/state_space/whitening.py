@@ -35,7 +35,7 @@ class WhitenedSums(NamedTuple):
 
 
 def whitener_for(record: Record, table: LaggedRows, structure: Structure, max_pole: float) -> Whitener | None:
-    """The shortest, fitted to `table`, that leaves the record's sums accurate. A sum of a few pure tones may have none."""
+    """The shortest, fitted to `table`, that leaves the record's sums accurate. A few pure tones may have none."""
     # Where a segment starts from rest, w is huge. That has to stay outside the rows that are summed.
     if min(span.start for spans in record.split for span in spans) < max(_LENGTHS):
         return None
