@@ -216,3 +216,9 @@ def test_following_a_remedy_ends_its_warning(code, remedy, data, before, after):
     assert remedy in dict(fit(*data, **before).warnings)[code]
     cured = fit(*data, **before | after)
     assert code not in codes(cured) or (code == "heavy_tails" and cured.reliable)
+
+
+def test_too_low_an_order_does_not_give_a_narrow_interval_about_a_wrong_gain(example):
+    low, enough = (fit(*example, order=order).plant().first_order.gain for order in (2, 8))
+    assert low.mean.item() > 2 and low.lower.item() < 1.68 < low.upper.item()
+    assert enough.upper.item() - enough.lower.item() < 0.4

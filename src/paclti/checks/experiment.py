@@ -30,6 +30,14 @@ class Undetermined:
     reason: str  # with the experiment that would settle it
 
 
+@dataclass(frozen=True)
+class PlainGains:
+    """[output][input]: the steady-state gains, in the user's units, by least squares on the lags that matter."""
+
+    values: list[list[float]]
+    errors: list[list[float]]  # standard errors
+
+
 def _table(case: Case, lags: int) -> LaggedRows:
     record = case.record
     return long_regression(record, (*record.split.prior, *record.split.scored), lags, intercept=True)
@@ -111,18 +119,24 @@ def slow_sensors(case: Case) -> Iterator[Finding]:
         )
 
 
-def undetermined(case: Case) -> list[Undetermined]:
-    """A prior can narrow an interval that the rows leave wide open, so the rows are asked alone."""
+def plain_gains(case: Case) -> PlainGains | None:
+    """A prior or a low order can narrow an interval that the rows leave wide open, so the rows are asked alone."""
     record = case.record
-    dataset = case.record.dataset
     if not record.n_inputs or case.draws.loss.size == 1:
-        return []
+        return None
+    units = record.scales[record.n_inputs :, None] / record.scales[: record.n_inputs]
+    gains, errors = _gains_and_errors(case, _table(case, max(case.problem.family.order, _FEWEST_LAGS)))
+    return PlainGains((gains * units).tolist(), (errors * units).tolist())
+
+
+def undetermined(case: Case, gains: PlainGains) -> list[Undetermined]:
+    dataset = case.record.dataset
+    inputs = case.record.n_inputs
     filled = {
         name: f"{name!r} was {how} between its samples. Fit to the samples alone" for name, how, _ in _filled_in(case)
     }
-    table = _table(case, max(case.problem.family.order, _FEWEST_LAGS))
-    sizes = np.sqrt(np.diag(dataset.moments[1])) / record.scales
-    is_known = is_determined(*_gains_and_errors(case, table), sizes[record.n_inputs :, None] / sizes[: record.n_inputs])
+    sizes = np.sqrt(np.diag(dataset.moments[1]))
+    is_known = is_determined(np.array(gains.values), np.array(gains.errors), sizes[inputs:, None] / sizes[:inputs])
     found = []
     for (output, channel), known in np.ndenumerate(is_known):
         name = dataset.outputs[output]

@@ -24,7 +24,8 @@ def correlated_errors(case: Case) -> Iterator[Finding]:
         yield advice(
             "residuals_correlated",
             f"The errors are correlated with the past: it explains another {regression.gain[worst]:.0%} of the "
-            f"error in {dataset.outputs[worst]!r}. The bound holds, but a better predictor exists. {remedy}.",
+            f"error in {dataset.outputs[worst]!r}. The bound holds, but a better predictor exists, and the plant's "
+            f"figures may be biased. {remedy}.",
         )
     if not case.problem.settings.feedthrough and (gain := regression.feedthrough_gain.max()) > 0.2:
         yield advice(

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from paclti.assumptions import Finding
 from paclti.bounds.skill import Contest
-from paclti.checks.experiment import Undetermined
+from paclti.checks.experiment import PlainGains, Undetermined
 from paclti.data.split.preprocessing import Preprocessing
 from paclti.data.statistics.process_model import ProcessModel
 from paclti.divergence.estimate import Divergence
@@ -114,6 +114,7 @@ class Findings:
     deployment: Deployment
     held_out: HeldOut | None = None
     output_variances: list[float] = field(default_factory=list)
+    plain_gains: PlainGains | None = None
     undetermined: list[Undetermined] = field(default_factory=list)
     process_models: dict[str, ProcessModel] = field(default_factory=dict)  # for each output that has one
     fingerprint: Fingerprint | None = None  # None before format 3

@@ -6,7 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
+from scipy.special import ndtri
 
+from paclti.assumptions import clear
+from paclti.checks.experiment import PlainGains
 from paclti.data.statistics.process_model import ProcessModel
 from paclti.results.trace import Trace
 from paclti.systems.first_order import LagFit, fit_lag, unit_step
@@ -88,6 +91,10 @@ def plant_figures(trace: Trace, level: float) -> PlantFigures:
     first_order, dead_time, gain = _step_figures(
         draws, stable, described.delays[:inputs], _interval(gains, level), direct, level
     )
+    if plain := trace.findings.plain_gains:
+        has_no_direct_fit = np.array([each is None for each in direct])[:, None]
+        gain = _taking_in(plain, gain, level, has_no_direct_fit)
+        first_order = first_order._replace(gain=_taking_in(plain, first_order.gain, level, has_no_direct_fit))
     integrates = bool(np.any(np.abs(np.median(poles.real, axis=0) - 1) <= 3 * poles.std(axis=0) + 1e-7))
     undetermined = {(each.output, each.input): each.reason for each in trace.findings.undetermined}
     pairs = [(output, name) for output in described.outputs for name in described.inputs]
@@ -127,6 +134,16 @@ def _interval(draws: np.ndarray, level: float) -> Interval:
     usable = np.where(defined, draws, 0)
     least, lower, upper, most = np.nanquantile(usable, [0.005, tail, 1 - tail, 0.995], axis=0)
     return Interval(*np.where(defined, [np.nanmean(usable.clip(least, most), axis=0), lower, upper], np.nan))
+
+
+def _taking_in(plain: PlainGains, gain: Interval, level: float, where: np.ndarray) -> Interval:
+    """A model of too low an order is sure of a wrong gain. So an interval that is clearly off is widened."""
+    values = np.array(plain.values)
+    errors = np.array(plain.errors)
+    is_off = where & (np.abs(gain.mean - values) > clear() * errors)
+    reach = ndtri((1 + level) / 2) * errors
+    lower = np.where(is_off, np.minimum(gain.lower, values - reach), gain.lower)
+    return Interval(gain.mean, lower, np.where(is_off, np.maximum(gain.upper, values + reach), gain.upper))
 
 
 def _matched(poles: np.ndarray) -> tuple[np.ndarray, int]:

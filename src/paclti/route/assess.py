@@ -12,7 +12,7 @@ from paclti.bounds.claim import Claim, planned_rules
 from paclti.bounds.rule import Sample
 from paclti.checks.case import Case
 from paclti.checks.every import Scope, checked
-from paclti.checks.experiment import undetermined
+from paclti.checks.experiment import plain_gains, undetermined
 from paclti.checks.sampler import heaviest_tail, unreliable_constants
 from paclti.checks.steadiness import FEWEST_ERRORS
 from paclti.data.statistics.process_model import ProcessModel, fit_process_model
@@ -74,6 +74,7 @@ def assess(problem: Problem, posterior: Posterior, selection: list[Candidate] | 
         for output, row in enumerate(np.eye(problem.record.n_outputs)):
             alone = functools.partial(Predictors.of_output, evidence=draws.evidence.with_weights(row[None]))
             claims[output_key(output)] = checked(_variant(case, alone), Scope.EACH_OUTPUT)
+    gains = plain_gains(case)
     findings = Findings(
         format=FORMAT,
         description=describe(problem, posterior, selection),
@@ -89,7 +90,8 @@ def assess(problem: Problem, posterior: Posterior, selection: list[Candidate] | 
         curve=posterior.curve,
         deployment=deployment(case, ahead),
         output_variances=np.diag(problem.record.origin.dataset.moments[1])[problem.record.n_inputs :].tolist(),
-        undetermined=undetermined(case),
+        plain_gains=gains,
+        undetermined=undetermined(case, gains) if gains else [],
         process_models={} if posterior.given_order else _process_models(case),
         fingerprint=fingerprint(problem.dataset),
     )
