@@ -91,8 +91,6 @@ def state_space():
 
 
 def guides():
-    plant = paclti.running_example()
-    print("\nrunning example", paclti.compare(*plant.simulate(1000), order=2, generator=plant), sep="\n", flush=True)
     for name in ("hair_dryer", "cd_player_arm"):
         print(f"\n{name}", paclti.compare(*record(name), order=PEM[name][0]), sep="\n", flush=True)
 

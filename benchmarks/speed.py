@@ -62,7 +62,7 @@ def ours(data, order, seed, again=False, test=None, **settings):
     seconds = time.perf_counter() - started
     with tempfile.TemporaryDirectory() as folder:
         cert.save(path := Path(folder) / "run.nc")
-        found = cert.to_dict()["sampler"] | {"seconds": seconds, "saved": path.stat().st_size / 2**20}
+        found = paclti.load(path).to_dict()["sampler"] | {"seconds": seconds, "saved": path.stat().st_size / 2**20}
     return found | {"later": test(cert)} if test else found
 
 
@@ -116,24 +116,15 @@ CASES = {
     "3x6-auto": lambda seed, cap: ours(random_plant(3, 6, 6).simulate(900), "auto", seed),
     "8x8": lambda seed, cap: ours(random_plant(8, 8, 8).simulate(5000), 8, seed),
     "mirror-arx-30": lambda seed, cap: ours(record("mirror"), 30, seed, family="arx"),
+    "8x8-arx": lambda seed, cap: ours(random_plant(8, 8, 8).simulate(5000), 7, seed, family="arx", difference=1),
+    "9x1-arx": lambda seed, cap: ours(random_plant(9, 1, 4).simulate(8000), 100, seed, family="arx", difference=1),
+    "1x4-arx": lambda seed, cap: ours(random_plant(1, 4, 4).simulate(8000), 50, seed, family="arx", difference=1),
     "1e4": lambda seed, cap: ours(example(10**4), 2, seed),
     "1e5": lambda seed, cap: ours(example(10**5), 2, seed),
     "1e6": lambda seed, cap: ours(example(10**6), 2, seed),
     "1e5-plain": lambda seed, cap: peer("plain", example(10**5), 2, 0.25, seed, cap / 2),
     "3x3": lambda seed, cap: ours(three_by_three().simulate(5000), 6, seed),
 }
-UNITS = {"dryer-10": 5, "dryer-20": 15, "dryer-30": 40, "silverbox-10": 5, "mirror-6": 8, "mirror-12": 15}
-UNITS |= {"mirror-28": 60, "3x6-auto": 20, "8x8": 40, "3x3": 10, "dryer-horizons": 1.25, "dryer-guides": 4}
-RATIOS = [  # of a figure, between two cases, with its target
-    ("rate", "dryer", "dryer-plain", "at least 100"),
-    ("seconds", "dryer", "dryer-plain", "at most 0.2"),
-    ("seconds", "dryer-again", "dryer-sarimax", "below 1"),
-    ("seconds", "dryer", "dryer-sarimax", "1, as an aim"),
-    ("rate", "1e5", "1e5-plain", "at least 1,000"),
-    ("seconds", "1e6", "1e4", "at most 2"),
-    *(("seconds", case, "dryer", f"at most {most}") for case, most in UNITS.items()),
-    ("memory", "file of 1e7", "file of 1e6", "at most 1.5"),
-]
 
 
 def measure(command, **environment):
@@ -174,7 +165,6 @@ def library_case(case, cap, repeats):
             note += f", later error {runs[0]['later']:.4g}"
     each = ", ".join(f"{run['seconds']:.1f} s and {run['rate']:.3g}" for run in runs)
     row(case, f"{found['seconds']:.1f}", f"{found['memory']:.0f}", f"{found['rate']:.3g}", note, each)
-    return found
 
 
 def command_line():
@@ -200,7 +190,6 @@ def command_line():
             "",
             ", ".join(f"{run['seconds']:.1f} s" for run in runs[label]),
         )
-    return found
 
 
 def stopping():
@@ -230,24 +219,20 @@ def main():
     )
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--child", type=int, help=argparse.SUPPRESS)
-    arguments, found = parser.parse_args(), {}
+    arguments = parser.parse_args()
     if arguments.child is not None:
         return print(json.dumps(CASES[arguments.cases[0]](arguments.child, arguments.cap)))
     machine()
     header("case", "seconds", "peak MiB", "effective draws a second", "", "each run")
     for case in arguments.cases:
         if case == "cli":
-            found |= command_line()
+            command_line()
         elif case == "stop":
             stopping()
         elif case.endswith("kalman") and not importlib.util.find_spec("dynamax"):
             row(case, "", "", "", "dynamax is not installed", "")
         else:
-            found[case] = library_case(case, arguments.cap, arguments.repeats)
-    header("ratio", "measured", "target")
-    for figure, first, second, target in RATIOS:
-        if first in found and second in found:
-            row(f"{figure}: {first} ÷ {second}", f"{found[first][figure] / found[second][figure]:.3g}", target)
+            library_case(case, arguments.cap, arguments.repeats)
 
 
 if __name__ == "__main__":
