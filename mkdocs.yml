@@ -23,7 +23,8 @@ nav:
       - notebooks/5_a_real_record.ipynb
 plugins:
   - search
-  - mkdocs-jupyter
+  - mkdocs-jupyter:
+      cache: false
   - mkdocstrings:
       handlers:
         python:

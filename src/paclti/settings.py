@@ -10,7 +10,7 @@ import numpy as np
 
 from paclti import values
 from paclti.errors import InputError
-from paclti.kinds import UserData
+from paclti.kinds import Keywords, UserData
 from paclti.registry import BOUNDS, FAMILIES, GUIDES, METHODS, MODEL_FREE
 from paclti.systems.generator import Generator
 from paclti.systems.limits import Limits
@@ -57,7 +57,7 @@ class Settings:
     generator: Any = None
     limits: Any = None
     gaussian: bool = False
-    method: str | Callable[..., Any] = "nuts"
+    method: str | Callable[..., object] = "nuts"
     objective: str = "elbo"
     exact_gains: bool | None = None
     log_likelihood: bool = False
@@ -91,7 +91,7 @@ class Settings:
     def noise_weights(self) -> bool:
         return isinstance(self.weights, str)
 
-    def _checked(self) -> dict[str, Any]:
+    def _checked(self) -> Keywords:
         if self.family is not None:
             values.choice("family", self.family, FAMILIES)
         values.choice("bound", self.bound, BOUNDS)
@@ -102,7 +102,7 @@ class Settings:
         if self.noise_weights:
             values.choice("weights, as a word,", self.weights, ("noise",))
         switches = ("past_outputs", "feedthrough", "standardize", "gaussian", "log_likelihood")
-        checked: dict[str, Any] = {name: values.flag(name, getattr(self, name)) for name in switches}
+        checked: Keywords = {name: values.flag(name, getattr(self, name)) for name in switches}
         if self.exact_gains is not None:
             checked["exact_gains"] = values.flag("exact_gains", self.exact_gains)
         if self.order != "auto":
@@ -225,7 +225,7 @@ class Settings:
             raise InputError("executor must be a concurrent.futures.Executor. For Dask, give client.get_executor().")
 
 
-def _named_baselines(against: UserData) -> dict[str, Any]:
+def _named_baselines(against: UserData) -> Keywords:
     if not isinstance(against, Mapping) or not all(isinstance(name, str) and name for name in against):
         raise InputError(
             f"against must give each baseline a name, as in {{'yesterday': 48, 'old': model}}, but is {against!r}."

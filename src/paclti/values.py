@@ -32,12 +32,12 @@ def whole(name: str, value: Any, least: int, most: int | None = None, also: str 
     return int(value)
 
 
-def start_step(value: Any) -> int:
+def start_step(value: object) -> int:
     """Of new rows, counted from the fitted record's first. It may lie before that."""
     return whole("start", value, -MOST_ROWS, MOST_ROWS)
 
 
-def sample_time(value: Any) -> float | None:
+def sample_time(value: object) -> float | None:
     return None if value is None else within("sample_time", positive("sample_time", value), *SIZES)
 
 
@@ -81,20 +81,20 @@ def share(name: str, value: Any, example: float, zero: bool = False) -> float:
     raise InputError(f"{name} must be between 0 and 1 ({lowest}, below 1), but is {value!r}. {remedy}")
 
 
-def choice(name: str, value: Any, allowed: Collection[str]) -> str:
+def choice(name: str, value: object, allowed: Collection[str]) -> str:
     if not isinstance(value, str) or value not in allowed:
         listed = ", ".join(map(repr, allowed))
         raise InputError(f"{name} must be one of {listed}, but is {value!r}.{suggestion(str(value), allowed)}")
     return value
 
 
-def flag(name: str, value: Any) -> bool:
+def flag(name: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise InputError(f"{name} must be True or False, but is {value!r}.")
     return bool(value)
 
 
-def numeric(name: str, value: Any, expected: str) -> np.ndarray:
+def numeric(name: str, value: object, expected: str) -> np.ndarray:
     """A finite float64 copy of `value`."""
     try:
         array = np.array(value)
@@ -105,7 +105,7 @@ def numeric(name: str, value: Any, expected: str) -> np.ndarray:
     return array.astype(np.float64)
 
 
-def matrix(name: str, value: Any, rows: int | None = None, columns: int | None = None) -> np.ndarray:
+def matrix(name: str, value: object, rows: int | None = None, columns: int | None = None) -> np.ndarray:
     array = numeric(name, value, "a list of equally long rows")
     if array.ndim != 2:
         raise InputError(f"{name} must be a list of rows, such as [[1.0]], but is {value!r}.")
@@ -118,7 +118,7 @@ def matrix(name: str, value: Any, rows: int | None = None, columns: int | None =
     return array
 
 
-def vector(name: str, value: Any, length: int) -> np.ndarray:
+def vector(name: str, value: object, length: int) -> np.ndarray:
     """One number a channel; zeros if `value` is None."""
     if value is None:
         return np.zeros(length)
@@ -128,7 +128,7 @@ def vector(name: str, value: Any, length: int) -> np.ndarray:
     return array
 
 
-def check_keys(given: Mapping[str, Any], known: Collection[str], required: Collection[str] = ()) -> None:
+def check_keys(given: Mapping[str, object], known: Collection[str], required: Collection[str] = ()) -> None:
     for key in given:
         if key not in known:
             raise InputError(
@@ -159,7 +159,7 @@ def _read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise InputError(f"{path} is not valid TOML: {error}. Write lines like A = [[0.5]].") from None
 
 
-def weight_matrix(weights: Any, outputs: int) -> np.ndarray:
+def weight_matrix(weights: object, outputs: int) -> np.ndarray:
     """W from nothing (the identity), its diagonal, or the matrix itself."""
     if weights is None:
         return np.eye(outputs)

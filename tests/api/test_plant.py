@@ -222,3 +222,24 @@ def test_too_low_an_order_does_not_give_a_narrow_interval_about_a_wrong_gain(exa
     low, enough = (fit(*example, order=order).plant().first_order.gain for order in (2, 8))
     assert low.mean.item() > 2 and low.lower.item() < 1.68 < low.upper.item()
     assert enough.upper.item() - enough.lower.item() < 0.4
+
+
+def data_remedy_cases():
+    x, noise, other = np.random.default_rng(0).normal(size=(3, 2000))
+    y = np.roll(x, 1) + 0.3 * noise
+    is_lost = np.arange(2000) == 700
+    slow = np.convolve(x, np.ones(30))[:2000]
+    sluggish = lfilter([1], [1, -0.8], np.random.default_rng(1).normal(size=10_000))
+    yield "outliers", "by NaN", (np.where(is_lost, -9999, y), x), (np.where(is_lost, np.nan, y), x)
+    yield "replayed_input", "Keep one experiment", ([y, np.roll(x, 1) + 0.3 * other], [x, x]), (y, x)
+    yield "slow_sensor", "only the measured rows", (np.repeat(slow[::10], 10), x), (slow[::10], x[::10])
+    yield "poor_excitation", "Leave one of them out", (y, np.column_stack([x, 2 * x])), (y, x)
+    yield "no_skill", "More rows", (sluggish[:400],), (sluggish,)
+
+
+@pytest.mark.parametrize(
+    ("code", "remedy", "before", "after"), list(data_remedy_cases()), ids=[each[0] for each in data_remedy_cases()]
+)
+def test_following_a_remedy_for_the_data_ends_its_warning(code, remedy, before, after):
+    assert remedy in dict(fit(*before).warnings)[code]
+    assert code not in codes(fit(*after))

@@ -1,7 +1,7 @@
 """Building blocks for people who write their own NumPyro models."""
 
 from collections.abc import Callable
-from typing import Any, Unpack
+from typing import Unpack
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from paclti.divergence.traces import as_trace, draws_group
 from paclti.errors import InputError
 from paclti.families.state_space.lattice import lattice
 from paclti.keywords import CertifyKeywords
-from paclti.kinds import UserData
+from paclti.kinds import ArviZTrace, UserData
 from paclti.progress import Progress
 from paclti.sampling.ladder import Ladder, Sampling
 from paclti.sampling.user_model import ModelTarget, refuse_likelihood
@@ -151,8 +151,8 @@ def gibbs_model(y: UserData, x: UserData = None, **settings: Unpack[CertifyKeywo
 
 
 def sample_ladder(
-    model: Callable[..., Any],
-    *arguments: Any,
+    model: Callable[..., object],
+    *arguments: object,
     inverse_temperature: float,
     chains: int = 4,
     draws: int = 500,
@@ -160,7 +160,7 @@ def sample_ladder(
     seed: int = 0,
     target_accept_prob: float | None = None,
     progress: bool | None = None,
-) -> dict[float, Any]:
+) -> dict[float, ArviZTrace]:
     """Run NUTS on π·exp(−λ·loss) from λ = 0 to twice `inverse_temperature`, adding rungs until they overlap.
 
     `model(*arguments)` is any NumPyro model of the prior π that records its untempered loss with

@@ -4,7 +4,6 @@ import copy
 import math
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -74,7 +73,7 @@ class Certificate:
         self._own = trace
         self._summary = summary
         self._json = saved_json or to_json(summary)
-        self._handed_out: Any = None
+        self._handed_out: ArviZTrace = None
         self.bounds = dict(summary.bounds)
         self.horizons = {int(steps): bound for steps, bound in (summary.horizons or {}).items()}
         self.skill = dict(summary.skill)

@@ -206,10 +206,10 @@ def bound(
     confidence: float | None = None,
     bound: str | None = None,
     inverse_temperature: float | None = None,
-    model: Any = None,
+    model: object = None,
     y: UserData = None,
     x: UserData = None,
-    **settings: Any,
+    **settings: object,
 ) -> Certificate:
     """The certificate for a trace from `sample`, or for a ladder of traces made elsewhere.
 

@@ -4,7 +4,6 @@ import functools
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -24,7 +23,7 @@ from paclti.families.marginal import Parameters
 from paclti.keywords import MODEL_SETTINGS
 from paclti.kinds import ArviZTrace, Keywords, UserData
 from paclti.posteriors.external import external_posterior
-from paclti.posteriors.posterior import Posterior
+from paclti.posteriors.posterior import Foreign, Posterior, PriorDetails
 from paclti.results.trace import Trace
 from paclti.route.elsewhere import assess_elsewhere, problem_for, with_zero_offsets
 from paclti.systems.lti import StateSpace
@@ -32,7 +31,12 @@ from paclti.systems.predictor import matrix_shapes
 
 
 def trace_of_ladder(
-    ladder: Mapping[Any, Any], inverse_temperature: Any, model: Any, y: UserData, x: UserData, settings: Keywords
+    ladder: Mapping[float, ArviZTrace],
+    inverse_temperature: object,
+    model: object,
+    y: UserData,
+    x: UserData,
+    settings: Keywords,
 ) -> Trace:
     if (model is None) == (y is None) or (model is not None and not isinstance(model, GibbsModel)):
         raise InputError(
@@ -50,15 +54,16 @@ def trace_of_ladder(
         values.check_keys(settings, ("confidence", "bound", "horizons"))
         problem = replace(model.problem, settings=replace(model.problem.settings, **settings))
         systems = {at: _from_gibbs_model(problem, trace, at) for at, trace in traces.items()}
-        facts: dict[str, Any] = {"scales": model.scales}
     else:
         dataset = as_dataset(y, x, values.sample_time(settings.get("sample_time")))
         systems = {at: _from_matrices(dataset, trace, at) for at, trace in traces.items()}
         problem = _problem(dataset, systems[temperature], settings)
-        facts = {"given_order": systems[temperature].A.shape[-1]}
 
     def method(problem: Problem, evidence: Evidence) -> Posterior:
-        return replace(external_posterior(traces, systems, temperature, problem, evidence), **facts)
+        found = external_posterior(traces, systems, temperature, problem, evidence)
+        if model:
+            return replace(found, prior=PriorDetails(scales=model.scales))
+        return replace(found, foreign=Foreign(systems[temperature].A.shape[-1]))
 
     return assess_elsewhere(problem, method)
 

@@ -2,8 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 
@@ -32,10 +31,10 @@ def certify_numpyro(
     x: UserData = None,
     *,
     posterior: UserData = None,
-    guide: Any = None,
-    params: Any = None,
+    guide: object = None,
+    params: object = None,
     dims: Mapping[str, Sequence[str]] | None = None,
-    coords: Mapping[str, Any] | None = None,
+    coords: Mapping[str, object] | None = None,
     **settings: Unpack[SamplerKeywords],
 ) -> Certificate:
     """Bound the long-run error of the predictor in a NumPyro model, under that model's ordinary posterior.
@@ -88,8 +87,8 @@ def fit_ordinary(
     y: UserData,
     x: UserData,
     settings: Keywords,
-    guides: Sequence[tuple[Any, Any]],
-    draws: Any = None,
+    guides: Sequence[tuple[object, object]],
+    draws: object = None,
     labels: SiteLabels | None = None,
     with_sampled: bool = True,
 ) -> Iterator[Fitted]:
@@ -97,7 +96,7 @@ def fit_ordinary(
     problem = _problem(model, y, x, settings)
     started = time.perf_counter()
     with single_threaded_blas():
-        ladder = OrdinaryLadder(model, problem, gather_evidence(problem), draws)
+        ladder = OrdinaryLadder(model, problem, gather_evidence(problem), draws, labels)
         for each in [None] * with_sampled + list(guides):
             found = (
                 ladder.guided(UsersGuide.of(*each, model, ladder.rows, problem.settings.seed))
@@ -105,7 +104,7 @@ def fit_ordinary(
                 else ladder.sampled
             )
             own = problem.with_noise(found.draws.scores.covariance)
-            yield Fitted(assess(own, replace(found, site_labels=labels)), time.perf_counter() - started)
+            yield Fitted(assess(own, found), time.perf_counter() - started)
             started = time.perf_counter()
 
 
@@ -130,7 +129,7 @@ def _problem(model: Model, y: UserData, x: UserData, settings: Keywords) -> Prob
 
 
 def site_labels(
-    posterior: UserData, dims: Mapping[str, Sequence[str]] | None, coords: Mapping[str, Any] | None
+    posterior: UserData, dims: Mapping[str, Sequence[str]] | None, coords: Mapping[str, object] | None
 ) -> SiteLabels:
     held = groups_of(posterior).get("posterior")
     dimensions = (

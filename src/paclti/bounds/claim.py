@@ -117,7 +117,7 @@ def planned_rules(names: Iterable[str], prior: Predictors, terms: Terms, alpha: 
     return {name: planned(rule_named(name)) for name in names}
 
 
-def form_of(name: str, fields: Mapping[str, Any]) -> type[BoundRule[Any]]:
+def form_of(name: str, fields: Mapping[str, object]) -> type[BoundRule[Any]]:
     """The class of a saved rule, which its fields tell."""
     if "reason" in fields:
         return Unavailable

@@ -4,7 +4,7 @@ import functools
 import math
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -92,14 +92,14 @@ def bennett(u: np.ndarray, xp: ModuleType = np) -> np.ndarray:
     return xp.where(u < 1e-3, 0.5 + u / 5, exact)
 
 
-def psi(constants: Constants, eta: Any, terms: Terms, xp: ModuleType = np) -> np.ndarray:
+def psi(constants: Constants, eta: float | np.ndarray, terms: Terms, xp: ModuleType = np) -> np.ndarray:
     """At least ln E exp(η (L − L̂)) given the past, for each predictor: η n b/N + η² s²/N if all noise is Gaussian."""
     if terms.gaussian:
         return (eta * terms.segments * constants.b + eta**2 * terms.inflation * constants.s2) / terms.rows
     return xp.minimum(psi_by_projection(constants, eta, terms, xp), psi_by_short_blocks(constants, eta, terms, xp))
 
 
-def psi_by_projection(constants: Constants, eta: Any, terms: Terms, xp: ModuleType = np) -> np.ndarray:
+def psi_by_projection(constants: Constants, eta: float | np.ndarray, terms: Terms, xp: ModuleType = np) -> np.ndarray:
     """η n_w β/N + (η²/N) min(κ v, (v + w L²)/2), with κ = κ(ηwL/N), for the best w: n_w blocks of at most w rows."""
     widths, blocks = _blocks(terms.lengths)
     step = np.expand_dims(eta, -1) / terms.rows
@@ -108,7 +108,7 @@ def psi_by_projection(constants: Constants, eta: Any, terms: Terms, xp: ModuleTy
     return xp.min(step * blocks * beta + terms.rows * step**2 * spread, axis=-1)
 
 
-def psi_by_short_blocks(constants: Constants, eta: Any, terms: Terms, xp: ModuleType = np) -> np.ndarray:
+def psi_by_short_blocks(constants: Constants, eta: float | np.ndarray, terms: Terms, xp: ModuleType = np) -> np.ndarray:
     """η n_w b/N + (η²/N) κ v / (1 − 4κηS/N), where ηwL/N ≤ 1 and 4κηS/N < 1. S = β − b bounds sup‖T‖².
 
     It does not pay S in every block for the unknown past, and so can afford short blocks.

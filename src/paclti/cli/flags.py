@@ -62,7 +62,7 @@ _PATHS = ("generator", "limits")
 class Command(click.Command):
     """Every file that a command is given is safe from whatever that command writes."""
 
-    def invoke(self, context: click.Context) -> Any:
+    def invoke(self, context: click.Context) -> object:
         given = [value for name, value in context.params.items() if name not in ("out", "checkpoint")]
         words = [each for value in given for each in listed(value) if isinstance(each, str)]
         with protecting([*words, *(part for word in words for part in re.split("[=,]", word))]):
@@ -71,7 +71,7 @@ class Command(click.Command):
             return super().invoke(context)
 
 
-def _value(text: str) -> Any:
+def _value(text: str) -> object:
     """A number, a list, a matrix or NAME=X pairs if it reads as one, and otherwise the word itself."""
     try:
         if text.lstrip().startswith(("[", "{")):
@@ -86,7 +86,7 @@ def _value(text: str) -> Any:
 
 
 def stack(*decorators: Decorator) -> Decorator:
-    def apply(command: Callable[..., Any]) -> Callable[..., Any]:
+    def apply(command: Callable[..., object]) -> Callable[..., Any]:
         for decorator in reversed(decorators):
             command = decorator(command)
         return command
@@ -94,7 +94,7 @@ def stack(*decorators: Decorator) -> Decorator:
     return apply
 
 
-def settings(without: Collection[str] = (), defaults: dict[str, Any] | None = None) -> Decorator:
+def settings(without: Collection[str] = (), defaults: Keywords | None = None) -> Decorator:
     """`defaults` only changes what the help shows: a flag that is not given is not passed on."""
     options = []
     for field in fields(Settings):
@@ -106,12 +106,12 @@ def settings(without: Collection[str] = (), defaults: dict[str, Any] | None = No
                 shown = ("yes" if default else "no") if isinstance(default, bool) else default
                 description += f"  [default: {shown}]"
             name = f"--{flag}" if metavar else f"--{flag}/--no-{flag}"
-            extra: dict[str, Any] = {"required": True} if default is MISSING else {"default": None}
+            extra: Keywords = {"required": True} if default is MISSING else {"default": None}
             options.append(click.option(name, metavar=metavar, help=description, **extra))
     return stack(*options, click.option("--progress/--no-progress", default=True, help="Show progress on stderr."))
 
 
-def given(flags: Keywords) -> dict[str, Any]:
+def given(flags: Keywords) -> Keywords:
     named = {name: value for name, value in flags.items() if value is not None}
     return {
         name: _value(value) if isinstance(value, str) and name not in _PATHS else value for name, value in named.items()
@@ -124,7 +124,7 @@ def names(context: click.Context, parameter: click.Parameter, values: tuple[str,
 
 
 def reading(outputs_required: bool = True) -> Decorator:
-    columns: dict[str, Any] = {"multiple": True, "callback": names, "metavar": "A,B,..."}
+    columns: Keywords = {"multiple": True, "callback": names, "metavar": "A,B,..."}
     return stack(
         click.option(
             "--outputs", required=outputs_required, help="Names or numbers (from 1), separated by commas.", **columns
@@ -145,7 +145,7 @@ def reading(outputs_required: bool = True) -> Decorator:
     )
 
 
-def take_reading(flags: Keywords) -> dict[str, Any]:
+def take_reading(flags: Keywords) -> Keywords:
     return {name: flags.pop(name) for name in ("outputs", "inputs", *(field.name for field in fields(Reading)))}
 
 

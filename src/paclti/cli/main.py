@@ -31,7 +31,7 @@ _full = click.option("--full", is_flag=True, help="Print the long report, with e
 class _Commands(click.Group):
     command_class = flags.Command
 
-    def invoke(self, context: click.Context) -> Any:
+    def invoke(self, context: click.Context) -> object:
         try:
             return super().invoke(context)
         except paclti.PacltiError as error:
@@ -77,7 +77,7 @@ def _show(result: Any, as_json: bool, out: str | None = None, full: bool = False
             click.echo(f"Saved {out}", err=True)
 
 
-def _data_and_settings(files: tuple[str, ...], given: Keywords, **assumed: Any) -> tuple[Any, dict[str, Any]]:
+def _data_and_settings(files: tuple[str, ...], given: Keywords, **assumed: object) -> tuple[UserData, Keywords]:
     """What is quick to check is checked before a file that may be long is read."""
     reading = flags.take_reading(given)
     settings = flags.given(given)

@@ -1,12 +1,12 @@
 """The plain Gibbs model over u and the gains together, with the base prior or the user's own."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
+from jax.typing import ArrayLike
 
 from paclti.errors import InputError
 from paclti.families.family import Family
@@ -14,7 +14,7 @@ from paclti.families.marginal import Parameters, Scales
 from paclti.kinds import PyTree
 
 Shapes = dict[str, tuple[int, int]]
-Prior = Callable[[Shapes], dict[str, Any]]
+Prior = Callable[[Shapes], dict[str, ArrayLike]]
 
 
 def parameter_shapes(family: Family) -> Shapes:
@@ -30,7 +30,7 @@ def parameter_shapes(family: Family) -> Shapes:
 
 
 def base_prior(scales: Scales) -> Prior:
-    def prior(shapes: Shapes) -> dict[str, Any]:
+    def prior(shapes: Shapes) -> dict[str, ArrayLike]:
         spread = {name: scales.u if name == "u" else scales.gains for name in shapes}
         return {
             name: numpyro.sample(name, dist.Normal(0, spread[name]).expand(shapes[name]).to_event(2)) for name in shapes

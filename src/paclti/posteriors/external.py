@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from paclti.evidence.evidence import Evidence
 from paclti.evidence.predictors import Predictors
 from paclti.families.family import IMPULSE_LAGS, Problem
 from paclti.kinds import ArviZTrace
-from paclti.posteriors.posterior import Posterior, RungTrace
+from paclti.posteriors.posterior import DrawDetails, Posterior, RungTrace
 from paclti.systems.generator import SLOWEST_POLE
 from paclti.systems.lti import StateSpace, first_terms, spectral_radius
 
@@ -28,7 +28,7 @@ _MOST_CHECKED = 2e8  # draws × rows, in one rung
 
 
 def external_posterior(
-    traces: Mapping[float, Any],
+    traces: Mapping[float, ArviZTrace],
     systems: Mapping[float, StateSpace],
     temperature: float,
     problem: Problem,
@@ -90,7 +90,7 @@ def ladder_posterior(
             )
             for at, each in rungs.items()
         },
-        sample_stats=statistics,
+        details=DrawDetails(sample_stats=statistics),
     )
 
 

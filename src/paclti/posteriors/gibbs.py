@@ -19,7 +19,7 @@ from paclti.families.density import evaluate, joint_mode, log_marginal_prior, lo
 from paclti.families.family import Problem
 from paclti.families.marginal import BLOCK_OF_DRAWS, MarginalTarget, Parameters, hyperparameters
 from paclti.families.own_noise import target_with_own_noise
-from paclti.posteriors.posterior import Posterior, RungTrace
+from paclti.posteriors.posterior import DrawDetails, Posterior, PriorDetails, RungTrace
 from paclti.posteriors.temperature import BoundCurve
 from paclti.progress import Progress
 from paclti.sampling.ladder import Ladder, Rung, Sampling
@@ -93,6 +93,7 @@ class GibbsLadder:
             most_likely = draws.likeliest(self.rung.statistics["lp"])
         health, findings = self.health(draws, chained=self.target.dimension > 0, sound=divergence.reliable)
         rules = planned_rules(registry.BOUNDS, self.prior, terms, self.problem.alpha)
+        log_prior = self.log_prior(self.rung.positions, parameters) if self.problem.settings.log_likelihood else None
         return Posterior(
             method="nuts",
             inverse_temperature=temperature,
@@ -108,14 +109,18 @@ class GibbsLadder:
                 at: RungTrace(rung.draws.tilt, rung.draws.loss, rung.statistics) for at, rung in sorted(rungs.items())
             },
             is_gibbs=True,
-            sample_stats=self.rung.statistics,
-            parameters=parameters,
-            prior_u=Parameters.of(rungs[0.0].draws).u,
-            hyperparameters=hyperparameters(self.rung.draws),
-            prior_hyperparameters=hyperparameters(rungs[0.0].draws),
-            log_prior=self.log_prior(self.rung.positions, parameters) if self.problem.settings.log_likelihood else None,
-            base_prior=self.base_prior(),
-            scales=self.target.scales if isinstance(self.target, MarginalTarget) else None,
+            details=DrawDetails(
+                sample_stats=self.rung.statistics,
+                sites=hyperparameters(self.rung.draws),
+                parameters=parameters,
+                log_prior=log_prior,
+            ),
+            prior=PriorDetails(
+                sites=hyperparameters(rungs[0.0].draws),
+                u=Parameters.of(rungs[0.0].draws).u,
+                base=self.base_prior(),
+                scales=self.target.scales if isinstance(self.target, MarginalTarget) else None,
+            ),
             curve=self._curve.evaluate(rules, terms, self.ladder.reach(16 * max(rungs)) / 2),
         )
 

@@ -12,7 +12,7 @@ from paclti.divergence.estimate import Divergence
 from paclti.evidence.evidence import Evidence
 from paclti.evidence.predictors import Predictors
 from paclti.families.family import Problem
-from paclti.posteriors.posterior import Posterior
+from paclti.posteriors.posterior import Foreign, Posterior
 from paclti.systems.lti import StateSpace
 
 
@@ -29,5 +29,5 @@ def given_posterior(system: StateSpace, problem: Problem, evidence: Evidence) ->
         most_likely=point,
         mean=point,
         health=Health(r_hat=1.0, ess=1.0, divergences=0, ladder_divergences=0, rungs=0, converged=True),
-        given_order=len(system.A),
+        foreign=Foreign(len(system.A)),
     )

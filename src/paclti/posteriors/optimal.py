@@ -14,7 +14,12 @@ from paclti.divergence.estimate import Divergence
 from paclti.divergence.tilt import Tilt
 from paclti.families.marginal import Parameters
 from paclti.posteriors.gibbs import GibbsLadder
-from paclti.posteriors.posterior import BestGibbs, OptimalFacts, Posterior
+from paclti.posteriors.posterior import (
+    BestGibbs,
+    DrawDetails,
+    OptimalFacts,
+    Posterior,
+)
 from paclti.sampling.ladder import systematic
 from paclti.sampling.target import Draws
 from paclti.systems.lti import is_shared, members
@@ -102,10 +107,8 @@ def optimal_posterior(fit: GibbsLadder, name: str) -> Posterior:
         divergence=divergence,
         log_ratio=log_ratio,
         most_likely=predictors.likeliest(log_ratio + log_prior),
-        log_prior=log_prior,
         mean=fit.mean_model(parameters),
         is_gibbs=False,
-        sample_stats={},
-        parameters=parameters,
+        details=DrawDetails(parameters=parameters, log_prior=log_prior),
         optimal=OptimalFacts(tau, best_gibbs),
     )

@@ -29,7 +29,7 @@ from paclti.posteriors import external
 from paclti.posteriors.cut import LEAST_KEPT, PILOT_DRAWS, cut_divergence, enough_draws, log_ceiling
 from paclti.posteriors.guides.ordinary import UsersGuide
 from paclti.posteriors.guides.training import has_settled
-from paclti.posteriors.posterior import GuideFacts, Posterior
+from paclti.posteriors.posterior import DrawDetails, Foreign, GuideFacts, Posterior, PriorDetails, SiteLabels
 from paclti.posteriors.variational import UNSETTLED
 from paclti.progress import Progress
 from paclti.sampling.ladder import Ladder, Rung, Sampling
@@ -65,11 +65,14 @@ def system_of(sites: Mapping[str, np.ndarray], inputs: int, outputs: int, batch_
 class OrdinaryLadder:
     """From the model's posterior given the prior rows, at t = 0, through the ordinary one at t = 1, to t = 2."""
 
-    def __init__(self, model: Model, problem: Problem, evidence: Evidence, given: UserData = None) -> None:
+    def __init__(
+        self, model: Model, problem: Problem, evidence: Evidence, given: UserData, labels: SiteLabels | None
+    ) -> None:
         """`given` holds the user's own draws at t = 1, if there are any."""
         self._model = model
         self._problem = problem
         self._evidence = evidence
+        self._labels = labels
         record = problem.record
         settings = problem.settings
         z = record.in_user_units().window(0, 0, record.dataset.rows)
@@ -97,10 +100,9 @@ class OrdinaryLadder:
             posterior,
             method=registry.NUMPYRO,
             findings=(*posterior.findings, *_left_out(share, self._problem), *self._mismatch(kept[1.0].draws.values)),
-            hyperparameters=_own_sites(kept[1.0].draws.values),
-            prior_hyperparameters=_own_sites(kept[0.0].draws.values),
-            given_order=posterior.draws.system.A.shape[-1],
-            stable_share=share,
+            details=replace(posterior.details, sites=_own_sites(kept[1.0].draws.values)),
+            prior=PriorDetails(sites=_own_sites(kept[0.0].draws.values)),
+            foreign=Foreign(posterior.draws.system.A.shape[-1], share, self._labels),
         )
 
     def guided(self, guide: UsersGuide) -> Posterior:
@@ -165,10 +167,10 @@ class OrdinaryLadder:
                 *self._mismatch(values),
                 *([] if converged else [UNSETTLED]),
             ),
-            sample_stats={"lp": log_density[chosen]},
-            hyperparameters=_own_sites(values),
-            stable_share=share,
-            training=guide.losses,
+            details=DrawDetails(
+                sample_stats={"lp": log_density[chosen]}, sites=_own_sites(values), training=guide.losses
+            ),
+            foreign=Foreign(draws.system.A.shape[-1], share, self._labels),
             guide=GuideFacts(
                 objective="elbo",
                 converged=converged,

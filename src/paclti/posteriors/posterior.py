@@ -1,7 +1,7 @@
 """What every method hands on."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -52,13 +52,43 @@ class SiteLabels(NamedTuple):
     """As ArviZ takes them."""
 
     dimensions: dict[str, list[str]]  # for each site
-    coordinates: dict[str, Any]  # for each dimension
+    coordinates: dict[str, object]  # for each dimension
 
 
 class RungTrace(NamedTuple):
     tilt: Tilt
     loss: np.ndarray
     sample_stats: dict[str, np.ndarray]  # under ArviZ's names
+
+
+@dataclass(frozen=True, kw_only=True)
+class DrawDetails:
+    """What a method knows of the posterior's draws beside their matrices. It goes into the trace."""
+
+    sample_stats: dict[str, np.ndarray] = field(default_factory=dict)
+    sites: dict[str, np.ndarray] = field(default_factory=dict)  # those of a user's model or prior
+    parameters: Parameters | None = None
+    log_prior: np.ndarray | None = None  # less its normaliser
+    training: np.ndarray = field(default_factory=lambda: np.zeros(0))  # a guide's objective, step by step
+
+
+@dataclass(frozen=True, kw_only=True)
+class PriorDetails:
+    """Likewise for the prior, which all the methods on one ladder share."""
+
+    sites: dict[str, np.ndarray] = field(default_factory=dict)
+    u: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    base: Predictors | None = None  # a few draws of the prior before it learned
+    scales: Scales | None = None  # None under a prior of the user's own
+
+
+@dataclass(frozen=True)
+class Foreign:
+    """For predictors made elsewhere, which belong to no family of ours."""
+
+    order: int
+    stable_share: float | None = None  # of a user's posterior, whose unstable draws are left out
+    labels: SiteLabels | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,18 +108,9 @@ class Posterior:
 
     ladder: dict[float, RungTrace] = field(default_factory=dict)
     is_gibbs: bool = False  # whether the ladder gives the divergence
-    sample_stats: dict[str, np.ndarray] = field(default_factory=dict)
-    parameters: Parameters | None = None
-    prior_u: np.ndarray | None = None
-    hyperparameters: dict[str, np.ndarray] = field(default_factory=dict)
-    prior_hyperparameters: dict[str, np.ndarray] = field(default_factory=dict)
-    log_prior: np.ndarray | None = None  # less its normaliser
-    base_prior: Predictors | None = None  # a few draws of the prior before it learned
-    scales: Scales | None = None  # None under a prior of the user's own
-    given_order: int | None = None  # of predictors made elsewhere, which belong to no family of ours
-    site_labels: SiteLabels | None = None
-    training: np.ndarray = field(default_factory=lambda: np.zeros(0))  # a guide's objective, step by step
-    stable_share: float | None = None  # of a user's posterior, whose unstable draws are left out
+    details: DrawDetails = field(default_factory=DrawDetails)
+    prior: PriorDetails = field(default_factory=PriorDetails)
+    foreign: Foreign | None = None
     curve: Curve | None = None
     guide: GuideFacts | None = None
     optimal: OptimalFacts | None = None

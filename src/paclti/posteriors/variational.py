@@ -18,7 +18,7 @@ from paclti.posteriors.cut import LEAST_KEPT, PILOT_DRAWS, cut_divergence, enoug
 from paclti.posteriors.gibbs import GibbsLadder
 from paclti.posteriors.guides.guide import Approximand, Guide
 from paclti.posteriors.guides.objectives import JointData, bound_objective, joint_potential
-from paclti.posteriors.posterior import GuideFacts, Posterior
+from paclti.posteriors.posterior import DrawDetails, GuideFacts, Posterior
 from paclti.sampling.compiled import on_device
 from paclti.sampling.modes import laplace
 from paclti.sampling.nuts import Sampler
@@ -103,11 +103,13 @@ def guide_posterior(fit: GibbsLadder, method: Any) -> Posterior:
         health=health,
         findings=findings if drawn.converged else (*findings, UNSETTLED),
         is_gibbs=False,
-        sample_stats={"lp": kept(found.log_density)},
-        parameters=Parameters.of(sites),
-        hyperparameters=hyperparameters(sites),
-        log_prior=kept(found.log_prior),
-        training=drawn.losses,
+        details=DrawDetails(
+            sample_stats={"lp": kept(found.log_density)},
+            sites=hyperparameters(sites),
+            parameters=Parameters.of(sites),
+            log_prior=kept(found.log_prior),
+            training=drawn.losses,
+        ),
         guide=GuideFacts(
             objective=objective,
             converged=drawn.converged,

@@ -29,28 +29,28 @@ def tidy(cell: str) -> str:
     return _FORTRAN.sub("e", _GROUPING.sub("", cell))
 
 
-def is_missing(cell: Any) -> bool:
+def is_missing(cell: object) -> bool:
     return isinstance(cell, str) and cell.strip().casefold() in _MISSING
 
 
-def is_blank(cell: Any) -> bool:
+def is_blank(cell: object) -> bool:
     return isinstance(cell, str) and not cell.strip()
 
 
-def is_number(cell: Any) -> bool:
+def is_number(cell: object) -> bool:
     return not isinstance(cell, str) or any(pattern.fullmatch(tidy(cell)) for pattern in _SPELLINGS.values())
 
 
-def is_value(cell: Any) -> bool:
+def is_value(cell: object) -> bool:
     """A number, a date or a time of day."""
     return is_number(cell) or looks_like_time(cell)
 
 
-def is_text(cell: Any) -> bool:
+def is_text(cell: object) -> bool:
     return not (is_value(cell) or is_missing(cell))
 
 
-def marks_shown(cells: Sequence[Any]) -> tuple[set[str], str | None]:
+def marks_shown(cells: Sequence[object]) -> tuple[set[str], str | None]:
     """The decimal marks that some cell proves, and a cell that reads differently under each."""
     proven = set()
     unclear = None
@@ -64,7 +64,7 @@ def marks_shown(cells: Sequence[Any]) -> tuple[set[str], str | None]:
     return proven, unclear
 
 
-def decimal_mark(cells: Sequence[Any], elsewhere: set[str], where: str) -> str:
+def decimal_mark(cells: Sequence[object], elsewhere: set[str], where: str) -> str:
     """For one column. `elsewhere` are the marks that other columns prove."""
     proven, unclear = marks_shown(cells)
     if proven:  # with both, the cells of the rarer one are refused as they are read
@@ -80,7 +80,7 @@ def decimal_mark(cells: Sequence[Any], elsewhere: set[str], where: str) -> str:
     )
 
 
-def two_words(cells: Sequence[Any]) -> dict[str, float]:
+def two_words(cells: Sequence[object]) -> dict[str, float]:
     """For a column of nothing but a pair such as off and on, their numbers. Among numbers, such a word is a status."""
     seen = {cell.strip().casefold() if isinstance(cell, str) else f"{cell:g}" for cell in cells if not is_missing(cell)}
     pairs = (pair.split("/") for pair in _PAIRS.split())

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any, NamedTuple, cast
+from typing import IO, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -49,7 +49,7 @@ def read_data(
     decimal: str | None = None,
     header_row: int | None = None,
     time_format: str | None = None,
-    missing: Any = (),
+    missing: object = (),
     time_zone: str | None = None,
     experiment: Column | None = None,
 ) -> Dataset:

@@ -144,13 +144,13 @@ class Grid:
                     self._marks[column] = "."
         return found
 
-    def _loosely(self, given: Sequence[Any], is_numeric: bool) -> pd.Series:
+    def _loosely(self, given: Sequence[object], is_numeric: bool) -> pd.Series:
         """For a column that nobody asked for, and that so must cause no refusal."""
         texts = self._texts(given)
         return pd.to_numeric(texts.str.replace(",", "."), errors="coerce") if is_numeric else texts
 
     @staticmethod
-    def _texts(given: Sequence[Any]) -> pd.Series:
+    def _texts(given: Sequence[object]) -> pd.Series:
         texts = (cell.strip() if isinstance(cell, str) else f"{cell:.15g}" for cell in given)
         return pd.Series([None if cells.is_missing(text) else text for text in texts], dtype=object)
 

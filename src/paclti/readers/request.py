@@ -29,7 +29,7 @@ class Reading:
     decimal: str | None = None
     header_row: int | None = None
     time_format: str | None = None
-    missing: Any = ()
+    missing: object = ()
     time_zone: str | None = None
     experiment: Column | None = None
 

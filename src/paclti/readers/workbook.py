@@ -2,7 +2,7 @@
 
 import datetime
 from collections.abc import Sequence
-from typing import IO, Any
+from typing import IO
 
 from python_calamine import CalamineWorkbook
 
@@ -15,7 +15,7 @@ from paclti.readers.request import MOST_HEAD_LINES, Reading, Table, listed
 _MOST_CELLS = 10**8
 
 
-def _cell(value: Any) -> Any:
+def _cell(value: object) -> object:
     if isinstance(value, datetime.timedelta):
         return value.total_seconds()
     return float(value) if isinstance(value, int | float) else str(value)

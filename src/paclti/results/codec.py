@@ -39,5 +39,5 @@ def to_json(record: object) -> Any:
     return _converter.unstructure(record)
 
 
-def from_json(stored: Any, kind: type[Record]) -> Record:
+def from_json(stored: object, kind: type[Record]) -> Record:
     return _converter.structure(stored, kind)

@@ -1,7 +1,7 @@
 """New data, matched to a certificate's channels and calendar. Results go back in the shape that the data came in."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -30,7 +30,7 @@ class Given(NamedTuple):
 
 class Future(NamedTuple):
     x: np.ndarray
-    labels: Any
+    labels: pd.Index | None
     step: int  # of its first row, as in `Place`
 
 
@@ -97,7 +97,7 @@ class Matcher:
         start = Times(np.zeros((1, 1)), theirs.origin, theirs.dated, not other.sample_time, theirs.zone)
         return step_of(0, start, self.calendar)
 
-    def like(self, y: UserData, result: np.ndarray, labels: Any) -> Any:
+    def like(self, y: UserData, result: np.ndarray, labels: pd.Index | None) -> UserData:
         if not arrays.is_pandas(y):
             if arrays.is_pandas(converted := as_pandas(y)) and converted.ndim == 2 and converted.shape[1] > 1:
                 return self.like(converted, result, labels).to_numpy()
@@ -107,7 +107,7 @@ class Matcher:
         columns = self.wanted.columns_in(arrays.as_channels(y.iloc[: arrays.MOST_CHANNELS + y.shape[1]], "y"), "y", "y")
         return pd.DataFrame(result[:, np.argsort(columns)], labels, y.columns[sorted(columns)])
 
-    def _frames(self, dataset: Dataset) -> tuple[Any, Any]:
+    def _frames(self, dataset: Dataset) -> tuple[pd.DataFrame, pd.DataFrame | None]:
         """A file's channels, under the certificate's names."""
         sides = (dataset.inputs, self.wanted.inputs, "u"), (dataset.outputs, self.wanted.outputs, "y")
         names = [*self.wanted.inputs, *self.wanted.outputs]

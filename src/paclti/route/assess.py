@@ -57,7 +57,7 @@ def assess(problem: Problem, posterior: Posterior, selection: list[Candidate] | 
     for_draw = {rule.for_one_draw: rules[rule.for_one_draw] for rule in rules.values()}
     claim = Claim.of(sample, rules)
     tail = heaviest_tail(claim.renyi_statistics)
-    case = Case(problem, sample, claim, order_is_settled=selection is not None or posterior.given_order is not None)
+    case = Case(problem, sample, claim, order_is_settled=selection is not None or posterior.foreign is not None)
     claims = {
         ONE_STEP: _assessed(
             case, Scope.FIT, *posterior.findings, *likelihood_findings(problem, posterior), *unreliable_constants(tail)
@@ -92,7 +92,7 @@ def assess(problem: Problem, posterior: Posterior, selection: list[Candidate] | 
         output_variances=np.diag(problem.record.origin.dataset.moments[1])[problem.record.n_inputs :].tolist(),
         plain_gains=gains,
         undetermined=undetermined(case, gains) if gains else [],
-        process_models={} if posterior.given_order else _process_models(case),
+        process_models={} if posterior.foreign else _process_models(case),
         fingerprint=fingerprint(problem.dataset),
     )
     trace = Trace.of(groups_for(problem, posterior, models) | {"statistics": statistics_group(claims)}, findings)

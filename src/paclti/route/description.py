@@ -31,11 +31,12 @@ def describe(problem: Problem, posterior: Posterior, selection: list[Candidate] 
     loss = Estimate.of_mean(draws.loss)
     evidence = draws.evidence
     origin = record.origin
+    foreign = posterior.foreign
     return Description(
         format=JSON_FORMAT,
         method=posterior.method,
-        family=problem.family.name if posterior.given_order is None else DEFAULT_FAMILY,
-        order=posterior.given_order or problem.family.order,
+        family=DEFAULT_FAMILY if foreign else problem.family.name,
+        order=foreign.order if foreign else problem.family.order,
         inputs=record.dataset.inputs,
         outputs=record.dataset.outputs,
         prior_rows=record.split.prior_rows,
@@ -54,13 +55,13 @@ def describe(problem: Problem, posterior: Posterior, selection: list[Candidate] 
         offsets=Offsets(origin.offsets[:inputs].tolist(), origin.offsets[inputs:].tolist()),
         settings=_resolved(problem, posterior),
         candidates=problem.candidates,
-        custom_prior=problem.settings.prior is not None or posterior.given_order is not None,
+        custom_prior=problem.settings.prior is not None or foreign is not None,
         process=evidence.facts,
         sampler=posterior.health,
         guide=posterior.guide,
         optimal=posterior.optimal,
         selection=selection,
-        stable_share=posterior.stable_share,
+        stable_share=foreign.stable_share if foreign else None,
     )
 
 
@@ -121,8 +122,8 @@ def _resolved(problem: Problem, posterior: Posterior) -> Resolved:
         delay=delays if len(set(delays)) > 1 else max(delays, default=0),
         weights=None if settings.weights is None else problem.weights.tolist(),
         prior_inverse_temperature=problem.prior_temperature,
-        prior_scale=posterior.scales.gains if posterior.scales else "auto",
-        pole_scale=posterior.scales.u if posterior.scales else "auto",
+        prior_scale=posterior.prior.scales.gains if posterior.prior.scales else "auto",
+        pole_scale=posterior.prior.scales.u if posterior.prior.scales else "auto",
         washout=washouts.pop() if len(washouts) == 1 and min(washouts) >= record.unsettled_rows else settings.washout,
         generator=settings.generator and settings.generator.to_dict(),
         limits=settings.limits and settings.limits.to_dict(),

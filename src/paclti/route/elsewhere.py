@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -63,7 +62,7 @@ def problem_for(
     return replace(problem, offsets_came_with_model=is_stated)
 
 
-def with_zero_offsets(keywords: Keywords, dataset: Dataset) -> dict[str, Any]:
+def with_zero_offsets(keywords: Keywords, dataset: Dataset) -> Keywords:
     """For draws of a user's own model, which saw the data as they are unless offsets are stated."""
     offsets = keywords.get("offsets", {})
     if not isinstance(offsets, Mapping) or keywords.get("generator") or keywords.get("limits"):

@@ -30,7 +30,7 @@ def gather_evidence(problem: Problem) -> Evidence:
     return kind(problem.record, problem.settings, problem.weights)
 
 
-def fit(problem: Problem, methods: Sequence[Any]) -> list[Fitted]:
+def fit(problem: Problem, methods: Sequence[object]) -> list[Fitted]:
     """A trace for each method, from one ladder. A method is a name, or builds a guide."""
     with single_threaded_blas():
         return list(_one_by_one(problem, methods))

@@ -17,28 +17,29 @@ from paclti.systems.lti import StateSpace, first_terms
 
 
 def groups_for(problem: Problem, posterior: Posterior, models: Mapping[str, Predictors]) -> Groups:
-    lags = IMPULSE_LAGS if posterior.given_order else problem.family.impulse_lags + problem.settings.difference
+    lags = IMPULSE_LAGS if posterior.foreign else problem.family.impulse_lags + problem.settings.difference
+    details = posterior.details
     groups = {
-        "posterior": _predictor_group(problem, posterior.draws, lags, posterior.hyperparameters),
-        "sample_stats": draws_group(posterior.sample_stats | {"log_ratio": posterior.log_ratio}),
-        "prior": _predictor_group(problem, posterior.sample.prior, lags, posterior.prior_hyperparameters),
+        "posterior": _predictor_group(problem, posterior.draws, lags, details.sites),
+        "sample_stats": draws_group(details.sample_stats | {"log_ratio": posterior.log_ratio}),
+        "prior": _predictor_group(problem, posterior.sample.prior, lags, posterior.prior.sites),
         "models": _models_group(problem, models),
     }
-    if posterior.parameters:
-        flat = {"u": posterior.parameters.u, "gains": posterior.parameters.gains}
+    if details.parameters:
+        flat = {"u": details.parameters.u, "gains": details.parameters.gains}
         groups["unconstrained_posterior"] = draws_group({name: each for name, each in flat.items() if each.size})
-    if posterior.prior_u is not None and posterior.prior_u.size:
-        groups["unconstrained_prior"] = draws_group({"u": posterior.prior_u})
+    if posterior.prior.u.size:
+        groups["unconstrained_prior"] = draws_group({"u": posterior.prior.u})
     if posterior.ladder:
         groups["sample_stats_prior"] = draws_group(posterior.ladder[0.0].sample_stats)
         groups["ladder"] = _ladder_group(posterior.ladder)
     if problem.settings.log_likelihood:
         groups |= likelihood_groups(problem, posterior)
-    if len(posterior.training):
-        groups["training"] = group({"objective": (("step",), posterior.training)})
-    if posterior.site_labels:
-        groups |= {name: _labelled(groups[name], posterior.site_labels) for name in ("posterior", "prior")}
-    sources = {"posterior": posterior.draws, "prior": posterior.sample.prior, "base_prior": posterior.base_prior}
+    if len(details.training):
+        groups["training"] = group({"objective": (("step",), details.training)})
+    if posterior.foreign and posterior.foreign.labels:
+        groups |= {name: _labelled(groups[name], posterior.foreign.labels) for name in ("posterior", "prior")}
+    sources = {"posterior": posterior.draws, "prior": posterior.sample.prior, "base_prior": posterior.prior.base}
     return groups | predictive_groups(problem, sources, problem.record.split.scored, posterior.draws.scores.covariance)
 
 

@@ -10,6 +10,7 @@ from scipy import stats
 from paclti.assumptions import Finding, advice
 from paclti.divergence.traces import DRAW, Groups, draws_group, group
 from paclti.families.family import Problem
+from paclti.families.marginal import Parameters, Scales
 from paclti.posteriors.posterior import Posterior
 from paclti.registry import NUMPYRO
 
@@ -23,19 +24,20 @@ def likelihood_groups(problem: Problem, posterior: Posterior) -> Groups:
     squared = np.diff(whitened.totals(problem.record.split.scored, np.arange(problem.rows + 1)))
     log_volume = np.linalg.slogdet(whitening / math.sqrt(2 * math.pi))[1]
     groups = {"log_likelihood": group({"y": ((*DRAW, "scored_row"), log_volume - squared / 2)})}
-    if posterior.log_prior is not None:
-        groups["log_prior"] = draws_group({"parameters": posterior.log_prior} | _prior_parts(posterior))
+    details = posterior.details
+    if details.log_prior is not None:
+        scales = posterior.prior.scales
+        parts = _prior_parts(details.log_prior, details.parameters, scales) if scales and details.parameters else {}
+        groups["log_prior"] = draws_group({"parameters": details.log_prior} | parts)
     return groups
 
 
-def _prior_parts(posterior: Posterior) -> dict[str, np.ndarray]:
+def _prior_parts(log_prior: np.ndarray, parameters: Parameters, scales: Scales) -> dict[str, np.ndarray]:
     """They add up to the whole. What the prior rows taught includes a learned lag prior."""
-    if not (posterior.scales and posterior.parameters) or posterior.log_prior is None:
-        return {}
-    parts = {"gains": stats.norm.logpdf(posterior.parameters.gains, scale=posterior.scales.gains).sum(axis=-1)}
-    if posterior.parameters.u.size:
-        parts["poles"] = stats.norm.logpdf(posterior.parameters.u, scale=posterior.scales.u).sum(axis=-1)
-    return parts | {"prior_rows": posterior.log_prior - sum(parts.values())}
+    parts = {"gains": stats.norm.logpdf(parameters.gains, scale=scales.gains).sum(axis=-1)}
+    if parameters.u.size:
+        parts["poles"] = stats.norm.logpdf(parameters.u, scale=scales.u).sum(axis=-1)
+    return parts | {"prior_rows": log_prior - sum(parts.values())}
 
 
 def likelihood_findings(problem: Problem, posterior: Posterior) -> Iterator[Finding]:

@@ -76,7 +76,7 @@ def baseline_of(given: UserData, data: Dataset | Preprocessing, longest: int, na
     return Baseline(response, predictor.offsets, Trend.none(inputs + outputs))
 
 
-def _from_setting(given: Mapping[str, Any], outputs: int, channels: int) -> Baseline:
+def _from_setting(given: Mapping[str, object], outputs: int, channels: int) -> Baseline:
     values.check_keys(given, ("response", "offsets", "trend"), required=("offsets", "trend"))
     response = values.numeric("response", given["response"], "an array")
     if response.shape[1:] != (outputs, channels):

@@ -1,7 +1,6 @@
 """The chains of one rung: their shared warm-up, their policy, and how long they run."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
@@ -31,7 +30,7 @@ class ChainGroup:
     def __init__(
         self,
         energy: Energy,
-        advance: Callable[[ChunkInput, Coordinates, StudentMixture], Any],
+        advance: Callable[[ChunkInput, Coordinates, StudentMixture], object],
         modes: list[Mode],
         run: Run,
     ) -> None:

@@ -1,9 +1,8 @@
 """The one door into JAX: float64, one compilation a shape, and no global setting touched."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
 
 import jax
 import numpy as np
@@ -30,16 +29,16 @@ _TINY_OPTIONS: dict[str, int | str] = {"xla_cpu_multi_thread_eigen": False}
 class Compiled:
     """A JAX function that takes and returns NumPy arrays, and may be called from any thread."""
 
-    def __init__(self, function: Callable[..., Any], is_tiny: bool = True) -> None:
+    def __init__(self, function: Callable[..., object], is_tiny: bool = True) -> None:
         self._function = function
         self._options = CORRECTNESS_OPTIONS | _SPEED_OPTIONS | (_TINY_OPTIONS if is_tiny else {})
-        self._executables: dict[Any, Future[Any]] = {}
+        self._executables: dict[Hashable, Future[jax.stages.Compiled]] = {}
 
     @property
     def compilations(self) -> int:
         return len(self._executables)
 
-    def prepare(self, *arguments: PyTree) -> Future[Any]:
+    def prepare(self, *arguments: PyTree) -> Future[jax.stages.Compiled]:
         """Trace now and compile in the background."""
         return self._executable(*jax.tree.flatten(arguments))
 
@@ -54,7 +53,7 @@ class Compiled:
         blocks = np.pad(rows, ((0, -len(rows) % size), (0, 0))).reshape(-1, size, rows.shape[1])
         return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(rows)], *(self(b, *others) for b in blocks))
 
-    def _executable(self, leaves: list[Any], tree: PyTree) -> Future[Any]:
+    def _executable(self, leaves: list[PyTree], tree: PyTree) -> Future[jax.stages.Compiled]:
         key = (tree, tuple(getattr(leaf, "shape", ()) for leaf in leaves))
         if key not in self._executables:
             with TRACING, jax.enable_x64(True):
@@ -65,11 +64,11 @@ class Compiled:
                     pool.shutdown(wait=False)
         return self._executables[key]
 
-    def _lowered(self, leaves: list[Any], tree: PyTree) -> PyTree:
+    def _lowered(self, leaves: list[PyTree], tree: PyTree) -> PyTree:
         return jax.jit(lambda *leaves: self._function(*tree.unflatten(leaves))).lower(*leaves)
 
 
-def _compile(lowered: Any, for_cpu: dict[str, int | str], is_double: bool = True) -> PyTree:
+def _compile(lowered: PyTree, for_cpu: dict[str, int | str], is_double: bool = True) -> PyTree:
     options = for_cpu if jax.default_backend() == "cpu" else {}
     while True:
         try:
@@ -84,7 +83,7 @@ def _compile(lowered: Any, for_cpu: dict[str, int | str], is_double: bool = True
             options = known
 
 
-def compiled_as_given(function: Callable[[], Any]) -> PyTree:
+def compiled_as_given(function: Callable[[], object]) -> PyTree:
     """In the caller's own precision, for a user's guide, which may hold arrays of it."""
     return _compile(
         jax.jit(function).lower(), CORRECTNESS_OPTIONS, is_double=jax.numpy.result_type(float).itemsize == 8

@@ -122,7 +122,7 @@ def explore(
     return [distinct[value] for value in sorted(distinct)[:8]]
 
 
-def _descents(function: Callable[[Any], Any], starts: Sequence[Any], dimension: int) -> list[Any]:
+def _descents(function: Callable[[Any], object], starts: Sequence[object], dimension: int) -> list[Any]:
     """In few dimensions a descent is mostly Python, which threads would only slow down."""
     with warnings.catch_warnings():
         # SciPy silences this itself, but in a way that threads undo for each other.

@@ -113,7 +113,7 @@ class OrdinaryTarget(Target):
         return self._unconstrained.in_blocks(flat, _BLOCK, self._rows[0])
 
 
-def sites_of(model: Model, rows: Rows, values: Mapping[str, Any] | None = None) -> Sites:
+def sites_of(model: Model, rows: Rows, values: Mapping[str, object] | None = None) -> Sites:
     """One run of the model, at these values of its latent sites or else at a draw from its prior."""
     with TRACING, jax.enable_x64(True):
         seeded = handlers.substitute(handlers.seed(model, 0), data=dict(values or {}))

@@ -31,7 +31,7 @@ class ModelTarget(Target):
     NUTS moves all its latent sites together, in their unconstrained form.
     """
 
-    def __init__(self, model: Callable[[Any], Any], arguments: PyTree, seed: int) -> None:
+    def __init__(self, model: Callable[[Any], object], arguments: PyTree, seed: int) -> None:
         self._arguments = arguments
         self._seed = seed
         with TRACING, jax.enable_x64(True):
@@ -71,7 +71,7 @@ class ModelTarget(Target):
         return Draws(Tilt.of_loss(loss), loss, values)
 
 
-def refuse_likelihood(model: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+def refuse_likelihood(model: Callable[..., object], arguments: tuple[Any, ...]) -> None:
     """Whatever the model observes is part of the prior, which must not see the rows that the loss scores.
 
     The last row of the data is a scored one. Where no argument moves the loss, the data are out of reach, and only a
@@ -102,13 +102,13 @@ def refuse_likelihood(model: Callable[..., Any], arguments: tuple[Any, ...]) -> 
         )
 
 
-def _with_last_row_moved(leaf: Any) -> PyTree:
+def _with_last_row_moved(leaf: object) -> PyTree:
     if not (isinstance(leaf, np.ndarray) and leaf.ndim and leaf.size and leaf.dtype.kind == "f"):
         return leaf
     return np.concatenate([leaf[:-1], leaf[-1:] + 0.1 * (leaf.std() or 1)])
 
 
-def _unconstrained_zeros(model: Callable[[Any], Any], arguments: PyTree) -> dict[str, jax.Array]:
+def _unconstrained_zeros(model: Callable[[Any], object], arguments: PyTree) -> dict[str, jax.Array]:
     shapes: dict[str, tuple[int, ...]] = {}
 
     def inspect(arguments: PyTree) -> None:

@@ -36,11 +36,11 @@ def certify_files(
     decimal: str | None = None,
     header_row: int | None = None,
     time_format: str | None = None,
-    missing: Any = (),
+    missing: object = (),
     time_zone: str | None = None,
     experiment: Column | None = None,
     out_dir: FilePath | None = None,
-    **settings: Any,
+    **settings: object,
 ) -> dict[str, Json]:
     """Certify each of `files` on its own, on the `executor` if one is given.
 

@@ -43,7 +43,7 @@ class Comparison(Mapping[str, Certificate]):
             "posteriors": {name: each.to_dict() | {"seconds": self._rows[name].seconds} for name, each in self.items()}
         }
 
-    def plot(self, axes: Axes | None = None) -> Any:
+    def plot(self, axes: Axes | None = None) -> Axes:
         """Sampled against variational: the spread of the loss, and the bounds. Takes and returns two axes."""
         losses = {name: trace.groups["posterior"]["loss"].values for name, trace in self._traces.items()}
         return bound_plots.comparison({name: row.summary for name, row in self._rows.items()}, losses, axes)
@@ -61,7 +61,7 @@ def compare(
     x: UserData = None,
     *,
     guides: Mapping[str, Any] | Sequence[Any] | str = tuple(registry.GUIDES),
-    model: Any = None,
+    model: object = None,
     posterior: UserData = None,
     **settings: Unpack[CertifyKeywords],
 ) -> Comparison:

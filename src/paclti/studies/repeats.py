@@ -4,7 +4,6 @@ import functools
 import math
 from collections import Counter
 from dataclasses import asdict, dataclass
-from typing import Any
 
 import numpy as np
 from scipy.stats import binomtest
@@ -79,13 +78,13 @@ class Coverage:
 
 
 def coverage(
-    generator: Any,
+    generator: object,
     *,
     rows: int,
     repeats: int = 100,
     evidence: str = "known",
     checkpoint: FilePath | None = None,
-    **settings: Any,
+    **settings: object,
 ) -> Coverage:
     """Certify `repeats` simulated records of `rows` rows each, and count how often each bound fails.
 

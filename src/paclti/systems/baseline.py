@@ -1,10 +1,10 @@
 """The predictors that ours is compared with."""
 
 from dataclasses import asdict, dataclass
-from typing import Any
 
 import numpy as np
 
+from paclti.kinds import Json
 from paclti.systems.horizon import errors_ahead
 from paclti.systems.lti import Response
 from paclti.systems.predictor import complement
@@ -39,7 +39,7 @@ class Baseline:
             )
         return errors_ahead(Response.exact(complement(self.response)), steps).head
 
-    def as_setting(self) -> int | dict[str, Any]:
+    def as_setting(self) -> int | Json:
         """In plain values that `against` takes."""
         offsets = None if self.offsets is None else self.offsets.tolist()
         return self.period or {"response": self.response.tolist(), "offsets": offsets, "trend": asdict(self.trend)}

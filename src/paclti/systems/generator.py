@@ -4,7 +4,6 @@ import copy
 import inspect
 import os
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -143,7 +142,7 @@ class Generator:
             )
         return Predictor(A, self.B - self.K @ self.D, self.K, self.C, self.D, (0,) * self.n_inputs, self.mean)
 
-    def true_loss(self, predictor: Any, weights: ArrayLike | None = None) -> float:
+    def true_loss(self, predictor: object, weights: ArrayLike | None = None) -> float:
         """The long-run mean of ‖W(y − ŷ)‖² for a model of a certificate, a `Predictor` or a dict."""
         if hasattr(predictor, "_response"):  # a certificate's model, whose matrices can be huge
             predicted = predictor._response

@@ -2,9 +2,9 @@
 
 import math
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from paclti.bounds.claim import Claim
 from paclti.bounds.rule import Charges
@@ -80,7 +80,7 @@ def margins(summary: Summary, claim: Claim, axes: Axes | None) -> Axes:
     return panel
 
 
-def overlap(ladder: Any, axes: Axes | None) -> Axes:
+def overlap(ladder: xr.Dataset, axes: Axes | None) -> Axes:
     panels = grid(axes, 1, 2, (4.4, 3.4))[0]
     temperatures = ladder["inverse_temperature"].values
     names = [number(temperature) for temperature in temperatures]

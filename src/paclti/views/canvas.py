@@ -4,15 +4,18 @@ import importlib
 import itertools
 import textwrap
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from paclti import registry
 from paclti.errors import InputError
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
-RED = "#D55E00"  # fmt: skip
+RED = "#D55E00"
 GREEN = "#009E73"
 BLUE = "#0072B2"
 PINK = "#CC79A7"
@@ -43,7 +46,7 @@ def grid(axes: Any, rows: int = 1, columns: int = 1, size: tuple[float, float] =
     return np.array(axes, dtype=object).reshape(rows, columns)
 
 
-def handed_back(panels: np.ndarray) -> Any:
+def handed_back(panels: np.ndarray) -> "Axes | np.ndarray":
     return panels.item() if panels.size == 1 else panels
 
 
@@ -52,12 +55,17 @@ def label(name: str) -> str:
     return textwrap.fill(name, _LABEL_WIDTH).replace("$", r"\$")
 
 
-def show_dates(panel: Any) -> None:
+def title(*parts: str) -> str:
+    """Labels and the words between them, on one line if that fits over a panel."""
+    return (" " if sum(map(len, parts)) <= 1.5 * _LABEL_WIDTH else "\n").join(parts)
+
+
+def show_dates(panel: "Axes") -> None:
     dates = importlib.import_module("matplotlib.dates")
     panel.xaxis.set_major_formatter(dates.ConciseDateFormatter(panel.xaxis.get_major_locator()))
 
 
-def band(panel: Any, x: np.ndarray, draws: np.ndarray, level: float, truth: np.ndarray | None = None) -> None:
+def band(panel: "Axes", x: np.ndarray, draws: np.ndarray, level: float, truth: np.ndarray | None = None) -> None:
     low, middle, high = np.quantile(draws, [(1 - level) / 2, 0.5, (1 + level) / 2], axis=0)
     panel.fill_between(x, low, high, color=BLUE, alpha=0.25, linewidth=0, label=f"{level:.0%} band")
     panel.plot(x, middle, color=BLUE, linewidth=1.2, label="median")

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -13,6 +12,7 @@ from arviz_stats.base import array_stats
 from paclti.divergence.chains import effective_size, r_hat
 from paclti.divergence.estimate import link
 from paclti.divergence.traces import ladder_tilts
+from paclti.kinds import Json
 from paclti.results.summary import Summary
 from paclti.results.trace import Trace
 from paclti.rounding import number
@@ -41,7 +41,7 @@ class Diagnosis:
     >>> is_healthy = cert.diagnose().ok
     """
 
-    rungs: list[dict[str, Any]]
+    rungs: list[Json]
     pareto_k: dict[str, float]
     advice: list[str]
 
@@ -97,7 +97,7 @@ def diagnose(summary: Summary, trace: Trace) -> Diagnosis:
     return Diagnosis(rungs, tails, list(dict.fromkeys(advice)))
 
 
-def _failures(rung: dict[str, Any]) -> Iterator[str]:
+def _failures(rung: Json) -> Iterator[str]:
     if rung["r_hat"] > 1.02:
         yield "the chains disagree. Raise draws and warmup; if that does not help, the order is too high."
     if min(rung["ess_bulk"], rung["ess_tail"]) < 100:

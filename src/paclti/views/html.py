@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from paclti.errors import Notice
+from paclti.kinds import Axes
 from paclti.results.summary import Summary
 from paclti.views import answer, wording
 from paclti.views import comparison as compared
@@ -35,7 +36,7 @@ _STYLE = """<style>
   .paclti dl>div{grid-template-columns:1fr;gap:0}
   .paclti th,.paclti td{padding:.2rem .3rem;white-space:normal;overflow-wrap:normal}}
 @media print{.paclti{font-size:10pt}.paclti figure,.paclti table{break-inside:avoid}.paclti h2{break-after:avoid}
-  .paclti .scroll{overflow:visible}.paclti th,.paclti td{white-space:normal}
+  .paclti .scroll{overflow:visible}.paclti th,.paclti td{white-space:normal;overflow-wrap:normal}
   .paclti .signatures{display:flex;gap:2rem;margin-top:3rem;break-after:page}
   .paclti .signatures span{flex:1;border-top:1px solid}}
 </style>"""
@@ -140,7 +141,7 @@ def page(
     items: list[answer.Item],
     sections: list[wording.Section],
     provenance: list[tuple[str, str]],
-    pictures: dict[str, Callable[[], Any]],
+    pictures: dict[str, Callable[[], Axes]],
     diagnosis: str | None,
 ) -> str:
     """The first of the `pictures` stands beside the answer, and the others at the end."""

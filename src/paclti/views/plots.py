@@ -17,7 +17,7 @@ from paclti.systems.forecast import plant_of, settling_lags
 from paclti.systems.generator import Generator
 from paclti.systems.lti import StateSpace, delayed, impulse_response, spectral_radius
 from paclti.views import bound_plots
-from paclti.views.canvas import BLACK, BLUE, GREY, MOST_PANELS, RED, band, grid, handed_back, label, show_dates
+from paclti.views.canvas import BLACK, BLUE, GREY, MOST_PANELS, RED, band, grid, handed_back, label, show_dates, title
 
 _DRAWS = 300
 _MOST_VALUES = 3e7
@@ -204,7 +204,7 @@ class Plots:
                 panel.set(ylabel="phase (°)", xlabel=f"frequency (rad / {self._unit.removesuffix('s') or 's'})")
             else:
                 shown = 20 * np.log10(np.abs(every).clip(1e-12))
-                panel.set(ylabel="gain (dB)", title=f"{sources[source]} → {self._outputs[output]}")
+                panel.set(ylabel="gain (dB)", title=title(sources[source], f"→ {self._outputs[output]}"))
             band(panel, frequencies / self._step, shown[: len(drawn)], level, None if truth is None else shown[-1])
             panel.set_xscale("log")
         panels[0, 0].legend(frameon=False, fontsize="small")
@@ -248,7 +248,7 @@ class Plots:
             panel.axhspan(-chance, chance, color=GREY, alpha=0.25, linewidth=0)
             panel.bar(1 + np.arange(table.shape[2]), table[output, source], color=BLUE, width=0.5)
             other = f"earlier {self._inputs[source - 1]}" if source else "its own past"
-            panel.set_title(f"error in {self._outputs[output]} with {other}", fontsize="medium", wrap=True)
+            panel.set_title(title(f"error in {self._outputs[output]}", f"with {other}"), fontsize="medium")
             panel.set(xlabel="lag (rows)", ylabel="correlation")
         return handed_back(panels)
 
@@ -306,7 +306,9 @@ class Plots:
                 None if truth is None else truth[:, output, source],
             )
             panel.set(
-                xlabel=self._time, ylabel=self._outputs[output], title=f"{sources[source]} → {self._outputs[output]}"
+                xlabel=self._time,
+                ylabel=self._outputs[output],
+                title=title(sources[source], f"→ {self._outputs[output]}"),
             )
         panels[0, 0].legend(frameon=False, fontsize="small")
         return handed_back(panels)

@@ -24,7 +24,7 @@ class Channels(NamedTuple):
 
     values: np.ndarray  # a float64 copy, (time, channel)
     names: tuple[str, ...] | None
-    labels: Any  # a pandas index, or None
+    labels: pd.Index | None
     is_numbered: bool = False  # whether the names are only pandas's numbers
 
 

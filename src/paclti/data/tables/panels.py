@@ -1,6 +1,6 @@
 """A table of several units, as several experiments."""
 
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
@@ -31,7 +31,7 @@ class _Picked:
         return np.concatenate([self._source[each[0] : each[-1] + 1][each - each[0]] for each in pieces]) - self._shift
 
 
-def rows_by_unit(units: Any, label: str) -> dict[Any, np.ndarray]:
+def rows_by_unit(units: object, label: str) -> dict[Hashable, np.ndarray]:
     """In the order in which the units first appear."""
     named = pd.Series(np.asarray(units))
     if named.isna().any():
@@ -76,7 +76,7 @@ def panel_rows(given: UserData) -> list[np.ndarray] | None:
     return list(rows_by_unit(index.droplevel(level).to_flat_index(), "the data").values())
 
 
-def as_experiments(given: UserData, rows: list[np.ndarray]) -> list[Any]:
+def as_experiments(given: UserData, rows: list[np.ndarray]) -> list[UserData]:
     """The units of a panel, each with its time as its index; or those rows of an array beside it."""
     if not isinstance(getattr(given, "index", None), pd.MultiIndex):
         return [np.asarray(given)[each] for each in rows]

@@ -3,7 +3,7 @@
 import tempfile
 import threading
 import weakref
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
@@ -31,7 +31,7 @@ class DiskRows:
             self._file.seek(wanted.start * row_bytes)
             return np.frombuffer(self._file.read(len(wanted) * row_bytes)).reshape(-1, self._shape[1])
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[object, ...]:
         return np.array, (self[:],)
 
 

@@ -28,7 +28,7 @@ class _Reading:
     def __init__(self, spelling: Spelling) -> None:
         self.spelling = spelling
         self._spool = Spool(1)
-        self._origin: Any = None
+        self._origin: pd.Timestamp | None = None
         self._last = 0.0
         self._days = 0
 

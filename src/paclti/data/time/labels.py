@@ -1,7 +1,6 @@
 """A pandas index as times, and its continuation."""
 
 from datetime import timedelta, timezone
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +13,7 @@ from paclti.errors import InputError
 EPOCH = pd.Timestamp(0).as_unit("s")
 
 
-def times_of(index: Any) -> Times | None:
+def times_of(index: pd.Index | None) -> Times | None:
     if index is None or not len(index) or isinstance(index, pd.MultiIndex) or index.isna().all():
         return None
     if isinstance(index.dtype, pd.ArrowDtype):
@@ -68,7 +67,7 @@ def index_of(times: Times | None) -> pd.Index | None:
     return dates if times.zone is None else dates.tz_localize(timezone(timedelta(seconds=times.zone)))
 
 
-def continued(index: Any, steps: int) -> Any:
+def continued(index: pd.Index, steps: int) -> pd.Index | None:
     """The labels of the next `steps` rows, on the index's own calendar."""
     ahead = range(1, steps + 1)
     times = times_of(index)

@@ -1,7 +1,6 @@
 """A column or index that looks like time, and that nobody asked us to read. It can warn, but never refuse."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import pandas as pd
 
@@ -10,7 +9,7 @@ from paclti.data.time.dates import CLOCK, DATE
 from paclti.errors import InputError, Notice
 
 
-def looks_like_time(cell: Any) -> bool:
+def looks_like_time(cell: object) -> bool:
     return isinstance(cell, str) and bool(CLOCK.fullmatch(cell.strip()) or DATE.fullmatch(cell.strip()))
 
 
@@ -43,7 +42,7 @@ class UnusedTime:
         return (Notice("time_ignored", message),)
 
 
-def index_notices(index: Any, label: str) -> tuple[Notice, ...]:
+def index_notices(index: pd.Index | None, label: str) -> tuple[Notice, ...]:
     """For an index of text, or of several levels."""
     for level in map(index.get_level_values, range(index.nlevels)) if index is not None and len(index) else ():
         if level.dtype.kind == "M" or looks_like_time(level[0]):

@@ -2,17 +2,16 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from paclti.families.family import Problem
 from paclti.families.marginal import Scales
-from paclti.families.state_space.lag_loss import lag_table
+from paclti.families.state_space.lag_loss import LagTable, lag_table
 from paclti.families.state_space.lag_sums import forgetting_rows, lag_sums
 from paclti.families.state_space.model import Tempered
-from paclti.families.state_space.row_loss import row_table
-from paclti.families.state_space.whitened_loss import whitened_table
+from paclti.families.state_space.row_loss import RowTable, row_table
+from paclti.families.state_space.whitened_loss import WhitenedTable, whitened_table
 from paclti.families.state_space.whitening import whitened_sums, whitener_for
 from paclti.sampling.compiled import on_device
 
@@ -45,13 +44,13 @@ class LossTables:
         problem = self._problem
         return on_device(Tempered(table, problem.scaled_weights, scales, problem.settings.max_pole))
 
-    def _lag_tables(self) -> Callable[[Sequence[float]], Any]:
+    def _lag_tables(self) -> Callable[[Sequence[float]], LagTable | RowTable | WhitenedTable]:
         record = self._problem.record
         lags = forgetting_rows(self._problem.settings.max_pole)
         sums = [lag_sums(record.window, spans, lags, record.n_channels) for spans in record.split]
         return functools.partial(lag_table, self._problem.family, sums)
 
-    def _square_root_tables(self) -> Callable[[Sequence[float]], Any]:
+    def _square_root_tables(self) -> Callable[[Sequence[float]], LagTable | RowTable | WhitenedTable]:
         problem = self._problem
         record = problem.record
         family = problem.family

@@ -21,7 +21,7 @@ from paclti.sampling.compiled import TRACING
 
 @dataclass(frozen=True)
 class Own(TrainedGuide):
-    build: Callable[..., Any]
+    build: Callable[..., object]
 
     def autoguide(self, model: Callable[[], None], dimension: int) -> Any:
         if isinstance(guide := _checked(self.build, dimension), autoguide.AutoGuide):
@@ -29,7 +29,7 @@ class Own(TrainedGuide):
         return guide
 
     def sampled(
-        self, guide: Any, parameters: Any, key: jax.Array, shape: tuple[int, int], use: str
+        self, guide: object, parameters: object, key: jax.Array, shape: tuple[int, int], use: str
     ) -> tuple[PyTree, PyTree]:
         def one(key: jax.Array) -> tuple[PyTree, PyTree]:
             density, sites = log_density(handlers.seed(guide, key), (), {}, parameters)
@@ -39,7 +39,7 @@ class Own(TrainedGuide):
         return jax.lax.map(one, jax.random.split(key, shape[0]))
 
 
-def own_guide(build: Callable[..., Any], dimension: int) -> Guide:
+def own_guide(build: Callable[..., object], dimension: int) -> Guide:
     """`build` is a guide for one site of `dimension` numbers, or makes one from a model as an autoguide class does."""
     with TRACING:
         is_laplace = isinstance(_built(build, dimension), autoguide.AutoLaplaceApproximation)
@@ -48,7 +48,7 @@ def own_guide(build: Callable[..., Any], dimension: int) -> Guide:
     return Laplace() if is_laplace else Own(build)
 
 
-def _built(build: Callable[..., Any], dimension: int) -> Any:
+def _built(build: Callable[..., object], dimension: int) -> Any:
     if isinstance(build, autoguide.AutoGuide):
         raise InputError(
             "method is a guide that is bound to its own model. Give its class or, for a model of your own, use "
@@ -62,7 +62,7 @@ def _built(build: Callable[..., Any], dimension: int) -> Any:
         ) from error
 
 
-def _checked(build: Callable[..., Any], dimension: int) -> Any:
+def _checked(build: Callable[..., object], dimension: int) -> Any:
     guide = _built(build, dimension)
     name = type(guide).__name__ if isinstance(guide, autoguide.AutoGuide) else "The guide"
     try:
@@ -87,6 +87,6 @@ def _checked(build: Callable[..., Any], dimension: int) -> Any:
     return guide
 
 
-def bare(distribution: Any) -> Any:
+def bare(distribution: object) -> Any:
     wrappers = dist.Independent | dist.ExpandedDistribution | dist.MaskedDistribution
     return bare(distribution.base_dist) if isinstance(distribution, wrappers) else distribution
