@@ -243,3 +243,14 @@ def data_remedy_cases():
 def test_following_a_remedy_for_the_data_ends_its_warning(code, remedy, before, after):
     assert remedy in dict(fit(*before).warnings)[code]
     assert code not in codes(fit(*after))
+
+
+def test_a_second_lag_from_one_input_leaves_the_other_inputs_figures_sharp():
+    rng = np.random.default_rng(0)
+    x = np.repeat(rng.choice([-1.0, 1.0], (80, 2)), 25, axis=0)
+    twice = lfilter([0.1], [1, -0.9], first_order_response(x[:, 0], 2, 12, 5))
+    y = twice + first_order_response(x[:, 1], 1, 20, 15) + 0.1 * rng.normal(size=2000)
+    found = fit(y, x, order=40).plant().first_order
+    assert 17 < found.time_constant.lower[0, 1] < found.time_constant.upper[0, 1] < 23
+    assert 13 < found.dead_time.lower[0, 1] < found.dead_time.upper[0, 1] < 17
+    assert found.time_constant.upper[0, 0] < 25

@@ -150,7 +150,16 @@ class _Fit:
         )
         sizes = np.linalg.norm(slopes, axis=0).clip(1e-300)
         information = (slopes / sizes).T @ (slopes / sizes) + 1e-12 * np.eye(len(sizes))
-        covariance = np.linalg.inv(information) * (errors @ errors) / (len(errors) - len(sizes) - len(self.whitening))
+        noise = (errors @ errors) / (len(errors) - len(sizes) - len(self.whitening))
+        covariance = noise * np.linalg.inv(information)
+        if shapes.shape[1] > 2:
+            # A second lag that is next to nothing, or equal to the first, hardly changes the response. Its variance
+            # then comes out huge, and its draws absurd, so it is held at its estimate.
+            shorter = 3 * np.arange(len(shapes)) + 1 + shapes[:, 1:].argmin(axis=1)
+            held = shorter[LARGE_FACTOR * np.sqrt(covariance[shorter, shorter]) > sizes[shorter]]
+            free = np.ix_(*[np.setdiff1d(np.arange(len(sizes)), held)] * 2)
+            covariance = np.zeros_like(covariance)
+            covariance[free] = noise * np.linalg.inv(information[free])
         kept = np.column_stack(
             [shapes.size + np.arange(len(shapes)), np.arange(shapes.size).reshape(shapes.shape)]
         ).ravel()
