@@ -33,10 +33,10 @@ FAMILIES = {
     "arx": FamilyEntry("families.arx:Arx", highest_order=100),
 }
 GUIDES = {
-    "diagonal": "posteriors.guides.diagonal:Diagonal",
-    "full": "posteriors.guides.full:Full",
-    "laplace": "posteriors.guides.laplace:Laplace",
-    "flow": "posteriors.guides.flow:Flow",
+    "diagonal": "posteriors.guides.named:Diagonal",
+    "full": "posteriors.guides.named:Full",
+    "laplace": "posteriors.guides.named:Laplace",
+    "flow": "posteriors.guides.named:Flow",
 }
 ANY_GUIDE = "posteriors.variational:guide_posterior"
 METHODS = {

@@ -4,9 +4,10 @@ import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from paclti import values
 from paclti.errors import InputError
@@ -22,6 +23,7 @@ LONGEST_HORIZON = 1000
 MOST_DRAWS = 2_000_000  # in all chains together
 LOWEST_CAP = 1e-6
 HIGHEST_CAP = 0.9995
+Stated = TypeVar("Stated", Generator, Limits)
 _SCALE_RANGES = {"prior_scale": (1e-12, 1e12), "pole_scale": (1e-6, 1e3)}
 
 
@@ -33,13 +35,13 @@ class Settings:
     family: str | None = None
     past_outputs: bool = True
     feedthrough: bool = False
-    delay: Any = None
+    delay: int | tuple[int, ...] | None = None
     difference: int = 0
-    seasons: Any = None
-    weights: Any = None
-    horizons: Any = None
+    seasons: tuple[int, ...] | None = None
+    weights: ArrayLike | str | None = None
+    horizons: tuple[int, ...] | None = None
     holdout: float = 0.0
-    against: Mapping[str, Any] | None = None
+    against: Mapping[str, object] | None = None
     confidence: float = 0.95
     bound: str = "kl"
     memory: int | str = "auto"
@@ -54,8 +56,8 @@ class Settings:
     washout: int | str = "auto"
     standardize: bool = True
     offsets: str | Mapping[str, float] = "auto"
-    generator: Any = None
-    limits: Any = None
+    generator: Generator | None = None
+    limits: Limits | None = None
     gaussian: bool = False
     method: str | Callable[..., object] = "nuts"
     objective: str = "elbo"
@@ -235,7 +237,7 @@ def _named_baselines(against: UserData) -> Keywords:
     return dict(against)
 
 
-def loaded(name: str, value: Any, kind: Any) -> Any:
+def loaded(name: str, value: object, kind: type[Stated]) -> Stated | None:
     """A `Generator` or `Limits` from itself, its keys, or the path of its file."""
     if value is None or isinstance(value, kind):
         return value

@@ -6,26 +6,27 @@ import os
 import tomllib
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 import numpy as np
 
 from paclti.encoding import encoding_of
 from paclti.errors import InputError, suggestion
-from paclti.kinds import UserData
+from paclti.kinds import Json, UserData
 
 Built = TypeVar("Built")
+Setting = TypeVar("Setting", float, float | str)
 
 # Of a number that has a unit. The bounds take it to the eighth power, which a float must still hold.
 SIZES = (1e-30, 1e30)
 MOST_ROWS = 10**12
 
 
-def is_number(value: object) -> bool:
+def is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
-def whole(name: str, value: Any, least: int, most: int | None = None, also: str = "") -> int:
+def whole(name: str, value: object, least: int, most: int | None = None, also: str = "") -> int:
     if not (is_number(value) and value == int(value) and least <= value <= (most or math.inf)):
         allowed = f"of at least {least}" if most is None else f"from {least} to {most}"
         raise InputError(f"{name} must be a whole number {allowed}{also}, but is {value!r}.")
@@ -47,13 +48,13 @@ def wholes(name: str, given: UserData, least: int, most: int | None = None) -> t
     return tuple(sorted({whole(name, each, least, most) for each in listed}))
 
 
-def finite(name: str, value: Any) -> float:
+def finite(name: str, value: object) -> float:
     if not is_number(value):
         raise InputError(f"{name} must be a finite number, but is {value!r}.")
     return float(value)
 
 
-def positive(name: str, value: Any, words: Collection[str] = (), zero: bool = False) -> Any:
+def positive(name: str, value: object, words: Collection[str] = (), zero: bool = False) -> Any:
     """A positive number as a float, or one of `words` as it is."""
     if isinstance(value, str) and value in words:
         return value
@@ -64,14 +65,14 @@ def positive(name: str, value: Any, words: Collection[str] = (), zero: bool = Fa
     return float(value)
 
 
-def within(name: str, value: Any, least: float, most: float) -> Any:
+def within(name: str, value: Setting, least: float, most: float) -> Setting:
     """A number in its range, or a word as it is."""
     if not isinstance(value, str) and not least <= value <= most:
         raise InputError(f"{name} must be between {least:.3g} and {most:.3g}, but is {value:.3g}. Check its unit.")
     return value
 
 
-def share(name: str, value: Any, example: float, zero: bool = False) -> float:
+def share(name: str, value: object, example: float, zero: bool = False) -> float:
     if is_number(value) and (0 < value < 1 or (zero and value == 0)):
         return float(value)
     remedy = f"Try {example}."
@@ -139,7 +140,7 @@ def check_keys(given: Mapping[str, object], known: Collection[str], required: Co
             raise InputError(f"{key!r} is missing. Add it: {', '.join(required)} are required.")
 
 
-def from_toml(path: str | os.PathLike[str], kind: str, build: Callable[[dict[str, Any]], Built]) -> Built:
+def from_toml(path: str | os.PathLike[str], kind: str, build: Callable[[Json], Built]) -> Built:
     keys = _read_toml(path)
     try:
         return build(keys)
@@ -147,7 +148,7 @@ def from_toml(path: str | os.PathLike[str], kind: str, build: Callable[[dict[str
         raise InputError(f"In the {kind} file {path}: {error}") from None
 
 
-def _read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
+def _read_toml(path: str | os.PathLike[str]) -> Json:
     try:
         raw = Path(path).read_bytes()
     except OSError as error:

@@ -41,15 +41,15 @@ def used(plant, tmp_path_factory):
 
 @pytest.mark.long
 def test_a_second_run_of_another_length_compiles_nothing(plant, used):
-    before = set((used / "cache" / "compiled").iterdir())
+    before = set((used / "cache" / "compiled").glob("*-cache"))
     assert len(before) == 3
     certify(plant, 700, used)
-    assert set((used / "cache" / "compiled").iterdir()) == before
+    assert set((used / "cache" / "compiled").glob("*-cache")) == before
 
 
 @pytest.mark.long
 def test_a_truncated_entry_is_replaced(plant, used):
-    entry = max((used / "cache" / "compiled").iterdir(), key=lambda path: path.stat().st_size)
+    entry = max((used / "cache" / "compiled").glob("*-cache"), key=lambda path: path.stat().st_size)
     entry.write_bytes(entry.read_bytes()[:1000])
     certify(plant, 300, used)
     assert entry.stat().st_size > 1000

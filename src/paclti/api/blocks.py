@@ -34,7 +34,7 @@ def stable_predictor(u: ArrayLike, max_pole: float = 0.99) -> tuple[jax.Array, j
 
     Returns
     -------
-    result
+    tuple of jax.Array
         A, of shape (states, states), and C, of shape (outputs, states).
 
     Examples
@@ -49,8 +49,6 @@ def stable_predictor(u: ArrayLike, max_pole: float = 0.99) -> tuple[jax.Array, j
 def one_step_predictions(A: ArrayLike, gains: ArrayLike, C: ArrayLike, signals: ArrayLike) -> jax.Array:
     """ŷ(t) = C ŝ(t) for ŝ(t+1) = A ŝ(t) + gains · signals(t), from rest.
 
-    `gains` is [B K], and `signals` is (time, channel): the inputs, then the outputs.
-
     Parameters
     ----------
     A, C
@@ -58,11 +56,11 @@ def one_step_predictions(A: ArrayLike, gains: ArrayLike, C: ArrayLike, signals: 
     gains
         [B K], of shape (states, channels).
     signals
-        (time, channel).
+        Of shape (time, channel): the inputs, then the outputs.
 
     Returns
     -------
-    result
+    jax.Array
         The predictions, (time, output).
 
     Examples
@@ -91,7 +89,7 @@ def armax_matrices(
 
     Returns
     -------
-    result
+    dict of jax.Array
         "A" and "C", and those of "B" and "K" that exist. Record each with `numpyro.deterministic`.
 
     Examples
@@ -137,8 +135,8 @@ def gibbs_model(y: UserData, x: UserData = None, **settings: Unpack[CertifyKeywo
 
     Returns
     -------
-    result
-        A NumPyro model.
+    callable
+        A NumPyro model of the density π · exp(−λ L̂), whose one argument is λ.
 
     Examples
     --------
@@ -163,21 +161,20 @@ def sample_ladder(
 ) -> dict[float, ArviZTrace]:
     """Run NUTS on π·exp(−λ·loss) from λ = 0 to twice `inverse_temperature`, adding rungs until they overlap.
 
-    `model(*arguments)` is any NumPyro model of the prior π that records its untempered loss with
-    `numpyro.deterministic("loss", ...)`. The result {λ: trace} goes to `renyi_divergence` or `bound`.
-    `chains`, `draws`, `warmup`, `seed`, `target_accept_prob` and `progress` are as in `certify`.
-
     Parameters
     ----------
     model, arguments
-        The prior with its loss, and what it is called with.
+        `model(*arguments)` is any NumPyro model of the prior π that records its untempered loss with
+        `numpyro.deterministic("loss", ...)`.
     inverse_temperature
         The λ of the posterior.
+    chains, draws, warmup, seed, target_accept_prob, progress
+        As in `certify`.
 
     Returns
     -------
-    result
-        {λ: trace}.
+    dict
+        An ArviZ trace for each λ that was sampled. It goes to `renyi_divergence` or `bound`.
 
     Examples
     --------

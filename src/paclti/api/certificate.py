@@ -26,7 +26,7 @@ from paclti.results.prediction import Forecaster, Prediction, forecaster_of
 from paclti.results.single import model_bounds
 from paclti.results.summary import Summary
 from paclti.results.trace import Trace
-from paclti.route.duel import Duel
+from paclti.route.skill_on_new_data import NewDataComparison
 from paclti.systems.lti import shortened
 from paclti.systems.predictor import predictor_response
 from paclti.views import answer, html, plant, text, wording
@@ -111,7 +111,7 @@ class Certificate:
 
         Returns
         -------
-        result
+        str
             Every bound, the baselines, the plant, and how the certificate was made.
 
         Examples
@@ -128,7 +128,7 @@ class Certificate:
 
         Returns
         -------
-        result
+        dict
             A new dict of plain values.
 
         Examples
@@ -142,7 +142,7 @@ class Certificate:
 
         Returns
         -------
-        result
+        str
             The page's text.
 
         Examples
@@ -177,7 +177,7 @@ class Certificate:
         Returns
         -------
         Diagnosis
-            A `Diagnosis`.
+            R-hat, effective draws and divergences for each rung, and `advice`. Print it for a table.
 
         Examples
         --------
@@ -201,7 +201,7 @@ class Certificate:
         Returns
         -------
         Plant
-            A `Plant`.
+            The figures, none of which is certified. Print it for a table.
 
         Examples
         --------
@@ -213,8 +213,8 @@ class Certificate:
     def predict(self, y: UserData, x: UserData = None, *, steps: int = 1, start: int | None = None) -> UserData:
         """The averaged predictor's predictions, from the outputs up to `steps` rows earlier.
 
-        The result is shaped and labelled like `y`. The predictor starts at rest, and again after each gap, whose
-        rows get NaN. The error is certified for `steps=1` and for each of `horizons`, where the prediction is the
+        The predictor starts at rest, and again after each gap, whose rows get NaN.
+        The error is certified for `steps=1` and for each of `horizons`, where the prediction is the
         mean of the draws' own. For other steps the averaged predictor is fed its own outputs.
 
         Parameters
@@ -228,8 +228,8 @@ class Certificate:
 
         Returns
         -------
-        result
-            The predictions.
+        array, Series or DataFrame
+            ŷ, shaped and labelled like `y`.
 
         Examples
         --------
@@ -256,7 +256,7 @@ class Certificate:
         Returns
         -------
         Prediction
-            A `Prediction`. Its band is wider just after a start or a gap, where the past is unknown.
+            `mean`, `lower` and `upper`, like `y`. The band is wider just after a start or a gap.
 
         Examples
         --------
@@ -292,7 +292,7 @@ class Certificate:
         Returns
         -------
         Prediction
-            A `Prediction`.
+            `mean`, `lower` and `upper`, with a row for each step ahead.
 
         Examples
         --------
@@ -305,9 +305,6 @@ class Certificate:
     ) -> Prediction:
         """The outputs for inputs `x` alone. Not certified.
 
-        The plant is at first at its "offsets", "steady" at the first row of `x`, or where a pair (y, x) of
-        measured rows leaves it.
-
         Parameters
         ----------
         x
@@ -315,14 +312,15 @@ class Certificate:
         level
             The probability of the interval.
         initial
-            Where the plant starts.
+            Where the plant starts: at its "offsets", "steady" at the first row of `x`, or where a pair (y, x) of
+            measured rows leaves it.
         start
             With seasons and no index, the number that the first row would have in the record.
 
         Returns
         -------
         Prediction
-            A `Prediction`.
+            `mean`, `lower` and `upper`, with a row for each row of `x`.
 
         Examples
         --------
@@ -359,7 +357,7 @@ class Certificate:
         Returns
         -------
         Validation
-            A `Validation`.
+            The mean squared error with its standard error, the bound, the row of any alarm, and any `skill`.
 
         Examples
         --------
@@ -377,11 +375,9 @@ class Certificate:
         watched = errors.since_start >= self._unwatched_rows(washout, steps)
         raised = Alarm(bound, self._forecaster.deployment.stretch_rows(steps)).first_among(squared[watched])
         alarm_row = None if raised is None else int(errors.rows[watched][raised])
-        skill = (
-            None
-            if against is None
-            else Duel(self._forecaster, self._summary, y, x, start, steps, errors).skills(against)
-        )
+        skill = None
+        if against is not None:
+            skill = NewDataComparison(self._forecaster, self._summary, y, x, start, steps, errors).skills(against)
         return Validation(
             float(squared.mean()), error_of_mean(squared[None]), len(squared), bound, alarm_row, steps, skill
         )
@@ -401,7 +397,7 @@ class Certificate:
         Returns
         -------
         Monitor
-            A `Monitor`.
+            It starts at rest, and can be pickled.
 
         Examples
         --------
@@ -440,7 +436,7 @@ class Certificate:
         Returns
         -------
         Model
-            A `Model`.
+            Its matrices, and `loss_bound`, which bounds its own long-run error.
 
         Examples
         --------

@@ -31,7 +31,7 @@ def renyi_divergence(traces: ArviZTrace, inverse_temperature: float | None = Non
     Returns
     -------
     Divergence
-        A `Divergence`, with D̄₂² = Z(2λ) / Z(λ)² and KL = −λ E_ρ L̂ − ln Z(λ), where Z(λ) = E_π exp(−λ L̂).
+        D̄₂² = Z(2λ) / Z(λ)² and KL = −λ E_ρ L̂ − ln Z(λ), where Z(λ) = E_π exp(−λ L̂).
 
     Raises
     ------

@@ -135,7 +135,7 @@ def certify(y: UserData, x: UserData = None, **settings: Unpack[CertifyKeywords]
     Returns
     -------
     Certificate
-        A `Certificate`. With its confidence, E_ρ L ≤ E_ρ L̂ + r_N: the long-run error of the posterior's predictors
+        With its confidence, E_ρ L ≤ E_ρ L̂ + r_N: the long-run error of the posterior's predictors
         is at most their measured error plus r_N.
 
     Raises
@@ -163,8 +163,8 @@ def sample(y: UserData, x: UserData = None, **settings: Unpack[CertifyKeywords])
 
     Returns
     -------
-    result
-        An ArviZ trace.
+    ArviZ trace
+        The draws of the prior and the posterior, the ladder, and what the checks found.
 
     Examples
     --------
@@ -184,7 +184,7 @@ def prior_predictive(y: UserData, x: UserData = None, **settings: Unpack[Certify
 
     Returns
     -------
-    result
+    ArviZ trace
         The groups `prior`, `prior_predictive` and `observed_data`, and `base_prior_predictive` for the prior before
         it learned from the prior rows. The predictions are of the last prior rows, so that a prior which is changed
         after this look has still not seen a scored row. Without prior rows they are of the last scored rows.
@@ -234,7 +234,7 @@ def bound(
     Returns
     -------
     Certificate
-        A `Certificate`.
+        Nothing is sampled for it: its bounds come from the draws that were given.
 
     Examples
     --------
@@ -269,7 +269,7 @@ def load(path: FilePath) -> Certificate:
     Returns
     -------
     Certificate
-        The `Certificate`.
+        It reports, predicts and plots as the one that was saved did.
 
     Examples
     --------

@@ -39,9 +39,8 @@ class GibbsModel:
         settings = problem.settings
         self._prior = settings.prior or base_prior(self.scales or Scales(1.0, 1.0))
         asked = settings.inverse_temperature
-        self.inverse_temperature = (
-            {"auto": 0.0, "bayes": problem.bayes_temperature}[asked] if isinstance(asked, str) else asked
-        )
+        named = {"auto": 0.0, "bayes": problem.bayes_temperature}
+        self.inverse_temperature = named[asked] if isinstance(asked, str) else asked
         self._data = jax.tree.map(np.array, problem.family.loss_data(problem))
 
     def __call__(self, inverse_temperature: ArrayLike | None = None) -> None:

@@ -34,7 +34,7 @@ def certify_model(system: UserData, y: UserData, x: UserData = None, **settings:
     Returns
     -------
     Certificate
-        A `Certificate`, with KL = 0 and D̄₂ = 1.
+        Nothing was learned, so KL = 0 and D̄₂ = 1, and r_N pays only for the record being finite.
 
     Examples
     --------

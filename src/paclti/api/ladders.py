@@ -73,9 +73,9 @@ def _problem(dataset: Dataset, draws: StateSpace, settings: Keywords) -> Problem
     values.check_keys(settings, (*MODEL_SETTINGS, "prior_rows"))
     keywords = {"prior_fraction": 0, "washout": 0} | settings
     if (rows := keywords.pop("prior_rows", None)) is not None:
-        washout = (
-            keywords["washout"] if keywords["washout"] == "auto" else values.whole("washout", keywords["washout"], 0)
-        )
+        washout = keywords["washout"]
+        if washout != "auto":
+            washout = values.whole("washout", washout, 0)
         fitted = without_holdout(dataset, values.share("holdout", keywords.get("holdout", 0), 0.3, zero=True))
         usable = count_rows(split_rows([len(each) for each in fitted.segments], 0, washout).scored)
         keywords["prior_fraction"] = values.whole("prior_rows", rows, 0, usable - 1) / max(usable, 1)

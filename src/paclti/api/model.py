@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy
@@ -18,6 +18,9 @@ from paclti.systems.forecast import plant_of, with_delay_states
 from paclti.systems.lti import Response, StateSpace, advanced, realisation
 from paclti.systems.predictor import Predictor
 from paclti.views import text
+
+if TYPE_CHECKING:  # python-control is optional
+    import control
 
 
 class Model:
@@ -91,8 +94,8 @@ class Model:
 
         Returns
         -------
-        result
-            The predictions.
+        array, Series or DataFrame
+            ŷ, shaped and labelled like `y`.
 
         Examples
         --------
@@ -101,7 +104,7 @@ class Model:
         return self._forecaster.predict(y, x, steps, start)
 
     def baseline(self, rows: int, start: int = 0) -> np.ndarray:
-        """(time, channel): the offsets plus seasonal means and drift. Exported systems act on the data less this.
+        """The offsets plus seasonal means and drift. Exported systems act on the data less this.
 
         Parameters
         ----------
@@ -112,8 +115,8 @@ class Model:
 
         Returns
         -------
-        result
-            An array (time, channel).
+        numpy.ndarray
+            Of shape (time, channel): the inputs, then the outputs.
 
         Examples
         --------
@@ -121,7 +124,7 @@ class Model:
         """
         return self._forecaster.preprocessing.baseline(values.start_step(start), values.whole("rows", rows, 0))
 
-    def to_scipy(self, system: str) -> Any:
+    def to_scipy(self, system: str) -> "scipy.signal.StateSpace":
         """A `scipy.signal.StateSpace`: the "predictor" (inputs and outputs → ŷ) or the "plant" (inputs → y).
 
         The plant is the one that the predictor implies, A + K C. It is not certified, and need not be stable.
@@ -133,8 +136,8 @@ class Model:
 
         Returns
         -------
-        result
-            A discrete system.
+        scipy.signal.StateSpace
+            A discrete system at the record's sample time, with any delay as further states.
 
         Examples
         --------
@@ -142,7 +145,7 @@ class Model:
         """
         return scipy.signal.StateSpace(*self._exported(system), dt=self._summary.settings.sample_time or 1.0)
 
-    def to_control(self, system: str) -> Any:
+    def to_control(self, system: str) -> "control.StateSpace":
         """The same as `to_scipy`, for python-control, with named signals.
 
         Parameters
@@ -152,8 +155,8 @@ class Model:
 
         Returns
         -------
-        result
-            A discrete system.
+        control.StateSpace
+            A discrete system at the record's sample time, with any delay as further states.
 
         Examples
         --------

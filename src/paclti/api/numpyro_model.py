@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Unpack
 
 import numpy as np
+import xarray as xr
 
 from paclti import values
 from paclti.api.certificate import Certificate
 from paclti.data.tables.arrays import as_dataset
-from paclti.divergence.traces import groups_of
+from paclti.divergence.traces import DRAW, groups_of
 from paclti.errors import InputError
 from paclti.families.family import Problem
 from paclti.keywords import SAMPLER_SETTINGS, SamplerKeywords
@@ -62,7 +63,7 @@ def certify_numpyro(
     Returns
     -------
     Certificate
-        A `Certificate`, whose trace keeps the model's sites. Unstable draws are left out, and counted.
+        Its trace keeps the model's sites. Unstable draws are left out, and counted.
 
     Examples
     --------
@@ -98,11 +99,10 @@ def fit_ordinary(
     with single_threaded_blas():
         ladder = OrdinaryLadder(model, problem, gather_evidence(problem), draws, labels)
         for each in [None] * with_sampled + list(guides):
-            found = (
-                ladder.guided(UsersGuide.of(*each, model, ladder.rows, problem.settings.seed))
-                if each
-                else ladder.sampled
-            )
+            if each is None:
+                found = ladder.sampled
+            else:
+                found = ladder.guided(UsersGuide.of(*each, model, ladder.rows, problem.settings.seed))
             own = problem.with_noise(found.draws.scores.covariance)
             yield Fitted(assess(own, found), time.perf_counter() - started)
             started = time.perf_counter()
@@ -131,15 +131,9 @@ def _problem(model: Model, y: UserData, x: UserData, settings: Keywords) -> Prob
 def site_labels(
     posterior: UserData, dims: Mapping[str, Sequence[str]] | None, coords: Mapping[str, object] | None
 ) -> SiteLabels:
-    held = groups_of(posterior).get("posterior")
-    dimensions = (
-        {}
-        if held is None
-        else {
-            str(name): [str(axis) for axis in each.dims if axis not in ("chain", "draw")] for name, each in held.items()
-        }
-    )
-    coordinates = {} if held is None else {str(axis): each.values for axis, each in held.coords.items()}
-    return SiteLabels(
-        dimensions | {name: list(axes) for name, axes in (dims or {}).items()}, coordinates | dict(coords or {})
-    )
+    """Those of the user's trace, unless others are given."""
+    held = groups_of(posterior).get("posterior", xr.Dataset())
+    dimensions = {str(name): [str(axis) for axis in each.dims if axis not in DRAW] for name, each in held.items()}
+    dimensions |= {name: list(axes) for name, axes in (dims or {}).items()}
+    coordinates = {str(axis): each.values for axis, each in held.coords.items()}
+    return SiteLabels(dimensions, coordinates | dict(coords or {}))

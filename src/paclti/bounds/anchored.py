@@ -9,14 +9,14 @@ import math
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from paclti.assumptions import ANY_LONG_RUN, LARGE_FACTOR, LINEAR_PROCESS, STRETCHES, Assumption
 from paclti.bounds.kl import Kl, best_eta, psi
 from paclti.bounds.model_free import ModelFree, cuts_for_loss
-from paclti.bounds.rule import BoundRule, Charges, Margin, Sample
+from paclti.bounds.rule import AnyRule, BoundRule, Charges, Margin, Sample
 from paclti.bounds.stretches import (
     Bet,
     Option,
@@ -141,7 +141,7 @@ class AnchoredModelFree(Anchored):
         return Bet(found.surcharge - (over_own - over_anchor), found.excess + over_own - over_anchor)
 
 
-ANCHORED: dict[type[BoundRule[Any]], type[Anchored]] = {Kl: AnchoredKl, ModelFree: AnchoredModelFree}
+ANCHORED: dict[type[AnyRule], type[Anchored]] = {Kl: AnchoredKl, ModelFree: AnchoredModelFree}
 
 
 def step_bet(draws: Predictors, prior: Predictors, plan: Plan) -> Bet:
@@ -171,7 +171,7 @@ def planned_step(prior: Predictors, alpha: float) -> Option | None:
     return prior.remembered[key]
 
 
-def anchored(kind: type[BoundRule[Any]], prior: Predictors, terms: Terms, alpha: float) -> Anchored | None:
+def anchored(kind: type[AnyRule], prior: Predictors, terms: Terms, alpha: float) -> Anchored | None:
     """The rule in its anchored form, unless the direct one would be clearly lower for a posterior that learns."""
     evidence = prior.evidence
     # A theorem about the uncapped error stays one.

@@ -10,9 +10,8 @@ import numpy as np
 from paclti.assumptions import LINEAR_PROCESS, Finding, doubts
 from paclti.bounds.anchored import ANCHORED, anchored
 from paclti.bounds.renyi import RenyiStatistics
-from paclti.bounds.rule import BoundRule, Charges, Margin, Sample, means_of, rule_named
+from paclti.bounds.rule import AnyRule, Charges, Margin, Sample, Unavailable, means_of, rule_named
 from paclti.bounds.skill import Contest
-from paclti.bounds.unavailable import Unavailable
 from paclti.divergence.chains import Estimate, error_of_mean
 from paclti.divergence.estimate import Divergence
 from paclti.evidence.evidence import Terms
@@ -20,7 +19,7 @@ from paclti.evidence.predictors import Predictors
 
 _NUDGE = 1e-4  # of a standard error, by which a part is moved to see how r_N answers
 
-Rules = dict[str, BoundRule[Any]]
+Rules = dict[str, AnyRule]
 
 
 @dataclass(frozen=True)
@@ -109,7 +108,7 @@ def _errors_of_means(values: np.ndarray) -> np.ndarray:
 
 
 def planned_rules(names: Iterable[str], prior: Predictors, terms: Terms, alpha: float) -> Rules:
-    def planned(kind: type[BoundRule[Any]]) -> BoundRule[Any]:
+    def planned(kind: type[AnyRule]) -> AnyRule:
         if prior.evidence.obstacle and kind.assumes >= LINEAR_PROCESS:
             return Unavailable(prior.evidence.obstacle)
         return anchored(kind, prior, terms, alpha) or kind.planned(prior, terms, alpha)
@@ -117,7 +116,7 @@ def planned_rules(names: Iterable[str], prior: Predictors, terms: Terms, alpha: 
     return {name: planned(rule_named(name)) for name in names}
 
 
-def form_of(name: str, fields: Mapping[str, object]) -> type[BoundRule[Any]]:
+def form_of(name: str, fields: Mapping[str, object]) -> type[AnyRule]:
     """The class of a saved rule, which its fields tell."""
     if "reason" in fields:
         return Unavailable

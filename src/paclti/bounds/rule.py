@@ -1,9 +1,10 @@
 """What a bound must provide. The report, the plots, the choice of λ and the guides' training all loop over these."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -78,7 +79,31 @@ class BoundRule(ABC, Generic[Statistics]):
         return 0.0
 
 
-def rule_named(name: str) -> type[BoundRule[Any]]:
+class NoStatistics(NamedTuple):
+    nothing: np.ndarray
+
+
+@dataclass(frozen=True)
+class Unavailable(BoundRule[NoStatistics]):
+    """What stands in for a bound whose constants the evidence cannot give."""
+
+    reason: str
+
+    statistics_type = NoStatistics
+    needs_d2 = False
+    for_one_draw = "kl"
+
+    def statistics(self, sample: Sample, xp: ModuleType = np) -> NoStatistics:
+        return NoStatistics(np.zeros((1, 1)))
+
+    def margin(self, means: NoStatistics, charges: Charges, terms: Terms, xp: ModuleType = np) -> Margin:
+        return Margin(math.inf)
+
+
+AnyRule: TypeAlias = BoundRule[Any]  # whatever its statistics are
+
+
+def rule_named(name: str) -> type[AnyRule]:
     return registry.load(registry.BOUNDS[name])
 
 

@@ -56,9 +56,8 @@ class Contest:
     price: float = 0.0
     kl_price: float = 0.0
     excess: float = 0.0  # within `difference`
-    findings: tuple[
-        Finding, ...
-    ] = ()  # whose `loss` is `baseline_loss` + the difference, with the departure allowed for
+    # The `loss` of each is `baseline_loss` + the difference, with the departure allowed for.
+    findings: tuple[Finding, ...] = ()
 
     def with_step(self, difference: float, excess: float, price: float) -> "Contest":
         total = self.difference + difference + excess
@@ -67,9 +66,8 @@ class Contest:
     def skill(self, kl: float, alpha: float, of_our_errors: Iterable[Finding] = ()) -> Skill:
         """A departure that leaves us ahead lowers the gain. Any other disowns it."""
         findings = [*self.findings, *of_our_errors]
-        value = (
-            self.baseline_loss + self.difference - self.price * math.log(alpha) + (self.kl_price and self.kl_price * kl)
-        )
+        for_divergence = self.kl_price * kl if self.kl_price else 0.0  # 0 × ∞ would be NaN
+        value = self.baseline_loss + self.difference - self.price * math.log(alpha) + for_divergence
         disowning = doubts(ASSUMES, max(value, self.baseline_loss), findings)
         gain = self.baseline_loss - max([value, *(each.loss for each in doubts(ASSUMES, value, findings))])
         return Skill(

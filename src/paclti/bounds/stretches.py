@@ -62,7 +62,12 @@ def stretch_starts(scored: int, memory: int, rows: int) -> tuple[np.ndarray, int
 def _lengths_to_try(shortest: int) -> list[int]:
     """Two an octave, each a multiple of a high power of 2."""
     rough = np.round(shortest * 2 ** np.arange(0, 12, 0.5)).astype(int).tolist()
-    return sorted({rows - rows % (1 << max(0, rows.bit_length() - 5)) for rows in rough})
+    return sorted({_five_leading_bits(rows) for rows in rough})
+
+
+def _five_leading_bits(number: int) -> int:
+    dropped = max(0, number.bit_length() - 5)
+    return number >> dropped << dropped
 
 
 def error_memory(losses: np.ndarray) -> int:

@@ -142,7 +142,8 @@ def offsets_mismatch(case: Case) -> Iterator[Finding]:
     batches = np.diff(running_totals((chunk.T for chunk in dataset.chunks()), marks)) / np.diff(marks)
     # The offsets may themselves be the mean of a record like this one.
     error = math.sqrt(2) * batches.std(axis=1, ddof=1) / math.sqrt(batches.shape[1])
-    if len(far := np.flatnonzero(np.abs(mean - offsets) > clear(2, batches.shape[1] - 1) * error)):
+    far = np.flatnonzero(np.abs(mean - offsets) > clear(2, batches.shape[1] - 1) * error)
+    if len(far):
         draws = case.draws.some(32)
         biases = case.weights @ draws.error_filters(draws.flat()).head.sum(axis=1) @ (mean - offsets)
         loss = (math.sqrt(case.loss) + math.sqrt(np.sum(biases**2, axis=1).mean())) ** 2

@@ -55,12 +55,10 @@ def _explained(table: LaggedRows, channel: int, others: list[int], first_lag: in
     before = _left(table, channel, own)
     after = _left(table, channel, own + theirs)
     freedom = table.rows - len(own) - len(theirs) - 1
-    is_clear = (
-        theirs
-        and freedom > 0
-        and fdtrc(len(theirs), freedom, max(before / after - 1, 0) * freedom / len(theirs)) < LEVEL
-    )
-    return 1 - after / before if is_clear else 0.0
+    if not theirs or freedom <= 0:
+        return 0.0
+    f_statistic = max(before / after - 1, 0) * freedom / len(theirs)
+    return 1 - after / before if fdtrc(len(theirs), freedom, f_statistic) < LEVEL else 0.0
 
 
 def _follows_outputs(case: Case, table: LaggedRows, channel: int) -> bool:
@@ -77,9 +75,9 @@ def feedback(case: Case) -> Iterator[Finding]:
     if not record.n_inputs:
         return
     table = long_regression(record, record.whole, _FEWEST_LAGS, intercept=True)
-    if names := [
-        repr(name) for channel, name in enumerate(record.dataset.inputs) if _follows_outputs(case, table, channel)
-    ]:
+    inputs = enumerate(record.dataset.inputs)
+    names = [repr(name) for channel, name in inputs if _follows_outputs(case, table, channel)]
+    if names:
         yield advice(
             "feedback",
             f"The outputs drive {' and '.join(names)}, as under feedback from a controller. The bounds hold for this "
@@ -103,7 +101,8 @@ def _filled_in(case: Case) -> Iterator[tuple[str, str, int]]:
                 continue
             is_regular = np.mean(spacings % period == 0) > _NEARLY_ALL
             # A coarsely rounded signal also stands still, but then moves by the same few amounts.
-            is_sampled = len(np.unique(np.round(moves[knots] / moves[knots].max(), 6))) > len(knots) / 2
+            amounts = np.unique(np.round(moves[knots] / moves[knots].max(), 6))
+            is_sampled = len(amounts) > len(knots) / 2
             if is_regular or (is_sampled and np.mean(spacings == 1) < 1 / 3):
                 yield name, how, period
                 break

@@ -42,7 +42,7 @@ def plant_drift(residuals: Residuals, record: Record, weights: np.ndarray) -> Pl
     allowed = _basis(np.hstack([signals, time, past(errors, np.zeros(errors.shape[1], int))]))
     white, moving = (each - each.mean(axis=0) - allowed @ (allowed.T @ each) for each in (recent, time * signals))
     scores = (moving * each[:, None] for each in white.T)
-    statistic = max(np.sum(each @ np.linalg.lstsq(each, np.ones(rows), rcond=1e-8)[0]) for each in scores)
+    statistic = max(map(_score_statistic, scores))
 
     slope = np.linalg.lstsq(moving, white, rcond=1e-8)[0]
     level = signals.T @ (recent - time * signals @ slope)
@@ -53,6 +53,12 @@ def plant_drift(residuals: Residuals, record: Record, weights: np.ndarray) -> Pl
 
     p_value = min(1.0, len(weights) * float(chdtrc(signals.shape[1], statistic)))
     return PlantDrift(p_value, loss(1.0), loss(1 + 2 * FURTHER_SHARE))
+
+
+def _score_statistic(scores: np.ndarray) -> float:
+    """The sum of squares that the scores (row, regressor) explain of a column of ones."""
+    coefficients = np.linalg.lstsq(scores, np.ones(len(scores)), rcond=1e-8)[0]
+    return float(np.sum(scores @ coefficients))
 
 
 def _basis(columns: np.ndarray) -> np.ndarray:

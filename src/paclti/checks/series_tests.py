@@ -21,9 +21,11 @@ def dickey_fuller(series: np.ndarray, most_lags: int = 4) -> float:
         design = np.column_stack([levels[skipped:-1], np.ones(len(window)), window[:, 1 : lags + 1]])
         inverse = np.linalg.pinv(design)
         rows = len(window)
-        squares = max(np.sum((window[:, 0] - design @ (inverse @ window[:, 0])) ** 2), 1e-300)
+        coefficients = inverse @ window[:, 0]
+        squares = max(np.sum((window[:, 0] - design @ coefficients) ** 2), 1e-300)
         error = math.sqrt(squares / (rows - lags - 2) * np.sum(inverse[0] ** 2))
-        return rows * math.log(squares) + lags * math.log(rows), float(inverse[0] @ window[:, 0]) / max(error, 1e-300)
+        bic = rows * math.log(squares) + lags * math.log(rows)
+        return bic, float(coefficients[0]) / max(error, 1e-300)
 
     best = min(range(most_lags + 1), key=lambda lags: regress(lags, most_lags)[0])
     return regress(best, best)[1]
@@ -44,7 +46,8 @@ def independent_squares(errors: np.ndarray) -> float:
     """
     rows = len(errors)
     errors = errors - errors.mean(axis=0)
-    products = np.fft.irfft(np.sum(np.abs(np.fft.rfft(errors, 2 * rows, axis=0)) ** 2, axis=1))[:rows]
+    spectrum = np.sum(np.abs(np.fft.rfft(errors, 2 * rows, axis=0)) ** 2, axis=1)
+    products = np.fft.irfft(spectrum)[:rows]
     squares = (products[1:] / max(products[0], 1e-300)) ** 2
     beyond_chance = np.cumsum(squares - LARGE_FACTOR / rows)
     return 1 / (1 + 2 * float(beyond_chance.max(initial=0)))

@@ -77,6 +77,14 @@ def _show(result: Any, as_json: bool, out: str | None = None, full: bool = False
             click.echo(f"Saved {out}", err=True)
 
 
+def _data_files(path: Path) -> list[Path]:
+    """A file itself, or those in a folder, less hidden files and a spreadsheet's lock files."""
+    if not path.is_dir():
+        return [path]
+    visible = (each for each in sorted(path.iterdir()) if not each.name.startswith((".", "~")))
+    return [each for each in visible if each.suffix.lower() in _DATA_SUFFIXES]
+
+
 def _data_and_settings(files: tuple[str, ...], given: Keywords, **assumed: object) -> tuple[UserData, Keywords]:
     """What is quick to check is checked before a file that may be long is read."""
     reading = flags.take_reading(given)
@@ -224,14 +232,7 @@ def batch(
     paths: tuple[str, ...], out_dir: str | None, as_json: bool, jobs: int, scheduler: str | None, **given: UserData
 ) -> None:
     """Certify each file on its own. A bad one does not stop the others, but makes the exit status 2."""
-    files = []
-    for path in map(Path, paths):
-        inside = sorted(path.iterdir()) if path.is_dir() else None
-        files += (
-            [path]
-            if inside is None
-            else [each for each in inside if each.suffix.lower() in _DATA_SUFFIXES and each.name[0] not in ".~"]
-        )
+    files = [file for path in paths for file in _data_files(Path(path))]
     if not files:
         raise paclti.InputError(
             f"There is no data file in {', '.join(paths)}. Give files, or a folder that holds some."

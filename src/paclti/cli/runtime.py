@@ -22,7 +22,7 @@ from paclti.errors import InputError, PacltiError
 from paclti.kinds import Keywords
 from paclti.output import replacing
 
-_CACHED_PROGRAMS = 300
+_CACHE_BYTES = 200 * 2**20  # beyond this, JAX drops the programs that were used least recently
 _DASK_SECONDS = 10
 # A spreadsheet would run a cell that starts like a formula, and some start a new cell at a semicolon or a tab.
 _FORMULA = re.compile(r"(^|[;\t\r\n])(\s*[-=+@＝＋－＠]|^[\t\r])")
@@ -56,11 +56,11 @@ def leave(status: int) -> NoReturn:
 def cache_folder(name: str) -> Path | None:
     """None if it cannot be made: a cache is never worth an error."""
     try:
-        base = (
-            os.environ.get("PACLTI_CACHE")
-            or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "paclti"
-        )
-        (folder := Path(base) / name).mkdir(mode=0o700, parents=True, exist_ok=True)
+        if base := os.environ.get("PACLTI_CACHE"):
+            folder = Path(base, name)
+        else:
+            folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "paclti", name)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except (OSError, RuntimeError):
         return None
     return folder if os.access(folder, os.W_OK) else None
@@ -69,11 +69,9 @@ def cache_folder(name: str) -> Path | None:
 def cache_compilations() -> None:
     """Through the environment, which JAX reads when it is imported and which workers inherit."""
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ and (folder := cache_folder("compiled")):
-        with contextlib.suppress(OSError):
-            for stale in sorted(folder.iterdir(), key=lambda path: path.stat().st_mtime)[:-_CACHED_PROGRAMS]:
-                stale.unlink()
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(_CACHE_BYTES))
         _empty_if_damaged(folder)
 
 

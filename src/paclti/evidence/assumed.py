@@ -16,7 +16,6 @@ from paclti.evidence.constants import Constants, limit_constants, within_limits
 from paclti.evidence.evidence import TYPICAL_LAGS, Evidence, ProcessFacts
 from paclti.settings import Settings
 from paclti.systems.generator import Generator
-from paclti.systems.limits import Limits
 from paclti.systems.lti import Response
 from paclti.systems.structure import Structure
 
@@ -28,7 +27,8 @@ class Assumed(Evidence):
 
     def __init__(self, record: Record, settings: Settings, weights: np.ndarray) -> None:
         super().__init__(record, settings, weights)
-        self.limits: Limits = settings.limits
+        assert settings.limits
+        self.limits = settings.limits
         variance = record.n_outputs * float(np.linalg.norm(weights, 2) * self.limits.l1) ** 2
         self.terms = self._terms(settings.gaussian, variance, self.limits.fourth_moment, scale=1.0)
         self.facts = ProcessFacts(gamma=self.limits.gamma)
@@ -46,6 +46,7 @@ class Assumed(Evidence):
 
     @staticmethod
     def stated(settings: Settings, structure: Structure) -> Stated:
+        assert settings.limits
         input_mean = values.vector("input_mean", settings.limits.input_mean, structure.n_inputs)
         output_mean = values.vector("output_mean", settings.limits.output_mean, structure.n_outputs)
         return Stated(np.append(input_mean, output_mean), np.ones(structure.n_channels))
@@ -61,7 +62,8 @@ class Assumed(Evidence):
         return within_limits(errors, self.weights, self.limits, xp=xp)
 
     def mean_square(self, head: np.ndarray) -> float:
-        return float(self.limits.l1**2 * np.sum((self.weights @ self.own_signals(Response.exact(head)).head) ** 2))
+        response = self.weights @ self.own_signals(Response.exact(head)).head
+        return float(self.limits.l1**2 * np.sum(response**2))
 
     def check(
         self, residuals: Residuals, innovations: np.ndarray, averaged_errors: np.ndarray, parameters: int
@@ -78,9 +80,8 @@ class Assumed(Evidence):
         if lag_one > limits.l1 * limits.l1_moment + (margin - 1) * np.sum(head**2):
             seen.append(f"l1_moment must be at least about {lag_one / limits.l1:.3g}, not {limits.l1_moment:.3g}")
         fourth = ((innovations - innovations.mean(axis=0)) / innovations.std(axis=0)) ** 4
-        kurtosis = float(
-            np.max(fourth.mean(axis=0) - clear(len(fourth.T)) * fourth.std(axis=0) / math.sqrt(len(fourth)))
-        )
+        errors = fourth.std(axis=0) / math.sqrt(len(fourth))
+        kurtosis = float(np.max(fourth.mean(axis=0) - clear(len(errors)) * errors))
         if kurtosis > (allowed := min(limits.gamma + 1, limits.fourth_moment)):
             seen.append(
                 f"the noise has kurtosis above {kurtosis:.3g}, where gamma and fourth_moment allow {allowed:.3g}"

@@ -25,9 +25,10 @@ class Known(ProcessEvidence):
 
     def __init__(self, record: Record, settings: Settings, weights: np.ndarray) -> None:
         super().__init__(record, settings, weights)
-        generator = settings.generator
-        process = process_of(settings.generator)
-        self.describe(process, generator.noise_cov, process.covariance, generator.gaussian)
+        assert settings.generator
+        self.generator = settings.generator
+        process = process_of(self.generator)
+        self.describe(process, self.generator.noise_cov, process.covariance, self.generator.gaussian)
         self.facts = ProcessFacts(gamma=process.gamma)
 
     @staticmethod
@@ -41,6 +42,7 @@ class Known(ProcessEvidence):
     @staticmethod
     def stated(settings: Settings, structure: Structure) -> Stated:
         source = settings.generator
+        assert source
         if (source.n_inputs, source.n_outputs) != (structure.n_inputs, structure.n_outputs):
             raise InputError(
                 f"The generator has {source.n_inputs} input(s) and {source.n_outputs} output(s), but the data "
@@ -71,13 +73,12 @@ class Known(ProcessEvidence):
         return [departure("generator_mismatch", Assumption.RIGHT_CONSTANTS, reason, each, remedy) for each in seen]
 
     def identifiability(self) -> Identifiability | None:
-        generator = self.settings.generator
         try:
-            generator.true_predictor()
+            self.generator.true_predictor()
         except InputError:
             return None
         least = self.process.least_spectrum()
-        return Identifiability(generator.noise_floor(self.weights), least) if least else None
+        return Identifiability(self.generator.noise_floor(self.weights), least) if least else None
 
 
 def _differs(measured: float, expected: Constants, rows: int, critical: float, slack: float = 0.0) -> bool:
@@ -85,4 +86,5 @@ def _differs(measured: float, expected: Constants, rows: int, critical: float, s
     if expected.true_loss < 1e-100:
         return measured > 0
     spread = math.sqrt(expected.v / rows) / expected.true_loss
-    return bool(3 * abs((measured / expected.true_loss) ** (1 / 3) - 1) > critical * spread + slack)
+    cube_root = (measured / expected.true_loss) ** (1 / 3)
+    return bool(3 * abs(cube_root - 1) > critical * spread + slack)

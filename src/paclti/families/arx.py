@@ -47,7 +47,8 @@ class Arx(Family):
         likelihood = self.least_squares_form(table, np.diag(np.sqrt(rows / 2) / learned.noise))
         lagged, direct = np.split(learned.scales, [self.order * self.n_driving], axis=1)
         scales = np.append(lagged.reshape(self.n_outputs, self.order, -1).transpose(1, 0, 2), direct)
-        narrowing = np.sqrt((scales**-2 - float(problem.given_scale or 1) ** -2).clip(0) / 2)
+        further_precision = scales**-2 - float(problem.given_scale or 1) ** -2
+        narrowing = np.sqrt(further_precision.clip(0) / 2)
         return triangle(np.vstack([likelihood, np.diag(np.append(narrowing, 0))]))
 
     def loss(self, u: PyTree, gains: PyTree, data: PyTree) -> PyTree:

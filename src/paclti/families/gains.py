@@ -62,7 +62,9 @@ class LearnedGains:
     def expected_fit(self, scale: float) -> np.ndarray:
         """Minus λ₀ times the loss that the mean gains can expect on new rows, by Mallows' C_p."""
         stiffness = 1 + (scale * self._singular) ** 2
-        return -0.5 * self._rest - np.sum(0.5 * (self._wanted / stiffness) ** 2 + 1 - 1 / stiffness, axis=1)
+        squares = self._rest + np.sum((self._wanted / stiffness) ** 2, axis=1)
+        parameters = np.sum(1 - 1 / stiffness, axis=1)
+        return -0.5 * squares - parameters
 
     def scale(self) -> float:
         """For a batch of one: that of greatest marginal likelihood, unless a wider one clearly predicts better.

@@ -75,7 +75,8 @@ def _one_output(root: np.ndarray, rows: int, groups: np.ndarray) -> tuple[np.nda
         mean = inverse @ joint[:count, -1]
         determined = np.bincount(groups, 1 - np.sum(inverse**2, axis=1)).clip(0)
         earlier = log_evidence
-        log_evidence = -0.5 * joint[-1, -1] ** 2 - np.log(np.abs(np.diag(joint)[:count])).sum() - rows * math.log(noise)
+        log_volume = np.log(np.abs(np.diag(joint)[:count])).sum()
+        log_evidence = -0.5 * joint[-1, -1] ** 2 - log_volume - rows * math.log(noise)
         if abs(log_evidence - earlier) < _SETTLED:
             break
         misfit = np.linalg.norm(root @ np.append(scales * mean, -1))
@@ -90,4 +91,6 @@ def _one_output(root: np.ndarray, rows: int, groups: np.ndarray) -> tuple[np.nda
 def _with_unit_prior(root: np.ndarray) -> np.ndarray:
     """The triangle of `root` stacked on the identity of its gains. LAPACK uses that both are triangles."""
     size = len(root)
-    return np.triu(dtpqrt(size, min(size, 32), root, np.diag(np.append(np.ones(size - 1), 0)))[0])
+    identity = np.diag(np.append(np.ones(size - 1), 0))
+    stacked, *_ = dtpqrt(size, min(size, 32), root, identity)
+    return np.triu(stacked)

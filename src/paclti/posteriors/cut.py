@@ -47,7 +47,6 @@ def cut_divergence(log_ratio: np.ndarray, is_kept: np.ndarray, shared: float) ->
 
 def enough_draws(count: int, share: float) -> int:
     """Draws of which `count` all but surely survive, if a pilot sample kept this share."""
-    return (
-        math.ceil(count / (share - 0.01 - 5 * math.sqrt(share * (1 - share) * (1 / PILOT_DRAWS + 1 / (count + 100)))))
-        + 100
-    )
+    error = math.sqrt(share * (1 - share) * (1 / PILOT_DRAWS + 1 / (count + 100)))
+    least_share = share - 0.01 - 5 * error
+    return math.ceil(count / least_share) + 100

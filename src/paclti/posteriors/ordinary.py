@@ -233,10 +233,9 @@ class OrdinaryLadder:
         for site in sites.values():
             if not site.get("is_observed") or np.size(site["value"]) < y.size or not hasattr(site["fn"], "loc"):
                 continue
-            observed, theirs = (
-                np.broadcast_to(each, np.shape(site["value"])).ravel()[-y.size :].reshape(y.shape)
-                for each in (site["value"], site["fn"].loc)
-            )
+            observed = np.ravel(site["value"])[-y.size :].reshape(y.shape)
+            means = np.broadcast_to(site["fn"].loc, np.shape(site["value"]))
+            theirs = means.ravel()[-y.size :].reshape(y.shape)
             head = full_response(StateSpace(*(matrix[0, 0] for matrix in self._system(values)))).head
             z = self.rows.y if self.rows.x is None else np.hstack([self.rows.x, self.rows.y])
             ours = apply_response(head, z)[-len(y) :]

@@ -3,7 +3,7 @@
 import functools
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,17 +41,18 @@ class Weighed(NamedTuple):
     log_prior: np.ndarray  # less its normaliser
 
 
-def guide_posterior(fit: GibbsLadder, method: Any) -> Posterior:
+def guide_posterior(fit: GibbsLadder, method: object) -> Posterior:
     gibbs = fit.posterior
     problem = fit.problem
     temperature = fit.inverse_temperature
     dimension = (problem.guide_dimension or 1) if problem.settings.prior is None else fit.target.dimension
-    guide: Guide = (
-        registry.load(registry.OWN_GUIDE)(method, dimension)
-        if callable(method)
-        else registry.load(registry.GUIDES[method])()
-    )
-    name = getattr(method, "__name__", "own").replace("<lambda>", "own") if callable(method) else method
+    guide: Guide
+    if isinstance(method, str):
+        guide = registry.load(registry.GUIDES[method])()
+        name = method
+    else:
+        guide = registry.load(registry.OWN_GUIDE)(method, dimension)
+        name = getattr(method, "__name__", "own").replace("<lambda>", "own")
     objective = problem.settings.objective if guide.is_trained else "mode"
     if problem.has_exact_gains and not fit.target.dimension:
         nothing = "nothing (ARX has only gains)"

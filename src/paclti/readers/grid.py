@@ -107,12 +107,11 @@ class Grid:
         """With the user's words for a missing value replaced by ours."""
         if not self._missing:
             return list(lines)
-        return [
-            line._replace(
-                cells=["NaN" if str(cell).strip().casefold() in self._missing else cell for cell in line.cells]
-            )
-            for line in lines
-        ]
+
+        def marked(cell: object) -> object:
+            return "NaN" if str(cell).strip().casefold() in self._missing else cell
+
+        return [line._replace(cells=list(map(marked, line.cells))) for line in lines]
 
     def _units_below(self, header: Line | None, head: list[Line], sample: list[Line]) -> list[str]:
         """Words in all the wanted columns, right below the header, are units even if other columns hold settings."""

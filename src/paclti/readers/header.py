@@ -60,7 +60,7 @@ def named_columns(line: Line, wanted: Sequence[Column]) -> int:
     return sum(bool(matches(name, names)) for name in wanted if isinstance(name, str) and not name.strip().isdecimal())
 
 
-def counts_up(texts: Sequence[Any]) -> bool:
+def counts_up(texts: Sequence[object]) -> bool:
     """Whether these read 0, 1, 2 … or 1, 2, 3 …"""
     numbers = [str(number) for number in range(len(texts) + 1)]
     return [str(text).strip() for text in texts] in (numbers[:-1], numbers[1:])

@@ -1,18 +1,17 @@
 """A model's matrices, from a TOML or MATLAB file."""
 
-from typing import Any
-
 import numpy as np
 
 from paclti import values
 from paclti.errors import InputError
+from paclti.kinds import UserData
 from paclti.output import FilePath
 from paclti.readers.files import opened
 from paclti.readers.variables import is_matlab, matlab_variables
 from paclti.systems.foreign import KEYS
 
 
-def read_model(path: FilePath) -> dict[str, Any]:
+def read_model(path: FilePath) -> dict[str, UserData]:
     with opened(path) as stream:
         if not is_matlab(stream.read(128), str(path)):
             return values.from_toml(path, "model", dict)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from zoneinfo import available_timezones
 
 import numpy as np
@@ -16,7 +16,7 @@ from paclti.kinds import UserData
 Columns = Column | Sequence[Column]
 
 
-def listed(given: UserData) -> tuple[Any, ...]:
+def listed(given: UserData) -> tuple[UserData, ...]:
     return () if given is None else (given,) if np.ndim(given) == 0 else tuple(given)
 
 
@@ -24,7 +24,7 @@ def listed(given: UserData) -> tuple[Any, ...]:
 class Reading:
     """The keywords of `read_data` that say how a file is to be read."""
 
-    time: Any = None
+    time: UserData = None
     sheet: str | None = None
     decimal: str | None = None
     header_row: int | None = None

@@ -40,4 +40,5 @@ def may_be_time(name: str, sample: pd.Series) -> bool:
     if sample.dtype.kind not in "iuf":
         return sample.dtype.kind == "M" or looks_like_time(str(sample.iloc[0]))
     is_named = without_unit(name) in _NAMES or (without_unit(name) == "t" and name.startswith("t"))
-    return is_named and abs(np.mean(np.sign(np.diff(sample.to_numpy(float))))) > 0.9
+    directions = np.sign(np.diff(sample.to_numpy(float)))
+    return is_named and abs(directions.mean()) > 0.9

@@ -1,7 +1,7 @@
 """MATLAB and NumPy files, which hold variables and not columns. Neither reader runs code from a file."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 import h5py
 import numpy as np
@@ -10,6 +10,7 @@ from scipy.io import loadmat
 
 from paclti.data.tables.names import Column, locate, matches
 from paclti.errors import InputError
+from paclti.kinds import UserData
 from paclti.readers.request import Block, Reading, Table
 from paclti.readers.time_columns import MOST_UNUSED, joined, locate_time, may_be_time
 
@@ -35,7 +36,7 @@ def read_matlab(stream: IO[bytes], columns: Sequence[Column], reading: Reading, 
     return _table(matlab_variables(stream), columns, reading, label)
 
 
-def matlab_variables(stream: IO[bytes], as_matrices: bool = False) -> dict[str, Any]:
+def matlab_variables(stream: IO[bytes], as_matrices: bool = False) -> dict[str, UserData]:
     if stream.read(10) == b"MATLAB 7.3":
         with h5py.File(stream) as file:
             return _hdf5_variables(file)
@@ -43,10 +44,10 @@ def matlab_variables(stream: IO[bytes], as_matrices: bool = False) -> dict[str, 
     return loadmat(stream, simplify_cells=not as_matrices)
 
 
-def _hdf5_variables(group: h5py.Group, depth: int = 0) -> dict[str, Any]:
+def _hdf5_variables(group: h5py.Group, depth: int = 0) -> dict[str, UserData]:
     """In the order in which they were saved, as in older files. HDF5 itself lists them by name."""
     own = [name for name in group if name[0] != "#" and isinstance(group.get(name, getlink=True), h5py.HardLink)]
-    found: dict[str, Any] = {}
+    found: dict[str, UserData] = {}
     for name in sorted(own, key=lambda name: h5py.h5o.get_info(group[name].id).addr):
         item = group[name]
         if isinstance(item, h5py.Group) and depth < 8:
@@ -59,7 +60,7 @@ def _hdf5_variables(group: h5py.Group, depth: int = 0) -> dict[str, Any]:
     return found
 
 
-def _vectors(variables: Mapping[str, Any], prefix: str = "") -> Iterator[Vector]:
+def _vectors(variables: Mapping[str, UserData], prefix: str = "") -> Iterator[Vector]:
     """Vectors under their own names; the columns of a matrix m as m1, m2, …; a struct's fields as s.name."""
     for name, value in variables.items():
         if isinstance(value, Mapping):
@@ -75,7 +76,7 @@ def _vectors(variables: Mapping[str, Any], prefix: str = "") -> Iterator[Vector]
                     yield Vector(f"{prefix}{name}{number}" if name else "", column)
 
 
-def _logged(variables: Mapping[str, Any], prefix: str = "") -> Iterator[Vector]:
+def _logged(variables: Mapping[str, UserData], prefix: str = "") -> Iterator[Vector]:
     """The signals of Simulink's structs, by the struct's name (numbered if there are several), and by their labels."""
     for name, value in variables.items():
         if isinstance(value, Mapping) and "signals" in value:
@@ -91,7 +92,7 @@ def _logged(variables: Mapping[str, Any], prefix: str = "") -> Iterator[Vector]:
             yield from _logged(value, f"{prefix}{name}.")
 
 
-def _table(variables: Mapping[str, Any], columns: Sequence[Column], reading: Reading, label: str) -> Table:
+def _table(variables: Mapping[str, UserData], columns: Sequence[Column], reading: Reading, label: str) -> Table:
     found = list(_vectors(variables))
     taken = [vector.name for vector in found]
     found += [vector for vector in _logged(variables) if not matches(vector.name, taken)]

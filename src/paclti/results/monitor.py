@@ -101,7 +101,7 @@ class Monitor:
 
         Returns
         -------
-        result
+        numpy.ndarray
             One number for each output.
 
         Examples
@@ -114,7 +114,7 @@ class Monitor:
         return self._predicted(x) + baseline[inputs:] + self._level
 
     def update(self, y_row: UserData, x_row: UserData = None) -> bool:
-        """Take the next row. Returns whether the alarm has come, now or earlier.
+        """Take the next row, and test its error against the bound.
 
         Parameters
         ----------
@@ -123,8 +123,8 @@ class Monitor:
 
         Returns
         -------
-        result
-            Whether the alarm has come.
+        bool
+            Whether the alarm has come, now or earlier.
 
         Examples
         --------

@@ -151,7 +151,10 @@ def _matched(poles: np.ndarray) -> tuple[np.ndarray, int]:
     radii = np.sort(np.abs(poles), axis=1)
     central = int(np.argmin(np.sum((radii - np.median(radii, axis=0)) ** 2, axis=1)))
     reference = np.array(sorted(poles[central], key=lambda pole: (-round(abs(pole), 9), -pole.imag)))
-    ordered = [own[linear_sum_assignment(np.abs(reference[:, None] - own) ** 2)[1]] for own in poles]
+    ordered = []
+    for own in poles:
+        _, nearest = linear_sum_assignment(np.abs(reference[:, None] - own) ** 2)
+        ordered.append(own[nearest])
     return np.array(ordered), central
 
 
@@ -208,7 +211,8 @@ def _from_process_model(draws: np.ndarray, level: float) -> tuple[np.ndarray, np
     lags = np.exp(draws[:, 2:].clip(-3, 12))
     figures = LagFit(gain, lags[:, 0], dead_time, np.zeros(len(draws)))
     if lags.shape[1] == 2:
-        times = np.arange(int(np.median(dead_time + 5 * lags.sum(axis=1))) + 20)
+        settling_time = np.median(dead_time + 5 * lags.sum(axis=1))
+        times = np.arange(int(settling_time) + 20)
         summary = fit_lag(unit_step(times, dead_time[:_MOST_FITTED, None], *lags[:_MOST_FITTED].T[..., None]))
         figures = summary._replace(gain=gain)
     return np.array([_interval(each, level) for each in figures]), np.array(_interval(dead_time, level))
@@ -237,6 +241,7 @@ def _shows(plant: StateSpace, poles: np.ndarray, inputs: int) -> np.ndarray:
     own, shapes = np.linalg.eig(plant.A)
     entering = np.linalg.pinv(shapes) @ (plant.B[:, :inputs] if inputs else plant.B)
     residues = np.abs((plant.C @ shapes).T[:, :, None] * entering[:, None, :])
-    peaks = residues / np.maximum(np.abs(1 - np.abs(own)), 1e-3)[:, None, None] * (np.abs(own) > 1e-3)[:, None, None]
+    radii = np.abs(own)[:, None, None]
+    peaks = np.where(radii > 1e-3, residues / np.abs(1 - radii).clip(1e-3), 0)
     shares = (peaks / peaks.max(axis=0).clip(1e-300)).max(axis=(1, 2))
     return shares[np.argmin(np.abs(poles[:, None] - own), axis=1)] > _FAINT

@@ -153,7 +153,8 @@ class Forecaster:
         )
         bands = self.run_on(signals, len(past), level)
         if labels is None:
-            return Prediction(*(band[:, 0] if np.ndim(x) == 1 and band.shape[1] == 1 else band for band in bands))
+            is_one_series = np.ndim(x) == 1 and len(self.outputs) == 1
+            return Prediction(*(band[:, 0] if is_one_series else band for band in bands))
         return Prediction(*(pd.DataFrame(band, labels, list(self.outputs)) for band in bands))
 
     def errors(self, y: UserData, x: UserData, washout: int | str, start: int | None, steps: int = 1) -> Errors:

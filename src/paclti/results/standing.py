@@ -65,7 +65,10 @@ def warnings_of(summary: Summary, trace: Trace) -> list[Notice]:
     for finding in claim.findings:
         if not finding.breaks or finding in disowning:
             by_code.setdefault(finding.code, []).append(finding)
-    return [
-        Notice(code, " ".join(dict.fromkeys([*(each.message for each in found), found[0].remedy])).strip())
-        for code, found in by_code.items()
-    ]
+    return [Notice(code, _message(found)) for code, found in by_code.items()]
+
+
+def _message(findings: list[Finding]) -> str:
+    """Each thing that was seen, once, and then the first one's remedy."""
+    sentences = dict.fromkeys([*(each.message for each in findings), findings[0].remedy])
+    return " ".join(sentences).strip()

@@ -119,10 +119,9 @@ def _process_models(case: Case) -> dict[str, ProcessModel]:
     settings = case.problem.settings
     if not record.n_inputs or settings.difference or case.residuals.rows < FEWEST_ERRORS:
         return {}
-    innovations = case.regression.innovations
+    to_beat = np.mean(case.regression.innovations**2, axis=0) / case.regression.share_left
     found = {
-        name: fit_process_model(record, index, float(np.mean(innovations[:, index] ** 2)) / case.regression.share_left)
-        for index, name in enumerate(record.dataset.outputs)
+        name: fit_process_model(record, index, to_beat[index]) for index, name in enumerate(record.dataset.outputs)
     }
     return {name: model for name, model in found.items() if model}
 

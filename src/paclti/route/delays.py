@@ -84,7 +84,6 @@ class _Search:
             columns += [table.columns([late[channel] + lag], [channel])[0] for channel in range(family.n_driving)]
         errors = table.nested_residuals(columns, family.output_channels) @ self._problem.scaled_weights.T
         widths = [family.n_direct + order * family.n_driving for order in self._orders]
-        return cost + min(
-            bic(float(np.sum(errors[width:] ** 2)), width * family.n_outputs, self._rows, family.n_outputs)
-            for width in widths
-        )
+        losses = {width: float(np.sum(errors[width:] ** 2)) for width in widths}
+        outputs = family.n_outputs
+        return cost + min(bic(loss, width * outputs, self._rows, outputs) for width, loss in losses.items())

@@ -1,6 +1,5 @@
 """What the record's own errors say for using the predictor: how wide its bands must be, and how to watch it."""
 
-import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -54,7 +53,8 @@ def _start_up(case: Case) -> np.ndarray:
 
 def _widening(draws: Predictors, errors: np.ndarray, difference: int) -> Widening:
     """Errors that are not white add up faster than the model says."""
-    horizons = (2 ** np.arange(math.floor(math.log2(np.clip(len(errors) // 4, 1, _LONGEST_MEASURED))) + 1)).tolist()
+    longest = int(np.clip(len(errors) // 4, 1, _LONGEST_MEASURED))
+    horizons = [2**power for power in range(longest.bit_length())]
     with np.errstate(over="ignore", invalid="ignore"):  # the implied plant may be unstable
         carried = carried_forward(complement(draws.averaged), horizons[-1], difference)
         implied = noise_variance(carried, errors.T @ errors / len(errors))

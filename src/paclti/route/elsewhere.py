@@ -48,13 +48,10 @@ def problem_for(
     if offsets is not None and not has_stated_mean:
         settings = replace(settings, offsets=dict(zip(dataset.names, offsets.tolist(), strict=True)))
     problem = prepare(dataset, settings, blind=True, trend=trend)
-    if (
-        offsets is not None
-        and has_stated_mean
-        and not np.allclose(offsets, problem.record.offsets, rtol=1e-9, atol=1e-12)
-    ):
+    is_at_that_mean = offsets is None or np.allclose(offsets, problem.record.offsets, rtol=1e-9, atol=1e-12)
+    if has_stated_mean and not is_at_that_mean:
         raise InputError(
-            f"The model's offsets are {offsets.tolist()}, but the generator's or limits' mean is "
+            f"The model's offsets are {np.asarray(offsets).tolist()}, but the generator's or limits' mean is "
             f"{problem.record.offsets.tolist()}, and any other would put a bias into the error that the bounds leave "
             "out. Give the model that mean, or leave the generator or limits out."
         )

@@ -1,8 +1,8 @@
 """The one route: prepare → method → assess."""
 
 import time
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from paclti import registry
 from paclti.divergence.traces import Groups
@@ -30,7 +30,7 @@ def gather_evidence(problem: Problem) -> Evidence:
     return kind(problem.record, problem.settings, problem.weights)
 
 
-def fit(problem: Problem, methods: Sequence[object]) -> list[Fitted]:
+def fit(problem: Problem, methods: Sequence[str | Callable[..., object]]) -> list[Fitted]:
     """A trace for each method, from one ladder. A method is a name, or builds a guide."""
     with single_threaded_blas():
         return list(_one_by_one(problem, methods))
@@ -45,7 +45,7 @@ def prior_check(problem: Problem) -> Groups:
         return prior_groups(ladder.problem, ladder.prior, ladder.base_prior())
 
 
-def _one_by_one(problem: Problem, methods: Sequence[Any]) -> Iterator[Fitted]:
+def _one_by_one(problem: Problem, methods: Sequence[str | Callable[..., object]]) -> Iterator[Fitted]:
     progress = Progress(problem.settings.progress)
     selection = None
     started = time.perf_counter()

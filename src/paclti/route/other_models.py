@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from paclti.systems.trend import Trend
 _REGISTER_TOLERANCE = 1e-10  # of a response's sum: what is left off, so that its shift register stays short
 
 
-def opened(given: UserData) -> Any:
+def opened(given: UserData) -> object:
     """A `Forecaster` for a certificate or a model of ours, the keys of a model file, and anything else as it is."""
     if isinstance(given, str | os.PathLike):
         return forecaster_of(storage.read(given).trace) if Path(given).suffix == ".nc" else read_model(given)

@@ -88,9 +88,8 @@ def _settled(problem: Problem, is_given: bool) -> Problem:
     if settings.washout != "auto":
         return problem
     settled = record.settled_after(reach + int(record.delays.max()) + settings.difference)
-    if count_rows(settled.split.scored) < _FEWEST_ROWS or (
-        record.split.prior and settled.split.prior_rows < _FEWEST_ROWS
-    ):
+    has_too_few_prior_rows = bool(record.split.prior) and settled.split.prior_rows < _FEWEST_ROWS
+    if has_too_few_prior_rows or count_rows(settled.split.scored) < _FEWEST_ROWS:
         raise InputError(
             f"Too few rows follow {settled.unsettled_rows} rows without a gap, which this predictor needs to settle. "
             "Give longer stretches, lower the order or, if every stretch starts at rest, state the washout."
@@ -106,9 +105,8 @@ def _with_own_noise(problem: Problem) -> Problem:
     if not isinstance(family, Arx) or (rows := count_rows(record.learning_spans)) < 2 * columns:
         return problem
     table = lagged_rows(record, record.learning_spans, family.order)
-    residual = (
-        table.fit(table.regressors(family, family.order), family.output_channels)[1] * record.scales[record.n_inputs :]
-    )
+    _, standardised = table.fit(table.regressors(family, family.order), family.output_channels)
+    residual = standardised * record.scales[record.n_inputs :]
     return problem.with_noise(residual.T @ residual * rows / (rows - columns))
 
 
@@ -149,6 +147,5 @@ def _bytes_needed(family: Family, settings: Settings, rows: int) -> int:
     own_dynamics = family.n_states**2 if family.has_free_poles else 0
     response = family.impulse_lags * family.n_outputs * family.n_channels
     by_row = rows * (1 + family.n_outputs) if settings.log_likelihood else 0
-    return (
-        8 * settings.chains * settings.draws * (50 + 10 * family.n_gains + 5 * own_dynamics + 4 * (response + by_row))
-    )
+    values_per_draw = 50 + 10 * family.n_gains + 5 * own_dynamics + 4 * (response + by_row)
+    return 8 * settings.chains * settings.draws * values_per_draw

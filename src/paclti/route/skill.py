@@ -9,7 +9,7 @@ import numpy as np
 from paclti.bounds.anchored import planned_step, step_bet
 from paclti.bounds.skill import Contest, contest, plan_contest
 from paclti.checks.case import Case
-from paclti.checks.differences import checked_contest
+from paclti.checks.skill import checked_contest
 from paclti.data.split.record import Span, count_rows, last_rows
 from paclti.data.statistics.filtering import running_totals, squared_errors
 from paclti.data.statistics.residuals import settling_rows
@@ -24,9 +24,8 @@ def contests(case: Case) -> dict[str, Contest]:
     baselines = {"last": Baseline.repeating(1, record.n_inputs, record.n_outputs)}
     if not problem.settings.past_outputs:
         early = record.as_recorded()
-        mean = sum(rows.sum(axis=0) for rows in early.chunks(record.learning_spans, 0)) / count_rows(
-            record.learning_spans
-        )
+        total = sum(rows.sum(axis=0) for rows in early.chunks(record.learning_spans, 0))
+        mean = total / count_rows(record.learning_spans)
         baselines["mean"] = Baseline.constant(early.offsets + mean, record.n_outputs)
     step = _step(case)
     found = {name: _against(case, each) for name, each in (baselines | dict(problem.baselines)).items()}

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import scipy
@@ -10,6 +10,8 @@ import scipy
 from paclti.errors import PacltiError
 from paclti.threads import in_threads
 
+Start = TypeVar("Start")
+Found = TypeVar("Found")
 Energy = Callable[[np.ndarray], tuple[Any, np.ndarray]]  # the potential and its gradient, of a position or a batch
 
 MOST_MODES = 6
@@ -113,16 +115,17 @@ def explore(
         if attempt >= 8 and sum(value < lowest + 0.05 for value in fresh) >= 3:
             break
         noise = rng.standard_normal(len(best))
-        found.append(
-            descend(energy, best + kick * noise * (rng.random(len(best)) < 0.5) if attempt % 2 else kick * noise)
-        )
-        if attempt % 2 == 0:
+        if attempt % 2:
+            is_kicked = rng.random(len(best)) < 0.5
+            found.append(descend(energy, best + kick * noise * is_kicked))
+        else:
+            found.append(descend(energy, kick * noise))
             fresh.append(found[-1][1])
     distinct = {round(value, 2): position for position, value in found}
     return [distinct[value] for value in sorted(distinct)[:8]]
 
 
-def _descents(function: Callable[[Any], object], starts: Sequence[object], dimension: int) -> list[Any]:
+def _descents(function: Callable[[Start], Found], starts: Sequence[Start], dimension: int) -> list[Found]:
     """In few dimensions a descent is mostly Python, which threads would only slow down."""
     with warnings.catch_warnings():
         # SciPy silences this itself, but in a way that threads undo for each other.

@@ -4,8 +4,8 @@ import functools
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
+from paclti.api.certificate import Certificate
 from paclti.api.entrance import certify, takes_settings
 from paclti.data.tables.names import Column
 from paclti.errors import InputError, PacltiError
@@ -21,7 +21,7 @@ from paclti.studies.parallel import as_finished
 from paclti.views import text, wording
 
 
-def _certify_file(reading: Keywords, settings: Keywords, path: Path) -> Any:
+def _certify_file(reading: Keywords, settings: Keywords, path: Path) -> Certificate:
     return certify(read_data(path, **reading), **settings)
 
 
@@ -44,10 +44,6 @@ def certify_files(
 ) -> dict[str, Json]:
     """Certify each of `files` on its own, on the `executor` if one is given.
 
-    The arguments from `outputs` to `experiment` are as in `read_data`, and the settings as in
-    `certify`. Each certificate is saved in `out_dir` as soon as it is finished. Returns {file: its
-    certificate's dict}; a file that failed has {"error": message}, and does not stop the others.
-
     Parameters
     ----------
     files
@@ -55,14 +51,14 @@ def certify_files(
     outputs, inputs
         As in `read_data`, like the other keywords that say how to read.
     out_dir
-        A folder for the certificates.
+        A folder in which each certificate is saved as soon as it is finished.
     settings
         As in `certify`.
 
     Returns
     -------
-    result
-        For each file, its certificate's dict.
+    dict
+        For each file, its certificate's dict. A file that failed has {"error": message}, and does not stop the others.
 
     Examples
     --------

@@ -60,7 +60,7 @@ def compare(
     y: UserData,
     x: UserData = None,
     *,
-    guides: Mapping[str, Any] | Sequence[Any] | str = tuple(registry.GUIDES),
+    guides: Mapping[str, UserData] | Sequence[UserData] | str = tuple(registry.GUIDES),
     model: object = None,
     posterior: UserData = None,
     **settings: Unpack[CertifyKeywords],
@@ -80,7 +80,7 @@ def compare(
     Returns
     -------
     Comparison
-        A `Comparison`.
+        The certificate of each method, by name. Print it for a table.
 
     Examples
     --------
@@ -121,20 +121,20 @@ def _compare_ordinary(
         "flow": autoguide.AutoIAFNormal,
     }
 
-    def pair(given: UserData) -> tuple[Any, Any]:
+    def pair(given: UserData) -> tuple[object, object]:
         if isinstance(given, str):
             return named[values.choice("Each guide", given, named)], None
         return given if isinstance(given, tuple) else (given, None)
+
+    def name_of(given: UserData) -> str:
+        guide, _ = pair(given)
+        return given if isinstance(given, str) else getattr(guide, "__name__", type(guide).__name__)
 
     if guides == tuple(registry.GUIDES):
         guides = ("diagonal", "full")
     if not isinstance(guides, Mapping):
         listed = [guides] if isinstance(guides, str) or callable(guides) else list(guides)
-        names = [
-            each if isinstance(each, str) else getattr(pair(each)[0], "__name__", type(pair(each)[0]).__name__)
-            for each in listed
-        ]
-        guides = dict(zip(names, listed, strict=True))
+        guides = {name_of(each): each for each in listed}
         if len(guides) < len(listed):
             raise InputError("Two guides have the same name. Give a dict {name: guide}.")
     if "nuts" in guides:

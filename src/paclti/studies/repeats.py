@@ -103,7 +103,7 @@ def coverage(
     Returns
     -------
     Coverage
-        A `Coverage`.
+        For each bound, its failures and its ratio to the true error. Print it for a table.
 
     Examples
     --------
@@ -143,11 +143,9 @@ def coverage(
                 keep(outcome)
             tick(1)
     if failures:
-        kept = (
-            f"The others are kept in {checkpoint}: run again to go on."
-            if checkpoint
-            else "A checkpoint would keep the others."
-        )
+        kept = "A checkpoint would keep the others."
+        if checkpoint:
+            kept = f"The others are kept in {checkpoint}: run again to go on."
         raise PacltiError(f"{len(failures)} of {repeats} repeats did not finish ({failures[0]}). {kept}")
     return _tally([repeat for repeat in done if repeat.number < repeats], rows, evidence, checked.confidence)
 

@@ -19,7 +19,7 @@ def folded(predictors: StateSpace, difference: int) -> StateSpace:
 def _folded_once(predictors: StateSpace) -> StateSpace:
     A, gains, C, D = predictors
     A = np.broadcast_to(A, (*gains.shape[:-1], A.shape[-1]))
-    batch, outputs, channels = D.shape[:-2], *D.shape[-2:]
+    *batch, outputs, channels = D.shape
     keeps_outputs = np.broadcast_to(np.eye(outputs, channels, channels - outputs), D.shape)
     moves = np.concatenate([A, -gains[..., -outputs:]], axis=-1)
     return StateSpace(

@@ -58,9 +58,8 @@ def _refined(times: np.ndarray, parameters: np.ndarray, wanted: np.ndarray) -> n
     damping = np.full((len(parameters), 1, 1), 1e-3)
     rest = _projected(times, parameters, wanted)[1]
     for _ in range(_ITERATIONS):
-        slopes = np.stack(
-            [(_projected(times, parameters + step, wanted)[1] - rest) / 1e-6 for step in 1e-6 * np.eye(2)], -1
-        )
+        nudged = [_projected(times, parameters + step, wanted)[1] for step in 1e-6 * np.eye(2)]
+        slopes = np.stack([(each - rest) / 1e-6 for each in nudged], axis=-1)
         curvature = slopes.mT @ slopes
         move = np.linalg.pinv(curvature * (1 + damping * np.eye(2))) @ (slopes.mT @ rest[..., None])
         tried = np.clip(parameters - move[..., 0], lowest, highest)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy
@@ -47,10 +47,8 @@ def foreign_model(given: UserData, n_inputs: int, n_outputs: int, sample_time: f
             f"The model has sample time {own_time:.4g}, but the data have {sample_time:.4g}. Resample one of them or, "
             "if only the unit differs, state the data's sample_time in the model's unit."
         )
-    if (
-        values.choice("form", keys.get("form", "predictor"), ("predictor", "innovation")) == "innovation"
-        and "K" in keys
-    ):
+    form = values.choice("form", keys.get("form", "predictor"), ("predictor", "innovation"))
+    if form == "innovation" and "K" in keys:
         keys = _from_innovation_form(keys, inputs, outputs)
     _require_stable(keys["A"])
     predictor = as_predictor(keys, n_inputs, n_outputs)
@@ -59,7 +57,7 @@ def foreign_model(given: UserData, n_inputs: int, n_outputs: int, sample_time: f
     return Foreign(predictor, sample_time or own_time)
 
 
-def _keys_of(system: UserData) -> dict[str, Any]:
+def _keys_of(system: UserData) -> dict[str, UserData]:
     if hasattr(system, "K"):
         return {key: getattr(system, key) for key in (*"ABCDK", "delay", "offsets") if hasattr(system, key)}
     if isinstance(system, scipy.signal.lti | scipy.signal.dlti):  # a continuous one has no dt
@@ -78,7 +76,7 @@ def _keys_of(system: UserData) -> dict[str, Any]:
     return {"A": A, "B": B, "C": C, "D": D} | ({} if dt is None or dt is True else {"dt": dt})
 
 
-def _realised(transfer: Any) -> StateSpace:
+def _realised(transfer: UserData) -> StateSpace:
     """Entry by entry, because python-control needs an optional library for several channels."""
     outputs = np.eye(transfer.noutputs)
     inputs = np.eye(transfer.ninputs)
@@ -102,7 +100,7 @@ def _realised(transfer: Any) -> StateSpace:
     return StateSpace(scipy.linalg.block_diag(*As), np.vstack(Bs), np.hstack(Cs), np.sum(Ds, axis=0))
 
 
-def _discretised(keys: dict[str, Any], sample_time: float | None) -> dict[str, Any]:
+def _discretised(keys: dict[str, UserData], sample_time: float | None) -> dict[str, UserData]:
     """With the inputs held between rows."""
     if not sample_time:
         raise InputError("The model is continuous, and the data's sample time is unknown. Give sample_time, or --time.")
@@ -113,7 +111,7 @@ def _discretised(keys: dict[str, Any], sample_time: float | None) -> dict[str, A
     return keys | {"A": A, "B": B}
 
 
-def _from_innovation_form(keys: dict[str, Any], inputs: int, outputs: int) -> dict[str, Any]:
+def _from_innovation_form(keys: dict[str, UserData], inputs: int, outputs: int) -> dict[str, UserData]:
     shapes = matrix_shapes(len(keys["A"]), inputs, outputs)
     A, B, K, C, D = (
         values.matrix(f"The model's {name}", keys.get(name, np.zeros(shape)), *shape) for name, shape in shapes.items()

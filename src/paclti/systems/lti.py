@@ -67,9 +67,8 @@ def shift_register(head: np.ndarray) -> StateSpace:
     """The system with the response `head` (..., lag, out, in). A batch shares its A and C."""
     *batch, lags, outputs, channels = head.shape
     states = (lags - 1) * outputs
-    A, C = (
-        np.broadcast_to(each, (*batch, *each.shape)) for each in (np.eye(states, k=outputs), np.eye(outputs, states))
-    )
+    A = np.broadcast_to(np.eye(states, k=outputs), (*batch, states, states))
+    C = np.broadcast_to(np.eye(outputs, states), (*batch, outputs, states))
     return StateSpace(A, head[..., 1:, :, :].reshape(*batch, states, channels), C, head[..., 0, :, :])
 
 
@@ -156,7 +155,8 @@ def _trimmed(response: Response, tolerance: float) -> Response:
     size = np.abs(response.head)
     largest = size.reshape(-1, *size.shape[-3:]).max(axis=0)
     beyond = np.cumsum(largest[::-1], axis=0)[::-1]
-    keep = max(1, int((beyond > tolerance * beyond[0]).any(axis=(1, 2)).sum()))
+    matters = (beyond > tolerance * beyond[0]).any(axis=(1, 2))
+    keep = max(1, int(matters.sum()))
     cut = Response(response.head[..., keep:, :, :], response.tail, np.zeros_like(response.tail))
     mass, moment = cut.mass()
     moved = moment + keep * (mass - response.tail)

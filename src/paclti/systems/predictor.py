@@ -1,5 +1,6 @@
 """One predictor, as users hold it: plain matrices in their own units."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,7 +48,7 @@ class Predictor:
         return channel_delays(self.delay, len(self.C))
 
 
-def channel_delays(delay: Any, n_outputs: int) -> np.ndarray:
+def channel_delays(delay: Iterable[int], n_outputs: int) -> np.ndarray:
     """The delay of every channel: those of the inputs, then zero for the outputs."""
     return np.array([*delay, *[0] * n_outputs], dtype=int)
 

@@ -101,13 +101,9 @@ def _errors(summary: Summary) -> list[str]:
     if math.isinf(bound.value):
         return [f"The measured error is {number(root(summary.empirical_loss))} RMS."]
     kind = "one step ahead" if summary.settings.past_outputs else "of a simulation from the inputs"
-    whose = (
-        summary.outputs[0]
-        if is_plain
-        else "the weighted outputs"
-        if summary.settings.weights
-        else "all outputs together"
-    )
+    whose = "the weighted outputs" if summary.settings.weights else "all outputs together"
+    if is_plain:
+        whose = summary.outputs[0]
     confidence = summary.confidence if name == summary.bound else max(0.0, 2 * summary.confidence - 1)
     lines = [
         f"With {percent(confidence)} confidence, the long-run error {kind}, in {whose}, is "
@@ -143,7 +139,7 @@ def _next_steps(summary: Summary) -> list[str]:
 
 def _paper(summary: Summary) -> str:
     log_d2 = summary.divergence.log_d2
-    d2 = upward(math.exp(log_d2)) if log_d2 < 700 else "none"
-    return f"r_N is {upward(summary.bounds['renyi'].r_n)} (a squared error), and D2 is {d2}.".replace(
-        "none", "infinite"
-    )
+    r_n = summary.bounds["renyi"].r_n
+    d2_text = upward(math.exp(log_d2)) if log_d2 < 700 else "infinite"
+    r_n_text = upward(r_n) if math.isfinite(r_n) else "infinite"
+    return f"r_N is {r_n_text} (a squared error), and D2 is {d2_text}."

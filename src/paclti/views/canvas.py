@@ -4,15 +4,16 @@ import importlib
 import itertools
 import textwrap
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from paclti import registry
 from paclti.errors import InputError
+from paclti.kinds import Axes
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    from matplotlib.axes import Axes as Panel
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 RED = "#D55E00"
@@ -34,19 +35,21 @@ def pyplot() -> ModuleType:
     return importlib.import_module("matplotlib.pyplot")
 
 
-def grid(axes: Any, rows: int = 1, columns: int = 1, size: tuple[float, float] = (6.4, 3.4)) -> np.ndarray:
+def grid(axes: Axes | None, rows: int = 1, columns: int = 1, size: tuple[float, float] = (6.4, 3.4)) -> np.ndarray:
     """The caller's axes as (rows, columns), or new ones."""
     if axes is None:
         figure = pyplot().figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
-        axes = figure.subplots(rows, columns, squeeze=False)
-        for panel in axes.flat:
+        panels = figure.subplots(rows, columns, squeeze=False)
+        for panel in panels.flat:
             panel.spines[["top", "right"]].set_visible(False)
-    if np.size(axes) != rows * columns:
-        raise InputError(f"This plot needs {rows} × {columns} axes, but got {np.size(axes)}. Give that many, or none.")
-    return np.array(axes, dtype=object).reshape(rows, columns)
+        return panels
+    panels = np.array(axes, dtype=object)
+    if panels.size != rows * columns:
+        raise InputError(f"This plot needs {rows} × {columns} axes, but got {panels.size}. Give that many, or none.")
+    return panels.reshape(rows, columns)
 
 
-def handed_back(panels: np.ndarray) -> "Axes | np.ndarray":
+def handed_back(panels: np.ndarray) -> Axes:
     return panels.item() if panels.size == 1 else panels
 
 
@@ -60,12 +63,12 @@ def title(*parts: str) -> str:
     return (" " if sum(map(len, parts)) <= 1.5 * _LABEL_WIDTH else "\n").join(parts)
 
 
-def show_dates(panel: "Axes") -> None:
+def show_dates(panel: "Panel") -> None:
     dates = importlib.import_module("matplotlib.dates")
     panel.xaxis.set_major_formatter(dates.ConciseDateFormatter(panel.xaxis.get_major_locator()))
 
 
-def band(panel: "Axes", x: np.ndarray, draws: np.ndarray, level: float, truth: np.ndarray | None = None) -> None:
+def band(panel: "Panel", x: np.ndarray, draws: np.ndarray, level: float, truth: np.ndarray | None = None) -> None:
     low, middle, high = np.quantile(draws, [(1 - level) / 2, 0.5, (1 + level) / 2], axis=0)
     panel.fill_between(x, low, high, color=BLUE, alpha=0.25, linewidth=0, label=f"{level:.0%} band")
     panel.plot(x, middle, color=BLUE, linewidth=1.2, label="median")

@@ -5,7 +5,6 @@ import io
 import warnings
 from collections.abc import Callable, Iterable
 from html import escape
-from typing import Any
 
 import numpy as np
 
@@ -64,9 +63,10 @@ def _with_symbols(text: str) -> str:
 
 
 def table(rows: list[list[str]]) -> str:
-    lines = (
-        "".join(_tag("td" if index else "th", _with_symbols(cell)) for cell in row) for index, row in enumerate(rows)
-    )
+    lines = []
+    for index, row in enumerate(rows):
+        kind = "td" if index else "th"
+        lines.append("".join(_tag(kind, _with_symbols(cell)) for cell in row))
     return f'<div class="scroll"><table><tr>{"</tr><tr>".join(lines)}</tr></table></div>'
 
 
@@ -86,10 +86,10 @@ def section(part: wording.Section, heading: str) -> str:
 
 
 def _facts(rows: Iterable[tuple[str, Iterable[str]]], style: str = "") -> str:
-    lines = (
-        f"<div>{_tag('dt', label)}<dd>{''.join(_tag('p', _with_symbols(line)) for line in own)}</dd></div>"
-        for label, own in rows
-    )
+    lines = []
+    for label, texts in rows:
+        paragraphs = "".join(_tag("p", _with_symbols(text)) for text in texts)
+        lines.append(f"<div>{_tag('dt', label)}<dd>{paragraphs}</dd></div>")
     return f'<dl class="{style}">{"".join(lines)}</dl>'
 
 
@@ -124,11 +124,11 @@ def comparison(rows: dict[str, compared.Compared]) -> str:
     return framed(table(compared.table(rows)) + notes + _warnings(compared.warnings(rows)))
 
 
-def _picture(draw: Callable[[], Any], description: str) -> str:
+def _picture(draw: Callable[[], Axes], description: str) -> str:
     plt = pyplot()
     with plt.ioff(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = np.ravel(draw())[0].figure
+        figure = np.array(draw(), dtype=object).flat[0].figure
         image = io.BytesIO()
         figure.savefig(image, format="png", dpi=150)
         plt.close(figure)
@@ -150,13 +150,7 @@ def page(
     )
     filing = _tag("h2", "For the record") + _facts((label, [text]) for label, text in provenance)
     signatures = f'<div class="signatures">{"".join(_tag("span", each) for each in ("Checked by", "Date"))}</div>'
-    body = (
-        _answer(summary, items, "h1")
-        + first
-        + filing
-        + signatures
-        + _details(summary, sections, "h2")
-        + "".join(others)
-    )
+    parts = [_answer(summary, items, "h1"), first, filing, signatures, _details(summary, sections, "h2"), *others]
+    body = "".join(parts)
     body = framed(body + _tag("h2", "The sampler, rung by rung")) + diagnosis if diagnosis else framed(body)
     return _PAGE.format(title=escape(wording.title(summary)), body=body)

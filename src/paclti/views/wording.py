@@ -61,12 +61,16 @@ def error_table(summary: Summary) -> Table:
 
 
 def further_sections(summary: Summary) -> list[Section]:
-    horizons = [_horizons(summary, summary.horizons)] if summary.horizons else []
-    skill = [_skill(summary)] if summary.skill else []
-    outputs = (
-        [_outputs(summary)] if summary.per_output and (len(summary.outputs) > 1 or summary.settings.weights) else []
-    )
-    return [*skill, *outputs, *horizons, *([_holdout(summary, summary.holdout)] if summary.holdout else [])]
+    sections = []
+    if summary.skill:
+        sections.append(_skill(summary))
+    if summary.per_output and (len(summary.outputs) > 1 or summary.settings.weights):
+        sections.append(_outputs(summary))
+    if summary.horizons:
+        sections.append(_horizons(summary, summary.horizons))
+    if summary.holdout:
+        sections.append(_holdout(summary, summary.holdout))
+    return sections
 
 
 def _skill(summary: Summary) -> Section:

@@ -61,13 +61,16 @@ def learn_trend(dataset: Dataset, spans: Sequence[Span], difference: int, period
     if not difference:
         return trend
     rows = count_rows(spans)
-    mean, square = np.sum([(z.sum(0), (z**2).sum(0)) for _, z in _pieces(detrended(dataset, trend), spans)], 0) / rows
-    drifts = (rows * mean**2 > clear(2 * len(mean)) ** 2 * (square - mean**2)) & (np.arange(len(mean)) >= inputs)
-    return replace(trend, drift=np.where(drifts, mean, 0).tolist())
+    sums = [(z.sum(axis=0), (z**2).sum(axis=0)) for _, z in _pieces(detrended(dataset, trend), spans)]
+    mean, square = np.sum(sums, axis=0) / rows
+    is_clear = rows * mean**2 > clear(2 * len(mean)) ** 2 * (square - mean**2)
+    is_output = np.arange(len(mean)) >= inputs
+    return replace(trend, drift=np.where(is_clear & is_output, mean, 0).tolist())
 
 
 def _require_inputs_left(dataset: Dataset, spans: Sequence[Span], means: np.ndarray) -> None:
-    left = np.sum([np.sum((z - means[steps % len(means)]) ** 2, axis=0) for steps, z in _pieces(dataset, spans)], 0)
+    deseasoned = (z - means[steps % len(means)] for steps, z in _pieces(dataset, spans))
+    left = np.sum([np.sum(each**2, axis=0) for each in deseasoned], axis=0)
     for name, rest, seasonal in zip(dataset.inputs, left / count_rows(spans), means.var(axis=0), strict=False):
         if rest < _WIPED_OUT * seasonal:
             raise InputError(

@@ -40,9 +40,8 @@ def operating_shift(record: Record, structure: Structure, spans: Sequence[Span],
     spread_of_sums = np.linalg.pinv(table.root[:, with_intercept], rcond=1e-11)[:-1].T @ channel_of
     left, sizes, right = np.linalg.svd(steady, full_matrices=False)
     for along_outputs, size, direction in zip(left.T, sizes, right, strict=True):
-        error = (
-            np.linalg.norm(residual @ along_outputs) * np.linalg.norm(spread_of_sums @ direction) / math.sqrt(freedom)
-        )
+        noise = np.linalg.norm(residual @ along_outputs) / math.sqrt(freedom)
+        error = noise * np.linalg.norm(spread_of_sums @ direction)
         if size > NO_UNIT_ROOT * error + 1e-12:
             shift[movable] += direction * (along_outputs @ coefficients[:, -1]) / size
     return shift * record.scales

@@ -60,7 +60,8 @@ def lags_that_matter(table: LaggedRows, structure: Structure, cost: float) -> in
 
     def criterion(lags: int) -> float:
         width = lags * structure.n_driving
-        return float(np.log(np.sum(residuals[width:] ** 2, axis=0) + 1e-300).mean()) + cost * width / max(table.rows, 1)
+        variances = np.sum(residuals[width:] ** 2, axis=0) + 1e-300
+        return float(np.log(variances).mean()) + cost * width / max(table.rows, 1)
 
     return min(range(1, table.lags + 1), key=criterion)
 

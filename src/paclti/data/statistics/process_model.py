@@ -145,9 +145,8 @@ class _Fit:
         table = self.whitened(shapes)
         weights = np.append(linear, -1)
         steps = 1e-5 * np.eye(shapes.size).reshape(-1, *shapes.shape)
-        slopes = np.column_stack(
-            [*((self.whitened(shapes + step) - table) @ weights / 1e-5 for step in steps), table[:, :-1]]
-        )
+        by_shape = [(self.whitened(shapes + step) - table) @ weights / 1e-5 for step in steps]
+        slopes = np.column_stack([*by_shape, table[:, :-1]])
         sizes = np.linalg.norm(slopes, axis=0).clip(1e-300)
         information = (slopes / sizes).T @ (slopes / sizes) + 1e-12 * np.eye(len(sizes))
         noise = (errors @ errors) / (len(errors) - len(sizes) - len(self.whitening))
@@ -204,7 +203,8 @@ def fit_process_model(record: Record, output: int, rival_error: float) -> Proces
     fit.learn_noise(shapes := fit.refined(shapes))
     shapes = fit.refined(shapes)
     doubled = fit.refined(np.column_stack([shapes[:, 0] - np.exp(shapes[:, 1]) / 8, shapes[:, 1], shapes[:, 1] - 2]))
-    if chdtrc(inputs, max(0, len(fit.solved(shapes)[1]) * math.log(error(shapes) / error(doubled)))) < LEVEL:
+    likelihood_ratio = len(fit.solved(shapes)[1]) * math.log(error(shapes) / error(doubled))
+    if chdtrc(inputs, max(0, likelihood_ratio)) < LEVEL:
         shapes = doubled
     if error(shapes) > _HOPELESS * rival_error:
         return None

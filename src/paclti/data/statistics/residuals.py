@@ -74,7 +74,9 @@ def persistence_loss(record: Record, weights: np.ndarray) -> float:
 
 def settling_rows(response: np.ndarray, loss: float) -> int:
     """The rows after a start in which a start-up error passes a tenth of the noise, for signals of unit size."""
-    return int(np.sum(np.cumsum(np.sum(response**2, axis=(1, 2))[::-1]) > 0.01 * loss))
+    energy = np.sum(response**2, axis=(1, 2))
+    from_each_lag_on = np.cumsum(energy[::-1])
+    return int(np.sum(from_each_lag_on > 0.01 * loss))
 
 
 def settled_residuals(record: Record, head: np.ndarray, weights: np.ndarray, loss: float, parameters: int) -> Residuals:

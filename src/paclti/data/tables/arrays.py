@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -129,7 +129,7 @@ def _by_position(channels: Channels, wanted: Sequence[str], label: str) -> list[
     return list(range(len(wanted)))
 
 
-def unstacked(y: UserData, x: UserData) -> tuple[Any, Any]:
+def unstacked(y: UserData, x: UserData) -> tuple[UserData, UserData]:
     """A panel as lists of experiments, and any other data as they are."""
     outputs = as_pandas(y)
     inputs = as_pandas(x)

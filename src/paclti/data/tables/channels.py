@@ -71,7 +71,8 @@ def _far_rows(column: np.ndarray) -> np.ndarray:
     # Inside a trend the range is wide. But a placeholder is one value, and lies far beyond a noisy signal's moves.
     moves = np.abs(np.diff(column[np.isfinite(column)]))
     is_one_value = (ranked[:-1] == ranked[0]) | (ranked[1:] == ranked[-1])
-    is_placeholder = is_one_value & (gaps > max(spread, _ABSURD * np.quantile(moves, 1 - 2 * _FEW)))
+    large_move = np.quantile(moves, 1 - 2 * _FEW)
+    is_placeholder = is_one_value & (gaps > max(spread, _ABSURD * large_move))
     breaks = np.flatnonzero((gaps > _ABSURD * spread) | (is_placeholder & (np.median(moves) > 0)))
     low = ranked[breaks[breaks < few] + 1]
     high = ranked[breaks[breaks >= few]]

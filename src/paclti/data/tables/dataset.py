@@ -114,11 +114,8 @@ class Dataset:
 
     def __repr__(self) -> str:
         lines = [each.description for each in self.experiments]
-        step = (
-            f"{self.sample_time:g}{' s' if self.calendar and self.calendar.dated else ''}"
-            if self.sample_time
-            else "unknown"
-        )
+        unit = " s" if self.calendar and self.calendar.dated else ""
+        step = f"{self.sample_time:g}{unit}" if self.sample_time else "unknown"
         inputs = ", ".join(self.inputs) or "none"
         return "\n".join([*lines, f"Inputs: {inputs}. Outputs: {', '.join(self.outputs)}. Sample time: {step}."])
 

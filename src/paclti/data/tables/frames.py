@@ -1,7 +1,5 @@
 """Frames of other libraries, as pandas' own. Their names and times are then checked in one way."""
 
-from typing import Any
-
 import narwhals
 import pandas as pd
 
@@ -9,7 +7,7 @@ from paclti.errors import InputError
 from paclti.kinds import UserData
 
 
-def as_pandas(given: UserData) -> Any:
+def as_pandas(given: UserData) -> UserData:
     """A polars, Arrow or xarray object as a Series or a DataFrame, and anything else as it is."""
     if isinstance(given, list | tuple) or hasattr(given, "iloc"):
         return given
@@ -27,7 +25,7 @@ def as_pandas(given: UserData) -> Any:
     return wrapped.to_pandas().set_index(times[0]) if len(times) == 1 else wrapped.to_pandas()
 
 
-def _from_xarray(given: UserData) -> Any:
+def _from_xarray(given: UserData) -> UserData:
     if hasattr(given, "data_vars"):
         return given.to_dataframe()[list(given.data_vars)]
     if given.ndim not in (1, 2):

@@ -28,7 +28,11 @@ class _Picked:
         if not len(wanted):
             return self._source[0:0]
         pieces = np.split(wanted, np.flatnonzero(np.diff(wanted // CHUNK_ROWS)) + 1)
-        return np.concatenate([self._source[each[0] : each[-1] + 1][each - each[0]] for each in pieces]) - self._shift
+        return np.concatenate([self._read(each) for each in pieces]) - self._shift
+
+    def _read(self, rows: np.ndarray) -> np.ndarray:
+        around = self._source[rows[0] : rows[-1] + 1]
+        return around[rows - rows[0]]
 
 
 def rows_by_unit(units: object, label: str) -> dict[Hashable, np.ndarray]:
@@ -65,7 +69,9 @@ def time_level(index: pd.MultiIndex) -> int | None:
     numeric = [level for level, each in enumerate(levels) if each.dtype.kind in "iuf"]
     if len(numeric) == index.nlevels and {str(name).lower() for name in index.names} <= _CALENDAR_PARTS:
         return None
-    return None if any(is_time) else max(numeric, key=lambda level: len(levels[level].unique()), default=None)
+    if any(is_time):
+        return None
+    return max(numeric, key=lambda level: levels[level].nunique(dropna=False), default=None)
 
 
 def panel_rows(given: UserData) -> list[np.ndarray] | None:

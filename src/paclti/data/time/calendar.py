@@ -69,7 +69,8 @@ def calendar_of(times: np.ndarray, origin: float, dated: bool, label: str) -> Ca
     if not (steps > 0).any():
         return None
     usual = float(np.median(steps[steps > 0]))
-    plain = Calendar(_rounded(steps[(steps > 0) & (steps < _SKIP * usual)].mean()), origin, dated)
+    single_steps = steps[(steps > 0) & (steps < _SKIP * usual)]
+    plain = Calendar(_rounded(single_steps.mean()), origin, dated)
     if found := _with_regular_skips(plain, times) or _with_coarse_clock(plain, times):
         return found
     if np.mean(steps[steps > 0] < usual / 2) > 0.1:
@@ -87,10 +88,13 @@ def _exact_step(times: np.ndarray, step: float) -> float:
         return 0.0
     mean = float((times[-1] - times[0]) / rows[-1])
     uncertainty = 2 * np.ptp(times - mean * rows) / rows[-1]
-    candidates = (
-        float(f"{each:.{digits}g}") ** power for digits in range(1, 7) for power in (1, -1) for each in [mean**power]
-    )
-    return next((each for each in candidates if abs(each - mean) <= uncertainty), mean)
+    for digits in range(1, 7):
+        round_step = float(f"{mean:.{digits}g}")
+        round_rate = float(f"{1 / mean:.{digits}g}")
+        for candidate in (round_step, 1 / round_rate):
+            if abs(candidate - mean) <= uncertainty:
+                return candidate
+    return mean
 
 
 def _rounded(step: float) -> float:

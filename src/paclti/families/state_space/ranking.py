@@ -40,7 +40,9 @@ def least_loss(problem: Problem) -> float:
     scales = search.with_gain_scale(problem, energies, scales, [position])
     # The potential's slope in λ is the mean loss over the gains, which is the least one plus their spread.
     nudge = 1e-3 * tempering
-    mean_loss = (at_temperature(tempering + nudge)(scales)(position)[0] - energies(scales)(position)[0]) / nudge
+    potential, _ = energies(scales)(position)
+    nudged, _ = at_temperature(tempering + nudge)(scales)(position)
+    mean_loss = (nudged - potential) / nudge
     return max(mean_loss - family.n_gains / (2 * tempering), mean_loss / 2)
 
 

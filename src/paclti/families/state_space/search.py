@@ -26,7 +26,9 @@ def restarts(dimension: int) -> int:
 
 
 def most_promising(energy: Energy, starts: list[np.ndarray], count: int) -> list[np.ndarray]:
-    return [starts[index] for index in np.argsort(np.nan_to_num(energy(np.stack(starts))[0], nan=np.inf))[:count]]
+    potentials, _ = energy(np.stack(starts))
+    lowest_first = np.argsort(np.nan_to_num(potentials, nan=np.inf))
+    return [starts[index] for index in lowest_first[:count]]
 
 
 def starts_worth_trying(energy: Energy, starts: list[np.ndarray]) -> list[np.ndarray]:

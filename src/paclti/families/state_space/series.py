@@ -33,7 +33,8 @@ def blocks_needed(jump: jax.Array) -> jax.Array:
     once = jax.lax.stop_gradient(jump)
     twice = _times(once, once)
     # The fourth power's norm is nearer to the poles' own rate of decay. The lower ones serve for what is left over.
-    first, second, fourth = 0.5 * jnp.log(jnp.sum(jnp.stack([once, twice, _times(twice, twice)]) ** 2, (1, 2)) + 1e-300)
+    powers = jnp.stack([once, twice, _times(twice, twice)])
+    first, second, fourth = 0.5 * jnp.log(jnp.sum(powers**2, (1, 2)) + 1e-300)
     left_over = jnp.stack([0.0, first, second, first + second])
     fourths = jnp.ceil((_LOG_NEGLIGIBLE - left_over) / jnp.fmin(fourth, -1e-3))
     return jnp.min(4 * jnp.fmax(fourths, 0) + jnp.arange(4)).astype(jnp.int32).clip(1)

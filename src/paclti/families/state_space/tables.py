@@ -27,7 +27,8 @@ def needs_square_root(problem: Problem) -> bool:
     signal = np.sum((table.root[:, family.output_channels] @ problem.scaled_weights.T) ** 2)
     ratio = signal / (problem.noise_variance * family.n_outputs)
     # The error of λ L̂, in nats: gains as large as the pilot's amplify the rounding of the sums.
-    rounding = np.finfo(float).eps * ratio * (1 + np.abs(coefficients).sum(axis=1).max()) ** 2 * problem.rows
+    amplification = (1 + np.abs(coefficients).sum(axis=1).max()) ** 2
+    rounding = np.finfo(float).eps * ratio * amplification * problem.rows
     return bool(rounding > 1e-2 or (ratio > 1e6 and problem.record.dataset.rows <= _SHORT_ROWS))
 
 

@@ -72,7 +72,8 @@ def _condition_left(table: LaggedRows, whitener: Whitener) -> float:
     span = len(whitener.taps)
     channels = range(len(whitener.root))
     windows = [table.columns(range(lag, lag + span), channels) for lag in range(table.lags + 2 - span)]
-    return float(np.linalg.cond(np.hstack([_unit_w(table.root[:, each], whitener) for each in windows])) ** 2)
+    root = np.hstack([_unit_w(table.root[:, each], whitener) for each in windows])
+    return float(np.linalg.cond(root) ** 2)
 
 
 def _unit_w(lagged: np.ndarray, whitener: Whitener) -> np.ndarray:

@@ -1,14 +1,14 @@
 """The joint density of u and the gains, and a bound as something to train a guide on."""
 
 import math
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from paclti.assumptions import STRETCHES
-from paclti.bounds.rule import BoundRule, Charges, Sample, means_of
+from paclti.bounds.rule import AnyRule, Charges, Sample, means_of
 from paclti.evidence.constants import Constants
 from paclti.evidence.evidence import Evidence
 from paclti.evidence.predictors import Predictors
@@ -71,7 +71,7 @@ def _error_filter(problem: Problem, evidence: Evidence, position: jax.Array) -> 
     return jnp.sum(jnp.stack(terms), axis=0)
 
 
-def bound_objective(problem: Problem, rule: BoundRule[Any], gibbs: Sample, log_normaliser: float) -> Objective:
+def bound_objective(problem: Problem, rule: AnyRule, gibbs: Sample, log_normaliser: float) -> Objective:
     """The bound as the particles estimate it, times λ so that it is in nats."""
     evidence = gibbs.prior.evidence
     # Statistics that come from the rows have no gradient here, and are held at the Gibbs posterior's.

@@ -14,7 +14,7 @@ from numpyro.infer.util import log_density
 from paclti.errors import InputError
 from paclti.kinds import PyTree
 from paclti.posteriors.guides.guide import Guide
-from paclti.posteriors.guides.laplace import Laplace
+from paclti.posteriors.guides.named import Laplace
 from paclti.posteriors.guides.training import SITE, TrainedGuide, unit_model
 from paclti.sampling.compiled import TRACING
 
@@ -87,6 +87,6 @@ def _checked(build: Callable[..., object], dimension: int) -> Any:
     return guide
 
 
-def bare(distribution: object) -> Any:
+def bare(distribution: dist.Distribution) -> dist.Distribution:
     wrappers = dist.Independent | dist.ExpandedDistribution | dist.MaskedDistribution
     return bare(distribution.base_dist) if isinstance(distribution, wrappers) else distribution

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from paclti.bounds.skill import Contest, Skill, contest, plan_contest
-from paclti.checks.differences import checked_contest
+from paclti.checks.skill import checked_contest
 from paclti.data.statistics.residuals import settling_rows
 from paclti.kinds import UserData
 from paclti.results.prediction import Errors, Forecaster
@@ -22,7 +22,7 @@ _PLANNING_SHARE = 0.25  # of the rows: the first, which choose the stretches and
 
 
 @dataclass(frozen=True)
-class Duel:
+class NewDataComparison:
     forecaster: Forecaster
     summary: Summary
     y: UserData
@@ -32,14 +32,12 @@ class Duel:
     ours: Errors
 
     def skills(self, against: UserData) -> Skill | dict[str, Skill]:
-        is_several = isinstance(against, Mapping) and not (
-            {"A", "C"} <= set(against) <= set(KEYS) or "response" in against
+        is_one_model = (
+            not isinstance(against, Mapping) or "response" in against or {"A", "C"} <= set(against) <= set(KEYS)
         )
-        return (
-            {name: self._skill(each, name) for name, each in against.items()}
-            if is_several
-            else self._skill(against, "against")
-        )
+        if is_one_model:
+            return self._skill(against, "against")
+        return {name: self._skill(each, name) for name, each in against.items()}
 
     def _skill(self, given: UserData, name: str) -> Skill:
         baseline = baseline_of(given, self.forecaster.preprocessing, int(self.ours.since_start.max()), name)
@@ -56,9 +54,8 @@ class Duel:
         if plan is None:
             return Contest(loss).skill(0.0, alpha)
         differences = functools.partial(np.take, np.append(0, np.cumsum((ours - theirs)[planned:])))
-        return checked_contest(
-            contest(differences, rows, plan, loss), differences, rows, (ours - theirs)[:planned]
-        ).skill(0.0, alpha)
+        found = contest(differences, rows, plan, loss)
+        return checked_contest(found, differences, rows, (ours - theirs)[:planned]).skill(0.0, alpha)
 
     def _squared_errors(self, baseline: Baseline, loss: float) -> tuple[np.ndarray, int]:
         """For every row of the data, and after how many rows of each segment they are free of a start-up error."""
@@ -69,17 +66,13 @@ class Duel:
         for given, steps in self.forecaster.placed(self.y, self.x, self.start):
             squared = np.zeros(len(given.rows))
             for run, step in zip(given.runs, steps, strict=True):
-                z = _held(
-                    given.rows[run.start : run.stop]
-                    - offsets
-                    - baseline.trend.at(step + np.arange(run.stop - run.start))
-                )
+                trend = baseline.trend.at(step + np.arange(run.stop - run.start))
+                z = _held(given.rows[run.start : run.stop] - offsets - trend)
                 squared[run.start : run.stop] = np.sum(apply_response(error_filter, z) ** 2, axis=1)
                 sizes = np.maximum(sizes, np.sqrt(np.mean(z**2, axis=0)))
             found.append(squared)
-        return np.concatenate(found), len(error_filter) - 1 if baseline.period else settling_rows(
-            error_filter * sizes, loss
-        )
+        settling = len(error_filter) - 1 if baseline.period else settling_rows(error_filter * sizes, loss)
+        return np.concatenate(found), settling
 
 
 def _held(z: np.ndarray) -> np.ndarray:
