@@ -72,11 +72,31 @@ def integrator():
     return np.cumsum(0.1 * np.roll(x, 1) + 0.05 * noise), x
 
 
+def pi_loop():
+    """The noise is the sensor's own, so a regression of any usual length is biased, and sure of itself."""
+    noise, y, x = 0.1 * np.random.default_rng(0).normal(size=2000), np.zeros(2000), np.zeros(2000)
+    state = integral = 0.0
+    for row in range(3, 2000):
+        state = 0.9 * state + 0.2 * x[row - 3]
+        y[row] = state + noise[row]
+        integral -= 0.03 * y[row]
+        x[row] = round(integral - 0.5 * y[row], 2)
+    return y, x
+
+
+def sine():
+    x = np.sin(np.arange(2300) / 12)
+    y = first_order_response(x, 2, 30, 5) + 0.03 * np.random.default_rng(0).normal(size=2300)
+    return y[300:], x.round(2)[300:]
+
+
 @pytest.mark.parametrize(
     ("data", "reason"),
     [
         (hidden_step(), "hardly moves"),
         (closed_loop(0), "feedback"),
+        (pi_loop(), "feedback"),
+        (sine(), "no slow moves"),
         (twins(), "moves together"),
         (integrator(), "integrate"),
     ],
@@ -86,6 +106,24 @@ def test_what_the_record_does_not_determine_is_undefined_with_its_reason(data, r
     plant = cert.plant()
     assert np.isnan(plant.gain.mean).all() and np.isnan(plant.first_order.time_constant.mean).all()
     assert reason in plant.undefined["y1", "u1"] and reason in " ".join(str(cert).split())
+
+
+@pytest.mark.parametrize("difference", [0, 1])
+def test_a_disturbance_that_wanders_is_not_taken_for_an_integrator(difference):
+    y, x = steps(0)
+    drifting = y + np.cumsum(0.02 * np.random.default_rng(1).normal(size=len(y)))
+    plant = fit(drifting, x, order=40, difference=difference).plant(level=0.999)
+    for figure, truth, width in zip(plant.first_order, (2, 40, 25), (0.4, 12, 4), strict=False):
+        assert figure.lower.item() < truth < figure.upper.item() < figure.lower.item() + width
+    assert plant.gain.lower.item() < 2 < plant.gain.upper.item() and plant.undefined == {}
+
+
+def test_an_input_without_effect_has_no_timing():
+    y, x = steps(0)
+    idle = np.repeat(np.random.default_rng(5).choice([-1.0, 1.0], 60), 50)
+    found = fit(y, np.column_stack([x, idle]), order=30).plant().first_order
+    assert found.gain.mean[0] == pytest.approx([2, 0], abs=0.03)
+    assert np.isnan(found.dead_time.mean[0]).tolist() == [False, True]
 
 
 def test_the_experiments_that_those_reasons_name_settle_the_gain():

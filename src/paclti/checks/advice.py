@@ -42,6 +42,8 @@ def excitation(case: Case) -> Iterator[Finding]:
     """Are the inputs persistently exciting of twice the order?"""
     record = case.record
     order = case.problem.family.order
+    if case.problem.lag_prior:  # it switches off the lags that the rows say nothing of
+        order = max(1, round(case.problem.effective_parameters / case.problem.family.n_driving))
     names = record.dataset.inputs
     spans = with_history(record.whole, 2 * order - 1)
     if not names or not spans:

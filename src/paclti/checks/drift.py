@@ -19,7 +19,7 @@ from paclti.rounding import number
 
 BLOCKS = 32
 _MEAN_BATCHES = 12
-_FEWEST_TIME_CONSTANTS = 20  # a fit to a random walk finds more in one record of a hundred
+FEWEST_TIME_CONSTANTS = 20  # a fit to a random walk finds more in one record of a hundred
 _FEWEST_SETTLINGS = 5  # time constants in the record, for a plant whose inputs show its pole precisely
 
 nonstationary = functools.partial(
@@ -119,7 +119,7 @@ def _drifts_by_itself(case: Case, output: int) -> bool:
     slowest = float(np.abs(np.roots([1, -total - change, change])).max())
     time_constants = len(levels) * (1 - slowest)
     is_clearly_stable = 1 - total > LARGE_FACTOR * NO_UNIT_ROOT * error and time_constants > _FEWEST_SETTLINGS
-    return time_constants < _FEWEST_TIME_CONSTANTS and not is_clearly_stable
+    return time_constants < FEWEST_TIME_CONSTANTS and not is_clearly_stable
 
 
 def wandering(case: Case) -> Iterator[Finding]:

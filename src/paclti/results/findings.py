@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from paclti.assumptions import Finding
 from paclti.bounds.skill import Contest
-from paclti.checks.experiment import PlainGains, Undetermined
+from paclti.checks.identifiability import PlainGains, Undetermined
 from paclti.data.split.preprocessing import Preprocessing
 from paclti.data.statistics.process_model import ProcessModel
 from paclti.divergence.estimate import Divergence

@@ -9,9 +9,10 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import ndtri
 
 from paclti.assumptions import clear
-from paclti.checks.experiment import PlainGains
+from paclti.checks.identifiability import PlainGains
 from paclti.data.statistics.process_model import ProcessModel
 from paclti.results.trace import Trace
+from paclti.settings import LONGEST_DELAY
 from paclti.systems.first_order import LagFit, fit_lag, unit_step
 from paclti.systems.forecast import plant_of, settling_lags, steady_state, steady_state_gains
 from paclti.systems.lti import StateSpace, delayed, first_terms
@@ -137,13 +138,13 @@ def _interval(draws: np.ndarray, level: float) -> Interval:
 
 
 def _taking_in(plain: PlainGains, gain: Interval, level: float, where: np.ndarray) -> Interval:
-    """A model of too low an order is sure of a wrong gain. So an interval that is clearly off is widened."""
-    values = np.array(plain.values)
-    errors = np.array(plain.errors)
-    is_off = where & (np.abs(gain.mean - values) > clear() * errors)
-    reach = ndtri((1 + level) / 2) * errors
-    lower = np.where(is_off, np.minimum(gain.lower, values - reach), gain.lower)
-    return Interval(gain.mean, lower, np.where(is_off, np.maximum(gain.upper, values + reach), gain.upper))
+    """A model of too low an order is sure of a wrong gain. So an interval that misses the regression's is widened."""
+    reach = ndtri((1 + level) / 2) * np.array(plain.errors)
+    lowest = np.array(plain.values) - reach
+    highest = np.array(plain.values) + reach
+    misses = where & ((gain.upper < lowest) | (highest < gain.lower))
+    lower = np.where(misses, np.minimum(gain.lower, lowest), gain.lower)
+    return Interval(gain.mean, lower, np.where(misses, np.maximum(gain.upper, highest), gain.upper))
 
 
 def _matched(poles: np.ndarray) -> tuple[np.ndarray, int]:
@@ -184,24 +185,36 @@ def _step_figures(
         own = impulses[place][:, : impulses.shape[1] - delays.max() + delays[channel]]
         is_sharp = _is_sharp(own[:, : delays[channel] + early])
         dead_time[place] = _interval(_onsets(own, delays[channel] + early), level)
-        if np.isnan(gain.mean[place]):
-            continue
         if model := direct[output]:
             first_order[place], blurred = _from_process_model(model.draws(_DIRECT_DRAWS)[:, channel], level)
-            # The posterior's own interval must not exclude what the rows say directly.
-            gains[1:, output, channel] = (
-                min(gain.lower[place], first_order[place][0, 1]),
-                max(gain.upper[place], first_order[place][0, 2]),
-            )
+            gains[place] = _joined(gains[place], first_order[place][0])
+            # Where the order is too low or the input too smooth, the posterior is sure of a wrong onset.
+            is_sharp &= bool(blurred[1] - 1 <= dead_time[place][0] <= blurred[2] + 1)
+        elif np.isnan(gain.mean[place]):
+            continue
         else:
             fitted = fit_lag(own.cumsum(axis=1)[:, : _until_settled(own.mean(axis=0).cumsum())])
             first_order[place] = [_interval(each, level) for each in fitted]
             blurred = first_order[place][2] if np.median(fitted.misfit) < 2 * POOR_FIT else dead_time[place]
         if not is_sharp:
             dead_time[place] = blurred
-            if first_order[place][0, 1] <= 0 <= first_order[place][0, 2]:  # no effect is seen, so it has no timing
+            if not _is_clear(first_order[place][0], level):  # no effect is seen, so it has no timing
                 first_order[place][1:] = dead_time[place] = np.nan
     return FirstOrder(*(Interval(*each) for each in first_order)), Interval(*dead_time), Interval(*gains)
+
+
+def _joined(own: np.ndarray, direct: np.ndarray) -> np.ndarray:
+    """Of two (mean, lower, upper): the posterior's own must not exclude what the rows say directly."""
+    if np.isnan(own[0]):
+        return direct
+    return np.array([own[0], min(own[1], direct[1]), max(own[2], direct[2])])
+
+
+def _is_clear(figure: np.ndarray, level: float) -> bool:
+    """Whether a (mean, lower, upper) is clearly not 0, given that any dead time could have been picked for it."""
+    mean, lower, upper = figure
+    standard_error = (upper - lower) / (2 * ndtri((1 + level) / 2))
+    return bool(abs(mean) >= clear(LONGEST_DELAY) * standard_error)
 
 
 def _from_process_model(draws: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:

@@ -12,7 +12,7 @@ from paclti.bounds.claim import Claim, planned_rules
 from paclti.bounds.rule import Sample
 from paclti.checks.case import Case
 from paclti.checks.every import Scope, checked
-from paclti.checks.experiment import plain_gains, undetermined
+from paclti.checks.identifiability import plain_gains, undetermined
 from paclti.checks.sampler import heaviest_tail, unreliable_constants
 from paclti.checks.steadiness import FEWEST_ERRORS
 from paclti.data.statistics.process_model import ProcessModel, fit_process_model
@@ -75,6 +75,7 @@ def assess(problem: Problem, posterior: Posterior, selection: list[Candidate] | 
             alone = functools.partial(Predictors.of_output, evidence=draws.evidence.with_weights(row[None]))
             claims[output_key(output)] = checked(_variant(case, alone), Scope.EACH_OUTPUT)
     gains = plain_gains(case)
+    process_models = {} if posterior.foreign else _process_models(case)
     findings = Findings(
         format=FORMAT,
         description=describe(problem, posterior, selection),
@@ -91,8 +92,8 @@ def assess(problem: Problem, posterior: Posterior, selection: list[Candidate] | 
         deployment=deployment(case, ahead),
         output_variances=np.diag(problem.record.origin.dataset.moments[1])[problem.record.n_inputs :].tolist(),
         plain_gains=gains,
-        undetermined=undetermined(case, gains) if gains else [],
-        process_models={} if posterior.foreign else _process_models(case),
+        undetermined=undetermined(case, gains, process_models) if gains else [],
+        process_models=process_models,
         fingerprint=fingerprint(problem.dataset),
     )
     trace = Trace.of(groups_for(problem, posterior, models) | {"statistics": statistics_group(claims)}, findings)
@@ -115,14 +116,15 @@ def _variant(case: Case, changed: Callable[[Predictors], Predictors]) -> Case:
 
 
 def _process_models(case: Case) -> dict[str, ProcessModel]:
+    """Of the outputs themselves, and not of their differences: the model's own noise takes in a wandering level."""
     record = case.record
-    settings = case.problem.settings
-    if not record.n_inputs or settings.difference or case.residuals.rows < FEWEST_ERRORS:
+    if case.problem.settings.difference:
+        record = replace(record.as_recorded(), scales=record.scales)
+    if not record.n_inputs or case.residuals.rows < FEWEST_ERRORS:
         return {}
     to_beat = np.mean(case.regression.innovations**2, axis=0) / case.regression.share_left
-    found = {
-        name: fit_process_model(record, index, to_beat[index]) for index, name in enumerate(record.dataset.outputs)
-    }
+    outputs = enumerate(record.dataset.outputs)
+    found = {name: fit_process_model(record, index, to_beat[index]) for index, name in outputs}
     return {name: model for name, model in found.items() if model}
 
 

@@ -38,6 +38,13 @@ class ProcessModel:
         noise = np.random.default_rng(0).standard_normal((count // 2, len(self.spread))) @ np.transpose(self.spread)
         return self.parameters + np.vstack([noise, -noise]).reshape(-1, *np.shape(self.parameters))
 
+    def settles_within(self, channel: int, rows: float) -> bool:
+        """Whether this input has a clear effect, with time constants that are clearly below so many rows."""
+        gain, _, *log_lags = self.parameters[channel]
+        gain_error, _, *lag_errors = np.linalg.norm(self.spread, axis=1).reshape(np.shape(self.parameters))[channel]
+        longest = max(np.add(log_lags, clear() * np.array(lag_errors)))
+        return bool(abs(gain) > clear(LONGEST_DELAY) * gain_error and longest < math.log(rows))
+
 
 class _Stretch(NamedTuple):
     inputs: np.ndarray
@@ -213,8 +220,14 @@ def fit_process_model(record: Record, output: int, rival_error: float) -> Proces
     spread = fit.spread(shapes).reshape(inputs, 1 + shapes.shape[1], -1)
     gains = fit.solved(shapes)[0][:inputs]
     full_gains = stretches[0].output.std() / stretches[0].inputs.std(axis=0).clip(1e-300)
-    is_known = is_determined(gains, np.linalg.norm(spread[:, 0], axis=1), full_gains)
-    if error(shapes) > _AS_GOOD * rival_error or not is_known.all():
+    errors = np.linalg.norm(spread, axis=2)
+    is_known = is_determined(gains, errors[:, 0], full_gains)
+    # An integrator's lag outlasts the record. An input that has no clear effect needs no timing.
+    at_most = shapes + clear() * errors[:, 1:]
+    settles = (at_most[:, 0] < fit.length) & (at_most[:, 1:].max(axis=1) < math.log(fit.length))
+    has_effect = np.abs(gains) > clear() * errors[:, 0]
+    is_known &= settles | ~has_effect
+    if error(shapes) > _AS_GOOD * rival_error or not (is_known.all() and has_effect.any()):
         return None
     units = scale / record.scales[:inputs]
     spread[:, 0] *= units[:, None]
