@@ -32,6 +32,7 @@ def test_every_kind_of_frame_gives_the_same_certificate_and_keeps_its_names():
     for y, x, swapped in (
         (pl.from_pandas(table[["time", "y"]]), pl.from_pandas(table[X]), pl.from_pandas(table[X[::-1]])),
         (pa.table(table[["y"]]), pa.table(table[["time", *X]]), pa.table(table[X[::-1]])),
+        (pa.record_batch(table[["time", "y"]]), pa.record_batch(table[X]), pa.record_batch(table[X[::-1]])),
         (data.y.to_xarray(), data[X].to_xarray(), data[X[::-1]].to_xarray().to_dataarray()),
         (arrow_backed.y, arrow_backed[X], arrow_backed[X[::-1]]),
     ):
@@ -61,6 +62,14 @@ def test_a_panel_is_several_experiments_in_either_order_and_in_a_long_table(tmp_
     for refused in (lambda: paclti.read_data(tmp_path / "long.csv", **read), lambda: fit(by_time.y.droplevel("unit"))):
         with pytest.raises(paclti.InputError, match="experiment="):
             refused()
+
+
+def test_a_panel_of_many_short_units_goes_by_the_name_of_its_time():
+    panel = pd.concat({unit: two_inputs(20, unit) for unit in range(30)})
+    with pytest.raises(paclti.InputError, match="either could be the time"):
+        fit(panel.y, panel[X])
+    named = panel.rename_axis(["engine", "cycle"])
+    assert fit(named.y, named[X]).empirical_loss < 0.015
 
 
 def test_the_end_of_summer_time_is_left_to_the_time_zone(tmp_path):
@@ -102,6 +111,11 @@ def test_seasons_stay_in_phase(index):
         later = later.set_axis(later.index + 8 * 10**7)
     assert cert.validate(later.y, later[X]).loss < 0.013
     assert np.mean((cert.simulate(later[X]).mean.y - later.y).iloc[50:] ** 2) < 0.05
+    watch = cert.monitor()
+    assert not any(watch.update(row, row) for _, row in later.iloc[:200].iterrows())
+    if isinstance(index, pd.DatetimeIndex):
+        local = later.tz_convert("Europe/Berlin").tz_localize(None)
+        assert cert.validate(local.y, local[X]).loss == pytest.approx(cert.validate(later.y, later[X]).loss)
 
 
 def test_an_input_that_repeats_with_the_season_is_refused():
@@ -110,11 +124,19 @@ def test_an_input_that_repeats_with_the_season_is_refused():
         fit(np.roll(schedule, 1) + np.random.default_rng(0).normal(size=1000), schedule, seasons=[24])
 
 
-def test_a_placeholder_inside_a_trend_is_noticed():
-    y = np.linspace(315, 420, 790) + np.random.default_rng(0).normal(size=790)
-    assert "outliers" not in codes(fit(y))
+@pytest.mark.parametrize("first", [315, -300])
+def test_a_placeholder_inside_a_trend_is_noticed(first):
+    y = np.linspace(first, 420, 790) + np.random.default_rng(0).normal(size=790)
+    assert "outliers" not in codes(fit(y)) | codes(fit((y + 200 * (np.arange(790) // 100 % 2)).round(1)))
     y[[0, 5, 73, 74, 789]] = -99.99
     assert says(fit(y), "-99.99")
+
+
+def test_a_copy_that_was_rounded_or_has_another_unit_is_noticed():
+    y, other = (two_inputs(800, seed).y.to_numpy() for seed in (0, 1))
+    assert "repeated_rows" not in codes(fit([y, other]))
+    cert = fit([y, np.r_[y[500:].round(3), other[:400]] + 1e-3])
+    assert "repeated_rows" in codes(cert) and not any(bound.reliable for bound in cert.bounds.values())
 
 
 def test_typographic_minus_signs_and_an_unused_binary_column(tmp_path):

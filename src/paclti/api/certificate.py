@@ -382,7 +382,9 @@ class Certificate:
             float(squared.mean()), error_of_mean(squared[None]), len(squared), bound, alarm_row, steps, skill
         )
 
-    def monitor(self, *, steps: int = 1, patience: float = ROWS_BETWEEN_FALSE_ALARMS, start: int = 0) -> Monitor:
+    def monitor(
+        self, *, steps: int = 1, patience: float = ROWS_BETWEEN_FALSE_ALARMS, start: int | None = None
+    ) -> Monitor:
         """A streaming predictor that raises an alarm when its errors outgrow the bound.
 
         Parameters
@@ -392,7 +394,8 @@ class Certificate:
         patience
             A false alarm comes at most once in so many rows on average.
         start
-            With seasons, the number that the first row would have in the record.
+            With seasons, the number that the first row would have in the record. By default a row of a frame is
+            placed by its time, and plain rows are counted from 0.
 
         Returns
         -------
@@ -415,7 +418,7 @@ class Certificate:
             stretch_rows=stretch_rows,
             washout=self._unwatched_rows("auto", steps),
             patience=values.whole("patience", patience, 10 * stretch_rows),
-            start=values.start_step(start),
+            start=None if start is None else values.start_step(start),
             steps=steps,
         )
 

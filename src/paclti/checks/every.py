@@ -28,6 +28,7 @@ CHECKS: dict[Callable[[Case], Iterable[Finding]], Scope] = {
     advice.of_the_data: Scope.FIT,
     repeats.replayed_inputs: Scope.FIT,
     repeats.shared_rows: Scope.FIT,
+    repeats.copied_outputs: Scope.FIT,
     drift.wandering: Scope.ONE_STEP,
     drift.changing_size: Scope.EACH_CLAIM,
     drift.changing_mean: Scope.EACH_CLAIM,

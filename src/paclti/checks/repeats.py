@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from itertools import combinations
 
 import numpy as np
+import scipy
 
 from paclti.assumptions import Assumption, Finding, departure
 from paclti.checks.case import Case
+from paclti.data.statistics.cross_correlation import innovations
 from paclti.data.tables.dataset import CHUNK_ROWS
 
 _OPENING_ROWS = 500
@@ -14,6 +16,9 @@ _MOST_COMPARED = 100  # experiments
 _TELLING_MOVES = 32  # of a signal: so many do not come again by chance
 _FEWEST_ROWS = 16
 _SAME = 0.98  # a correlation
+_SEARCHED_ROWS = 200_000
+_COMPARED_SIGNS = 128
+_SAME_SIGNS = 0.75  # their mean product, which by chance has a standard deviation of 0.09
 _REASON = "the experiments are not independent"
 
 
@@ -54,6 +59,36 @@ def shared_rows(case: Case) -> Iterator[Finding]:
                         remedy = "Give each row once, and one experiment for each input sequence."
                         yield departure(code, Assumption.INDEPENDENT_EXPERIMENTS, _REASON, seen, remedy)
                         return
+
+
+def copied_outputs(case: Case) -> Iterator[Finding]:
+    """An experiment whose first outputs lie within another, though rounded anew or in another unit.
+
+    It is the signs of an output's innovations that are compared, since those are noise, and no scale changes them.
+    """
+    dataset = case.problem.dataset
+    experiments = dataset.experiments[:_MOST_COMPARED]
+    if len(experiments) < 2:
+        return
+    parts = [each.rows[0 : _SEARCHED_ROWS // len(experiments)][:, len(dataset.inputs) :] for each in experiments]
+    parts = [part[np.isfinite(part).all(axis=1)] for part in parts]
+    owners = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+    standardised = np.vstack(
+        [(part - part.mean(axis=0)) / part.std(axis=0).clip(1e-300) for part in parts if len(part)]
+    )
+    for name, signs in zip(dataset.outputs, np.sign(innovations(standardised)).T, strict=True):
+        for number in range(len(parts)):
+            opening = signs[owners == number][_FEWEST_ROWS:][:_COMPARED_SIGNS]
+            if len(opening) < _COMPARED_SIGNS or np.count_nonzero(np.diff(opening)) < _TELLING_MOVES:
+                continue
+            agreement = scipy.signal.correlate(signs * (owners != number), opening, "valid") / len(opening)
+            if agreement.max() > _SAME_SIGNS:
+                other = owners[agreement.argmax()]
+                seen = f"the values of {name!r} in experiment {number + 1} come again in experiment {other + 1}"
+                yield departure(
+                    "repeated_rows", Assumption.INDEPENDENT_EXPERIMENTS, _REASON, seen, "Give each row once."
+                )
+                return
 
 
 def _opening(values: np.ndarray) -> bytes:

@@ -43,12 +43,13 @@ class Monitor:
         stretch_rows: int,
         washout: int,
         patience: float,
-        start: int,
+        start: int | None,
         steps: int,
     ) -> None:
         self._preprocessing = preprocessing
         self._weights = weights
-        self._start = start
+        self._start = start or 0
+        self._goes_by_labels = start is None
         self._inputs = preprocessing.inputs
         self._outputs = preprocessing.outputs
         self._offsets = np.array(preprocessing.offsets)
@@ -84,7 +85,7 @@ class Monitor:
                 reads_outputs=True,
                 unsettled_rows=0,
             )
-        self.__dict__.update(state)
+        self.__dict__.update({"_goes_by_labels": False} | state)
 
     def reset(self) -> None:
         """Clear the alarm and the evidence for it. The predictor keeps its past, and `rows` counts on."""
@@ -108,7 +109,7 @@ class Monitor:
         --------
         >>> expected = cert.monitor().predict(x[0])
         """
-        baseline = self._baseline()
+        baseline = self._baseline(x_row)
         inputs = len(self._inputs)
         x = _row(x_row, self._inputs, "x_row") - baseline[:inputs]
         return self._predicted(x) + baseline[inputs:] + self._level
@@ -131,7 +132,8 @@ class Monitor:
         >>> alarm = cert.monitor().update(y[0], x[0])
         """
         inputs = len(self._inputs)
-        z = np.concatenate([_row(x_row, self._inputs, "x_row"), _row(y_row, self._outputs, "y_row")]) - self._baseline()
+        z = np.concatenate([_row(x_row, self._inputs, "x_row"), _row(y_row, self._outputs, "y_row")])
+        z -= self._baseline(x_row, y_row)
         if np.isfinite(z).all():
             self._take(z[:inputs], z[inputs:], z)
         else:
@@ -168,9 +170,15 @@ class Monitor:
         oldest = self.rows % max(self._lags, 1)
         return self._past_gains @ self._past[oldest : oldest + self._lags].ravel() + self._direct @ x
 
-    def _baseline(self) -> np.ndarray:
+    def _baseline(self, *given: UserData) -> np.ndarray:
+        """A row of a frame is named by its time, which places it in the seasons."""
         if self._preprocessing.trend.is_flat:
             return self._offsets
+        calendar = self._preprocessing.calendar
+        for row in given:
+            step = calendar.row_of_label(getattr(row, "name", None)) if calendar and self._goes_by_labels else None
+            if step is not None:
+                self._start = step - self.rows
         return self._preprocessing.baseline(self._start + self.rows, 1)[0]
 
     def __repr__(self) -> str:

@@ -43,7 +43,7 @@ def check_channels(dataset: Dataset) -> None:
 
 
 def outliers(experiments: Sequence[Experiment], names: Sequence[str]) -> list[Notice]:
-    """Values cut off from all the others by an empty stretch many times as wide as those others' range."""
+    """Values cut off from all the others by an empty stretch many times as wide as their range, and placeholders."""
     seen: dict[str, str] = {}
     for experiment in experiments:
         for start in range(0, len(experiment.rows), CHUNK_ROWS):
@@ -53,7 +53,7 @@ def outliers(experiments: Sequence[Experiment], names: Sequence[str]) -> list[No
                     others = f", and {len(rows) - 1} more such" if len(rows) > 1 else ""
                     seen[name] = f"{name!r} is {column[rows[0]]:g} in row {start + rows[0] + 1}{where}{others}"
     message = (
-        f"A few values lie absurdly far from their column's others: {'; '.join(seen.values())}. They were fitted as "
+        f"A few values lie absurdly far from their neighbours: {'; '.join(seen.values())}. They were fitted as "
         "they are. If they stand for missing values, name them in read_data (--missing), or replace "
         "them by NaN."
     )
@@ -67,13 +67,23 @@ def _far_rows(column: np.ndarray) -> np.ndarray:
     spread = ranked[-few - 1] - ranked[few]
     if not spread:
         return np.zeros(0, int)
-    gaps = np.diff(ranked)
-    # Inside a trend the range is wide. But a placeholder is one value, and lies far beyond a noisy signal's moves.
-    moves = np.abs(np.diff(column[np.isfinite(column)]))
-    is_one_value = (ranked[:-1] == ranked[0]) | (ranked[1:] == ranked[-1])
-    large_move = np.quantile(moves, 1 - 2 * _FEW)
-    is_placeholder = is_one_value & (gaps > max(spread, _ABSURD * large_move))
-    breaks = np.flatnonzero((gaps > _ABSURD * spread) | (is_placeholder & (np.median(moves) > 0)))
-    low = ranked[breaks[breaks < few] + 1]
-    high = ranked[breaks[breaks >= few]]
-    return np.flatnonzero((column < low.max(initial=-np.inf)) | (column > high.min(initial=np.inf)))
+    breaks = np.flatnonzero(np.diff(ranked) > _ABSURD * spread)
+    low = ranked[breaks[breaks < few] + 1].max(initial=-np.inf)
+    high = ranked[breaks[breaks >= few]].min(initial=np.inf)
+    return np.flatnonzero((column < low) | (column > high) | np.isin(column, _placeholders(column)))
+
+
+def _placeholders(column: np.ndarray) -> np.ndarray:
+    """Values that come more than once, and that a noisy signal only ever reaches or leaves by an absurd jump.
+
+    That finds them within the range of a trend too.
+    """
+    values = column[np.isfinite(column)]
+    moves = np.abs(np.diff(values))
+    if not np.median(moves):
+        return values[:0]
+    ends = np.column_stack([values[:-1], values[1:]])
+    is_jump = moves > _ABSURD * np.quantile(moves, 1 - 2 * _FEW)
+    only_jumped_to = np.setdiff1d(ends[is_jump], ends[~is_jump & (moves > 0)])
+    found, counts = np.unique(values[np.isin(values, only_jumped_to)], return_counts=True)
+    return found[counts > 1]

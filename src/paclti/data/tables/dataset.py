@@ -28,6 +28,7 @@ class Times(NamedTuple):
     dated: bool = False
     are_counts: bool = False  # whether they only number the rows, and so give no sample time
     zone: float | None = None  # the first date's offset from UTC in seconds, if it states one
+    zone_name: str | None = None
 
 
 class Experiment(NamedTuple):

@@ -14,6 +14,8 @@ def as_pandas(given: UserData) -> UserData:
     if type(given).__module__.startswith("xarray"):
         return _from_xarray(given)
     wrapped = narwhals.from_native(given, allow_series=True, pass_through=True)
+    if wrapped is given and hasattr(given, "__arrow_c_stream__") and hasattr(given, "schema"):  # a record batch, say
+        wrapped = narwhals.from_arrow(given, backend="pyarrow")
     if isinstance(wrapped, narwhals.LazyFrame):
         wrapped = wrapped.collect()
     if isinstance(wrapped, narwhals.Series):

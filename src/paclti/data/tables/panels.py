@@ -6,10 +6,13 @@ import numpy as np
 import pandas as pd
 
 from paclti.data.tables.dataset import CHUNK_ROWS, Experiment, Rows
+from paclti.data.tables.names import without_unit
 from paclti.errors import InputError
 from paclti.kinds import UserData
 
 _CALENDAR_PARTS = {"year", "quarter", "month", "week", "day", "hour", "minute"}
+_TIME_NAMES = {"t", "time", "timestamp", "date", "seconds", "step", "sample", "row", "cycle", *_CALENDAR_PARTS}
+_FEWEST_TIMES = 10
 
 
 class _Picked:
@@ -69,9 +72,24 @@ def time_level(index: pd.MultiIndex) -> int | None:
     numeric = [level for level, each in enumerate(levels) if each.dtype.kind in "iuf"]
     if len(numeric) == index.nlevels and {str(name).lower() for name in index.names} <= _CALENDAR_PARTS:
         return None
-    if any(is_time):
+    if any(is_time) or not numeric:
         return None
-    return max(numeric, key=lambda level: levels[level].nunique(dropna=False), default=None)
+    return _among_numbers(index, numeric)
+
+
+def _among_numbers(index: pd.MultiIndex, levels: list[int]) -> int:
+    """By its name, or as the one with the most values, unless there may just as well be many short units."""
+    named = [level for level in levels if without_unit(str(index.names[level])) in _TIME_NAMES]
+    if len(named) == 1:
+        return named[0]
+    counts = {level: index.get_level_values(level).nunique() for level in levels}
+    longest = max(levels, key=counts.__getitem__)
+    if any(level > longest and counts[level] >= _FEWEST_TIMES for level in levels):
+        raise InputError(
+            f"The index has levels of {' and '.join(map(str, counts.values()))} numbers, and either could be the time. "
+            "Name that level 'time', with rename_axis."
+        )
+    return longest
 
 
 def panel_rows(given: UserData) -> list[np.ndarray] | None:

@@ -48,7 +48,7 @@ def _calendar(times: Times, label: str) -> Calendar | None:
     if times.are_counts and not times.dated:
         return Calendar(1.0, times.origin, dated=False)
     found = calendar_of(times.values[0:CHUNK_ROWS][:, 0], times.origin, times.dated, label)
-    return found and replace(found, zone=times.zone)
+    return found and replace(found, zone=times.zone, zone_name=times.zone_name)
 
 
 def cut(
@@ -114,15 +114,7 @@ def step_of(row: int, times: Times | None, reference: Calendar | None) -> int:
     reference = reference or Calendar(1.0, 0.0, dated=False)
     if times.are_counts and not times.dated and reference.step != 1:
         return int(times.origin + times.values[row : row + 1].item())
-    start = times.origin - reference.origin
-    if times.zone is not None and reference.zone is not None:
-        start -= _zone_shift(times.zone - reference.zone, reference)
-    return int(reference.row_at(start + times.values[row : row + 1]).item())
-
-
-def _zone_shift(difference: float, reference: Calendar) -> float:
-    """Rows go by elapsed time. Only office hours follow the wall clock through the hour of summer time."""
-    return 0.0 if reference.slots and abs(difference) <= HOUR else difference
+    return reference.row_in_zone(times.origin - reference.origin + times.values[row : row + 1].item(), times.zone)
 
 
 def build_dataset(

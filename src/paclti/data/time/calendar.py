@@ -2,10 +2,13 @@
 
 import math
 from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from paclti.errors import InputError
+from paclti.values import is_number
 
 HOUR = 3600.0
 DAY = 86400.0
@@ -29,6 +32,7 @@ class Calendar:
     cycle: int = 0  # the steps in a day or a week, if only the `slots` among them have rows
     slots: tuple[int, ...] = ()
     zone: float | None = None  # the first date's offset from UTC in seconds, if it stated one
+    zone_name: str | None = None  # of that zone, if it has one, such as "Europe/Berlin"
     exact_step: float = 0.0  # with all its digits, which count far from the origin. 0 if `step` is exact
 
     @property
@@ -46,6 +50,27 @@ class Calendar:
         if not self.slots:
             return steps
         return steps // self.cycle * len(self.slots) + np.searchsorted(self.slots, steps % self.cycle)
+
+    def row_in_zone(self, time: float, zone: float | None) -> int:
+        """`row_at`, for a time on a clock with this offset from UTC. Without one it is a local time of our zone."""
+        if zone is None and self.zone_name:
+            local = datetime(1970, 1, 1, tzinfo=ZoneInfo(self.zone_name)) + timedelta(seconds=self.origin + time)
+            zone = (local.utcoffset() or timedelta()).total_seconds()
+        shift = 0.0 if zone is None or self.zone is None else zone - self.zone
+        # Rows go by elapsed time. Only office hours follow the wall clock through the hour of summer time.
+        if not (self.slots and abs(shift) <= HOUR):
+            time -= shift
+        return int(self.row_at(np.array(time)))
+
+    def row_of_label(self, label: object) -> int | None:
+        """None unless the label is a time of this calendar's kind."""
+        if self.dated and isinstance(label, datetime):
+            wall = (label.replace(tzinfo=None) - datetime(1970, 1, 1)).total_seconds()
+            offset = label.utcoffset()
+            return self.row_in_zone(wall - self.origin, None if offset is None else offset.total_seconds())
+        if isinstance(label, timedelta):
+            label = label.total_seconds()
+        return self.row_in_zone(label - self.origin, None) if is_number(label) and not self.dated else None
 
     def time_of(self, rows: np.ndarray) -> np.ndarray:
         """The inverse of `row_at`."""

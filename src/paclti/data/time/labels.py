@@ -43,7 +43,9 @@ def _dates(index: pd.DatetimeIndex) -> Times:
     seconds = min(readings, key=unevenness)
     by_months = len(index) > 1 and np.nanmedian(np.diff(seconds)) >= 28 * DAY and unevenness(seconds) > 0
     origin = (wall.dropna()[0] - EPOCH).total_seconds()
-    return Times(seconds[:, None], origin, dated=True, are_counts=bool(by_months), zone=zone_of(index.dropna()[0]))
+    name = getattr(index.tz, "key", None) or getattr(index.tz, "zone", None)  # zoneinfo's word, and pytz's
+    zone = zone_of(index.dropna()[0])
+    return Times(seconds[:, None], origin, dated=True, are_counts=bool(by_months), zone=zone, zone_name=name)
 
 
 def in_zone(times: Times | None, zone: str, label: str) -> Times | None:
