@@ -5,9 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
 
-from scipy.special import stdtrit
+from scipy.special import gammainccinv, stdtrit
 
 LEVEL = 1e-3  # of every test, so that together they seldom cry wolf
+# An event that was seen once may be due this many times more in as many rows: the Poisson limit at that level.
+MORE_EVENTS = float(gammainccinv(2, LEVEL)) - 1
 LARGE_FACTOR = 2.0  # by which a figure must differ from the expected one, where no bound can be put on the harm
 
 

@@ -1,7 +1,7 @@
 """Figures as they are printed."""
 
 import math
-from decimal import ROUND_CEILING, Decimal
+from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
 
 def number(value: float | None, digits: int = 3) -> str:
@@ -13,11 +13,24 @@ def number(value: float | None, digits: int = 3) -> str:
 
 def upward(value: float | None, digits: int = 3) -> str:
     """Rounded up, so that a printed bound is never better than the real one."""
+    return _directed(value, digits, ROUND_CEILING)
+
+
+def with_interval(mean: float, lower: float, upper: float) -> str:
+    """With digits enough to show the interval's width, and its ends rounded outward."""
+    if math.isclose(lower, upper) or not math.isfinite(upper - lower):
+        return number(mean)
+    widths = max(abs(lower), abs(upper)) / (upper - lower)
+    digits = min(max(3, math.ceil(math.log10(widths)) + 1), 6)
+    return f"{number(mean, digits)} [{_directed(lower, digits, ROUND_FLOOR)}, {upward(upper, digits)}]"
+
+
+def _directed(value: float | None, digits: int, direction: str) -> str:
     if value is None or not math.isfinite(value):
         return "none"
     exact = Decimal(repr(float(value)))
     last_place = Decimal(1).scaleb(exact.adjusted() - digits + 1)
-    return number(float(exact.quantize(last_place, ROUND_CEILING)), digits)
+    return number(float(exact.quantize(last_place, direction)), digits)
 
 
 def percent(share: float) -> str:

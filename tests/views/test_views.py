@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from oracles import TINY
 
 import paclti
-from paclti.rounding import upward
+from paclti.rounding import upward, with_interval
 
 
 @pytest.fixture(autouse=True)
@@ -22,6 +22,12 @@ def close_figures():
 @given(st.floats(1e-30, 1e30))
 def test_printed_bounds_are_rounded_up(value):
     assert value <= float(upward(value)) <= 1.01 * value * (1 + 1e-12)
+
+
+def test_a_printed_interval_shows_its_width_and_holds_the_real_one():
+    assert with_interval(2.00013, 1.99781, 2.00242) == "2 [1.997, 2.003]"
+    assert with_interval(-1.5, -1.734, -1.266) == "-1.5 [-1.74, -1.26]"
+    assert with_interval(3.0, 3.0, 3.0) == "3"
 
 
 def test_the_short_report_answers_in_order(cert, mimo_cert):

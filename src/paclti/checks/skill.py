@@ -4,15 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import gammainccinv
 
-from paclti.assumptions import LEVEL, Assumption, departure
+from paclti.assumptions import MORE_EVENTS, Assumption, departure
 from paclti.bounds.skill import Contest
 from paclti.checks.drift import BLOCKS, clear_cuts
 
 _REMEDY = "Compare on a steady stretch of the record, or on a longer one."
-# An event that was seen once may be due this many times more in as many rows: the Poisson limit at the checks' level.
-_MORE_EVENTS = float(gammainccinv(2, LEVEL)) - 1
 
 
 def checked_contest(
@@ -28,7 +25,7 @@ def checked_contest(
     found = []
     # What the cap took off may be one event, whose rate is all but unknown. So may the worst of the earlier rows.
     if (spike := max(contest.excess, earlier.max() / rows)) > 0 > totals[-1]:
-        loss = contest.baseline_loss + totals[-1] / rows + _MORE_EVENTS * spike
+        loss = contest.baseline_loss + totals[-1] / rows + MORE_EVENTS * spike
         reason = "a few more spikes would cancel the lead"
         seen = "our errors have spikes that the baseline's lack"
         found.append(departure("no_skill", Assumption.STEADY_ERRORS, reason, seen, _REMEDY, loss))

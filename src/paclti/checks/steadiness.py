@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from paclti.assumptions import LARGE_FACTOR, Assumption, Finding, clear, departure
+from paclti.assumptions import LARGE_FACTOR, MORE_EVENTS, Assumption, Finding, departure
 from paclti.checks.case import Case
 from paclti.checks.series_tests import independent_squares
 
@@ -54,4 +54,4 @@ def binding_cap(case: Case) -> Iterator[Finding]:
             (broken,) = rule.assumes & {Assumption.SUITABLE_CAP, Assumption.SUITABLE_STEP_CAP}
             reason = f"the cap took {min(1.0, excess / case.loss):.0%} of the loss"
             seen = "the errors outgrew those of the prior rows"
-            yield departure("unsteady_errors", broken, reason, seen, _UNSTEADY_REMEDY, case.loss + clear() * excess)
+            yield departure("unsteady_errors", broken, reason, seen, _UNSTEADY_REMEDY, case.loss + MORE_EVENTS * excess)

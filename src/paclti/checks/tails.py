@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import stats
 
-from paclti.assumptions import LARGE_FACTOR, LEVEL, Assumption, Finding, clear, departure
+from paclti.assumptions import LARGE_FACTOR, LEVEL, MORE_EVENTS, Assumption, Finding, clear, departure
 from paclti.checks.case import Case
 from paclti.checks.series_tests import ljung_box
 from paclti.data.split.record import row_in
@@ -41,7 +41,7 @@ def heavy_tails(case: Case) -> Iterator[Finding]:
             peak = _peak(case, squares)
             yield _not_independent(
                 f"that in {name!r} has kurtosis {fourth:.3g}, where a Gaussian has 3, and peaks in {peak}",
-                loss=case.loss * (1 + clear() * largest_share) if has_variance else math.inf,
+                loss=case.loss * (1 + MORE_EVENTS * largest_share) if has_variance else math.inf,
             )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from paclti.registry import GIVEN
 from paclti.results.plant import POOR_FIT, Interval, PlantFigures
 from paclti.results.summary import Summary
-from paclti.rounding import number, percent
+from paclti.rounding import percent, with_interval
 from paclti.views.answer import MOST_LISTED
 from paclti.views.wording import Section, Table
 
@@ -38,9 +38,7 @@ def section(figures: PlantFigures, summary: Summary, level: float, unit: str) ->
 
 def _cell(interval: Interval, *index: int) -> str:
     mean, lower, upper = (float(each[index]) for each in interval)
-    if math.isnan(mean):
-        return "undefined"
-    return number(mean) if math.isclose(lower, upper) else f"{number(mean)} [{number(lower)}, {number(upper)}]"
+    return "undefined" if math.isnan(mean) else with_interval(mean, lower, upper)
 
 
 def in_brief(figures: PlantFigures, summary: Summary, unit: str) -> list[str]:
