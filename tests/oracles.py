@@ -53,6 +53,13 @@ def first_order_response(x, gain, time_constant, dead_time):
     return lfilter(np.r_[np.zeros(dead_time + 1), gain * (1 - pole)], [1, -pole], x)
 
 
+def closed_loop(dither):
+    """A plant of gain 2 under a proportional controller, with a test signal of this relative size."""
+    noise, test_signal = 0.1 * np.random.default_rng(3).normal(size=(2, 2000))
+    y = lfilter([1], [1, -0.6], noise + 0.2 * dither * np.roll(test_signal, 1))
+    return y, np.round(-1.5 * y + dither * test_signal, 3)
+
+
 def loop_predictions(A, B, K, C, D, y, x):
     state, rows = np.zeros(len(A)), []
     for y_now, x_now in zip(y, x, strict=True):

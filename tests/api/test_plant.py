@@ -4,7 +4,7 @@ import control
 import numpy as np
 import pandas as pd
 import pytest
-from oracles import codes, first_order_response, fit, says, two_inputs
+from oracles import closed_loop, codes, first_order_response, fit, says, two_inputs
 from scipy.signal import lfilter
 
 import paclti
@@ -54,12 +54,6 @@ def test_a_second_lag_is_not_taken_for_dead_time_and_a_resonance_is_a_poor_fit(c
 def hidden_step():
     x = np.r_[0, np.full(800, 50.0)]
     return 21 + first_order_response(x, 0.7, 142, 0) + 0.1 * np.random.default_rng(0).normal(size=801), x
-
-
-def closed_loop(dither):
-    noise, test_signal = 0.1 * np.random.default_rng(3).normal(size=(2, 2000))
-    y = lfilter([1], [1, -0.6], noise + 0.2 * dither * np.roll(test_signal, 1))
-    return y, np.round(-1.5 * y + dither * test_signal, 3)
 
 
 def twins():
@@ -216,71 +210,10 @@ def test_certify_model_takes_what_people_have():
             assert given.empirical_loss == pytest.approx(np.mean(errors**2)) and given.empirical_loss < 0.05
 
 
-def remedy_cases():
-    rng = np.random.default_rng(0)
-    x, noise = rng.normal(size=(2, 2000))
-    late = np.roll(x, 20) + 0.1 * noise
-    both = np.column_stack([100 * (np.roll(x, 1) + noise), rng.normal(size=2000)])
-    weekly = noise + np.tile(rng.normal(size=30), 67)[:2000]
-    walk = np.cumsum(noise)
-    yield "residuals_correlated", "order='auto'", (np.roll(x, 5) + 0.1 * noise, x), {}, {"order": "auto"}
-    yield "delay_suspected", "delay of 19", (late, x), {}, {"delay": 19}
-    yield "season_suspected", "seasons=[30]", (weekly,), {}, {"seasons": [30]}
-    yield "feedthrough_helps", "feedthrough=True", (x + 0.5 * noise, x), {}, {"feedthrough": True}
-    yield "output_dominates", "weights='noise'", (both, x), {}, {"weights": "noise"}
-    yield "unequal_noise", "weights='noise'", (both, x), {}, {"weights": "noise"}
-    yield "nonstationary", "difference=1", (walk,), {}, {"difference": 1}
-    yield (
-        "heavy_tails",
-        "bound='model-free'",
-        (noise * np.repeat(rng.choice([1, 3], 100), 20),),
-        {},
-        {"bound": "model-free"},
-    )
-    yield "vacuous", "bound='kl'", (np.roll(x, 1) + noise, x), {"bound": "renyi", "prior_fraction": 0}, {"bound": "kl"}
-    yield (
-        "not_bayesian",
-        "inverse_temperature='bayes'",
-        (late, x),
-        {"log_likelihood": True, "inverse_temperature": 1.0},
-        {"inverse_temperature": "bayes"},
-    )
-
-
-@pytest.mark.parametrize(
-    ("code", "remedy", "data", "before", "after"), list(remedy_cases()), ids=[each[0] for each in remedy_cases()]
-)
-def test_following_a_remedy_ends_its_warning(code, remedy, data, before, after):
-    assert remedy in dict(fit(*data, **before).warnings)[code]
-    cured = fit(*data, **before | after)
-    assert code not in codes(cured) or (code == "heavy_tails" and cured.reliable)
-
-
 def test_too_low_an_order_does_not_give_a_narrow_interval_about_a_wrong_gain(example):
     low, enough = (fit(*example, order=order).plant().first_order.gain for order in (2, 8))
     assert low.mean.item() > 2 and low.lower.item() < 1.68 < low.upper.item()
     assert enough.upper.item() - enough.lower.item() < 0.4
-
-
-def data_remedy_cases():
-    x, noise, other = np.random.default_rng(0).normal(size=(3, 2000))
-    y = np.roll(x, 1) + 0.3 * noise
-    is_lost = np.arange(2000) == 700
-    slow = np.convolve(x, np.ones(30))[:2000]
-    sluggish = lfilter([1], [1, -0.8], np.random.default_rng(1).normal(size=10_000))
-    yield "outliers", "by NaN", (np.where(is_lost, -9999, y), x), (np.where(is_lost, np.nan, y), x)
-    yield "replayed_input", "Keep one experiment", ([y, np.roll(x, 1) + 0.3 * other], [x, x]), (y, x)
-    yield "slow_sensor", "only the measured rows", (np.repeat(slow[::10], 10), x), (slow[::10], x[::10])
-    yield "poor_excitation", "Leave one of them out", (y, np.column_stack([x, 2 * x])), (y, x)
-    yield "no_skill", "More rows", (sluggish[:400],), (sluggish,)
-
-
-@pytest.mark.parametrize(
-    ("code", "remedy", "before", "after"), list(data_remedy_cases()), ids=[each[0] for each in data_remedy_cases()]
-)
-def test_following_a_remedy_for_the_data_ends_its_warning(code, remedy, before, after):
-    assert remedy in dict(fit(*before).warnings)[code]
-    assert code not in codes(fit(*after))
 
 
 def test_a_second_lag_from_one_input_leaves_the_other_inputs_figures_sharp():

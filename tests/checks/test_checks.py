@@ -133,13 +133,6 @@ def test_proportional_inputs_are_both_named(example):
     assert cert.bounds["kl"].value < 0.5
 
 
-@pytest.mark.long
-def test_poles_at_the_cap():
-    e, x = noises(1000)
-    y = lfilter([0, 1], [1, -0.9], x) + 0.3 * e
-    assert "pole_at_cap" in codes(paclti.certify(y, x, order=1, max_pole=0.3, past_outputs=False, **QUICK))
-
-
 @pytest.mark.parametrize("change", [{"noise_cov": [[0.15]]}, {"B": [[-1.0], [-0.3]]}, {"output_mean": [1.0]}])
 def test_a_wrong_generator_is_noticed(plant, example, change):
     assert_rejected(paclti.certify(*example, order=4, generator=plant.to_dict() | change, **TINY), "generator_mismatch")

@@ -60,12 +60,15 @@ def warnings_of(summary: Summary, trace: Trace) -> list[Notice]:
     """The advice, and whatever disowns the verdict's bound or that of the single models. Each code comes once."""
     claim = trace.claim(ONE_STEP)
     by_code = dict[str, list[Finding]]()
-    names = summary.bound, claim.rules[summary.bound].for_one_draw
-    disowning = [each for name in names for each in claim.doubts(name, summary.bounds[name].value)]
-    for finding in claim.findings:
-        if not finding.breaks or finding in disowning:
-            by_code.setdefault(finding.code, []).append(finding)
-    return [Notice(code, _message(found)) for code, found in by_code.items()]
+    for_one_draw = claim.rules[summary.bound].for_one_draw
+    of_the_verdict = claim.doubts(summary.bound, summary.chosen.value)
+    of_single_models = claim.doubts(for_one_draw, summary.bounds[for_one_draw].value)
+    found = [each for each in claim.findings if not each.breaks or each in of_the_verdict]
+    remedy = f"The {summary.bound} bound stands against this, but the bounds of single models do not."
+    found += [replace(each, remedy=remedy) for each in of_single_models if each not in of_the_verdict]
+    for finding in found:
+        by_code.setdefault(finding.code, []).append(finding)
+    return [Notice(code, _message(findings)) for code, findings in by_code.items()]
 
 
 def _message(findings: list[Finding]) -> str:

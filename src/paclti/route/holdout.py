@@ -1,11 +1,12 @@
 """The test on rows that nothing was fitted to."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from paclti.assumptions import Assumption, Finding, advice, at_least, departure
+from paclti.assumptions import LARGE_FACTOR, Assumption, Finding, advice, at_least, departure
 from paclti.divergence.chains import error_of_mean
 from paclti.divergence.traces import group
 from paclti.errors import InputError
@@ -91,7 +92,10 @@ def _fit(measured: np.ndarray, modelled: np.ndarray) -> list[float]:
 
 def _poor_simulation(problem: Problem, fit: Fit) -> list[Finding]:
     settings = problem.settings
-    if not problem.record.n_inputs or not settings.past_outputs or all(each >= _POOR_FIT for each in fit.simulation):
+    # No free run can beat the one-step predictions, so one that comes close to them is as good as the noise allows.
+    one_step, simulation = 100 - np.array([fit.one_step, fit.simulation])
+    is_fine = (simulation <= 100 - _POOR_FIT) | (simulation <= math.sqrt(LARGE_FACTOR) * one_step)
+    if not problem.record.n_inputs or not settings.past_outputs or is_fine.all():
         return []
     message = (
         f"In a free run on the held-out rows the fit is under {_POOR_FIT:.0f}%: this model was made to predict one "
