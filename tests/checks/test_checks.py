@@ -162,3 +162,11 @@ def test_replayed_inputs(plant):
         [first_order(0.5, each, x[:300]) for each in e.reshape(2, -1)], [x[:300]] * 2, order=1, **TINY
     )
     assert_rejected(cert, "replayed_input")
+
+
+def test_a_lone_spike_disowns_the_bound_where_a_sampled_tail_that_peaks_as_high_does_not():
+    rng = np.random.default_rng(0)
+    sampled, lone = stats.t(5).ppf((np.arange(2000) + 0.5) / 2000) / (5 / 3) ** 0.5, rng.normal(size=2000)
+    lone[300] = sampled[-1] = 8.0
+    with_tail, with_spike = (paclti.certify(each, order=1, **TINY) for each in (rng.permutation(sampled), lone))
+    assert with_tail.bounds["kl"].reliable and not with_spike.bounds["kl"].reliable

@@ -14,6 +14,7 @@ from paclti.data.split.record import row_in
 from paclti.data.statistics.batches import batch_means
 from paclti.divergence.chains import pareto_k
 
+_FEW = 0.002  # of the errors
 _NO_VARIANCE_K = 0.5  # from this tail index on, the squared error has no variance
 
 _not_independent = functools.partial(
@@ -27,7 +28,7 @@ _not_independent = functools.partial(
 
 
 def heavy_tails(case: Case) -> Iterator[Finding]:
-    """The largest error is one event, whose rate is all but unknown."""
+    """The largest error is allowed for as if more of its kind were due."""
     evidence = case.draws.evidence
     for name, series in case.innovations.items():
         squares = series**2
@@ -36,13 +37,21 @@ def heavy_tails(case: Case) -> Iterator[Finding]:
         if evidence.settings.gaussian and abs(heaviness) > clear(2):
             yield _not_independent(f"that in {name!r} has kurtosis {fourth:.3g}, not the 3 that gaussian=True claims")
         elif not evidence.is_theorem and heaviness > clear():
-            largest_share = squares.max() / squares.mean() / case.problem.rows
+            largest_share = squares.max() / squares.mean() / case.residuals.rows
             has_variance = pareto_k(np.log(squares + 1e-300)) <= _NO_VARIANCE_K
             peak = _peak(case, squares)
             yield _not_independent(
                 f"that in {name!r} has kurtosis {fourth:.3g}, where a Gaussian has 3, and peaks in {peak}",
-                loss=case.loss * (1 + MORE_EVENTS * largest_share) if has_variance else math.inf,
+                loss=case.loss * (1 + _more_events(series) * largest_share) if has_variance else math.inf,
             )
+
+
+def _more_events(series: np.ndarray) -> float:
+    """A tail that many errors share has been sampled. The rate of a few spikes in other noise is all but unknown."""
+    sizes = np.abs(series)
+    rest = series[sizes <= np.quantile(sizes, 1 - _FEW)]
+    has_a_tail = rest.std() > 0 and stats.kurtosistest(rest / rest.std()).statistic > clear()
+    return clear() if has_a_tail else MORE_EVENTS
 
 
 def clusters(case: Case) -> Iterator[Finding]:
