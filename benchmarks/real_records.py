@@ -72,7 +72,7 @@ def autoarima():
     times = []
     for _, y, x, cut in field_windows():
         started = time.perf_counter()
-        AutoARIMA().fit(y[1:cut, 0], X=x[: cut - 1] if x.size else None)
+        AutoARIMA().fit(y[1:cut, 0].astype(float), X=x[: cut - 1].astype(float) if x.size else None)
         times.append((time.perf_counter() - started, fitted(y, x, cut, order="auto", family="arx")[2]))
     header("seconds for a field window", "median", "most")
     for name, own in zip(("AutoARIMA's point fit", "our certificate"), np.transpose(times), strict=True):

@@ -14,7 +14,7 @@ from paclti.evidence.evidence import Terms
 from paclti.evidence.predictors import Predictors
 from paclti.families.family import Problem
 from paclti.posteriors.posterior import Curve
-from paclti.sampling.ladder import Ladder, Pool
+from paclti.sampling.ladder import NEAR, Ladder, Pool
 from paclti.sampling.target import Draws
 
 _STEPS_PER_OCTAVE = 3
@@ -59,7 +59,8 @@ class BoundCurve:
         slack, ceiling = (0.0, _COLDEST * self._bayes) if name == "renyi" else (FLAT, 1.001 * self._bayes)
         while True:
             reach = self._reach()
-            top = min(reach / 2 if rule.needs_d2 else reach, ceiling)
+            top = reach / 2 if rule.needs_d2 else reach
+            top = ceiling if NEAR * top >= ceiling else top
             curve = self.evaluate({name: rule}, terms, top)
             values = np.nan_to_num(curve.bounds[name], nan=np.inf, posinf=np.inf)
             if np.isinf(values).all():  # there is no such bound at any λ

@@ -17,8 +17,9 @@ from paclti.settings import Settings
 _MOST_BRIDGES = 10
 _FEWEST_HELPER_DRAWS = 500
 _HINTS = 1500
+NEAR = 1.5  # a λ within this factor of what the top rung reaches needs no rung on the way
 _WANTED_OVERLAP = 0.3
-_WANTED_SHARE = 0.15  # of a rung's draws that must still count after reweighting
+_WANTED_SHARE = 0.05  # of a rung's draws that must still count after reweighting
 
 
 class Sampling(NamedTuple):
@@ -150,7 +151,7 @@ class Ladder:
         return reported
 
     def _approach(self, goal: float) -> None:
-        while (step := self.reach(goal)) < goal / 1.5 and not self.full:
+        while (step := self.reach(goal)) < goal / NEAR and not self.full:
             self.add(step)
 
     def pooled(self, step: int = 1) -> "Pool":
