@@ -41,6 +41,14 @@ def fit(y, x=None, **settings):
     return paclti.certify(y, x, **{"order": 2, **TINY, **settings})
 
 
+def two_resonances():
+    """Both in one input's path. Order 2 has room for one, so the weaker is a local optimum."""
+    rng = np.random.default_rng(0)
+    x, lags = rng.normal(size=1200), np.arange(60)
+    response = 0.9**lags * (np.sin(0.5 * lags) + 0.8 * np.sin(2.6 * lags))
+    return np.convolve(x, response)[:1200] + 0.3 * rng.normal(size=1200), x
+
+
 def two_inputs(rows=1200, seed=0, index=None):
     """Gains of 2 and −0.5, and a noise variance of 0.01."""
     u, w, e = np.random.default_rng(seed).normal(size=(3, rows))

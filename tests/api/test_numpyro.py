@@ -241,3 +241,17 @@ def test_the_steady_state_gain_is_a_named_variable_and_the_prior_can_be_checked_
     checked = paclti.prior_predictive(*example, order=3, family="arx", chains=2, draws=50)
     np.testing.assert_array_equal(checked["prior"]["B"], fit(*example, order=3).trace["prior"]["B"])
     assert checked["observed_data"]["time"].max() == 524 and checked["prior_predictive"]["y"].shape[2:] == (300, 1)
+
+
+@pytest.mark.long
+def test_taking_off_the_level_makes_the_matrices_those_of_a_model_with_an_intercept():
+    def with_intercept(y, x):
+        a = numpyro.sample("a", dist.Normal(0, 0.5).expand([1]).to_event(1))
+        intercept = numpyro.sample("intercept", dist.Normal(0, 5))
+        record(a)
+        numpyro.sample("y", dist.Normal(intercept + a[0] * y[:-1, 0], 1.0), obs=y[1:, 0])
+
+    raised = Y + 5
+    assert "offsets='mean'" in dict(paclti.certify_numpyro(with_intercept, raised, **QUICK).warnings)["other_predictor"]
+    cured = paclti.certify_numpyro(with_intercept, raised, offsets="mean", **QUICK)
+    assert "other_predictor" not in codes(cured) and cured.reliable

@@ -3,10 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
-from oracles import QUICK, closed_loop, codes, first_order_response, fit
+from oracles import QUICK, closed_loop, codes, first_order_response, fit, two_resonances
 from scipy.signal import lfilter
 
 import paclti
+from paclti.families.state_space import search
+
+SHORT_CHAINS = {"draws": 15, "warmup": 10}
 
 
 def remedy_cases():
@@ -76,6 +79,9 @@ def data_remedy_cases():
     yield "unsteady_errors", "steady stretch", (louder, x), (louder[1000:], x[1000:])
     times = pd.date_range("2025-01-06", periods=2001, freq="h").delete(700)
     yield "time_ignored", "DatetimeIndex", (pd.Series(y, times.astype(str)),), (pd.Series(y, times),)
+    minutes = pd.date_range("2025-01-06", periods=500, freq="min").repeat(4)
+    by_unit = pd.MultiIndex.from_arrays([np.tile(list("abcd"), 500), minutes])
+    yield "times_repeat", "by unit and time", (pd.Series(noise, minutes),), (pd.Series(noise, by_unit),)
     yield "feedback", "test signal", closed_loop(0), closed_loop(5)
 
 
@@ -104,15 +110,50 @@ def test_a_models_own_offsets_end_their_mismatch():
 
 @pytest.mark.long
 @pytest.mark.parametrize(
-    ("code", "remedy", "before"),
+    ("code", "remedy", "case", "fault"),
     [
-        ("pole_at_cap", "Raise the cap", {"max_pole": 0.3}),
-        ("not_converged", "Raise draws", {"draws": 15, "warmup": 10}),
+        ("pole_at_cap", "Raise the cap", {}, {"max_pole": 0.3}),
+        ("not_converged", "Raise draws", {}, SHORT_CHAINS),
+        (
+            "divergence_unreliable",
+            "Run them longer",
+            {"prior_fraction": 0, "inverse_temperature": "bayes"},
+            SHORT_CHAINS,
+        ),
     ],
 )
-def test_following_a_remedy_for_the_sampler_ends_its_warning(code, remedy, before):
+def test_following_a_remedy_for_the_sampler_ends_its_warning(code, remedy, case, fault):
     x, noise = np.random.default_rng(0).normal(size=(2, 1000))
     y = lfilter([0, 1], [1, -0.9], x) + 0.3 * noise
-    settings = {"order": 1, "past_outputs": False, **QUICK}
-    assert remedy in dict(paclti.certify(y, x, **settings | before).warnings)[code]
+    settings = {"order": 1, "past_outputs": False, **QUICK, **case}
+    assert remedy in dict(paclti.certify(y, x, **settings | fault).warnings)[code]
     assert code not in codes(paclti.certify(y, x, **settings))
+
+
+@pytest.mark.long
+def test_a_lower_cap_on_the_poles_makes_the_constants_reliable():
+    x, noise = np.random.default_rng(0).normal(size=(2, 20_000))
+    y = lfilter([0, 1], [1, -0.5], x) + 0.1 * noise
+    # So vague a prior has a few poles near 1, whose constants outweigh all the others'.
+    settings = {"order": 1, "past_outputs": False, "bound": "renyi", "prior_inverse_temperature": 10.0, **QUICK}
+    assert "Lower max_pole" in dict(paclti.certify(y, x, **settings).warnings)["constants_unreliable"]
+    cured = paclti.certify(y, x, max_pole=0.7, **settings)
+    assert not {"constants_unreliable", "vacuous"} & codes(cured)
+
+
+@pytest.mark.long
+def test_another_seed_finds_a_better_optimum(monkeypatch):
+    whole_search = search.search_prior
+
+    def from_one_random_start(problem, energy_at, starts, rng):
+        with monkeypatch.context() as patch:
+            patch.setattr(search, "restarts", lambda dimension: 0)
+            return whole_search(problem, energy_at, [rng.normal(size=2)], rng)
+
+    monkeypatch.setattr(search, "search_prior", from_one_random_start)
+    settings = {"order": 2, "past_outputs": False, "pole_scale": 1, **QUICK}
+    fits = [paclti.certify(*two_resonances(), seed=seed, **settings) for seed in range(16)]
+    warned = [cert for cert in fits if "Another seed" in dict(cert.warnings).get("local_optimum", "")]
+    best = min(fits, key=lambda cert: cert.bounds["kl"].value)
+    assert warned and "local_optimum" not in codes(best)
+    assert all(best.bounds["kl"].value < 0.9 * cert.bounds["kl"].value for cert in warned)

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from oracles import QUICK, TINY, codes
+from oracles import QUICK, TINY, codes, two_resonances
 
 import paclti
 from paclti.families.state_space import target
@@ -8,11 +8,7 @@ from paclti.families.state_space import target
 
 @pytest.mark.long
 def test_a_search_that_misses_the_priors_best_optimum_is_reported(monkeypatch):
-    # Two separate resonances in one input's path, and room for one: the weaker is a local optimum.
-    rng = np.random.default_rng(0)
-    x, lags = rng.normal(size=1200), np.arange(60)
-    response = 0.9**lags * (np.sin(0.5 * lags) + 0.8 * np.sin(2.6 * lags))
-    y = np.convolve(x, response)[:1200] + 0.3 * rng.normal(size=1200)
+    y, x = two_resonances()
     settings = {"order": 2, "past_outputs": False, "pole_scale": 1, **QUICK}
     assert "local_optimum" not in codes(paclti.certify(y, x, **settings))
 

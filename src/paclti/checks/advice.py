@@ -27,7 +27,8 @@ def repeating_times(case: Case) -> Iterator[Finding]:
         yield advice(
             "times_repeat",
             f"Each time comes about {calendar.resolution / calendar.step:.0f} times. That was taken for a clock which "
-            "is printed too coarsely. If the rows are of several units, name their column with experiment=.",
+            "is printed too coarsely. If the rows are of several units, name a file's column of units with "
+            "experiment=, or index a frame by unit and time.",
         )
 
 

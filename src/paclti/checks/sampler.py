@@ -78,6 +78,6 @@ def unreliable_constants(k: float) -> Iterator[Finding]:
         yield advice(
             "constants_unreliable",
             f"G₁ and G₂ are means of a heavy-tailed quantity (Pareto k = {k:.2f}), so they and the renyi "
-            "bound may err low by more than the stated error. The other bounds do not use them. Raise draws, "
-            "or lower max_pole or the order.",
+            "bound may err low by more than the stated error. The other bounds do not use them. Lower "
+            "max_pole, or the order.",
         )
