@@ -10,10 +10,12 @@ from scipy.special import fdtrc
 from paclti.bounds.claim import Claim
 from paclti.bounds.rule import Sample
 from paclti.data.split.record import Record
-from paclti.data.statistics.regression import with_lags
+from paclti.data.statistics.regression import LaggedRows, long_regression, with_lags
 from paclti.data.statistics.residuals import Residuals, settled_residuals
 from paclti.evidence.predictors import Predictors
 from paclti.families.family import Problem
+
+FEWEST_LAGS = 10
 
 
 class Regression(NamedTuple):
@@ -64,6 +66,12 @@ class Case:
         weights = self.weights
         parameters = self.problem.family.parameters_per_output
         return settled_residuals(self.record, self.draws.averaged, weights, self.draws.scores.loss(weights), parameters)
+
+    @cached_property
+    def undelayed_rows(self) -> LaggedRows:
+        """The whole record beside its own past, with no input delayed, in which to look for feedback."""
+        record = self.record.undelayed()
+        return long_regression(record, record.whole, FEWEST_LAGS, intercept=True)
 
     @cached_property
     def regression(self) -> Regression:

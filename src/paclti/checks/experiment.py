@@ -6,11 +6,10 @@ import numpy as np
 from scipy.special import fdtrc
 
 from paclti.assumptions import LEVEL, Finding, advice
-from paclti.checks.case import Case
-from paclti.data.statistics.regression import LaggedRows, long_regression
+from paclti.checks.case import FEWEST_LAGS, Case
+from paclti.data.statistics.regression import LaggedRows
 from paclti.data.tables.dataset import CHUNK_ROWS
 
-FEWEST_LAGS = 10
 _NOTABLE_FEEDBACK = 0.2  # the share of what is new in an input that the earlier outputs explain
 NEARLY_ALL = 0.9
 _STILL = 0.01  # of a signal's large moves
@@ -44,12 +43,8 @@ def follows_outputs(case: Case, table: LaggedRows, channel: int) -> bool:
 
 
 def feedback(case: Case) -> Iterator[Finding]:
-    record = case.record.undelayed()
-    if not record.n_inputs:
-        return
-    table = long_regression(record, record.whole, FEWEST_LAGS, intercept=True)
-    inputs = enumerate(record.dataset.inputs)
-    names = [repr(name) for channel, name in inputs if follows_outputs(case, table, channel)]
+    inputs = enumerate(case.record.dataset.inputs)
+    names = [repr(name) for channel, name in inputs if follows_outputs(case, case.undelayed_rows, channel)]
     if names:
         yield advice(
             "feedback",

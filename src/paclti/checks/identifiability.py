@@ -8,9 +8,9 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from paclti.assumptions import clear
-from paclti.checks.case import Case
+from paclti.checks.case import FEWEST_LAGS, Case
 from paclti.checks.drift import FEWEST_TIME_CONSTANTS
-from paclti.checks.experiment import FEWEST_LAGS, NEARLY_ALL, filled_in, follows_outputs, share_explained, unexplained
+from paclti.checks.experiment import NEARLY_ALL, filled_in, follows_outputs, share_explained, unexplained
 from paclti.data.statistics.pilot import lags_that_matter
 from paclti.data.statistics.process_model import ProcessModel, is_determined
 from paclti.data.statistics.regression import LaggedRows, long_regression, triangle
@@ -140,13 +140,13 @@ def _closed_loop(case: Case) -> str | None:
 
     A fit then finds the controller's inverse, and that spoils the gain from every input.
     """
-    record = case.record.undelayed()
-    if record.dataset.is_sparse:
+    dataset = case.record.dataset
+    if dataset.is_sparse:
         return None
-    table = long_regression(record, record.whole, FEWEST_LAGS, intercept=True)
+    table = case.undelayed_rows
     outputs = case.problem.family.output_channels
     acts_at_once = case.problem.settings.feedthrough
-    for channel, name in enumerate(record.dataset.inputs):
+    for channel, name in enumerate(dataset.inputs):
         if not share_explained(table, channel, outputs, first_lag=int(acts_at_once)):
             continue
         shares = _variance_by_source(table, channel, [channel, *outputs] if acts_at_once else [*outputs, channel])
