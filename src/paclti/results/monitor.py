@@ -72,6 +72,7 @@ class Monitor:
         """A monitor that an earlier release pickled holds the parts of its preprocessing apart."""
         if "_preprocessing" not in state:
             state["steps"] = 1
+            state["_goes_by_labels"] = False
             state["_past_gains"] = state.pop("_memory")
             state["_preprocessing"] = Preprocessing(
                 inputs=state["_inputs"],
@@ -85,7 +86,7 @@ class Monitor:
                 reads_outputs=True,
                 unsettled_rows=0,
             )
-        self.__dict__.update({"_goes_by_labels": False} | state)
+        self.__dict__.update(state)
 
     def reset(self) -> None:
         """Clear the alarm and the evidence for it. The predictor keeps its past, and `rows` counts on."""

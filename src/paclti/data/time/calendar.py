@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta  # not pandas, which a pickled monitor must do without
 from zoneinfo import ZoneInfo
 
 import numpy as np
