@@ -5,11 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
 
-from scipy.special import gammainccinv, stdtrit
+from scipy.special import stdtrit
 
 LEVEL = 1e-3  # of every test, so that together they seldom cry wolf
-# An event that was seen once may be due this many times more in as many rows: the Poisson limit at that level.
-MORE_EVENTS = float(gammainccinv(2, LEVEL)) - 1
 LARGE_FACTOR = 2.0  # by which a figure must differ from the expected one, where no bound can be put on the harm
 
 
@@ -23,12 +21,13 @@ class Assumption(Enum):
     SHORT_MEMORY = "short memory"  # the errors forget their past well within the record
     PRIOR_CARRIES_OVER = "prior carries over"  # it errs on the scored rows as the prior rows led one to expect
     SUITABLE_CAP = "suitable cap"
-    SUITABLE_STEP_CAP = "suitable step cap"  # that of the anchored kl bound
+    SUITABLE_STEP_CAP = "suitable step cap"  # only stored certificates name it
     INDEPENDENT_EXPERIMENTS = "independent experiments"
     CONVERGED = "converged"
 
 
-ANY_LONG_RUN = frozenset({Assumption.STEADY_ERRORS, Assumption.INDEPENDENT_EXPERIMENTS, Assumption.CONVERGED})
+ANY_PERIOD = frozenset({Assumption.INDEPENDENT_EXPERIMENTS, Assumption.CONVERGED})
+ANY_LONG_RUN = ANY_PERIOD | {Assumption.STEADY_ERRORS}
 LINEAR_PROCESS = frozenset({Assumption.STATIONARY_SIGNALS, Assumption.INDEPENDENT_NOISE, Assumption.RIGHT_CONSTANTS})
 STRETCHES = frozenset({Assumption.SHORT_MEMORY, Assumption.PRIOR_CARRIES_OVER})
 

@@ -26,6 +26,8 @@ class ModelKeywords(TypedDict, total=False):
     prior_fraction: float
     washout: int | str
     standardize: bool
+    missing: float | Sequence[float]
+    real: float | Sequence[float]
     offsets: str | Mapping[str, float]
     generator: Generator | Json | FilePath | None
     limits: Limits | Json | FilePath | None
@@ -53,6 +55,7 @@ class CertifyKeywords(SamplerKeywords, total=False):
     feedthrough: bool
     difference: int
     seasons: int | Sequence[int] | None
+    season_clock: str
     inverse_temperature: float | str
     prior_inverse_temperature: float | str
     prior_scale: float | str

@@ -16,6 +16,11 @@ def upward(value: float | None, digits: int = 3) -> str:
     return _directed(value, digits, ROUND_CEILING)
 
 
+def downward(value: float | None, digits: int = 3) -> str:
+    """For a cap: a claim that holds under one holds under any lower one."""
+    return _directed(value, digits, ROUND_FLOOR)
+
+
 def with_interval(mean: float, lower: float, upper: float) -> str:
     """With digits enough to show the interval's width, and its ends rounded outward."""
     if math.isclose(lower, upper) or not math.isfinite(upper - lower):

@@ -38,12 +38,13 @@ class Settings:
     delay: int | tuple[int, ...] | None = None
     difference: int = 0
     seasons: tuple[int, ...] | None = None
+    season_clock: str = "auto"
     weights: ArrayLike | str | None = None
     horizons: tuple[int, ...] | None = None
     holdout: float = 0.0
     against: Mapping[str, object] | None = None
     confidence: float = 0.95
-    bound: str = "kl"
+    bound: str = "auto"
     memory: int | str = "auto"
     inverse_temperature: float | str = "auto"
     prior_fraction: float = 0.5
@@ -55,6 +56,8 @@ class Settings:
     max_pole: float = 0.99
     washout: int | str = "auto"
     standardize: bool = True
+    missing: tuple[float, ...] = ()
+    real: tuple[float, ...] = ()
     offsets: str | Mapping[str, float] = "auto"
     generator: Generator | None = None
     limits: Limits | None = None
@@ -85,21 +88,17 @@ class Settings:
         self._refuse_conflicts()
 
     @property
-    def minimised_bound(self) -> str:
-        """The bound whose minimiser λ is."""
-        return "renyi" if self.method == "optimal" else self.bound
-
-    @property
     def noise_weights(self) -> bool:
         return isinstance(self.weights, str)
 
     def _checked(self) -> Keywords:
         if self.family is not None:
             values.choice("family", self.family, FAMILIES)
-        values.choice("bound", self.bound, BOUNDS)
+        values.choice("bound", self.bound, ("auto", *BOUNDS))
         if not callable(self.method):
             values.choice("method, unless it is a NumPyro autoguide class,", self.method, METHODS)
         values.choice("lag_prior", self.lag_prior, ("auto", "learned", "flat"))
+        values.choice("season_clock", self.season_clock, ("auto", "local", "elapsed"))
         values.choice("objective", self.objective, ("elbo", "bound"))
         if self.noise_weights:
             values.choice("weights, as a word,", self.weights, ("noise",))
@@ -133,6 +132,8 @@ class Settings:
             checked["against"] = _named_baselines(self.against) or None
         for name, allowed in _SCALE_RANGES.items():
             checked[name] = values.within(name, values.positive(name, getattr(self, name), ("auto",)), *allowed)
+        for name in ("missing", "real"):
+            checked[name] = tuple(np.ravel(values.numeric(name, getattr(self, name), "a number or a list")).tolist())
         checked["sample_time"] = values.sample_time(self.sample_time)
         if not values.is_number(self.max_pole) or not LOWEST_CAP <= self.max_pole <= HIGHEST_CAP:
             raise InputError(
@@ -208,6 +209,10 @@ class Settings:
             raise InputError(
                 "prior must be a NumPyro function that returns the lattice parameters and the gains. "
                 "For the width of the usual prior, use prior_scale."
+            )
+        if self.log_likelihood and self.method == "optimal":
+            raise InputError(
+                "method='optimal' gives no Bayesian posterior, so loo would be wrong. Leave it or log_likelihood out."
             )
         if self.prior is not None and (self.order == "auto" or self.method == "optimal"):
             raise InputError("A prior of your own needs a fixed order, and method 'nuts' or a guide. Give both.")

@@ -39,8 +39,8 @@ _LEVEL = 0.9  # of the intervals in a report
 class Certificate:
     """What `certify`, `bound` and `load` return. Print it for the report.
 
-    With `seasons`, new data must be placed in the cycle. Their index does that; otherwise `start` is the number that
-    their first row would have in the record, and 0 by default.
+    With `seasons`, new data must be placed in the cycle. Their index does that, and so do rows that the record had
+    too. Otherwise give `start`, the number that their first row would have in the record.
 
     Attributes
     ----------
@@ -150,10 +150,8 @@ class Certificate:
         >>> page = cert.to_html()
         """
         diagnosis = self.diagnose()._repr_html_() if "ladder" in self._own.groups else None
-        calendar = self._forecaster.preprocessing.calendar
-        provenance = wording.provenance(
-            self._summary, self._own.findings.fingerprint, bool(calendar and calendar.dated)
-        )
+        clock = self._forecaster.preprocessing.clock
+        provenance = wording.provenance(self._summary, self._own.findings.fingerprint, bool(clock and clock.dated))
         return html.page(self._summary, self._answer, self._sections, provenance, self.plot._for_page(), diagnosis)
 
     def save(self, path: FilePath) -> None:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar, Unpack
 
 from paclti import registry, values
 from paclti.api.certificate import Certificate
+from paclti.data.split.screening import screened
 from paclti.data.tables.arrays import as_dataset
 from paclti.divergence.traces import as_trace, copied, groups_of
 from paclti.errors import InputError
@@ -35,7 +36,7 @@ def takes_settings(function: Function) -> Function:
 
 def problem_of(y: UserData, x: UserData, settings: Mapping[str, object]) -> Problem:
     checked = Settings.from_keywords(settings)
-    return prepare(as_dataset(y, x, checked.sample_time), checked)
+    return prepare(screened(as_dataset(y, x, checked.sample_time), checked), checked)
 
 
 @takes_settings
@@ -61,6 +62,9 @@ def certify(y: UserData, x: UserData = None, **settings: Unpack[CertifyKeywords]
         1 or 2 models the outputs' differences. Everything is still reported for y itself.
     seasons
         Periods in rows. Each channel's means over them, from the prior rows, are taken off.
+    season_clock
+        Whether daily and weekly seasons follow the "local" clock through summer time, or "elapsed" time. "auto" lets
+        the prior rows choose, and is "elapsed" where they hold no change of clock.
     horizons
         Further k for which the k-step error is certified.
     holdout
@@ -70,7 +74,8 @@ def certify(y: UserData, x: UserData = None, **settings: Unpack[CertifyKeywords]
     confidence
         The probability with which each bound holds.
     bound
-        "kl", "weighted", "renyi" or "model-free": the one that λ minimises and the verdict quotes.
+        "model-free", "kl", "weighted" or "renyi": the one that λ minimises and the verdict quotes. "auto" is
+        model-free, but kl with a generator or limits, without prior rows, or on a record too short for that theorem.
     memory
         The rows skipped before each stretch of the model-free bound, or "auto".
     inverse_temperature
@@ -98,9 +103,11 @@ def certify(y: UserData, x: UserData = None, **settings: Unpack[CertifyKeywords]
         Rows run but not scored at each segment's start; "auto" is a tenth, at most 50.
     standardize
         Centre and scale each channel internally.
+    missing, real
+        Values that stand for a missing one, such as −999; and values that look like that, but were really measured.
     offsets
-        What is taken off each channel: "auto" (the operating point), "mean", "start" (the first row), or {name:
-        value}.
+        What is taken off each channel: "auto" (the prior rows' operating point), "mean", "start" (the first row), or
+        {name: value}.
     generator
         A `Generator` or the path of its file, for `known` evidence.
     limits
@@ -116,7 +123,7 @@ def certify(y: UserData, x: UserData = None, **settings: Unpack[CertifyKeywords]
         Let a guide approximate only the lattice parameters, and leave the gains exact. Unnamed, it is true for
         state-space predictors.
     log_likelihood
-        Add ArviZ's `log_likelihood` and `log_prior` groups, over the scored rows.
+        Add ArviZ's `log_likelihood` and `log_prior` groups, over the scored rows. λ is then "bayes" unless named.
     sample_time
         The time between rows, for plots and export; by default from a time index.
     chains, draws, warmup

@@ -1,6 +1,7 @@
 """What `gibbs_model` returns."""
 
 import warnings
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -34,7 +35,7 @@ class GibbsModel:
     __name__ = "gibbs_model"
 
     def __init__(self, problem: Problem) -> None:
-        problem, self.scales = _resolved(problem)
+        problem, self.scales = _resolved(replace(problem, by_own_noise=False))  # its `loss` is what is certified
         self.problem = problem
         settings = problem.settings
         self._prior = settings.prior or base_prior(self.scales or Scales(1.0, 1.0))

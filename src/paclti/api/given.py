@@ -13,7 +13,7 @@ from paclti.kinds import UserData
 from paclti.posteriors.given import given_posterior
 from paclti.results.verdict import summarise
 from paclti.route.elsewhere import assess_elsewhere, problem_for
-from paclti.route.other_models import given_model
+from paclti.route.other_models import given_model, require_unseen
 
 
 def certify_model(system: UserData, y: UserData, x: UserData = None, **settings: Unpack[ModelKeywords]) -> Certificate:
@@ -51,5 +51,6 @@ def certify_model(system: UserData, y: UserData, x: UserData = None, **settings:
         raise InputError("The model has a delay of its own, which is kept. Leave delay out.")
     own = {"delay": predictor.delay or None} | dict(settings) | {"sample_time": model.sample_time}
     problem = problem_for(dataset, predictor.system, own, predictor.offsets, model.trend)
+    require_unseen(system, problem.record, "The model")
     trace = assess_elsewhere(problem, functools.partial(given_posterior, predictor.system))
     return Certificate(trace, summarise(trace))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from paclti.bounds.skill import Skill
+from paclti.results.verdict import lead
 from paclti.views import text, wording
 
 
@@ -33,5 +34,5 @@ class Validation:
     def __repr__(self) -> str:
         comparison = wording.beside_bound(self.loss, self.standard_error, self.bound, self.alarm_row, self.steps)
         named = {"the other model": self.skill} if isinstance(self.skill, Skill) else self.skill or {}
-        rivals = [f"Ours {wording.lead(skill, name)}." for name, skill in named.items()]
+        rivals = [f"Ours {lead(skill, name)}." for name, skill in named.items()]
         return text.wrapped(" ".join([f"On {self.rows:,} new rows {comparison}", *rivals]))

@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paclti.assumptions import ANY_LONG_RUN, LARGE_FACTOR, LINEAR_PROCESS, STRETCHES, Assumption
+from paclti.assumptions import ANY_LONG_RUN, LARGE_FACTOR, LINEAR_PROCESS, STRETCHES
 from paclti.bounds.kl import Kl, best_eta, psi
 from paclti.bounds.model_free import ModelFree, cuts_for_loss
-from paclti.bounds.rule import AnyRule, BoundRule, Charges, Margin, Sample
+from paclti.bounds.rule import AnyRule, BoundRule, Caps, Charges, Margin, Sample
 from paclti.bounds.stretches import (
     Bet,
     Option,
@@ -106,7 +106,11 @@ class AnchoredKl(Anchored):
 
     eta: float
 
-    assumes = ANY_LONG_RUN | LINEAR_PROCESS | STRETCHES | {Assumption.SUITABLE_STEP_CAP}
+    assumes = ANY_LONG_RUN | LINEAR_PROCESS | STRETCHES
+
+    @property
+    def caps(self) -> Caps:
+        return Caps(self.step.rows, step_cap=self.step.cap)
 
     @property
     def anchor_price(self) -> float:
@@ -124,6 +128,10 @@ class AnchoredModelFree(Anchored):
     plan: Plan
 
     assumes = ModelFree.assumes
+
+    @property
+    def caps(self) -> Caps:
+        return Caps(self.plan.rows, self.plan.cap, self.step.cap)
 
     @property
     def anchor_price(self) -> float:

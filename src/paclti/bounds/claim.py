@@ -9,13 +9,15 @@ import numpy as np
 
 from paclti.assumptions import LINEAR_PROCESS, Finding, doubts
 from paclti.bounds.anchored import ANCHORED, anchored
+from paclti.bounds.model_free import ModelFree
 from paclti.bounds.renyi import RenyiStatistics
 from paclti.bounds.rule import AnyRule, Charges, Margin, Sample, Unavailable, means_of, rule_named
-from paclti.bounds.skill import Contest
+from paclti.bounds.skill import Contest, Skill
 from paclti.divergence.chains import Estimate, error_of_mean
 from paclti.divergence.estimate import Divergence
 from paclti.evidence.evidence import Terms
 from paclti.evidence.predictors import Predictors
+from paclti.registry import MODEL_FREE
 
 _NUDGE = 1e-4  # of a standard error, by which a part is moved to see how r_N answers
 
@@ -24,11 +26,23 @@ Rules = dict[str, AnyRule]
 
 @dataclass(frozen=True)
 class Bound:
-    """With the certificate's confidence, the true loss is at most `value` = empirical loss + `r_n`.
+    """One statement: with the certificate's confidence, the true loss is at most `value` = `empirical_loss` + `r_n`.
 
-    `mcse` is the Monte Carlo standard error of `value`, and is not included in it. A bound is
-    `vacuous` if it is no better than the outputs' variance. What cannot be estimated is inf.
-    It is `reliable` if it is finite and stands for the long run; `doubts` gives the reasons why it does not.
+    Attributes
+    ----------
+    bound
+        The name of the theorem.
+    mcse
+        The Monte Carlo standard error of `value`, which does not include it. What cannot be estimated is inf.
+    vacuous
+        Whether it is no better than the outputs' variance.
+    reliable, doubts
+        Whether it is finite and stands for the long run, and the reasons why it does not.
+    stretch_rows, cap, step_cap
+        Where they are not None, the claim is for a capped loss. Over each stretch of so many rows it counts as at most
+        `cap`, and as at most `step_cap` above the anchor's.
+    skill
+        For a horizon, as in `Certificate.skill`.
 
     Examples
     --------
@@ -42,6 +56,12 @@ class Bound:
     _: KW_ONLY
     reliable: bool | None = None  # None only until it is judged
     doubts: tuple[str, ...] = ()
+    bound: str = ""
+    empirical_loss: float = math.inf
+    stretch_rows: int | None = None
+    cap: float | None = None
+    step_cap: float | None = None
+    skill: dict[str, Skill] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -80,11 +100,15 @@ class Claim:
         charges = Charges(divergence.d2, divergence.kl, alpha)
         with np.errstate(over="ignore", invalid="ignore"):  # what is not finite is reported as such
             r_n = float(self.margin(name, charges).total)
-            if not math.isfinite(r_n):
-                return Bound(math.inf, math.inf, math.inf, vacuous=True)
-            mcse = self.loss_error + self._error(name, r_n, charges, divergence)
+            if math.isfinite(r_n):
+                mcse = self.loss_error + self._error(name, r_n, charges, divergence)
+            else:
+                r_n = mcse = math.inf
         value = self.empirical_loss + r_n
-        return Bound(r_n, value, mcse, vacuous=not value < output_variance)
+        caps = self.rules[name].caps._asdict()
+        return Bound(
+            r_n, value, mcse, not value < output_variance, bound=name, empirical_loss=self.empirical_loss, **caps
+        )
 
     def _error(self, name: str, r_n: float, charges: Charges, divergence: Divergence) -> float:
         """The errors that the parts bring are added, which holds however they correlate."""
@@ -114,6 +138,16 @@ def planned_rules(names: Iterable[str], prior: Predictors, terms: Terms, alpha: 
         return anchored(kind, prior, terms, alpha) or kind.planned(prior, terms, alpha)
 
     return {name: planned(rule_named(name)) for name in names}
+
+
+def chosen_bound(prior: Predictors, alpha: float) -> str:
+    """Unless one is named: the theorem that needs nothing of the process, where nothing is known of it."""
+    evidence = prior.evidence
+    if evidence.settings.bound != "auto":
+        return evidence.settings.bound
+    if evidence.obstacle:
+        return MODEL_FREE
+    return MODEL_FREE if not evidence.is_theorem and ModelFree.planned(prior, evidence.terms, alpha).plan else "kl"
 
 
 def form_of(name: str, fields: Mapping[str, object]) -> type[AnyRule]:

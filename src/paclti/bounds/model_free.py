@@ -8,15 +8,15 @@ from typing import Self
 import numpy as np
 
 from paclti.assumptions import ANY_LONG_RUN, STRETCHES, Assumption
-from paclti.bounds.rule import EXPECTED_KL, BoundRule, Charges, Margin, Sample
+from paclti.bounds.rule import EXPECTED_KL, BoundRule, Caps, Charges, Margin, Sample
 from paclti.bounds.stretches import (
-    FEWEST_STRETCHES,
     Bet,
     Cut,
     Plan,
     best_option,
     bet,
     cuts_to_try,
+    fewest_scored_rows,
     plan_for_loss,
     stretches_of,
 )
@@ -63,11 +63,15 @@ class ModelFree(BoundRule[Bet]):
         nats = EXPECTED_KL - math.log(alpha)
         if best := best_option(plan_for_loss(losses, cut, nats) for cut in cuts_for_loss(prior)):
             return cls(best.plan, None)
-        return cls(
-            None,
-            f"the rows hold fewer than {FEWEST_STRETCHES} stretches, each after enough skipped rows for the errors to "
-            "forget their past. Give a longer record, or a shorter memory",
-        )
+        evidence = prior.evidence
+        scored = fewest_scored_rows(prior.on_prior_rows.averaged[None], evidence.settings.memory, prior.steps)
+        # A longer record also has a longer washout, which takes up to a tenth of it.
+        needed = math.ceil(evidence.record.dataset.rows * max(1, scored / terms.rows) / 0.9)
+        return cls(None, f"the record is too short for that theorem, which needs about {needed:,} rows")
+
+    @property
+    def caps(self) -> Caps:
+        return Caps(self.plan.rows, self.plan.cap) if self.plan else Caps()
 
     def statistics(self, sample: Sample, xp: ModuleType = np) -> Bet:
         if self.plan is None:

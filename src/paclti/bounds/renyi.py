@@ -24,6 +24,7 @@ class RenyiConstants:
     G1: float
     G2: float
     delta: float
+    least_renyi: float = math.inf  # the bound at its own best temperature, and so for another posterior
 
 
 @dataclass(frozen=True)

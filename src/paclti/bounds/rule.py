@@ -36,6 +36,14 @@ class Charges(NamedTuple):
     alpha: float  # the chance that it may fail
 
 
+class Caps(NamedTuple):
+    """A capped claim is for min(Y, `cap`, Y₀ + `step_cap`): Y is the mean loss over a stretch, and Y₀ the anchor's."""
+
+    stretch_rows: int | None = None
+    cap: float | None = None
+    step_cap: float | None = None
+
+
 class Margin(NamedTuple):
     """r_N as a sum."""
 
@@ -73,6 +81,10 @@ class BoundRule(ABC, Generic[Statistics]):
     @abstractmethod
     def margin(self, means: Statistics, charges: Charges, terms: Terms, xp: ModuleType = np) -> Margin:
         """r_N, from the means of `statistics`."""
+
+    @property
+    def caps(self) -> Caps:
+        return Caps()
 
     def excess(self, means: Statistics) -> float:
         """What caps took off the error. It is part of r_N, as measured."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from paclti.assumptions import ANY_LONG_RUN, STRETCHES, Finding, doubts
+from paclti.assumptions import ANY_LONG_RUN, ANY_PERIOD, STRETCHES, Finding, doubts
 from paclti.bounds.stretches import Plan, Stretches, best_option, bet, cuts_to_try, plan_for_difference
 
 ASSUMES = ANY_LONG_RUN | STRETCHES
@@ -14,19 +14,24 @@ ASSUMES = ANY_LONG_RUN | STRETCHES
 
 @dataclass(frozen=True)
 class Skill:
-    """Whether the long-run error is certified to be below a baseline's. It holds on its own, at the same confidence.
+    """Whether the capped error is certified to be below a baseline's. It holds on its own, at the same confidence.
 
     Attributes
     ----------
     shown
-        Whether it is.
+        Whether it is: over the recorded period and, if the process goes on as recorded, in the long run.
     gain
         The least by which it is lower, in the units of the loss. It is negative if nothing is shown, and −inf if the
         comparison could not be made or cannot be relied on.
     share
         `gain` over `baseline_loss`, the baseline's measured error.
+    recorded_gain
+        `gain` for the recorded period alone, which needs no steady errors.
     reliable, doubts
         As in a `Bound`.
+    stretch_rows, cap, step_rows, step_cap
+        Over each stretch of `stretch_rows` rows the anchor's error counts as at most `cap` above the baseline's. Over
+        each of `step_rows` rows, a draw's counts as at most `step_cap` above the anchor's.
     capped
         What the caps took off our errors. It was measured and counted against us, but it is not bounded.
 
@@ -42,6 +47,11 @@ class Skill:
     reliable: bool
     capped: float
     doubts: tuple[str, ...] = ()
+    recorded_gain: float = -math.inf
+    stretch_rows: int | None = None
+    cap: float | None = None
+    step_rows: int | None = None
+    step_cap: float | None = None
 
 
 @dataclass(frozen=True)
@@ -59,9 +69,15 @@ class Contest:
     # The `loss` of each is `baseline_loss` + the difference, with the departure allowed for.
     findings: tuple[Finding, ...] = ()
 
-    def with_step(self, difference: float, excess: float, price: float) -> "Contest":
+    plan: Plan | None = None
+    step: Plan | None = None
+
+    def with_step(self, difference: float, excess: float, step: Plan | None) -> "Contest":
+        price = step.price if step else 0.0
         total = self.difference + difference + excess
-        return replace(self, difference=total, price=self.price + price, kl_price=price, excess=self.excess + excess)
+        return replace(
+            self, difference=total, price=self.price + price, kl_price=price, excess=self.excess + excess, step=step
+        )
 
     def skill(self, kl: float, alpha: float, of_our_errors: Iterable[Finding] = ()) -> Skill:
         """A departure that leaves us ahead lowers the gain. Any other disowns it."""
@@ -70,6 +86,7 @@ class Contest:
         value = self.baseline_loss + self.difference - self.price * math.log(alpha) + for_divergence
         disowning = doubts(ASSUMES, max(value, self.baseline_loss), findings)
         gain = self.baseline_loss - max([value, *(each.loss for each in doubts(ASSUMES, value, findings))])
+        is_void = any(each.breaks & ANY_PERIOD for each in findings)
         return Skill(
             shown=gain > 0,
             share=gain / self.baseline_loss if self.baseline_loss else -math.inf,
@@ -78,6 +95,11 @@ class Contest:
             reliable=math.isfinite(value) and not disowning,
             capped=self.excess,
             doubts=tuple(dict.fromkeys(each.reason for each in disowning)),
+            recorded_gain=-math.inf if is_void else self.baseline_loss - value,
+            stretch_rows=self.plan.rows if self.plan else None,
+            cap=self.plan.cap if self.plan else None,
+            step_rows=self.step.rows if self.step else None,
+            step_cap=self.step.cap if self.step else None,
         )
 
 
@@ -98,4 +120,6 @@ def contest(differences: Callable[[np.ndarray], np.ndarray], scored: int, plan: 
     """`differences` sums our squared errors less the baseline's over the first so many scored rows."""
     stretches = Stretches.of(differences, scored, plan)
     surcharge, excess = bet(stretches, plan)
-    return Contest(baseline_loss, float(stretches.overall + surcharge + excess), plan.price, excess=float(excess))
+    return Contest(
+        baseline_loss, float(stretches.overall + surcharge + excess), plan.price, excess=float(excess), plan=plan
+    )

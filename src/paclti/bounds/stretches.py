@@ -112,6 +112,12 @@ def cuts_to_try(series: np.ndarray, scored: int, stated_memory: int | str, steps
     return found
 
 
+def fewest_scored_rows(series: np.ndarray, stated_memory: int | str, steps: int) -> int:
+    """With fewer, `cuts_to_try` finds none."""
+    memory = _memory_for(series, stated_memory, steps)
+    return (FEWEST_STRETCHES + 1) * (memory + max(1, memory // 8))
+
+
 class Option(NamedTuple):
     """A plan, and its r_N if the scored rows were like the prior rows."""
 

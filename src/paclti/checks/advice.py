@@ -7,6 +7,7 @@ import numpy as np
 
 from paclti.assumptions import Finding, advice
 from paclti.checks.case import Case
+from paclti.data.split.detrending import holds_a_change_of_clock, local_time
 from paclti.data.split.record import count_rows, with_history
 from paclti.data.statistics.regression import lagged_rows
 from paclti.systems.lti import spectral_radius
@@ -14,7 +15,6 @@ from paclti.systems.lti import spectral_radius
 _SWAMPING = 0.95
 _AT_THE_CAP = 0.005  # the distance from max_pole
 _FAINT = 1e-4
-_UNEQUAL = 1.5  # a 90% band for so much more noise covers 82%
 
 
 def of_the_data(case: Case) -> Iterator[Finding]:
@@ -23,12 +23,30 @@ def of_the_data(case: Case) -> Iterator[Finding]:
 
 
 def repeating_times(case: Case) -> Iterator[Finding]:
-    if (calendar := case.record.dataset.calendar) and calendar.resolution > calendar.step:
+    if (clock := case.record.dataset.clock) and clock.resolution > clock.step:
         yield advice(
             "times_repeat",
-            f"Each time comes about {calendar.resolution / calendar.step:.0f} times. That was taken for a clock which "
+            f"Each time comes about {clock.resolution / clock.step:.0f} times. That was taken for a clock which "
             "is printed too coarsely. If the rows are of several units, name a file's column of units with "
             "experiment=, or index a frame by unit and time.",
+        )
+
+
+def season_clock(case: Case) -> Iterator[Finding]:
+    settings = case.problem.settings
+    dataset = case.record.origin.dataset
+    local = local_time(dataset, settings.seasons or ())
+    if (
+        local
+        and settings.season_clock == "auto"
+        and not holds_a_change_of_clock(local, dataset, case.record.split.prior)
+    ):
+        yield advice(
+            "season_clock",
+            "The prior rows hold no change of clock, so the seasons were taken to follow elapsed time, as the sun "
+            "does. "
+            "If they follow the local clock, as offices do, give season_clock='local', or they will be an hour out "
+            "after the next change.",
         )
 
 
@@ -90,21 +108,6 @@ def crowded_cap(case: Case) -> Iterator[Finding]:
         )
 
 
-def unequal_noise(case: Case) -> Iterator[Finding]:
-    """One temperature serves all outputs, as if their noise were alike."""
-    if case.draws.loss.size == 1 or case.problem.settings.noise_weights:
-        return
-    covariance = case.problem.weights @ case.draws.scores.covariance @ case.problem.weights.T
-    relative = np.diag(covariance) / np.mean(np.diag(covariance))
-    if relative.max() > _UNEQUAL or relative.min() < 1 / _UNEQUAL**2:
-        yield advice(
-            "unequal_noise",
-            f"The outputs' errors have from {relative.min():.2g} to {relative.max():.2g} times their mean variance, so "
-            "credible bands are too narrow for the noisier outputs and too wide for the others. The bounds are "
-            "unaffected. For calibrated bands, use weights='noise'.",
-        )
-
-
 def swamping(case: Case) -> Iterator[Finding]:
     covariance = case.draws.scores.covariance
     outputs = case.record.dataset.outputs
@@ -112,6 +115,6 @@ def swamping(case: Case) -> Iterator[Finding]:
     if case.problem.settings.weights is None and len(outputs) > 1 and shares.max() > _SWAMPING:
         yield advice(
             "output_dominates",
-            f"The output {outputs[int(shares.argmax())]!r} makes up {shares.max():.1%} of the loss, so the fit and the "
-            "bound say little about the others. Use weights='noise' to count them equally.",
+            f"The output {outputs[int(shares.argmax())]!r} makes up {shares.max():.1%} of the loss, so the overall "
+            "bound says little about the others. Read each output's own, or use weights='noise' to count them equally.",
         )

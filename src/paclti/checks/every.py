@@ -35,7 +35,7 @@ CHECKS: dict[Callable[[Case], Iterable[Finding]], Scope] = {
     drift.changing_plant: Scope.EACH_OUTPUT,
     drift.offsets_mismatch: Scope.FIT,
     steadiness.unforeseen_errors: Scope.EACH_CLAIM,
-    steadiness.binding_cap: Scope.EACH_CLAIM,
+    steadiness.binding_cap: Scope.FIT,
     tails.heavy_tails: Scope.EACH_OUTPUT,
     tails.clusters: Scope.EACH_OUTPUT,
     _against_evidence: Scope.ONE_STEP,
@@ -44,11 +44,11 @@ CHECKS: dict[Callable[[Case], Iterable[Finding]], Scope] = {
     whiteness.late_inputs: Scope.ONE_STEP,
     advice.excitation: Scope.FIT,
     advice.repeating_times: Scope.FIT,
+    advice.season_clock: Scope.FIT,
     advice.start_up_cost: Scope.FIT,
     experiment.feedback: Scope.FIT,
     experiment.slow_sensors: Scope.FIT,
     advice.crowded_cap: Scope.FIT,
-    advice.unequal_noise: Scope.FIT,
     advice.swamping: Scope.FIT,
 }
 

@@ -7,8 +7,8 @@ from scipy.special import fdtrc
 
 from paclti.assumptions import LEVEL, Finding, advice
 from paclti.checks.case import FEWEST_LAGS, Case
+from paclti.data.rows import CHUNK_ROWS
 from paclti.data.statistics.regression import LaggedRows
-from paclti.data.tables.dataset import CHUNK_ROWS
 
 _NOTABLE_FEEDBACK = 0.2  # the share of what is new in an input that the earlier outputs explain
 NEARLY_ALL = 0.9

@@ -8,8 +8,9 @@ import scipy
 
 from paclti.assumptions import Assumption, Finding, departure
 from paclti.checks.case import Case
+from paclti.data.rows import CHUNK_ROWS
 from paclti.data.statistics.cross_correlation import innovations
-from paclti.data.tables.dataset import CHUNK_ROWS
+from paclti.data.tables.landmarks import window_hashes
 
 _OPENING_ROWS = 500
 _MOST_COMPARED = 100  # experiments
@@ -46,11 +47,18 @@ def shared_rows(case: Case) -> Iterator[Finding]:
     for channel, name in enumerate(dataset.names):
         is_input = name in dataset.inputs
         openings = {first: _opening(dataset.segments[first][0:_OPENING_ROWS][:, channel]) for first in firsts}
+        by_key: dict[int, list[int]] = {}
+        for first in filter(openings.get, firsts):
+            by_key.setdefault(int(_keys(np.frombuffer(openings[first]))[0]), []).append(first)
         for segment, rows in enumerate(dataset.segments):
             for start in range(0, len(rows), CHUNK_ROWS):
-                column = rows[start : start + CHUNK_ROWS + _OPENING_ROWS][:, channel].tobytes()
-                for first, opening in openings.items():
-                    if not opening or (is_input and experiment_of[first] == experiment_of[segment]):
+                values = rows[start : start + CHUNK_ROWS + _OPENING_ROWS][:, channel]
+                column = values.tobytes()
+                for first in sorted(
+                    each for key in by_key.keys() & set(_keys(values).tolist()) for each in by_key[key]
+                ):
+                    opening = openings[first]
+                    if is_input and experiment_of[first] == experiment_of[segment]:
                         continue
                     if (found := column.find(opening, int((first, 0) == (segment, start)))) >= 0:
                         again = dataset.locate(segment, start + found // 8)
@@ -89,6 +97,13 @@ def copied_outputs(case: Case) -> Iterator[Finding]:
                     "repeated_rows", Assumption.INDEPENDENT_EXPERIMENTS, _REASON, seen, "Give each row once."
                 )
                 return
+
+
+def _keys(values: np.ndarray) -> np.ndarray:
+    """A hash of each run of a few moves, by where they lead and how far apart they are. It finds what may be equal."""
+    moves = np.flatnonzero(np.diff(values)) + 1
+    pairs = np.column_stack([values[moves[:-1]], np.diff(moves)])
+    return window_hashes(pairs.ravel(), 2 * (_FEWEST_ROWS - 1))[::2]
 
 
 def _opening(values: np.ndarray) -> bytes:

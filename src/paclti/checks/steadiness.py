@@ -5,11 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from paclti.assumptions import LARGE_FACTOR, MORE_EVENTS, Assumption, Finding, departure
+from paclti.assumptions import LARGE_FACTOR, Assumption, Finding, advice, departure
+from paclti.bounds.claim import chosen_bound
 from paclti.checks.case import Case
 from paclti.checks.series_tests import independent_squares
 
-FEWEST_ERRORS = 48
+FEWEST_ERRORS = 48  # the tests compare at least 12 blocks of 4
+_NOTABLE_SHARE = 0.1  # of the loss; about the least margin that a record of ordinary length gives
 _UNSTEADY_REMEDY = "Use a steady stretch of the record, or a longer one."
 
 
@@ -48,10 +50,12 @@ def unforeseen_errors(case: Case) -> Iterator[Finding]:
 
 
 def binding_cap(case: Case) -> Iterator[Finding]:
-    """What the cap took off is measured and not bounded. It may be one event, whose rate is all but unknown."""
-    for name, rule in case.claim.rules.items():
-        if excess := case.claim.excess(name):
-            (broken,) = rule.assumes & {Assumption.SUITABLE_CAP, Assumption.SUITABLE_STEP_CAP}
-            reason = f"the cap took {min(1.0, excess / case.loss):.0%} of the loss"
-            seen = "the errors outgrew those of the prior rows"
-            yield departure("unsteady_errors", broken, reason, seen, _UNSTEADY_REMEDY, case.loss + MORE_EVENTS * excess)
+    """The claim is for the capped error whatever the caps take, but then it says less about the plain one."""
+    name = chosen_bound(case.sample.prior, case.problem.alpha)
+    if (share := case.claim.excess(name) / case.loss) > _NOTABLE_SHARE:
+        yield advice(
+            "capped",
+            f"The caps took {min(1.0, share):.0%} of the measured error, in spells worse than any in the prior rows. "
+            "The bound includes that as measured, but more such spells are not covered. Look for outliers, or give a "
+            "record whose first half holds such spells too.",
+        )

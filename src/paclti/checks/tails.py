@@ -7,14 +7,13 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import stats
 
-from paclti.assumptions import LARGE_FACTOR, LEVEL, MORE_EVENTS, Assumption, Finding, clear, departure
+from paclti.assumptions import LARGE_FACTOR, LEVEL, Assumption, Finding, clear, departure
 from paclti.checks.case import Case
 from paclti.checks.series_tests import ljung_box
 from paclti.data.split.record import row_in
 from paclti.data.statistics.batches import batch_means
 from paclti.divergence.chains import pareto_k
 
-_FEW = 0.002  # of the errors
 _NO_VARIANCE_K = 0.5  # from this tail index on, the squared error has no variance
 
 _not_independent = functools.partial(
@@ -28,7 +27,6 @@ _not_independent = functools.partial(
 
 
 def heavy_tails(case: Case) -> Iterator[Finding]:
-    """The largest error is allowed for as if more of its kind were due."""
     evidence = case.draws.evidence
     for name, series in case.innovations.items():
         squares = series**2
@@ -36,22 +34,11 @@ def heavy_tails(case: Case) -> Iterator[Finding]:
         heaviness = stats.kurtosistest(series / series.std()).statistic
         if evidence.settings.gaussian and abs(heaviness) > clear(2):
             yield _not_independent(f"that in {name!r} has kurtosis {fourth:.3g}, not the 3 that gaussian=True claims")
-        elif not evidence.is_theorem and heaviness > clear():
-            largest_share = squares.max() / squares.mean() / case.residuals.rows
-            has_variance = pareto_k(np.log(squares + 1e-300)) <= _NO_VARIANCE_K
+        elif not evidence.is_theorem and heaviness > clear() and pareto_k(np.log(squares + 1e-300)) > _NO_VARIANCE_K:
             peak = _peak(case, squares)
             yield _not_independent(
-                f"that in {name!r} has kurtosis {fourth:.3g}, where a Gaussian has 3, and peaks in {peak}",
-                loss=case.loss * (1 + _more_events(series) * largest_share) if has_variance else math.inf,
+                f"that in {name!r} has kurtosis {fourth:.3g}, where a Gaussian has 3, and peaks in {peak}"
             )
-
-
-def _more_events(series: np.ndarray) -> float:
-    """A tail that many errors share has been sampled. The rate of a few spikes in other noise is all but unknown."""
-    sizes = np.abs(series)
-    rest = series[sizes <= np.quantile(sizes, 1 - _FEW)]
-    has_a_tail = rest.std() > 0 and stats.kurtosistest(rest / rest.std()).statistic > clear()
-    return clear() if has_a_tail else MORE_EVENTS
 
 
 def clusters(case: Case) -> Iterator[Finding]:

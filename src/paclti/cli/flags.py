@@ -25,11 +25,12 @@ _HELP = {
     "delay": ("N[,N...]", "By how many rows the inputs act late."),
     "difference": ("0|1|2", "Model the outputs' differences, for outputs that wander."),
     "seasons": ("N[,N...]", "Periods in rows, whose means are taken off."),
+    "season_clock": ("auto|local|elapsed", "Whether daily and weekly seasons follow the clock through summer time."),
     "horizons": ("K[,K...]", "Also certify the error of predicting this many steps ahead."),
     "holdout": ("P", "The share of the last rows that nothing is fitted to, and that the report tests on."),
     "weights": ("noise|W[,W...]", "Output weights: 'noise', a diagonal, or a matrix as [[1,0],[0,2]]."),
     "confidence": ("P", "The probability with which each bound holds."),
-    "bound": ("|".join(registry.BOUNDS), "The bound that the temperature minimises and the verdict quotes."),
+    "bound": ("|".join(registry.BOUNDS), "The bound to quote; auto is model-free, or kl with a generator or limits."),
     "memory": ("N|auto", "Rows skipped before each stretch of the model-free bound."),
     "inverse_temperature": ("X|auto|bayes", "How sharply the posterior favours a low error."),
     "prior_fraction": ("P", "The share of rows that teach the prior; 0 for a fixed prior."),
@@ -41,6 +42,7 @@ _HELP = {
     "max_pole": ("R", "The cap on the radius of the predictor's poles."),
     "washout": ("N|auto", "Rows run but not scored at each segment's start."),
     "standardize": (None, "Centre and scale each channel internally."),
+    "real": ("X[,X...]", "Values that look like placeholders, but were really measured."),
     "offsets": ("auto|mean|start|NAME=X,...", "What is taken off each channel; auto is the operating point."),
     "generator": ("FILE", "The TOML file of the true generator, for known evidence."),
     "limits": ("FILE", "A TOML file of limits on the process, for assumed evidence."),
@@ -137,6 +139,8 @@ def reading(outputs_required: bool = True) -> Decorator:
         ),
         click.option("--time-format", metavar="FORMAT", help="How the times are spelled, such as '%d.%m.%Y %H:%M'."),
         click.option("--time-zone", metavar="ZONE", help="Of local times that state none, such as Europe/Berlin."),
+        click.option("--ignore-time", is_flag=True, help="Pass over a column that looks like time."),
+        click.option("--sort-times", is_flag=True, help="Sort the rows by time, and keep the first of each time."),
         click.option("--experiment", metavar="COLUMN", help="The column that says which unit or run a row is of."),
         click.option("--header-row", type=int, metavar="N", help="The header's line, or 0 if there is none."),
         click.option("--missing", help="Values or words that stand for a missing value.", **columns),
@@ -146,7 +150,10 @@ def reading(outputs_required: bool = True) -> Decorator:
 
 
 def take_reading(flags: Keywords) -> Keywords:
-    return {name: flags.pop(name) for name in ("outputs", "inputs", *(field.name for field in fields(Reading)))}
+    return {
+        name: flags.pop(name)
+        for name in ("outputs", "inputs", *(field.name for field in fields(Reading) if field.name != "usual"))
+    }
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of the report.")

@@ -1,17 +1,20 @@
 """The `predict` command."""
 
+import functools
+from collections.abc import Sequence
+
 import click
 import pandas as pd
 
 import paclti
 from paclti.cli import flags, runtime
 from paclti.cli.remedies import as_flags
-from paclti.data.tables.channels import outliers
 from paclti.data.tables.names import matches, require_same_unit
+from paclti.data.tables.placeholders import outliers
 from paclti.data.time.labels import index_of
 from paclti.kinds import Keywords, UserData
 from paclti.readers.files import read_file
-from paclti.readers.request import Reading
+from paclti.readers.request import Reading, like_earlier
 
 
 @click.command(cls=flags.Command)
@@ -48,25 +51,31 @@ def predict(
         raise click.UsageError("--steps, a forecast and --simulate exclude each other. Give one.")
     loaded = paclti.load(certificate)
     inputs, outputs = (loaded.to_dict()[role] for role in ("inputs", "outputs"))
-    input_columns = given.pop("inputs") or inputs
-    output_columns = given.pop("outputs") or outputs
+    earlier = loaded._forecaster.preprocessing.reading
+    usual = earlier.get("columns", inputs + outputs)
+    input_columns = given.pop("inputs") or usual[: len(inputs)]
+    output_columns = given.pop("outputs") or usual[len(inputs) :]
     if (len(input_columns), len(output_columns)) != (len(inputs), len(outputs)) or ((free or future) and not inputs):
         raise paclti.InputError(
             f"The certificate has {len(inputs)} input(s) and {len(outputs)} output(s). Name as many columns and, "
             "without inputs, forecast with --horizon."
         )
-    reading = Reading(**given)
+    reading = like_earlier(Reading(**given), earlier)
     if reading.experiment is not None:
         raise paclti.InputError("predict takes one experiment at a time. Give each in a file of its own.")
+    clock = loaded._forecaster.preprocessing.clock
+    frame = functools.partial(
+        _frame, reading=reading, real=loaded._summary.settings.real, is_timed=bool(clock and not clock.counts)
+    )
     options: Keywords = {"level": level, "start": start}
     if free:
-        result = loaded.simulate(_frame(file, input_columns, inputs, reading), initial=initial, **options)
+        result = loaded.simulate(frame(file, input_columns, inputs), initial=initial, **options)
     else:
-        data = _frame(file, input_columns + output_columns, inputs + outputs, reading)
+        data = frame(file, input_columns + output_columns, inputs + outputs)
         y = data[outputs]
         x = data[inputs]
         if future or horizon:
-            ahead = _frame(future, input_columns, inputs, reading) if future else None
+            ahead = frame(future, input_columns, inputs) if future else None
             result = loaded.forecast(y, x, ahead, steps=horizon, **options)
         else:
             result = loaded.predict_interval(y, x, steps=steps, **options)
@@ -74,7 +83,7 @@ def predict(
                 click.echo(
                     repr(loaded.validate(y, x, steps=steps if steps in loaded.horizons else 1, start=start)), err=True
                 )
-    runtime.write_csv(out, _table(result, outputs, with_time=reading.time is not None))
+    runtime.write_csv(out, _table(result, outputs, with_time=not isinstance(result.mean.index, pd.RangeIndex)))
     further = f", and that {' and '.join(map(str, loaded.horizons))} steps ahead" if loaded.horizons else ""
     click.echo(f"Only the one-step error is certified{further}: not the intervals, nor other predictions.", err=True)
 
@@ -97,15 +106,18 @@ def _table(result: "paclti.Prediction", outputs: list[str], with_time: bool) -> 
     return pd.DataFrame(columns).reset_index(names=free("time"), drop=not with_time)
 
 
-def _frame(path: str, columns: list[str], names: list[str], reading: Reading) -> pd.DataFrame:
+def _frame(
+    path: str, columns: list[str], names: list[str], reading: Reading, real: Sequence[float], is_timed: bool
+) -> pd.DataFrame:
     """Columns that have the certificate's names go by them, and others in the order given."""
-    (experiment,), found, _ = read_file(path, columns, reading)
+    (experiment,), found, *_ = read_file(path, columns, reading)
     by_name = {index: name for name in names for index in matches(name, found)[:1]}
     others = iter(name for name in names if name not in by_name.values())
     own = [by_name.get(index) or next(others) for index in range(len(found))]
     for in_file, name in zip(found, own, strict=True):
         require_same_unit(in_file, name, experiment.label)
     click.echo(experiment.description, err=True)
-    for code, message in (*experiment.notices, *outliers([experiment], own)):
+    for code, message in outliers([experiment], own, real):
         click.echo(f"{code}: {as_flags(message)}", err=True)
-    return pd.DataFrame(experiment.rows[:], index_of(experiment.times), own)[names]
+    times = experiment.times if experiment.times and (experiment.times.is_named or is_timed) else None
+    return pd.DataFrame(experiment.rows[:], index_of(times), own)[names]

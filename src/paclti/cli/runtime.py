@@ -10,11 +10,10 @@ import signal
 import sys
 import threading
 import time
-import warnings
 from collections.abc import Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
 from pathlib import Path
-from typing import IO, Any, NoReturn
+from typing import IO, NoReturn
 
 import pandas as pd
 
@@ -72,20 +71,6 @@ def cache_compilations() -> None:
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
         os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(_CACHE_BYTES))
-        _empty_if_damaged(folder)
-
-
-def _empty_if_damaged(folder: Path) -> None:
-    """JAX warns of an entry that it cannot read or write, without naming its file, and never replaces it."""
-    usual = warnings.showwarning
-
-    def show_or_empty(message: Any, *rest: Any, **named: Any) -> None:
-        if "persistent compilation cache" not in str(message):
-            return usual(message, *rest, **named)
-        for entry in folder.iterdir():
-            entry.unlink(missing_ok=True)
-
-    warnings.showwarning = show_or_empty
 
 
 def collect_garbage_rarely() -> None:

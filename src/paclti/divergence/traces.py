@@ -2,8 +2,6 @@
 
 import functools
 import importlib
-import os
-import tempfile
 import warnings
 from collections.abc import Mapping
 from types import ModuleType
@@ -48,25 +46,10 @@ def copied(groups: Groups) -> Groups:
 
 @functools.cache
 def arviz() -> ModuleType:
-    """ArviZ 0.x announces its successor on import, and fails if it cannot note in the cache folder that it did."""
+    """ArviZ 0.x announces its successor on import."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
-        try:
-            return importlib.import_module("arviz")
-        except OSError:
-            return _arviz_with_scratch_cache()
-
-
-def _arviz_with_scratch_cache() -> ModuleType:
-    earlier = os.environ.get("XDG_CACHE_HOME")
-    with tempfile.TemporaryDirectory() as scratch:
-        os.environ["XDG_CACHE_HOME"] = scratch
-        try:
-            return importlib.import_module("arviz")
-        finally:
-            del os.environ["XDG_CACHE_HOME"]
-            if earlier is not None:
-                os.environ["XDG_CACHE_HOME"] = earlier
+        return importlib.import_module("arviz")
 
 
 def as_trace(groups: Groups) -> ArviZTrace:

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from paclti.data.rows import CHUNK_ROWS
 from paclti.data.split.record import Span, count_rows, last_rows
 from paclti.data.statistics.filtering import running_totals, squared_errors
 from paclti.data.statistics.residuals import Scores, score
-from paclti.data.tables.dataset import CHUNK_ROWS
 from paclti.evidence.constants import Constants
 from paclti.evidence.evidence import TYPICAL_LAGS, Evidence
 from paclti.settings import Settings

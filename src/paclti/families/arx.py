@@ -1,5 +1,6 @@
 """The ARX family. Its loss is quadratic in every parameter, so its posterior is exactly Gaussian."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,6 +54,11 @@ class Arx(Family):
 
     def loss(self, u: PyTree, gains: PyTree, data: PyTree) -> PyTree:
         return ((data[:, :-1] @ gains - data[:, -1]) ** 2).sum()
+
+    def scored_losses(self, problem: Problem) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+        table = lagged_rows(problem.record, problem.record.split.scored, self.order)
+        form = self.least_squares_form(table, problem.scaled_weights)
+        return lambda u, gains: np.sum((gains @ form[:, :-1].T - form[:, -1]) ** 2, axis=1)
 
     def target(self, problem: Problem) -> MarginalTarget:
         return _ArxTarget(self, problem)

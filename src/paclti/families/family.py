@@ -1,7 +1,7 @@
 """What a predictor family must provide, and the problem that it is fitted to."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
@@ -54,6 +54,10 @@ class Family(Structure, ABC):
 
     @abstractmethod
     def loss(self, u: PyTree, gains: PyTree, data: PyTree) -> PyTree: ...
+
+    @abstractmethod
+    def scored_losses(self, problem: "Problem") -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+        """L̂ in NumPy, as a function of flat batches of u and of the gains."""
 
     @abstractmethod
     def target(self, problem: "Problem") -> MarginalTarget: ...
@@ -124,6 +128,7 @@ class Problem:
     baselines: Mapping[str, Baseline] = field(default_factory=dict)  # those of `against`
     candidates: int = 1  # how many models share the confidence
     offsets_came_with_model: bool = False
+    by_own_noise: bool = True  # whether each output learns by its own noise, whatever loss is certified
 
     @property
     def alpha(self) -> float:
@@ -134,9 +139,20 @@ class Problem:
         return self.pilot.weights
 
     @property
+    def tempers_its_loss(self) -> bool:
+        """Whether the loss that λ multiplies is the certified one. It must be where the bound itself is minimised."""
+        settings = self.settings
+        is_minimised = settings.method == "optimal" or settings.objective == "bound"
+        return self.record.n_outputs == 1 or settings.noise_weights or is_minimised or not self.by_own_noise
+
+    @property
     def scaled_weights(self) -> np.ndarray:
-        """W as it acts on the standardised outputs."""
-        return self.weights * self.record.scales[self.record.n_inputs :]
+        """The weights of the loss that λ multiplies, as they act on the standardised outputs.
+
+        By each output's own noise, they are scaled so that this loss is about as large as the certified one.
+        """
+        by_noise = np.diag(np.sqrt(self.noise_variance / np.diag(self.pilot.noise)))
+        return (self.weights if self.tempers_its_loss else by_noise) * self.record.scales[self.record.n_inputs :]
 
     @property
     def rows(self) -> int:
@@ -153,7 +169,7 @@ class Problem:
 
     @property
     def preprocessing(self) -> Preprocessing:
-        return self.record.preprocessing(self.settings.sample_time, self.settings.past_outputs)
+        return self.record.preprocessing(self.settings)
 
     @property
     def bayes_temperature(self) -> float:

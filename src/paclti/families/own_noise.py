@@ -33,4 +33,5 @@ def target_with_own_noise(problem: Problem) -> tuple[Problem, MarginalTarget]:
     if np.abs(np.diag(noise) / np.diag(problem.pilot.noise) - 1).max() < _WORTH_A_NEW_SEARCH:
         return problem, target
     own = problem.with_noise(noise)
-    return own, target if own.prior_temperature == problem.prior_temperature else family.target(own)
+    is_same = own.prior_temperature == problem.prior_temperature and own.tempers_its_loss
+    return own, target if is_same else family.target(own)

@@ -1,6 +1,7 @@
 """The Gibbs posterior, from a ladder of temperatures. The other methods start from that ladder too."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from paclti import registry
 from paclti.assumptions import Finding
-from paclti.bounds.claim import planned_rules
+from paclti.bounds.claim import chosen_bound, planned_rules
 from paclti.bounds.rule import Sample
 from paclti.checks.sampler import Health, local_optimum, sampler_health
 from paclti.divergence.chains import Estimate
@@ -41,7 +42,7 @@ def _target(problem: Problem) -> tuple[Problem, Target]:
         return target_with_own_noise(problem)
     from paclti.families.own_prior import OwnPriorTarget  # here, because ARX otherwise needs no JAX
 
-    if problem.settings.inverse_temperature == "bayes":
+    if problem.settings.inverse_temperature == "bayes" or problem.settings.log_likelihood:
         problem = target_with_own_noise(problem)[0]
     return problem, OwnPriorTarget(problem, prior)
 
@@ -69,7 +70,18 @@ class GibbsLadder:
 
     def predictors(self, draws: Draws) -> Predictors:
         system = self.problem.family.assemble(Parameters.of(draws), self.problem.record.scales)
-        return Predictors(self.evidence, system, draws.loss)
+        return Predictors(self.evidence, system, self._certified_loss(draws))
+
+    def _certified_loss(self, draws: Draws) -> np.ndarray:
+        """What is tempered weighs each output by its own noise, and so is another loss if their noise differs."""
+        if self.problem.tempers_its_loss:
+            return draws.loss
+        u, gains = (np.concatenate(draws.values[name]) for name in ("u", "gains"))
+        return self._losses(u, gains).reshape(draws.loss.shape)
+
+    @cached_property
+    def _losses(self) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+        return self.problem.family.scored_losses(replace(self.problem, by_own_noise=False))
 
     def log_z(self) -> float:
         return self.ladder.pooled().mbar.log_z(self.inverse_temperature)
@@ -84,7 +96,7 @@ class GibbsLadder:
         divergence = gibbs_divergence(self.ladder.tilts, temperature)
         if self.target.strays([rung.positions for rung in rungs.values()]):
             divergence = Divergence(math.inf, math.inf, math.inf, math.inf, divergence.overlap, problems=(_STRAYED,))
-        log_ratio = -temperature * draws.loss - self.log_z()
+        log_ratio = -temperature * self.rung.draws.loss - self.log_z()
         if math.isinf(divergence.kl):
             log_ratio = np.full_like(log_ratio, np.inf)
         if isinstance(self.target, MarginalTarget):
@@ -169,20 +181,22 @@ class GibbsLadder:
         at = evaluate(self.target, u[None], gains[None]) if isinstance(self.target, MarginalTarget) else None
         A, C = (at.A[0], at.C[0]) if at else self.problem.family.matrices(u, self.problem.settings.max_pole)
         system = self.problem.family.assemble(Parameters(u, gains, A, C), self.problem.record.scales)
-        return Predictors.one(self.evidence, system, at.loss[0] if at else None)
+        return Predictors.one(self.evidence, system, at.loss[0] if at and self.problem.tempers_its_loss else None)
 
     @cached_property
     def inverse_temperature(self) -> float:
         problem = self.problem
         settings = self.problem.settings
-        if settings.inverse_temperature == "bayes":
+        if settings.inverse_temperature == "bayes" or (
+            settings.inverse_temperature == "auto" and settings.log_likelihood
+        ):
             return problem.bayes_temperature
         if not isinstance(settings.inverse_temperature, str):
             return settings.inverse_temperature
         reach = self._curve.climb()
         cold = self.predictors(self._curve.pool().resample(reach, (1, 200), problem.rng(3)))
         terms = replace(self.evidence.terms, inflation=cold.inflation)
-        name = settings.minimised_bound
+        name = "renyi" if settings.method == "optimal" else chosen_bound(self.prior, problem.alpha)
         return self._curve.choice(name, planned_rules([name], self.prior, terms, problem.alpha), terms)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,12 @@ _POOLED_DRAWS = 1000  # a rung
 _COLDEST = 64  # times the Bayesian λ
 
 
+class _Knot(NamedTuple):
+    once: Predictors  # draws at λ
+    twice: Predictors  # at 2λ
+    tempered: np.ndarray  # the loss that λ multiplies, of `once`
+
+
 class BoundCurve:
     """Any λ gives a valid bound, so the curve may be rough: it only steers the choice."""
 
@@ -36,7 +42,7 @@ class BoundCurve:
         self._prior = prior
         self._predictors = predictors
         self._bayes = problem.bayes_temperature
-        self._knots: dict[float, tuple[Predictors, Predictors]] = {}  # draws at λ, and at 2λ
+        self._knots: dict[float, _Knot] = {}
         self._hottest = min(0.01 / prior.loss.mean(), self._bayes / 64)
 
     def pool(self) -> Pool:
@@ -78,30 +84,34 @@ class BoundCurve:
         grid = self._bayes * 2 ** (octaves / _STEPS_PER_OCTAVE)
         points = [point_estimates(pool.mbar, temperature) for temperature in grid]
         knots = self._at_knots(pool, grid)
+        # The ladder gives the mean of the tempered loss, and the knots what the certified one differs from it by.
+        excess = [np.mean(knot.once.loss - knot.tempered) for knot in knots.values()]
+        losses = np.array([point.mean_loss for point in points]) + np.interp(np.log(grid), np.log(list(knots)), excess)
         bounds: dict[str, list[float]] = {}
         for name, rule in rules.items():
-            samples = [Sample(self._prior, once, twice, terms) for once, twice in knots.values()]
+            samples = [Sample(self._prior, knot.once, knot.twice, terms) for knot in knots.values()]
             means = _between(list(knots), [means_of(rule.statistics(sample)) for sample in samples], grid)
             bounds[name] = []
-            for point, at_point in zip(points, means, strict=True):
+            for point, loss, at_point in zip(points, losses.tolist(), means, strict=True):
                 charges = Charges(math.exp(min(point.log_d2, 300)), point.kl, self._problem.alpha)
-                bounds[name].append(point.mean_loss + float(rule.margin(at_point, charges, terms).total))
-        return Curve(grid.tolist(), [point.mean_loss for point in points], bounds)
+                bounds[name].append(loss + float(rule.margin(at_point, charges, terms).total))
+        return Curve(grid.tolist(), losses.tolist(), bounds)
 
     def _reach(self) -> float:
         return self._ladder.reach(_COLDEST * self._bayes)
 
-    def _at_knots(self, pool: Pool, grid: np.ndarray) -> dict[float, tuple[Predictors, Predictors]]:
+    def _at_knots(self, pool: Pool, grid: np.ndarray) -> dict[float, _Knot]:
         """Statistics are costly, so they are computed at a few λ, with the same random numbers at each."""
         count = int(np.clip(_KNOT_VALUES // self._prior.evidence.values_per_draw, *_KNOT_DRAWS))
 
-        def draws_at(temperature: float) -> Predictors:
-            return self._predictors(pool.resample(temperature, (1, count), self._problem.rng(1)))
+        def draws_at(temperature: float) -> Draws:
+            return pool.resample(temperature, (1, count), self._problem.rng(1))
 
         wanted = grid[:: _STEPS_PER_OCTAVE * _OCTAVES_BETWEEN_KNOTS].tolist()
         for temperature in [*wanted, float(grid[-1])]:
             if temperature not in self._knots:
-                self._knots[temperature] = draws_at(temperature), draws_at(2 * temperature)
+                once, twice = draws_at(temperature), draws_at(2 * temperature)
+                self._knots[temperature] = _Knot(self._predictors(once), self._predictors(twice), once.loss)
         return dict(sorted(self._knots.items()))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from paclti import registry
 from paclti.assumptions import advice
+from paclti.bounds.claim import chosen_bound
 from paclti.divergence.tilt import Tilt
 from paclti.errors import PacltiError
 from paclti.families.density import evaluate, joint_mode, log_marginal_prior
@@ -165,7 +166,7 @@ def _approximand(fit: GibbsLadder) -> Approximand:
     mode = laplace(sampler.energy(data), peak, 3 * max(1.0, target.prior_scale), np.diag(spread))
     if problem.settings.objective == "elbo":
         return Approximand(sampler, data, mode)
-    rule = fit.posterior.rules[problem.settings.bound]
+    rule = fit.posterior.rules[chosen_bound(fit.prior, problem.alpha)]
     return Approximand(
         sampler, data, mode, bound_objective(problem, rule, fit.posterior.sample, fit.log_prior_normaliser.value)
     )

@@ -6,11 +6,13 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from paclti.data.time.unused_time import looks_like_time
+from paclti.data.time.dates import looks_like_time
 from paclti.errors import InputError
 
 _MISSING = {"", "nan", "-nan", "na", "n/a", "#n/a", "#nv", "null", "none", "nat", "<na>", "-", "--", "–", "—", "?", "."}
 _GROUPING = re.compile(r"(?<=\d)['’\u00a0\u202f\u2009 ](?=\d{3}(?!\d))")
+_ACCOUNTANTS = re.compile(r"\((\d[\d.,' ]*)\)|(\d[\d.,' ]*)-")  # negative numbers
+_SHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")  # such as #DIV/0!
 _FORTRAN = re.compile(r"(?<=[\d.])[dD](?=[-+]?\d+$)")
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
 _SPELLINGS = {
@@ -26,11 +28,13 @@ inactive/active disabled/enabled aus/ein aus/an zu/auf falsch/wahr nein/ja faux/
 @functools.lru_cache(maxsize=2**14)  # a file's first cells are each judged many times
 def tidy(cell: str) -> str:
     cell = cell.strip().removeprefix("'").replace("\u2212", "-")
+    if negative := _ACCOUNTANTS.fullmatch(cell):
+        cell = f"-{negative[1] or negative[2]}"
     return _FORTRAN.sub("e", _GROUPING.sub("", cell))
 
 
 def is_missing(cell: object) -> bool:
-    return isinstance(cell, str) and cell.strip().casefold() in _MISSING
+    return isinstance(cell, str) and (cell.strip().casefold() in _MISSING or bool(_SHEET_ERROR.fullmatch(cell.strip())))
 
 
 def is_blank(cell: object) -> bool:

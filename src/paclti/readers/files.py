@@ -19,16 +19,18 @@ from paclti.data.tables.channels import check_channel_count
 from paclti.data.tables.dataset import Dataset, Experiment
 from paclti.data.tables.names import Column, default_names, require_same_unit, without_unit
 from paclti.data.tables.panels import by_unit
-from paclti.data.tables.segments import build_dataset
+from paclti.data.tables.placeholders import are_among
+from paclti.data.tables.segments import build_dataset, common_clock
 from paclti.data.tables.spool import Spool
-from paclti.data.time.clock import Clock
+from paclti.data.time.column import TimeColumn, evenness
 from paclti.data.time.labels import in_zone
-from paclti.data.time.unused_time import UnusedTime
 from paclti.errors import InputError
+from paclti.kinds import Json
 from paclti.output import FilePath
 from paclti.readers.parquet import read_parquet
 from paclti.readers.request import Columns, Reading, Table, listed
 from paclti.readers.text import read_text
+from paclti.readers.time_columns import joined
 from paclti.readers.variables import LARGEST_LOADED_FILE, is_matlab, read_matlab, read_numpy
 from paclti.readers.workbook import read_workbook
 
@@ -37,6 +39,7 @@ class Read(NamedTuple):
     experiments: list[Experiment]
     names: list[str]  # as in the file
     units: Sequence[str]  # from a row of their own
+    reading: Json  # as in `Dataset`
 
 
 def read_data(
@@ -52,6 +55,8 @@ def read_data(
     missing: object = (),
     time_zone: str | None = None,
     experiment: Column | None = None,
+    ignore_time: bool = False,
+    sort_times: bool = False,
 ) -> Dataset:
     """Read a record for `certify`: delimited text, Excel, Parquet, MATLAB or NumPy. Print the result to see how.
 
@@ -71,14 +76,17 @@ def read_data(
     header_row
         The header's line, from 1, or 0 if there is none.
     time_format
-        How the times are spelled, in `strptime`'s codes, such as "%d.%m.%Y %H:%M".
+        How the times are spelled, in `strptime`'s codes, such as "%d.%m.%Y %H:%M"; or "excel" or "numbers".
     missing
         Further values or words that stand for a missing value.
     time_zone
         That of local times which state none, such as "Europe/Berlin". It places the hours at which the clocks change.
     experiment
         In a long table, the column that says which unit or run each row belongs to.
-
+    ignore_time
+        Pass over a column that looks like time. Unnamed, such a column still shows gaps and places the rows.
+    sort_times
+        Sort the rows by their time, and keep the first row of each time.
     Returns
     -------
     Dataset
@@ -94,15 +102,18 @@ def read_data(
     if not paths or not outputs:
         raise InputError(f"No {'output' if paths else 'file'} is named. Give at least one.")
     check_channel_count(len(inputs) + len(outputs))
-    reading = Reading(time, sheet, decimal, header_row, time_format, missing, time_zone, experiment)
+    reading = Reading(
+        time, sheet, decimal, header_row, time_format, missing, time_zone, experiment, ignore_time, sort_times
+    )
     first, *others = (read_file(path, (*inputs, *outputs), reading) for path in paths)
     for other in others:
         _require_same_channels(first, other)
     unnamed = default_names("u", len(inputs)) + default_names("y", len(outputs))
     names = [name or default for name, default in zip(first.names, unnamed, strict=True)]
-    return build_dataset(
-        [each for file in (first, *others) for each in file.experiments], names[: len(inputs)], names[len(inputs) :]
-    )
+    experiments = [each for file in (first, *others) for each in file.experiments]
+    dataset = build_dataset(experiments, names[: len(inputs)], names[len(inputs) :], common_clock(experiments))
+    numbered = {} if all(first.names) else {"columns": [*inputs, *outputs]}
+    return replace(dataset, reading=first.reading | numbered)
 
 
 def _require_same_channels(first: Read, other: Read) -> None:
@@ -122,12 +133,37 @@ def read_file(path: FilePath, columns: Sequence[Column], reading: Reading) -> Re
     label = "standard input" if path == "-" else str(path)
     with opened(path) as stream:
         table = _reader(stream, label)(stream, columns, reading, label)
-        experiments = [_experiment(table, reading, label)]
+        whole, spelling = _experiment(table, reading, label)
+    experiments = [whole]
     if reading.experiment is not None:
         experiments = by_unit(experiments[0], _units(path, columns, reading))
     if reading.time_zone:
-        experiments = [each._replace(times=in_zone(each.times, reading.time_zone, each.label)) for each in experiments]
-    return Read(experiments, table.names, table.units)
+        experiments = [each._replace(times=in_zone(each.times, reading.time_zone)) for each in experiments]
+    if reading.sort_times:
+        experiments = list(map(_sorted, experiments))
+    used = {
+        "time": [each if isinstance(each, str) else int(each) for each in listed(reading.time)],
+        "time_format": reading.time_format,
+        "spelling": spelling,
+        "time_zone": reading.time_zone,
+        "decimal": table.decimal,
+        "missing": list(map(str, listed(reading.missing))),
+        "sort_times": reading.sort_times,
+        "ignore_time": reading.ignore_time,
+    }
+    return Read(experiments, table.names, table.units, {name: value for name, value in used.items() if value})
+
+
+def _sorted(experiment: Experiment) -> Experiment:
+    if (times := experiment.times) is None:
+        raise InputError(f"sort_times=True needs the time, and {experiment.label} shows none. Name it with --time.")
+    values, kept = np.unique(times.values[:][:, 0], return_index=True)
+    remark = f"sorted by time, and dropped {len(times.values) - len(kept)} row(s) whose time came again"
+    return experiment._replace(
+        rows=experiment.rows[:][kept],
+        times=times._replace(values=values[:, None] - values[0], origin=times.origin + values[0]),
+        remarks=(*experiment.remarks, remark),
+    )
 
 
 def _units(path: FilePath, columns: Sequence[Column], reading: Reading) -> pd.Series:
@@ -140,26 +176,44 @@ def _units(path: FilePath, columns: Sequence[Column], reading: Reading) -> pd.Se
         return pd.concat([block.time for block in table.blocks], ignore_index=True)
 
 
-def _experiment(table: Table, reading: Reading, label: str) -> Experiment:
+def _experiment(table: Table, reading: Reading, label: str) -> tuple[Experiment, str | None]:
+    """With the spelling of its times. If no time is named, the most even of the columns that look like one serves."""
     rows = Spool(len(table.names))
-    clock = Clock(reading.time_format, table.time_name)
-    unused = [UnusedTime(where, "Name it with --time, so that gaps are found") for where in table.unused]
-    placeholders = reading.missing_numbers
+    places = [table.time_name] if table.time_name else [] if reading.ignore_time else list(table.unused)
+    places += [" and ".join(places)] if len(places) == 2 else []
+    columns = {where: TimeColumn(reading.time_format, where, reading.usual.get("spelling")) for where in places}
     for block in table.blocks:
-        for placeholder in placeholders:
-            block.values[np.isclose(block.values, placeholder, rtol=1e-7, atol=0)] = np.nan
-        rows.add(block.values)
-        if block.time is not None:
-            clock.add(block.time, block.lines)
-        for each, cells in zip(unused, block.unused, strict=True):
-            each.add(cells, block.lines)
-    times = None
-    remarks = table.remarks
-    if table.time_name:
-        times, spelling = clock.finish()
-        remarks = [*remarks, f"times as {spelling}"]
-    notices = tuple(notice for each in unused for notice in each.notices())
-    return Experiment(rows.finish(), times, label, notices[:1], tuple(remarks))
+        rows.add(np.where(are_among(block.values, reading.missing_numbers.tolist()), np.nan, block.values))
+        given = [block.time] if table.time_name else [*block.unused, joined(block.unused)]
+        for where, cells in zip(places, given, strict=False):
+            with _unless_unasked(table, columns, where):
+                if where in columns and cells is not None:
+                    columns[where].add(cells, block.lines)
+    found = {}
+    for where, column in list(columns.items()):
+        with _unless_unasked(table, columns, where):
+            found[where] = column.finish()
+    experiment = Experiment(rows.finish(), None, label, table.labelled_period, tuple(table.remarks))
+    if not found:
+        if reading.time_format or reading.time_zone:
+            raise InputError(f"time_format and time_zone need a time column, and {label} shows none. Give --time too.")
+        return experiment, None
+    where = min(reversed(found), key=lambda each: evenness(found[each][0])[:2]) if len(found) > 1 else next(iter(found))
+    times, spelling = found[where]
+    remark = f"times as {spelling}" + ("" if table.time_name else f", from {where[0].lower()}{where[1:]}")
+    timed = experiment._replace(times=times._replace(is_named=bool(table.time_name)), remarks=(*table.remarks, remark))
+    return timed, spelling
+
+
+@contextmanager
+def _unless_unasked(table: Table, columns: dict[str, TimeColumn], where: str) -> Iterator[None]:
+    """A column that nobody named, and that cannot be read as times, is not the time."""
+    try:
+        yield
+    except InputError:
+        if table.time_name:
+            raise
+        del columns[where]
 
 
 @contextmanager

@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from paclti.readers import cells
 from paclti.readers.header import Line, column_names, counts_up, find_header
 from paclti.readers.request import Block, Reading, Table, listed
 from paclti.readers.rows import Rows
-from paclti.readers.time_columns import MOST_UNUSED, joined, locate_time, may_be_time
+from paclti.readers.time_columns import MOST_UNUSED, is_named_time, joined, labelled_period, locate_time, may_be_time
 
 
 class Grid:
@@ -38,7 +38,7 @@ class Grid:
         self.width = len(self._names)
         numbered = [""] * margin + self._names
         self.columns = [locate(column, numbered, label) - margin for column in wanted]
-        self._time = [column - margin for column in locate_time(reading.time, numbered, label)]
+        self._time = [column - margin for column in locate_time(reading, numbered, label)]
         _check_choice(self.columns + self._time, margin, label)
         self._remarks = [f"header on line {header.number}" if header else "no header"]
         self._units = self._units_below(header, head, sample)
@@ -52,13 +52,21 @@ class Grid:
         self._elsewhere = cells.marks_shown([cell for line in sample[:300] for cell in line.cells])[0]
         self._marks = {column: self._mark(column, reading) for column in self.columns}
         self._words = {column: cells.two_words(self._samples[column]) for column in self.columns}
-        if len(self._time) == 1 and not reading.time_format and self._is_numeric(self._time[0]):
+        if (
+            len(self._time) == 1
+            and reading.time_format in (None, "numbers", "excel")
+            and self._is_numeric(self._time[0])
+        ):
             self._marks[self._time[0]] = self._mark(self._time[0], reading)
-        self._unused = [] if self._time else self._unused_times()
+        self._unused = [] if self._time or reading.ignore_time else self._unused_times()
 
     @property
     def has_decimal_points(self) -> bool:
         return set(self._marks.values()) == {"."}
+
+    @property
+    def used(self) -> list[int]:
+        return sorted({*self.columns, *self._time, *self._unused})
 
     def table(self, blocks: Iterator[Block]) -> Table:
         def with_remarks() -> Iterator[Block]:
@@ -68,23 +76,25 @@ class Grid:
         time_name = " and ".join(map(self._where, self._time))
         names = [self._names[column] for column in self.columns]
         unused = list(map(self._where, self._unused))
-        return Table(names, with_remarks(), time_name, unused, self._units, self._remarks)
+        period = labelled_period(own for column, own in enumerate(self._samples) if column not in self.columns)
+        decimal = self._marks[self.columns[0]]
+        return Table(names, with_remarks(), time_name, unused, self._units, decimal, period, self._remarks)
 
-    def plain(self, columns: Sequence[Any], first_line: int) -> Block | None:
-        """From all columns of consecutive lines, if none of the wanted cells needs judgement."""
-        is_text = [column not in self._marks for column in self._time]
-        if self.rows.is_pending or len(columns) < self.width or (any(is_text) and isinstance(columns, np.ndarray)):
+    def plain(self, columns: Mapping[int, np.ndarray], first_line: int) -> Block | None:
+        """From the `used` columns of consecutive lines, if none of their cells needs judgement."""
+        if self.rows.is_pending:
             return None
         try:
             numbers = {column: np.asarray(columns[column], dtype=float) for column in self._marks}
         except ValueError:
             return None
-        has_extra_cells = any(str(cell).strip() for each in columns[self.width :] for cell in each)
-        if has_extra_cells or not all(np.isfinite(each).all() for each in numbers.values()):
+        if not all(np.isfinite(each).all() for each in numbers.values()):
             return None
 
         def times(chosen: list[int]) -> list[pd.Series]:
-            return [pd.Series(numbers[each]) if each in numbers else self._texts(columns[each]) for each in chosen]
+            return [
+                pd.Series(numbers[each]) if each in numbers else self._texts(columns[each].tolist()) for each in chosen
+            ]
 
         values = np.column_stack([numbers[column] for column in self.columns])
         return Block(
@@ -111,7 +121,7 @@ class Grid:
         def marked(cell: object) -> object:
             return "NaN" if str(cell).strip().casefold() in self._missing else cell
 
-        return [line._replace(cells=list(map(marked, line.cells))) for line in lines]
+        return [replace(line, cells=list(map(marked, line.cells))) for line in lines]
 
     def _units_below(self, header: Line | None, head: list[Line], sample: list[Line]) -> list[str]:
         """Words in all the wanted columns, right below the header, are units even if other columns hold settings."""
@@ -130,13 +140,17 @@ class Grid:
         return 2 * sum(cells.is_number(cell) or cells.is_missing(cell) for cell in sample) >= len(sample)
 
     def _mark(self, column: int, reading: Reading) -> str:
-        return reading.decimal or cells.decimal_mark(self._samples[column], self._elsewhere, self._where(column))
+        sample = self._samples[column]
+        usual = None if cells.marks_shown(sample)[0] else reading.usual.get("decimal")
+        return reading.decimal or usual or cells.decimal_mark(sample, self._elsewhere, self._where(column))
 
     def _unused_times(self) -> list[int]:
         found: list[int] = []
         for column in [each for each in range(self.width) if each not in self.columns]:
             sample = self._samples[column][:50]
             is_numeric = self._is_numeric(column)
+            if is_numeric and not is_named_time(self._names[column]):
+                continue
             if len(found) < MOST_UNUSED and may_be_time(self._names[column], self._loosely(sample, is_numeric)):
                 found.append(column)
                 if is_numeric:
@@ -150,8 +164,10 @@ class Grid:
 
     @staticmethod
     def _texts(given: Sequence[object]) -> pd.Series:
-        texts = (cell.strip() if isinstance(cell, str) else f"{cell:.15g}" for cell in given)
-        return pd.Series([None if cells.is_missing(text) else text for text in texts], dtype=object)
+        texts = pd.Series([cell.strip() if isinstance(cell, str) else f"{cell:.15g}" for cell in given], dtype=object)
+        short = texts[texts.str.len() < 8]  # as every word for a missing value is
+        texts[short.index[[cells.is_missing(text) for text in short]]] = None
+        return texts
 
     def _where(self, column: int) -> str:
         return f"Column {self._names[column] or column + 1!r} of {self._label}"

@@ -3,7 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 from paclti.data.tables.names import Column, matches
 from paclti.errors import InputError
@@ -12,7 +14,8 @@ from paclti.readers import cells
 COMMENT = re.compile(r"\s*(#(?!N/A|NV|[A-Z/0]+[!?])|%|//)+\s*")
 
 
-class Line(NamedTuple):
+@dataclass(frozen=True)
+class Line:
     number: int
     cells: list[Any]
 
@@ -27,7 +30,7 @@ class Line(NamedTuple):
     def comment(self) -> bool:
         return bool(self.cells) and isinstance(self.cells[0], str) and bool(COMMENT.match(self.cells[0]))
 
-    @property
+    @cached_property
     def values(self) -> int:
         return 0 if self.comment else sum(map(cells.is_value, self.cells))
 

@@ -8,28 +8,31 @@ import numpy as np
 import pandas as pd
 from pyarrow import DataType, parquet, types
 
-from paclti.data.tables.dataset import CHUNK_ROWS
+from paclti.data.rows import CHUNK_ROWS
 from paclti.data.tables.names import Column, locate
 from paclti.data.time.dates import as_text
 from paclti.readers import cells
 from paclti.readers.request import Block, Reading, Table
-from paclti.readers.time_columns import MOST_UNUSED, joined, locate_time, may_be_time
+from paclti.readers.time_columns import MOST_UNUSED, joined, labelled_period, locate_time, may_be_time
+
+_MOST_SAMPLED = 50  # columns that nobody asked for
 
 
 def read_parquet(stream: IO[bytes], columns: Sequence[Column], reading: Reading, label: str) -> Table:
     file = parquet.ParquetFile(stream)
     stored = file.schema_arrow.names
     names = [stored[locate(column, stored, label)] for column in columns]
-    time = [stored[column] for column in locate_time(reading.time, stored, label)]
+    time = [stored[column] for column in locate_time(reading, stored, label)]
 
     def frames(rows: int, chosen: list[str] | None) -> Iterator[pd.DataFrame]:
         return (batch.to_pandas(ignore_metadata=True) for batch in file.iter_batches(rows, columns=chosen))
 
     others = [field.name for field in file.schema_arrow if _can_hold_times(field.type) and field.name not in names]
-    sampled = list(dict.fromkeys([*names, *([] if time else others)]))
+    sampled = list(dict.fromkeys([*names, *others[:_MOST_SAMPLED]]))
     sample = next(chain(frames(2000, sampled), [pd.DataFrame(columns=sampled)]))
-    unused = [name for name in sampled if name not in names and may_be_time(name, _time(sample[name]))]
+    unused = [name for name in sampled if not time and name not in names and may_be_time(name, _time(sample[name]))]
     unused = unused[:MOST_UNUSED]
+    period = labelled_period(sample[name].tolist() for name in sampled if name not in names)
     words = {name: cells.two_words(_texts(sample[name], reading)) for name in names}
 
     def blocks() -> Iterator[Block]:
@@ -44,7 +47,7 @@ def read_parquet(stream: IO[bytes], columns: Sequence[Column], reading: Reading,
             done += len(frame)
 
     where = [f"Column {name!r} of {label}" for name in (*time, *unused)]
-    return Table(names, blocks(), " and ".join(where[: len(time)]), where[len(time) :])
+    return Table(names, blocks(), " and ".join(where[: len(time)]), where[len(time) :], labelled_period=period)
 
 
 def _can_hold_times(kind: DataType) -> bool:

@@ -1,7 +1,7 @@
 """What a reader is asked for, and what it gives."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 from zoneinfo import available_timezones
 
@@ -11,7 +11,7 @@ import pandas as pd
 from paclti import values
 from paclti.data.tables.names import Column
 from paclti.errors import InputError
-from paclti.kinds import UserData
+from paclti.kinds import Json, UserData
 
 Columns = Column | Sequence[Column]
 
@@ -32,20 +32,23 @@ class Reading:
     missing: object = ()
     time_zone: str | None = None
     experiment: Column | None = None
+    ignore_time: bool = False
+    sort_times: bool = False
+    usual: Json = field(default_factory=dict)  # how earlier files were read, which settles what this one leaves open
 
     def __post_init__(self) -> None:
-        if self.time_zone is not None and (self.time is None or self.time_zone not in available_timezones()):
-            raise InputError(
-                f"time_zone must be a name such as 'Europe/Berlin', and needs a time column, but is {self.time_zone!r}."
-            )
+        if self.time_zone is not None and self.time_zone not in available_timezones():
+            raise InputError(f"time_zone must be a name such as 'Europe/Berlin', but is {self.time_zone!r}.")
         if self.decimal is not None:
             values.choice("decimal", self.decimal, (".", ","))
         if self.header_row is not None:
             values.whole("header_row", self.header_row, 0, MOST_HEAD_LINES // 2)
         if len(listed(self.time)) > 2:
             raise InputError(f"time names {len(self.time)} columns. Give one, or two for a date and a time of day.")
-        if self.time_format is not None and (self.time is None or not isinstance(self.time_format, str)):
-            raise InputError("time_format must be text such as '%d.%m.%Y', and needs a time column. Give --time too.")
+        if self.time_format is not None and not isinstance(self.time_format, str):
+            raise InputError("time_format must be text such as '%d.%m.%Y', or 'excel' for a spreadsheet's numbers.")
+        if self.ignore_time and (self.time is not None or self.sort_times):
+            raise InputError("ignore_time=True contradicts time= and sort_times=True. Give only one.")
 
     @property
     def missing_words(self) -> frozenset[str]:
@@ -73,4 +76,18 @@ class Table:
     time_name: str = ""
     unused: Sequence[str] = ()  # the columns that look like time, if none was asked for
     units: Sequence[str] = ()  # from a row of their own
+    decimal: str | None = None
+    labelled_period: int = 0  # as in `Experiment`
     remarks: list[str] = field(default_factory=list)  # whole once the blocks are read
+
+
+def like_earlier(reading: Reading, earlier: Json) -> Reading:
+    """What the user does not say is as it was for the files of a certificate's own record."""
+    kept = {
+        name: earlier[name]
+        for name in ("time_format", "time_zone", "missing", "sort_times", "ignore_time")
+        if name in earlier
+        and not getattr(reading, name)
+        and (name == "missing" or reading.time is None or name != "ignore_time")
+    }
+    return replace(reading, usual=earlier, **kept)

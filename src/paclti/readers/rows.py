@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 from paclti.errors import InputError
@@ -61,7 +62,7 @@ class Rows:
                 self._empty_lines += sum(map(cells.is_value, line.names)) >= self._width  # a row commented out
             elif not line.width:
                 self._empty_lines += 1
-            elif self._is_footer(line := line._replace(cells=line.cells + [""] * (self._width - len(line.cells)))):
+            elif self._is_footer(line := replace(line, cells=line.cells + [""] * (self._width - len(line.cells)))):
                 self._footer = self._footer or line
                 self._closing = self._closing + 1
             elif self._timed and self._is_event(line):

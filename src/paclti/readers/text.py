@@ -3,13 +3,13 @@
 import csv
 import io
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
+import pandas as pd
 
 from paclti.data.tables.names import Column
 from paclti.encoding import encoding_of
@@ -21,7 +21,11 @@ from paclti.readers.request import MOST_HEAD_LINES, Block, Reading, Table, liste
 from paclti.readers.rows import SUMMARY
 
 _LONGEST_LINE = 2**20
-_BLOCK_LINES = 2**14
+_HEAD_CHARACTERS = 50_000  # whose every cell is judged, to learn the layout
+_FEWEST_HEAD_LINES = 30
+_BLOCK_CHARACTERS = 2**22
+_CLOSING_LINES = 25  # the last, among which totals may stand
+_NOT_LETTERS = str.maketrans("", "", "0123456789+-.,:;|/ \t\n")
 _BLANKS = " "
 _WORD = re.compile(r'"([^"]*)"|([^ \t]+)')
 
@@ -66,10 +70,11 @@ def _separator(lines: list[str], columns: int, decimal: str | None, label: str) 
             ragged = len({row.count("\t") for row in [*rows, *used[:1]]}) > 1
             if not (padded and (ragged or usual(",\t"))):
                 return mark
+    words = [word for row in rows[-20:] for word in row.split()]
     spaced = sum(bool(re.search(r"\d[ \t]+[-+]?\d+([.,]\d|$|\s)", row)) for row in rows) > len(rows) / 2
     if not any("," in row for row in rows):
         return _BLANKS if spaced or (usual(" ") and usual(".")) else ";"
-    if spaced and all(cells.is_value(word) for row in rows[-20:] for word in row.split()):
+    if spaced and all(cells.is_number(word) or (cells.is_value(word) and word.count(",") < 2) for word in words):
         return _BLANKS
     if all(re.fullmatch(r"[-+]?\d+(,\d+([eE][-+]?\d+)?)?", row) for row in rows[1:]):
         return _comma_or_decimal(used, columns, decimal, label)
@@ -98,7 +103,16 @@ def read_text(stream: IO[bytes], columns: Sequence[Column], reading: Reading, la
     encoding = encoding_of(start, label)
     stream.seek(0)
     text = io.TextIOWrapper(stream, encoding, errors="replace", newline=None)
-    head = _lines(text, MOST_HEAD_LINES)
+    characters_a_line = len(start) / (1 + start.count(b"\n") + start.count(b"\r"))
+    head = _lines(
+        text,
+        int(
+            np.clip(
+                _HEAD_CHARACTERS / characters_a_line, _FEWEST_HEAD_LINES + (reading.header_row or 0), MOST_HEAD_LINES
+            )
+        ),
+    )
+    block_lines = int(_BLOCK_CHARACTERS / characters_a_line) + _CLOSING_LINES
     if max(map(len, head), default=0) > _LONGEST_LINE:
         raise InputError(f"{label} has a line of over a million characters. Give a table with one row a time step.")
     separator = _separator(head, len(columns) + len(listed(reading.time)), reading.decimal, label)
@@ -107,14 +121,12 @@ def read_text(stream: IO[bytes], columns: Sequence[Column], reading: Reading, la
     def blocks() -> Iterator[Block]:
         yield grid.convert(grid.data)
         first = len(head) + 1
-        lines = _lines(text, _BLOCK_LINES)
+        lines = _lines(text, block_lines)
         while lines:
-            following = _lines(text, _BLOCK_LINES)
-            found = None
-            if grid.has_decimal_points:
-                found = _all_numbers(lines, separator)
-                if found is None and following:  # the last lines may be closing ones
-                    found = _all_alike(lines, separator)
+            following = _lines(text, block_lines)
+            if not following and len(lines) > _CLOSING_LINES and '"' not in "".join(lines[-_CLOSING_LINES:]):
+                lines, following = lines[:-_CLOSING_LINES], lines[-_CLOSING_LINES:]
+            found = _plain_columns(lines, separator, grid) if following and grid.has_decimal_points else None
             block = None if found is None else grid.plain(found, first)
             yield block or grid.convert(_split(lines, separator, first, label))
             first = first + len(lines)
@@ -132,22 +144,17 @@ def _lines(text: IO[str], count: int) -> list[str]:
     return lines
 
 
-def _all_numbers(lines: list[str], separator: str) -> Any:
-    """The columns of a block that holds nothing else, or None."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            table = np.loadtxt(lines, delimiter=None if separator == _BLANKS else separator, comments=None, ndmin=2)
-    except ValueError:
-        return None
-    return table.T if len(table) == len(lines) else None
-
-
-def _all_alike(lines: list[str], separator: str) -> Any:
-    """The columns of a block with no quote, comment or summary and with as many cells in every line, or None."""
+def _plain_columns(lines: list[str], separator: str, grid: Grid) -> dict[int, np.ndarray] | None:
+    """The used columns of a block with no quote, comment or summary and with as many cells in every line, or None."""
     text = "".join(lines)
-    if separator == _BLANKS or any(mark in text for mark in ('"', "#", "%", "//", "_")):
+    if any(mark in text for mark in ('"', "#", "%", "//")):
         return None
-    rows = [line.split(separator) for line in lines]
-    words = " ".join(set(re.findall("[A-Za-z]{3,}", text)))
-    return list(zip(*rows, strict=True)) if len(set(map(len, rows))) == 1 and not SUMMARY.search(words) else None
+    counts = {len(line.split()) if separator == _BLANKS else line.count(separator) + 1 for line in lines}
+    if counts != {grid.width}:
+        return None
+    leftover = text.translate(_NOT_LETTERS)
+    if leftover.strip("eET") and SUMMARY.search(" ".join(set(re.findall("[A-Za-z]{3,}", text)))):
+        return None
+    options = {"sep": r"\s+" if separator == _BLANKS else separator, "header": None, "usecols": grid.used}
+    table = pd.read_csv(io.StringIO(text), **options, dtype=object, na_filter=False, skip_blank_lines=False)
+    return {column: table[column].to_numpy() for column in grid.used}

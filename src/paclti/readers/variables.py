@@ -100,7 +100,7 @@ def _table(variables: Mapping[str, UserData], columns: Sequence[Column], reading
         raise InputError(f"{label} holds no numeric vector or matrix. Save the signals as plain arrays.")
     names = [vector.name for vector in found]
     chosen = [found[locate(column, names, label)] for column in columns]
-    time = [found[column] for column in locate_time(reading.time, names, label)] or _own_time(chosen, label)
+    time = [found[column] for column in locate_time(reading, names, label)] or _own_time(chosen, label)
     if len({len(vector.values) for vector in chosen + time}) > 1:
         lengths = ", ".join(f"{vector.name} has {len(vector.values)}" for vector in chosen + time)
         raise InputError(f"The variables of {label} differ in length: {lengths}. Each needs one value a time step.")

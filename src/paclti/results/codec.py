@@ -32,7 +32,9 @@ _structure_skill = _converter.get_structure_hook(Skill)
 @_converter.register_structure_hook
 def _skill(stored: Json, kind: type) -> Skill:
     """A gain of null is −∞, where any other null is +∞."""
-    return _structure_skill(stored | {key: -math.inf for key in ("gain", "share") if stored[key] is None}, kind)
+    return _structure_skill(
+        stored | {key: -math.inf for key in ("gain", "share", "recorded_gain") if stored.get(key) is None}, kind
+    )
 
 
 def to_json(record: object) -> Any:

@@ -13,7 +13,7 @@ from paclti.kinds import Json
 from paclti.posteriors.posterior import Curve
 from paclti.results.summary import Description, Fit, ModelFreeFacts
 
-FORMAT = 3  # of the trace, and of the file that holds it
+FORMAT = 4  # of the trace, and of the file that holds it
 ATTRIBUTE = "paclti"  # of the posterior group
 CLUSTERS_IN_A_STRETCH = 8  # of large errors, over which the monitor averages
 STORED_KINDS = ("draw", "map", "mean")

@@ -2,42 +2,30 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 
-from paclti.bounds.anchored import Anchored, AnchoredModelFree
+from paclti.bounds.anchored import Anchored
 from paclti.bounds.claim import Bound, Claim
-from paclti.bounds.model_free import ModelFree
 from paclti.bounds.rule import means_of
 from paclti.bounds.skill import Skill
 from paclti.divergence.chains import error_of_mean
 from paclti.divergence.estimate import Divergence
 from paclti.results.alarm import Alarm
 from paclti.results.findings import ONE_STEP, horizon_key, output_key
-from paclti.results.summary import AnchorFacts, Description, Holdout, HorizonBound, LaterError, OutputBound
+from paclti.results.summary import AnchorFacts, Description, Holdout, LaterError
 from paclti.results.trace import Trace
 
 
-def horizon_bounds(trace: Trace, described: Description, divergence: Divergence) -> dict[str, HorizonBound] | None:
+def horizon_bounds(trace: Trace, described: Description, divergence: Divergence) -> dict[str, Bound] | None:
     """By the bound that was chosen when the draws were made, because only its statistics were kept."""
     found = {}
     name = trace.findings.description.bound
     for steps in described.settings.horizons or ():
-        claim = trace.claim(horizon_key(steps))
-        bound = claim.bound(name, divergence, described.alpha, described.output_variance)
-        rule = claim.rules[name]
-        cap = (rule.plan.cap if rule.plan else math.inf) if isinstance(rule, ModelFree | AnchoredModelFree) else None
-        found[str(steps)] = HorizonBound(
-            bound.r_n,
-            bound.value,
-            bound.mcse,
-            bound.vacuous,
-            claim.empirical_loss,
-            name,
-            cap,
-            skills(trace, horizon_key(steps), divergence, described.alpha),
-        )
+        key = horizon_key(steps)
+        bound = trace.claim(key).bound(name, divergence, described.alpha, described.output_variance)
+        found[str(steps)] = replace(bound, skill=skills(trace, key, divergence, described.alpha))
     return found or None
 
 
@@ -59,7 +47,7 @@ def anchor_facts(claim: Claim, name: str, bound: Bound, alpha: float) -> AnchorF
     return AnchorFacts(float(means.anchor_loss), own, bound.value - own, rule.step.cap, share)
 
 
-def output_bounds(trace: Trace, described: Description, divergence: Divergence) -> dict[str, OutputBound]:
+def output_bounds(trace: Trace, described: Description, divergence: Divergence) -> dict[str, Bound]:
     """Likewise by the bound that was chosen then. Formats 1 and 2 have them only for a lone output without weights."""
     found = {}
     for index, output in enumerate(described.outputs):
@@ -69,14 +57,12 @@ def output_bounds(trace: Trace, described: Description, divergence: Divergence) 
             key = ONE_STEP
             name = described.bound
         if key in trace.findings.claims:
-            claim = trace.claim(key)
             variance = (trace.findings.output_variances or [described.output_variance])[index]
-            bound = claim.bound(name, divergence, described.alpha, variance)
-            found[output] = OutputBound(bound.r_n, bound.value, bound.mcse, bound.vacuous, claim.empirical_loss, name)
+            found[output] = trace.claim(key).bound(name, divergence, described.alpha, variance)
     return found
 
 
-def holdout(trace: Trace, bound: float, horizons: Mapping[str, HorizonBound]) -> Holdout | None:
+def holdout(trace: Trace, bound: float, horizons: Mapping[str, Bound]) -> Holdout | None:
     if (held_out := trace.findings.held_out) is None:
         return None
     held = trace.required("holdout")

@@ -2,23 +2,39 @@
 
 import json
 import math
+from dataclasses import replace
+from datetime import timedelta, timezone
 
 import numpy as np
+import pandas as pd
 
 from paclti.assumptions import ANY_LONG_RUN, LINEAR_PROCESS, STRETCHES, Assumption, Finding, advice
-from paclti.bounds.claim import Claim
+from paclti.bounds.claim import Bound, Claim
 from paclti.bounds.kl import Kl, KlStatistics, psi, psi_by_projection
 from paclti.bounds.renyi import Renyi, RenyiStatistics
 from paclti.bounds.weighted import Weighted, WeightedStatistics
 from paclti.data.split.record import rows_to_arrive
+from paclti.data.time.clock import DAY, MONTH
 from paclti.divergence.traces import Groups
 from paclti.errors import InputError
 from paclti.evidence.constants import Constants
 from paclti.evidence.evidence import Terms
 from paclti.kinds import Json
+from paclti.registry import GIVEN
 from paclti.results.codec import from_json, to_json
-from paclti.results.findings import ATTRIBUTE, DRAW, FORMAT, ONE_STEP, STORED_KINDS, Findings, Widening
+from paclti.results.findings import (
+    ATTRIBUTE,
+    DRAW,
+    FORMAT,
+    ONE_STEP,
+    STORED_KINDS,
+    Findings,
+    Widening,
+    horizon_key,
+    output_key,
+)
 from paclti.results.packing import unpacked
+from paclti.results.summary import Summary
 from paclti.results.trace import Trace, saved_claims, statistics_group
 from paclti.systems.predictor import channel_delays
 from paclti.systems.trend import Trend
@@ -50,7 +66,38 @@ def read_trace(groups: Groups) -> Trace:
         )
     if stored["format"] == 1:
         return _from_format_1(groups, stored)
-    return unpacked(Trace(groups, from_json(_from_format_2(stored) if stored["format"] == 2 else stored, Findings)))
+    if stored["format"] < FORMAT:
+        stored = _from_format_3(_from_format_2(stored) if stored["format"] == 2 else stored)
+    return unpacked(Trace(groups, from_json(stored, Findings)))
+
+
+def _from_format_3(old: Json) -> Json:
+    preprocessing = preprocessing_from_format_3(old["deployment"]["preprocessing"])
+    if fingerprint := old.get("fingerprint"):
+        preprocessing["landmarks"] = {"whole_rows": fingerprint["rows"], "whole_checksum": fingerprint["sha256"]}
+    preprocessing["was_fitted"] = old["description"]["method"] != GIVEN
+    return old | {"deployment": old["deployment"] | {"preprocessing": preprocessing}}
+
+
+def preprocessing_from_format_3(old: Json) -> Json:
+    """Its calendar counted from the wall clock's time at a fixed offset, and knew months only by their length."""
+    if (calendar := old["calendar"]) is None:
+        return old | {"clock": None}
+    step = calendar["step"]
+    ahead = calendar.get("zone")
+    zone = calendar.get("zone_name") or (None if ahead is None else str(timezone(timedelta(seconds=ahead))))
+    is_monthly = calendar["dated"] and round(step / MONTH) and abs(step / MONTH - round(step / MONTH)) < 0.05
+    clock = calendar | {
+        "origin": calendar["origin"] - (ahead or 0),
+        "zone": zone,
+        "counts": not calendar["dated"] and step == 1 and old["sample_time"] != 1,
+        "by_wall": calendar["dated"] and bool(calendar.get("slots") or step > 0.9 * DAY),
+    }
+    if is_monthly:
+        first = pd.Timestamp(calendar["origin"], unit="s")
+        offset = "ME" if first.is_month_end else "MS" if first.is_month_start else None
+        clock |= {"months": round(step / MONTH), "step": round(step / MONTH) * MONTH, "exact_step": 0, "offset": offset}
+    return old | {"clock": clock}
 
 
 def _from_format_2(old: Json) -> Json:
@@ -134,7 +181,9 @@ def _from_format_1(groups: Groups, old: Json) -> Trace:
         "curve": curve | {"bounds": {name: curve[name] for name in one_step}},
         "deployment": _plain_deployment(old),
     }
-    return Trace.of(groups | {"statistics": statistics_group(claims)}, from_json(_from_format_2(findings), Findings))
+    return Trace.of(
+        groups | {"statistics": statistics_group(claims)}, from_json(_from_format_3(_from_format_2(findings)), Findings)
+    )
 
 
 def _plain_deployment(old: Json) -> Json:
@@ -175,3 +224,22 @@ def _stand_ins(mean: float, error: float) -> np.ndarray:
     if not math.isfinite(mean + error):
         return np.full((1, 2), math.inf)
     return mean + error * math.sqrt(2) * np.array([[-1.0, 1.0]])
+
+
+def with_caps(summary: Summary, trace: Trace) -> Summary:
+    """Before format 4 a bound did not name its caps, which its saved rule holds."""
+
+    def completed(bound: Bound, key: str, name: str) -> Bound:
+        claim = trace.claim(key if key in trace.findings.claims else ONE_STEP)
+        return replace(bound, bound=name, empirical_loss=claim.empirical_loss, **claim.rules[name].caps._asdict())
+
+    outputs = summary.per_output.items()
+    horizons = {k: completed(each, horizon_key(int(k)), each.bound) for k, each in (summary.horizons or {}).items()}
+    return replace(
+        summary,
+        bounds={name: completed(each, ONE_STEP, name) for name, each in summary.bounds.items()},
+        per_output={
+            name: completed(each, output_key(summary.outputs.index(name)), each.bound) for name, each in outputs
+        },
+        horizons=horizons or None,
+    )

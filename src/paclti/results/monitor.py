@@ -79,7 +79,7 @@ class Monitor:
                 outputs=state["_outputs"],
                 numbers={},
                 sample_time=None,
-                calendar=None,
+                clock=None,
                 offsets=state["_offsets"].tolist(),
                 trend=state.pop("_trend"),
                 delays=[],
@@ -175,11 +175,6 @@ class Monitor:
         """A row of a frame is named by its time, which places it in the seasons."""
         if self._preprocessing.trend.is_flat:
             return self._offsets
-        calendar = self._preprocessing.calendar
-        for row in given:
-            step = calendar.row_of_label(getattr(row, "name", None)) if calendar and self._goes_by_labels else None
-            if step is not None:
-                self._start = step - self.rows
         return self._preprocessing.baseline(self._start + self.rows, 1)[0]
 
     def __repr__(self) -> str:

@@ -1,4 +1,4 @@
-"""New data, matched to a certificate's channels and calendar. Results go back in the shape that the data came in."""
+"""New data, matched to a certificate's channels and placed by its clock. Results go back in the data's own shape."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -6,16 +6,22 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from paclti import values
+from paclti.data.rows import CHUNK_ROWS, Rows
 from paclti.data.split.preprocessing import Preprocessing
 from paclti.data.tables import arrays
-from paclti.data.tables.dataset import Dataset, Experiment, Times
+from paclti.data.tables.dataset import Dataset, Experiment
 from paclti.data.tables.frames import as_pandas
 from paclti.data.tables.names import default_names, positions_of, require_same_unit
-from paclti.data.tables.segments import Run, calendars, cut, is_near, step_of
-from paclti.data.time.calendar import Calendar
-from paclti.data.time.labels import index_of, times_of
+from paclti.data.tables.placeholders import WithoutPlaceholders
+from paclti.data.tables.segments import Run, cut, skipped_rows
+from paclti.data.time.clock import DAY, Clock, Times, clock_of, is_near
+from paclti.data.time.labels import continued, index_of, times_of
 from paclti.errors import InputError
 from paclti.kinds import UserData
+
+_TELLING_ROWS = 4  # fewer may straddle a gap, and so do not show their sample time
+_LONGEST_HOLIDAY = 2  # working days
 
 
 class Given(NamedTuple):
@@ -23,15 +29,15 @@ class Given(NamedTuple):
 
     rows: np.ndarray
     runs: list[Run]
+    steps: np.ndarray  # of every row
     times: Times | None
-    calendar: Calendar | None
     y: UserData  # as the user gave it
 
 
 class Future(NamedTuple):
     x: np.ndarray
     labels: pd.Index | None
-    step: int  # of its first row, as in `Place`
+    steps: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -43,34 +49,102 @@ class Matcher:
         return arrays.Wanted(self.preprocessing.inputs, self.preprocessing.outputs, self.preprocessing.numbers)
 
     @property
-    def calendar(self) -> Calendar | None:
-        return self.preprocessing.calendar
+    def clock(self) -> Clock | None:
+        return self.preprocessing.clock
 
-    def experiments(self, y: UserData, x: UserData) -> list[Given]:
+    def tables(self, y: UserData, x: UserData) -> list[tuple[Experiment, UserData]]:
+        """Each experiment in the certificate's order of channels, with its y as the user gave it."""
         if isinstance(y, Dataset):
             y, x = self._frames(arrays.as_dataset(y, x))
+        elif x is None and set(self.wanted.inputs) <= set(map(str, getattr(y, "columns", ()))):
+            x = y if self.wanted.inputs else None
         if x is None and self.wanted.inputs:
             raise InputError(f"x is missing. This predictor needs the inputs {', '.join(self.wanted.inputs)}.")
         y, x = arrays.unstacked(y, x)
-        found = [arrays.experiment_of(pair, self.wanted) for pair in arrays.paired(y, x)]
-        return [self._given(*each) for each in zip(found, y if arrays.is_several(y) else [y], strict=True)]
+        found = [arrays.experiment_of(pair, self.wanted) for pair in arrays.paired(y, x, self.wanted)]
+        marked = [each._replace(rows=WithoutPlaceholders(each.rows, self.preprocessing.missing)[:]) for each in found]
+        return list(zip(marked, y if arrays.is_several(y) else [y], strict=True))
 
-    def future(self, x: UserData, after: Given | None = None) -> Future:
-        channels = arrays.as_channels(x, "the future inputs")
+    def experiments(self, y: UserData, x: UserData, start: int | None) -> list[Given]:
+        return [self._given(experiment, own, start) for experiment, own in self.tables(y, x)]
+
+    def future(self, x: UserData, start: int | None, after: Given | None = None) -> Future:
+        channels = arrays.as_channels(x, "the future inputs", self.wanted.inputs)
         rows = self.wanted.values_in(channels, "u", "the future inputs")
         if not len(rows) or not np.isfinite(rows).all():
             raise InputError("The future inputs must have one complete row for every step ahead, and no missing value.")
+        labels = channels.labels if arrays.is_pandas(x) else None
         times = times_of(channels.labels)
-        if times and times.are_counts and not times.dated:  # such an index is often what filtering a frame left
-            return Future(rows, channels.labels if arrays.is_pandas(x) else None, step_of(0, times, self.calendar))
-        given = self._given(Experiment(rows, times, "the future inputs"), None, after and after.calendar)
-        if len(given.runs) > 1:
-            raise InputError(
-                f"The time of the future inputs skips after row {given.runs[0].stop}. Give a row for every step ahead."
-            )
+        if times and times.are_counts:  # such an index is often what filtering a frame left
+            times = times._replace(values=np.arange(len(rows), dtype=float)[:, None])
+        experiment = Experiment(rows, times, "the future inputs")
+        steps = self.steps_of(experiment, 0 if after else start)
         if after:
-            _require_next(after, times)
-        return Future(rows, channels.labels if arrays.is_pandas(x) else None, given.runs[0].step)
+            steps += after.steps[-1] + 1 + self._rows_between(after, times)
+        moves = np.diff(steps, prepend=after.steps[-1] if after else steps[0] - 1)
+        if len(skips := np.flatnonzero((moves != 1) & ~self._are_holidays(moves))):
+            if skips[0] == 0 and after and after.times and times:
+                last, first = (index_of(each) for each in (after.times, times))
+                assert last is not None and first is not None
+                raise InputError(
+                    f"The future must start one step after the record, which ends at {last[-1]}, but it starts at "
+                    f"{first[0]}. Give the inputs that follow the record or, to reuse these, drop their times."
+                )
+            raise InputError(
+                f"The time of the future inputs skips after row {skips[0]}. Give a row for every step ahead."
+            )
+        return Future(rows, labels, steps)
+
+    def following(self, record: Given, count: int) -> Future:
+        """The rows after `record`, where there are no inputs."""
+        labels = continued(record.y.index, count, self.clock) if arrays.is_pandas(record.y) else None
+        steps = record.steps[-1] + 1 + np.arange(count)
+        if self.clock and self.clock.slots and record.times and self.clock.places(times := times_of(labels)):
+            assert times  # holidays may lie among them
+            steps = record.steps[-1] + (self.clock.steps_of(times) - self.clock.steps_of(record.times)[-1]).astype(int)
+        return Future(np.zeros((count, 0)), labels, steps)
+
+    def is_timed(self, times: Times | None) -> bool:
+        """Whether the times say where rows lie. Numbers from 0 are only the default index of any frame."""
+        if times is None or (times.are_counts and not times.origin):
+            return False
+        return self.clock.places(times) if self.clock else times.are_counts
+
+    def steps_of(self, experiment: Experiment, start: int | None) -> np.ndarray:
+        """Of every row. The first is placed by `start`, by its time, or by rows that the record had too."""
+        times = experiment.times
+        clock = self.clock
+        self._require_sample_time(times)
+        rows, skipped = skipped_rows(experiment, clock)
+        if clock and clock.slots and times and clock.places(times):  # what it never has a row for counts for nothing
+            skipped = np.diff(clock.steps_of(times))[rows - 1] - 1
+        steps = np.arange(len(experiment.rows)) + np.cumsum(np.bincount(rows, skipped, len(experiment.rows))).astype(
+            int
+        )
+        if start is not None:
+            return steps + values.start_step(start)
+        if times and self.is_timed(times):
+            known = np.flatnonzero(np.isfinite(times.values[:][:, 0]))[0]
+            first = clock.steps_of(times.part(known, known + 1)).item() if clock else times.origin
+            return steps + int(first) - steps[known]
+        if not self.preprocessing.trend.seasons:
+            return steps
+        if (found := self.preprocessing.landmarks.step_of(experiment.rows)) is None:
+            times_too = "their times, as an index or with --time; or " if clock and not clock.counts else ""
+            raise InputError(
+                f"The model has seasons, and nothing says where {experiment.label} lie in them. Give "
+                f"{times_too}start=, "
+                "the number that the first row would have in the record, counted from 0."
+            )
+        return steps + found
+
+    def require_unseen(self, rows: Rows, first: int, label: str) -> None:
+        """From the row `first` on."""
+        if self.preprocessing.was_fitted and self.preprocessing.landmarks.step_of(rows, first) is not None:
+            raise InputError(
+                f"{label} was fitted to some of the rows that it is to be scored on, so it errs too little there. Give "
+                "only rows that came after its record."
+            )
 
     def channels_of(self, other: Dataset | Preprocessing) -> tuple[list[int], list[int]]:
         """Where another record's inputs, and its outputs, are among ours. Unnamed ones go by position."""
@@ -90,12 +164,13 @@ class Matcher:
 
     def first_step(self, other: Dataset | Preprocessing) -> int:
         """What to add to another record's steps to count them as ours did. Another sample time is refused."""
-        if (theirs := other.calendar) is None:
-            return 0
-        if other.sample_time and theirs.step == other.sample_time:
-            self._require_sample_time(theirs, self.calendar, rows=4)
-        start = Times(np.zeros((1, 1)), theirs.origin, theirs.dated, not other.sample_time, theirs.zone)
-        return step_of(0, start, self.calendar)
+        theirs = other.clock
+        if theirs and other.sample_time == theirs.step:
+            self._require_step(theirs.step)
+        if isinstance(other, Dataset) and self.preprocessing.trend.seasons:
+            return int(self.steps_of(other.experiments[0], None)[0])
+        start = theirs and Times(np.zeros((1, 1)), theirs.origin, theirs.dated, theirs.counts, theirs.zone)
+        return int(self.clock.steps_of(start).item()) if start and self.clock and self.clock.places(start) else 0
 
     def like(self, y: UserData, result: np.ndarray, labels: pd.Index | None) -> UserData:
         if not arrays.is_pandas(y):
@@ -104,6 +179,8 @@ class Matcher:
             return result[:, 0] if len(getattr(y, "shape", None) or np.shape(converted)) == 1 else result
         if y.ndim == 1:
             return pd.Series(result[:, 0], labels, name=y.name)
+        if set(self.wanted.outputs) <= set(map(str, y.columns)):
+            y = y.loc[:, [str(name) in self.wanted.outputs for name in y.columns]]
         columns = self.wanted.columns_in(arrays.as_channels(y.iloc[: arrays.MOST_CHANNELS + y.shape[1]], "y"), "y", "y")
         return pd.DataFrame(result[:, np.argsort(columns)], labels, y.columns[sorted(columns)])
 
@@ -121,49 +198,52 @@ class Matcher:
         y, x = ([frame[list(each)] for frame in frames] for each in (self.wanted.outputs, self.wanted.inputs))
         return (y, x) if len(frames) > 1 else (y[0], x[0])
 
-    def _given(self, experiment: Experiment, y: UserData, otherwise: Calendar | None = None) -> Given:
-        times = experiment.times
-        (own,) = calendars([experiment])
-        known = self.calendar if times and self.calendar and self.calendar.dated == times.dated else None
-        if times and own and not times.are_counts:
-            self._require_sample_time(own, known, len(times.values))
-        if times and known and known.dated:  # a few days cannot show which nights and weekends the record skipped
-            own = known if known.slots else own and own.unjoined()
-        if not own and otherwise and times and otherwise.dated == times.dated:
-            own = otherwise
-        return Given(
-            experiment.rows[:],
-            cut(experiment, own, self.calendar, self.preprocessing.needed_channels).runs,
-            times,
-            own,
-            y,
-        )
+    def _given(self, experiment: Experiment, y: UserData, start: int | None) -> Given:
+        steps = self.steps_of(experiment, start)
+        runs = cut(experiment, self.clock, self.preprocessing.needed_channels).runs
+        placed = [run._replace(step=int(steps[run.start])) for run in runs]
+        return Given(experiment.rows[:], placed, steps, experiment.times, y)
 
-    def _require_sample_time(self, own: Calendar, known: Calendar | None, rows: int) -> None:
-        sample_time = self.preprocessing.sample_time
-        if not sample_time or (known and known.slots and rows < 4):  # so few rows may straddle a weekend
+    def _rows_between(self, record: Given, future: Times | None) -> int:
+        """Between the record's last row and the first of the future; negative if they overlap."""
+        past = record.times
+        if not (past and future) or past.dated != future.dated or past.are_counts or future.are_counts:
+            return 0
+        clock = self.clock if self.clock and self.clock.places(past) else clock_of(past, "the data")
+        if clock is None:
+            return 0
+        ends = np.array([clock.elapsed(past)[-1], clock.elapsed(future)[0]])
+        return int(clock.rows_skipped(ends).item())
+
+    def _are_holidays(self, moves: np.ndarray) -> np.ndarray:
+        """Whole days that are left out of a series which carries on across its weekends too."""
+        clock = self.clock
+        if not (clock and clock.slots and clock.joined):
+            return np.zeros(len(moves), bool)
+        is_weekly = clock.cycle * clock.step > 2 * DAY
+        rows_a_day = max(1, len(clock.slots) // 5) if is_weekly else len(clock.slots)
+        return (moves > 1) & ((moves - 1) % rows_a_day == 0) & (moves <= 1 + _LONGEST_HOLIDAY * rows_a_day)
+
+    def _require_sample_time(self, times: Times | None) -> None:
+        clock = self.clock
+        if times is None or times.are_counts or len(times.values) < 2:
             return
-        # The record's own step counts too, because the user may have stated its sample time in another unit.
-        if not any(step and is_near(own.step, step) for step in (sample_time, known and known.step)):
+        times = times.part(0, CHUNK_ROWS)
+        if clock and clock.places(times):
+            step = clock.usual_step(times)
+            if step > 0 and (step < clock.step or len(times.values) >= _TELLING_ROWS):
+                self._require_step(step, clock.step)
+        elif own := clock_of(times, "the data"):
+            is_numbered = clock and clock.counts and not times.dated and not np.any(times.values[:] % 1)
+            if times.is_named:
+                self._require_step(own.step, 1.0 if is_numbered else None)
+
+    def _require_step(self, step: float, own: float | None = None) -> None:
+        """The record's `own` step counts too, because the user may have stated its sample time in another unit."""
+        own = own or (self.clock.step if self.clock and not self.clock.counts else None)
+        allowed = [each for each in (self.preprocessing.sample_time, own) if each]
+        if allowed and not any(is_near(step, each) for each in allowed):
             raise InputError(
-                f"These data have sample time {own.step:.4g}, but the predictor was learned at {sample_time:.4g}. "
+                f"These data have sample time {step:.4g}, but the predictor was learned at {allowed[0]:.4g}. "
                 "Resample them or, if only the unit differs, pass plain arrays."
             )
-
-
-def _require_next(record: Given, future: Times | None) -> None:
-    past = record.times
-    calendar = record.calendar
-    if not (past and future and calendar) or past.dated != future.dated or (past.are_counts and not past.dated):
-        return
-    last = past.origin + past.values[-1:].item()
-    first = future.origin
-    ends = np.array([last, first]) - calendar.origin
-    # With a time zone, an origin is on the wall clock, which summer time may have moved by an hour since.
-    shifts = (0, 3600, -3600) if past.zone is not None and past.zone != future.zone else (0,)
-    if all(calendar.rows_skipped(ends + np.array([0, shift])).item() for shift in shifts):
-        show = (lambda time: str(pd.Timestamp(time, unit="s"))) if past.dated else "{:g}".format
-        raise InputError(
-            f"The future must start one step after the record, which ends at {show(last)}, but it starts at "
-            f"{show(first)}. Give the inputs that follow the record or, to reuse these, drop their times."
-        )

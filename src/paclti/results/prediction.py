@@ -17,7 +17,7 @@ from paclti.data.time.labels import continued
 from paclti.errors import InputError
 from paclti.kinds import UserData
 from paclti.results.findings import Deployment
-from paclti.results.new_data import Given, Matcher
+from paclti.results.new_data import Matcher
 from paclti.results.trace import Trace
 from paclti.systems import forecast
 from paclti.systems.baseline import Baseline
@@ -109,7 +109,7 @@ class Forecaster:
     def forecast(
         self, y: UserData, x: UserData, future: UserData, steps: int | None, level: float, start: int | None
     ) -> Prediction:
-        record, *others = self.matcher.experiments(y, x)
+        record, *others = self.matcher.experiments(y, x, start)
         if others or arrays.is_several(y):
             raise InputError("A forecast continues one record, but y lists several. Give the one to continue.")
         if not record.runs or record.runs[-1].stop < len(record.rows):
@@ -119,17 +119,16 @@ class Forecaster:
         if future is None and self.inputs:
             raise InputError(f"The future inputs are missing. Give {', '.join(self.inputs)} for every step ahead.")
         if future is None:
-            ahead = np.zeros((values.whole("steps", steps, 1, _MOST_STEPS), 0))
-            labels = None
+            ahead, labels, later = self.matcher.following(record, values.whole("steps", steps, 1, _MOST_STEPS))
         else:
-            ahead, labels, _ = self.matcher.future(future, after=record)
+            ahead, labels, later = self.matcher.future(future, start, after=record)
         if steps not in (None, len(ahead)):
             raise InputError(f"The future inputs must have one complete row for every step ahead, that is {steps}.")
         if labels is None and arrays.is_pandas(record.y):
-            labels = continued(record.y.index, len(ahead))
+            labels = continued(record.y.index, len(ahead), self.matcher.clock)
         last = record.runs[-1]
         first = max(last.start, last.stop - len(self.head))
-        step = _first_steps(record, start)[-1] + first - last.start
+        step = np.append(record.steps[first:], later)
         signals = self.preprocessing.signals(np.vstack([record.rows[first:], self._without_outputs(ahead)]), step)
         bands = self.run_on(
             signals, last.stop - first, level, self._start_up(last.stop - last.start, len(ahead), len(ahead))
@@ -142,8 +141,8 @@ class Forecaster:
         if isinstance(initial, tuple) and len(initial) == 2:
             return self.forecast(*initial, x, None, level, start)
         values.choice("initial, unless it is a pair (y, x) of measured rows,", initial, ("offsets", "steady"))
-        ahead, labels, step = self.matcher.future(x)
-        baseline = self.preprocessing.baseline(step if start is None else values.start_step(start), len(ahead))
+        ahead, labels, step = self.matcher.future(x, start)
+        baseline = self.preprocessing.baseline(step, len(ahead))
         z = self._without_outputs(ahead - baseline[:, : len(self.inputs)])
         past = np.tile(self._steady(z[0]), (len(self.head), 1)) if initial == "steady" else z[:0]
         signals = Signals(
@@ -161,19 +160,15 @@ class Forecaster:
         """Wherever there is an output after each segment's washout."""
         found = [Errors(np.zeros((0, len(self.outputs))), np.zeros(0, int), np.zeros(0, int))]
         before = 0
-        for given, first_steps in self.placed(y, x, start):
-            for each, step in zip(given.runs, first_steps, strict=True):
-                signals = self.preprocessing.signals(given.rows[each.start : each.stop], step)
+        for given in self.matcher.experiments(y, x, start):
+            for each in given.runs:
+                signals = self.preprocessing.signals(given.rows[each.start : each.stop], each.step)
                 kept = np.flatnonzero(signals.is_measured)
                 kept = kept[kept >= self.preprocessing.first_scored(len(signals.z), washout)]
                 errors = signals.restored(signals.outputs) - self.ahead(signals, steps)
                 found.append(Errors(errors[kept], before + each.start + kept, kept))
             before += len(given.rows)
         return Errors(*map(np.concatenate, zip(*found, strict=True)))
-
-    def placed(self, y: UserData, x: UserData, start: int | None) -> list[tuple[Given, list[int]]]:
-        """Each experiment, with the first step of each of its runs."""
-        return [(given, _first_steps(given, start)) for given in self.matcher.experiments(y, x)]
 
     def as_baseline(self, other: Dataset | Preprocessing) -> Baseline:
         """This predictor for another record: with that record's order of channels, and counted from its first row."""
@@ -269,11 +264,11 @@ class Forecaster:
     ) -> list[Any]:
         """`count` results shaped like y. The predictor restarts after a gap, whose rows get NaN."""
         results = []
-        for given in self.matcher.experiments(y, x):
+        for given in self.matcher.experiments(y, x, start):
             filled = np.full((count, len(given.rows), len(self.outputs)), np.nan)
-            for each, step in zip(given.runs, _first_steps(given, start), strict=True):
+            for each in given.runs:
                 filled[:, each.start : each.stop] = compute(
-                    self.preprocessing.signals(given.rows[each.start : each.stop], step)
+                    self.preprocessing.signals(given.rows[each.start : each.stop], each.step)
                 )
             labels = given.y.index if arrays.is_pandas(given.y) else None
             results.append([self.matcher.like(given.y, each, labels) for each in filled])
@@ -297,14 +292,6 @@ def forecaster_of(trace: Trace) -> Forecaster:
         deployment=deployment,
         horizons=tuple(described.settings.horizons or ()),
     )
-
-
-def _first_steps(given: Given, start: int | None) -> list[int]:
-    """Of each run. `start` is the user's word for that of the first row."""
-    if start is None or not given.runs:
-        return [each.step for each in given.runs]
-    shift = values.start_step(start) - (given.runs[0].step - given.runs[0].start)
-    return [each.step + shift for each in given.runs]
 
 
 def _width(level: float) -> float:

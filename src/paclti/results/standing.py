@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from paclti.assumptions import Assumption, Finding, doubts
 from paclti.bounds.claim import Bound
@@ -12,8 +11,6 @@ from paclti.registry import MODEL_FREE
 from paclti.results.findings import ONE_STEP, horizon_key, output_key
 from paclti.results.summary import Summary
 from paclti.results.trace import Trace
-
-Statement = TypeVar("Statement", bound=Bound)
 
 # What breaks these disowns every output's bound. Any other fault of one output leaves the others' standing.
 _OF_THE_WHOLE_FIT = {
@@ -27,7 +24,7 @@ _OF_THE_WHOLE_FIT = {
 def judged(summary: Summary, trace: Trace) -> Summary:
     """What disowns a bound one step ahead disowns it further ahead too, where noisier errors could hide it."""
 
-    def judge(statement: Statement, key: str, name: str, inherited: Sequence[str] = ()) -> Statement:
+    def judge(statement: Bound, key: str, name: str, inherited: Sequence[str] = ()) -> Bound:
         own = [each.reason for each in trace.claim(key).doubts(name, statement.value)]
         reasons = tuple(dict.fromkeys([*inherited, *own]))
         return replace(statement, reliable=math.isfinite(statement.value) and not reasons, doubts=reasons)

@@ -16,7 +16,7 @@ from paclti.kinds import Json
 from paclti.output import FilePath, replacing
 from paclti.results.codec import from_json
 from paclti.results.findings import FORMAT
-from paclti.results.migration import verified_trace, with_later_settings
+from paclti.results.migration import verified_trace, with_caps, with_later_settings
 from paclti.results.packing import packed
 from paclti.results.standing import judged
 from paclti.results.summary import Summary
@@ -63,7 +63,7 @@ def read(path: FilePath) -> Saved:
             raise ValueError("the checksum differs")
         written = json.loads(text)
         trace = verified_trace(groups)
-        summary = from_json(with_later_settings(written), Summary)
+        summary = with_caps(from_json(with_later_settings(written), Summary), trace)
         # Before format 3 only the verdict's bound said whether it stands.
         return Saved(trace, judged(summary, trace) if summary.chosen.reliable is None else summary, written)
     except InputError:

@@ -60,6 +60,9 @@ class Resolved:
     lag_prior: str
     target_accept_prob: float | None
     against: Json | None
+    season_clock: str = "auto"
+    missing: tuple[float, ...] = ()
+    real: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +73,7 @@ class ModelFreeFacts:
     stretch_rows: int | None
     memory: int | None
     steady: bool
-    exact: bool
+    exact: bool  # False only in formats 2 and 3, whose offsets could have seen the scored rows
     within_range: bool  # whether the signals wander, so that the long run is meant only within their recorded range
     reasons: list[str]  # why there is no such bound, or why the errors are not steady
 
@@ -154,24 +157,6 @@ class DivergenceFigures:
 
 
 @dataclass(frozen=True)
-class HorizonBound(Bound):
-    """A `Bound` on the error several steps ahead, by the rule that `bound` names."""
-
-    empirical_loss: float
-    bound: str
-    cap: float | None = None  # under the model-free rule
-    skill: dict[str, Skill] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class OutputBound(Bound):
-    """A `Bound` on one output's one-step error, unweighted and in its own unit, by the rule that `bound` names."""
-
-    empirical_loss: float
-    bound: str
-
-
-@dataclass(frozen=True)
 class AnchorFacts:
     """The two parts of an anchored bound, whose value is `bound` + `step`."""
 
@@ -217,11 +202,12 @@ class Summary(Description):
     warnings: list[Notice]
     verdict: str
     reliable: bool
+    holds_as_recorded: bool = False  # whether the verdict's claim for the recorded period is a theorem as it stands
     model_free: ModelFreeFacts | None = None
     anchor: AnchorFacts | None
     skill: dict[str, Skill]
-    per_output: dict[str, OutputBound]
-    horizons: dict[str, HorizonBound] | None = None
+    per_output: dict[str, Bound]
+    horizons: dict[str, Bound] | None = None
     holdout: Holdout | None = None
 
     @property

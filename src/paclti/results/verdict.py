@@ -3,9 +3,11 @@
 import math
 from dataclasses import fields, replace
 
+from paclti.assumptions import ANY_PERIOD
 from paclti.bounds.claim import Bound
 from paclti.bounds.renyi import renyi_constants
-from paclti.bounds.rule import means_of
+from paclti.bounds.rule import Charges, means_of
+from paclti.bounds.skill import Skill
 from paclti.divergence.estimate import Divergence
 from paclti.errors import InputError, Notice
 from paclti.evidence.evidence import evidence_named
@@ -15,9 +17,10 @@ from paclti.results.further import anchor_facts, holdout, horizon_bounds, output
 from paclti.results.standing import judged, warnings_of
 from paclti.results.summary import Description, DivergenceFigures, ModelFreeFacts, Summary
 from paclti.results.trace import Trace
-from paclti.rounding import number, percent, share_down, upward
+from paclti.rounding import downward, number, percent, share_down, upward
 
 BASELINES = {"last": "repeating the last value", "mean": "always predicting the mean"}
+ANCHOR = "the prior rows' model"
 _VACUOUS = ", which is vacuous: no better than the outputs' variance"
 VOUCHED = {
     GIVEN: "You vouch that the model was made without the scored rows.",
@@ -35,10 +38,11 @@ def summarise(trace: Trace, confidence: float | None = None, bound: str | None =
         raise InputError(f"This trace was made before there was a {described.bound} bound. Sample it again.")
     bounds = {name: claim.bound(name, divergence, described.alpha, described.output_variance) for name in claim.rules}
     horizons = horizon_bounds(trace, described, divergence)
+    constants = renyi_constants(means_of(claim.renyi_statistics), described.alpha, claim.terms)
     summary = Summary(
         **{field.name: getattr(described, field.name) for field in fields(Description)},
         divergence=DivergenceFigures(divergence.log_d2, divergence.log_d2_mcse, divergence.kl, divergence.kl_mcse),
-        constants=renyi_constants(means_of(claim.renyi_statistics), described.alpha, claim.terms),
+        constants=replace(constants, least_renyi=_least_renyi(trace, described, bounds["renyi"])),
         inflation=claim.terms.inflation,
         bounds=bounds,
         warnings=[],
@@ -51,9 +55,21 @@ def summarise(trace: Trace, confidence: float | None = None, bound: str | None =
         horizons=horizons,
         holdout=holdout(trace, bounds[described.bound].value, horizons or {}),
     )
-    summary = judged(summary, trace)
+    is_void = math.isinf(summary.chosen.value) or any(each.breaks & ANY_PERIOD for each in claim.findings)
+    summary = replace(judged(summary, trace), holds_as_recorded=described.bound == MODEL_FREE and not is_void)
     warnings = [*_warnings(warnings_of(summary, trace), described, bounds, divergence), *_no_skill(summary)]
     return replace(summary, warnings=warnings, verdict=_verdict(summary), reliable=bool(summary.chosen.reliable))
+
+
+def _least_renyi(trace: Trace, described: Description, own: Bound) -> float:
+    """The least over the prior, the posterior and the stored curve. The theorem holds for all of them at once."""
+    at_the_prior = trace.claim(ONE_STEP).margin("renyi", Charges(d2=1.0, kl=0.0, alpha=described.alpha)).total
+    values = [own.value, float(trace.groups["prior"]["loss"].mean()) + at_the_prior]
+    if curve := trace.findings.curve:
+        stretch = math.sqrt(trace.findings.description.alpha / described.alpha)  # r_N goes with 1/√δ
+        pairs = zip(curve.empirical_loss, curve.bounds["renyi"], strict=True)
+        values += [loss + stretch * (value - loss) for loss, value in pairs]
+    return min(values)
 
 
 def _warnings(
@@ -82,7 +98,7 @@ def _no_skill(summary: Summary) -> list[Notice]:
     skill = summary.skill.get(summary.own_baseline)
     rival = BASELINES[summary.own_baseline]
     if skill and (skill.reliable or skill.doubts):
-        if skill.shown or not (summary.chosen.reliable or model_free_stands(summary)):
+        if skill.shown or not summary.chosen.reliable:
             return []
         cause = f", because {' and '.join(skill.doubts)}" if skill.doubts else ""
         seen = f"The model is not shown to be better than {rival}, whose error is {number(skill.baseline_loss)}{cause}."
@@ -96,37 +112,8 @@ def _no_skill(summary: Summary) -> list[Notice]:
     return [Notice("no_skill", f"{seen} More rows, a longer sample time or a horizon of several steps may show it.")]
 
 
-def skill_sentence(summary: Summary) -> str:
-    skill = summary.skill.get(summary.own_baseline)
-    if not skill or not (skill.reliable or skill.doubts):
-        return ""
-    if not skill.shown:
-        return f"It is not shown to beat {BASELINES[summary.own_baseline]}."
-    return (
-        f"It beats {BASELINES[summary.own_baseline]} by at least {share_down(skill.share)} of that baseline's error "
-        f"(with {percent(summary.confidence)} confidence of its own, for capped errors)."
-    )
-
-
 def on_evidence(name: str) -> str:
     return f"on {name} evidence ({evidence_named(name).standing})"
-
-
-def _verdict(summary: Summary) -> str:
-    verdict = _model_free_verdict(summary) if summary.bound == MODEL_FREE else _verdict_with_fallback(summary)
-    return " ".join(filter(None, [verdict, skill_sentence(summary), VOUCHED.get(summary.method)]))
-
-
-def _verdict_with_fallback(summary: Summary) -> str:
-    verdict = _evidence_verdict(summary)
-    if not summary.chosen.reliable and model_free_stands(summary):
-        together = percent(max(0.0, 1 - 2 * (1 - summary.confidence)))
-        verdict += (
-            f" The model-free bound stands: {_long_run(summary)} is at most {upward(summary.bounds[MODEL_FREE].value)}"
-            f"{_within_range(summary)}, with {percent(summary.confidence)} confidence if you rely on it alone, and "
-            f"{together} as one of these two."
-        )
-    return verdict
 
 
 def _error(summary: Summary) -> str:
@@ -146,22 +133,20 @@ def _evidence_verdict(summary: Summary) -> str:
         f"With {percent(summary.confidence)} confidence, the long-run {_error(summary)}, {_whose(summary)}, "
         f"is at most {upward(chosen.value)}, {on_evidence(summary.evidence)}"
     )
-    if summary.anchor:
-        sentence += ", with the draws' errors capped where they far exceed the anchor's"
+    if chosen.step_cap:
+        sentence += f", where {caps(chosen)}"
     if chosen.vacuous:
         sentence += _VACUOUS
     if chosen.doubts:
         sentence += f"; but this bound should not be relied on, because {' and '.join(chosen.doubts)}"
-    return sentence + "."
+    return f"{sentence}.{why_approximate(summary)}"
 
 
-def model_free_stands(summary: Summary) -> bool:
-    bound = summary.bounds.get(MODEL_FREE)
-    return bool(bound and bound.reliable and not bound.vacuous)
-
-
-def _long_run(summary: Summary) -> str:
-    return f"the errors look steady, so their long-run mean square, {capped(summary)},"
+def why_approximate(summary: Summary) -> str:
+    """Where a record has prior rows but is too short for the model-free bound."""
+    facts = summary.model_free
+    is_short = facts and not facts.stretches and summary.prior_rows and summary.evidence == "estimated"
+    return f" There is no model-free bound, because {facts.reasons[0]}." if facts and is_short else ""
 
 
 def _within_range(summary: Summary) -> str:
@@ -169,15 +154,68 @@ def _within_range(summary: Summary) -> str:
     return ", while the signals, which wander, stay within their recorded range" if wanders else ""
 
 
-def capped(summary: Summary) -> str:
-    assert summary.model_free
-    return f"capped at {number(summary.model_free.cap)} over each stretch of {summary.model_free.stretch_rows} row(s)"
-
-
 def model_free_standing(facts: ModelFreeFacts) -> str:
     if facts.exact:
         return "a theorem for any process, up to Monte Carlo error"
     return "for any process, but approximate, because the offsets or scales saw the scored rows"
+
+
+def _stretches(rows: int | None) -> str:
+    return "in each row" if rows == 1 else f"over each stretch of {rows:,} rows"
+
+
+def caps(bound: Bound, unit: str = "") -> str:
+    """What a capped claim counts. Caps are rounded down, so that the claim as printed follows from the theorem."""
+    limits = [f"{downward(bound.cap)} ({downward(math.sqrt(bound.cap))}{unit} RMS)"] if bound.cap else []
+    if bound.step_cap:
+        limits.append(f"{downward(bound.step_cap)} above that of {ANCHOR}")
+    return f"the mean squared error {_stretches(bound.stretch_rows)} counts as at most {', and at most '.join(limits)}"
+
+
+def skill_caps(skill: Skill) -> str:
+    if not skill.cap:
+        return "errors are capped"
+    over = f"{_stretches(skill.stretch_rows)} counts as at most {downward(skill.cap)} above the baseline's"
+    if not skill.step_cap:
+        return f"our mean squared error {over}"
+    step = f"ours {_stretches(skill.step_rows)} as at most {downward(skill.step_cap)} above that model's"
+    return f"the mean squared error of {ANCHOR} {over}, and {step}"
+
+
+def lead(skill: Skill, rival: str) -> str:
+    """Completes a sentence whose subject is our model."""
+    doubts = " and ".join(skill.doubts)
+    if skill.shown:
+        return (
+            f"beats {rival} by at least {share_down(skill.share)} of that baseline's squared error: over the recorded "
+            f"period, and later if the process goes on as recorded. Here {skill_caps(skill)}"
+        )
+    if skill.recorded_gain > 0:
+        return (
+            f"beat {rival} over the recorded period by at least "
+            f"{share_down(skill.recorded_gain / skill.baseline_loss)} "
+            f"of that baseline's squared error, where {skill_caps(skill)}. It is not shown to go on so, because "
+            f"{doubts}"
+        )
+    if doubts:
+        return f"is not shown to beat {rival}, because {doubts}"
+    if not skill.reliable:
+        return f"could not be compared with {rival}: that needs more rows, and some that are not scored"
+    return f"is not shown to beat {rival}"
+
+
+def _skill_sentence(summary: Summary) -> str:
+    skill = summary.skill.get(summary.own_baseline)
+    if not skill or not (skill.reliable or skill.doubts):
+        return ""
+    return (
+        f"With {percent(summary.confidence)} confidence of its own, it {lead(skill, BASELINES[summary.own_baseline])}."
+    )
+
+
+def _verdict(summary: Summary) -> str:
+    verdict = _model_free_verdict(summary) if summary.bound == MODEL_FREE else _evidence_verdict(summary)
+    return " ".join(filter(None, [verdict, _skill_sentence(summary), VOUCHED.get(summary.method)]))
 
 
 def _model_free_verdict(summary: Summary) -> str:
@@ -187,11 +225,18 @@ def _model_free_verdict(summary: Summary) -> str:
     if math.isinf(chosen.value):
         reason = "the divergence from the prior could not be estimated" if facts.stretches else facts.reasons[0]
         return f"No model-free bound can be given, because {reason}."
+    doubts = " and ".join(chosen.doubts)
     recorded = (
-        f"With {percent(summary.confidence)} confidence, the {_error(summary)} that was to be expected over the "
-        f"recorded period, {capped(summary)} and {_whose(summary)}, is at most "
-        f"{upward(chosen.value)} (model-free: {model_free_standing(facts)}){_VACUOUS if chosen.vacuous else ''}."
+        f"With {percent(summary.confidence)} confidence, the capped {_error(summary)} that was to be expected over the "
+        f"recorded period, {_whose(summary)}, is at most {upward(chosen.value)}{_VACUOUS if chosen.vacuous else ''}. "
+        f"Capped means that {caps(chosen)}."
     )
-    if chosen.doubts:
-        return f"{recorded} For the long run it should not be relied on, because {' and '.join(chosen.doubts)}."
-    return f"{recorded} The errors look steady, so it also bounds the long-run capped error{_within_range(summary)}."
+    if not summary.holds_as_recorded:
+        return f"{recorded} But it should not be relied on, because {doubts}."
+    recorded += f" This is {model_free_standing(facts)}."
+    if doubts:
+        return f"{recorded} For the long run it should not be relied on, because {doubts}."
+    return (
+        f"{recorded} The errors look steady, so it also bounds the long-run capped error if the process goes on as it "
+        f"was recorded{_within_range(summary)}."
+    )

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from paclti.assumptions import Finding
-from paclti.bounds.claim import Claim, planned_rules
+from paclti.bounds.claim import Claim, chosen_bound, planned_rules
 from paclti.bounds.rule import Sample
 from paclti.checks.case import Case
 from paclti.checks.every import Scope, checked
@@ -110,7 +110,9 @@ def _variant(case: Case, changed: Callable[[Predictors], Predictors]) -> Case:
     sample = case.sample
     prior, posterior, squared = map(changed, (sample.prior, sample.posterior, sample.squared))
     ahead = Sample(prior, posterior, squared, replace(posterior.evidence.terms, inflation=posterior.inflation))
-    claim = Claim.of(ahead, planned_rules([problem.settings.bound], prior, ahead.terms, problem.alpha))
+    claim = Claim.of(
+        ahead, planned_rules([chosen_bound(sample.prior, problem.alpha)], prior, ahead.terms, problem.alpha)
+    )
     loss = Estimate.of_mean(posterior.affordable_on_rows.scored_losses())
     return Case(problem, ahead, replace(claim, empirical_loss=loss.value, loss_error=loss.error))
 

@@ -1,6 +1,7 @@
 """What the record's own errors say for using the predictor: how wide its bands must be, and how to watch it."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 from scipy.signal import fftconvolve
@@ -24,7 +25,7 @@ _LONGEST_STRETCH = 2000
 def deployment(case: Case, ahead: Mapping[int, Case]) -> Deployment:
     difference = case.problem.settings.difference
     return Deployment(
-        preprocessing=case.problem.preprocessing,
+        preprocessing=replace(case.problem.preprocessing, was_fitted=case.draws.loss.size > 1),
         widening=_widening(case.draws, case.residuals.errors, difference),
         monitor_rows=_monitor_rows(case),
         settling=case.residuals.settling + difference,

@@ -1,19 +1,21 @@
 """The description of a fit, for its summary."""
 
-import hashlib
 from importlib.metadata import version
 from pathlib import PurePath
 
 import numpy as np
 
 from paclti.bounds.anchored import AnchoredModelFree
+from paclti.bounds.claim import chosen_bound
 from paclti.bounds.model_free import ModelFree
 from paclti.checks.case import Case
 from paclti.checks.drift import wandering_outputs
 from paclti.checks.steadiness import FEWEST_ERRORS
 from paclti.data.split.preprocessing import washout_rows
 from paclti.data.statistics.residuals import persistence_loss
-from paclti.data.tables.dataset import CHUNK_ROWS, Dataset
+from paclti.data.tables.dataset import Dataset
+from paclti.data.tables.landmarks import checksum
+from paclti.data.time.clock import Times, seconds
 from paclti.divergence.chains import Estimate
 from paclti.families.family import Problem
 from paclti.posteriors.posterior import Posterior
@@ -45,7 +47,7 @@ def describe(problem: Problem, posterior: Posterior, selection: list[Candidate] 
         inverse_temperature=posterior.inverse_temperature,
         confidence=problem.settings.confidence,
         evidence=evidence.name,
-        bound=problem.settings.bound,
+        bound=chosen_bound(posterior.sample.prior, problem.alpha),
         empirical_loss=loss.value,
         empirical_loss_mcse=loss.error,
         output_variance=float(np.trace(W @ origin.dataset.moments[1][inputs:, inputs:] @ W.T)),
@@ -78,29 +80,27 @@ def model_free_facts(case: Case) -> ModelFreeFacts:
         stretch_rows=plan.rows if plan else None,
         memory=plan.memory if plan else None,
         steady=False,
-        exact=case.record.is_blind,
+        exact=True,
         within_range=case.residuals.rows >= FEWEST_ERRORS and bool(wandering_outputs(case)),
         reasons=[rule.obstacle] if isinstance(rule, ModelFree) and rule.obstacle else [],
     )
 
 
 def fingerprint(dataset: Dataset) -> Fingerprint:
-    checksum = hashlib.sha256()
-    for experiment in dataset.experiments:
-        for start in range(0, len(experiment.rows), CHUNK_ROWS):
-            rows = experiment.rows[start : start + CHUNK_ROWS]
-            checksum.update(np.where(np.isnan(rows), np.nan, rows).astype("<f8").tobytes())
-    times = [
-        each.times for each in dataset.experiments if each.times and (each.times.dated or not each.times.are_counts)
-    ]
-    ends = [each.origin + value for each in times for value in (0, np.nan_to_num(each.values[-1:].item()))]
+    times = [each.times for each in dataset.experiments if each.times and not each.times.are_counts]
+    ends = [_wall_time(each, value) for each in times for value in (0, np.nan_to_num(each.values[-1:].item()))]
     return Fingerprint(
         sources=[PurePath(each.label).name.replace("the data", "data in memory") for each in dataset.experiments],
         rows=sum(len(each.rows) for each in dataset.experiments),
         period=[float(min(ends)), float(max(ends))] if ends else [],
-        sha256=checksum.hexdigest(),
+        sha256=checksum(each.rows for each in dataset.experiments),
         version=version("paclti"),
     )
+
+
+def _wall_time(times: Times, value: float) -> float:
+    one = times._replace(values=np.array([[value]]))
+    return seconds(one.dates.tz_localize(None)).item() if times.dated else times.origin + value
 
 
 def _resolved(problem: Problem, posterior: Posterior) -> Resolved:
@@ -134,6 +134,9 @@ def _resolved(problem: Problem, posterior: Posterior) -> Resolved:
         against={name: each.as_setting() for name, each in problem.baselines.items()} or None,
         target_accept_prob=settings.target_accept_prob,
         memory=settings.memory,
+        season_clock=("local" if record.origin.trend.local else "elapsed") if settings.seasons else "auto",
+        missing=settings.missing,
+        real=settings.real,
         difference=settings.difference,
         seasons=list(settings.seasons) if settings.seasons else None,
         horizons=list(settings.horizons) if settings.horizons else None,

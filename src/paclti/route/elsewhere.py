@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from paclti.data.split.screening import screened
 from paclti.data.tables.dataset import Dataset
 from paclti.errors import InputError
 from paclti.evidence.evidence import Evidence
@@ -47,7 +48,7 @@ def problem_for(
     has_stated_mean = settings.generator or settings.limits
     if offsets is not None and not has_stated_mean:
         settings = replace(settings, offsets=dict(zip(dataset.names, offsets.tolist(), strict=True)))
-    problem = prepare(dataset, settings, blind=True, trend=trend)
+    problem = prepare(screened(dataset, settings), settings, is_given=True, trend=trend)
     is_at_that_mean = offsets is None or np.allclose(offsets, problem.record.offsets, rtol=1e-9, atol=1e-12)
     if has_stated_mean and not is_at_that_mean:
         raise InputError(

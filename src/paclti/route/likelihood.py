@@ -41,10 +41,11 @@ def _prior_parts(log_prior: np.ndarray, parameters: Parameters, scales: Scales) 
 
 
 def likelihood_findings(problem: Problem, posterior: Posterior) -> Iterator[Finding]:
+    """Only a temperature that the user has named can be another than Bayes's."""
     is_bayesian = posterior.method == NUMPYRO or math.isclose(
         posterior.inverse_temperature, problem.bayes_temperature, rel_tol=0.01
     )
-    if problem.settings.log_likelihood and (posterior.optimal or not is_bayesian):
+    if problem.settings.log_likelihood and not is_bayesian:
         yield advice(
             "not_bayesian",
             "The log_likelihood group is valid for loo, compare and prior sensitivity only at the Bayes temperature, "

@@ -10,6 +10,7 @@ import numpy as np
 
 from paclti import values
 from paclti.data.split.preprocessing import Preprocessing
+from paclti.data.split.record import Record
 from paclti.data.tables.dataset import Dataset
 from paclti.errors import InputError
 from paclti.kinds import UserData
@@ -83,3 +84,11 @@ def _from_setting(given: Mapping[str, object], outputs: int, channels: int) -> B
         raise InputError(f"its response must have shape (lags, {outputs}, {channels}), but has {response.shape}.")
     offsets = None if given["offsets"] is None else values.vector("offsets", given["offsets"], channels)
     return Baseline(response, offsets, from_json(given["trend"], Trend))
+
+
+def require_unseen(given: UserData, record: Record, label: str) -> None:
+    """A model of ours that was fitted to the scored rows errs too little on them."""
+    if not isinstance(given, int) and isinstance(model := opened(given), Forecaster):
+        dataset = record.origin.dataset
+        for segment, start in {span.segment: span.start for span in reversed(record.split.scored)}.items():
+            model.matcher.require_unseen(dataset.segments[segment], start, label)

@@ -25,8 +25,8 @@ def _dates(record: Record, segment: int, rows: np.ndarray) -> np.ndarray | None:
     times = record.dataset.experiments[place.experiment].times if record.dataset.experiments else None
     if not (times and times.dated):
         return None
-    seconds = times.origin + times.values[place.row + rows[0] : place.row + rows[-1] + 1][rows - rows[0], 0]
-    return np.round(1000 * seconds).astype("datetime64[ms]").astype("datetime64[ns]")
+    own = times.values[place.row + rows[0] : place.row + rows[-1] + 1][rows - rows[0]]
+    return times._replace(values=own).dates.tz_localize(None).round("ms").to_numpy("datetime64[ms]")
 
 
 def _predicted(record: Record, draws: StateSpace, piece: Piece, history: int) -> np.ndarray:

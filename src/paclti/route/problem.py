@@ -19,7 +19,7 @@ from paclti.families.arx import Arx
 from paclti.families.family import Family, Problem, family_named
 from paclti.families.lag_prior import advantage, learn_lag_prior
 from paclti.registry import MODEL_FREE
-from paclti.route.other_models import baseline_of
+from paclti.route.other_models import baseline_of, require_unseen
 from paclti.settings import DEFAULT_FAMILY, MOST_GAINS, Settings
 from paclti.systems.trend import Trend
 from paclti.threads import available_bytes
@@ -29,14 +29,19 @@ _DECISIVE = -math.log(LEVEL)  # nats, by which a learned lag prior must beat a f
 _COLDEST = 1e9  # times the Bayes temperature; beyond it the loss of a draw is lost in rounding
 
 
-def prepare(dataset: Dataset, settings: Settings, blind: bool = False, trend: Trend | None = None) -> Problem:
+def prepare(dataset: Dataset, settings: Settings, is_given: bool = False, trend: Trend | None = None) -> Problem:
     if not settings.past_outputs and dataset.inputs:
-        dataset = running_on(dataset, settings.sample_time)
+        dataset = running_on(dataset)
     if dataset.is_sparse and not evidence_for(settings).is_theorem:
-        settings = _for_sparse_outputs(settings)
+        if not settings.prior_fraction:
+            raise InputError(
+                "With most outputs missing only the model-free bound can be given, and it needs prior rows. Raise "
+                "prior_fraction above 0."
+            )
+        settings = replace(settings, bound=MODEL_FREE)
     structure = structure_of(dataset, settings)
     stated = evidence_for(settings).stated(settings, structure)
-    record = record_of(without_holdout(dataset, settings.holdout), settings, structure, stated, blind, trend)
+    record = record_of(without_holdout(dataset, settings.holdout), settings, structure, stated, trend)
     if settings.horizons and 2 * max(settings.horizons) > count_rows(record.split.scored):
         raise InputError(
             f"A horizon of {max(settings.horizons)} is too long for {count_rows(record.split.scored)} scored rows. "
@@ -57,21 +62,14 @@ def prepare(dataset: Dataset, settings: Settings, blind: bool = False, trend: Tr
     timed = replace(dataset, sample_time=settings.sample_time or dataset.sample_time)
     longest = max(map(len, dataset.segments))
     baselines = {name: baseline_of(each, timed, longest, name) for name, each in (settings.against or {}).items()}
+    for name, each in (settings.against or {}).items():
+        require_unseen(each, record, f"The baseline {name!r}")
     problem = Problem(settings, dataset, record, family, pilot, baselines=baselines)
     if settings.order != "auto":
-        problem = _with_lag_prior(_with_own_noise(_settled(problem, is_given=blind)))
+        problem = _with_lag_prior(_with_own_noise(_settled(problem, is_given)))
     for name in ("inverse_temperature", "prior_inverse_temperature"):
         values.within(f"For these data, {name}", getattr(settings, name), 0, _COLDEST * problem.bayes_temperature)
     return problem
-
-
-def _for_sparse_outputs(settings: Settings) -> Settings:
-    if not settings.prior_fraction:
-        raise InputError(
-            "With most outputs missing only the model-free bound can be given, and it needs prior rows. Raise "
-            "prior_fraction above 0."
-        )
-    return replace(settings, bound=MODEL_FREE)
 
 
 def _settled(problem: Problem, is_given: bool) -> Problem:

@@ -8,6 +8,7 @@ import numpy as np
 
 from paclti.bounds.anchored import planned_step, step_bet
 from paclti.bounds.skill import Contest, contest, plan_contest
+from paclti.bounds.stretches import Plan
 from paclti.checks.case import Case
 from paclti.checks.skill import checked_contest
 from paclti.data.split.record import Span, count_rows, last_rows
@@ -32,19 +33,19 @@ def contests(case: Case) -> dict[str, Contest]:
     return {name: each.with_step(*step) if step else Contest(each.baseline_loss) for name, each in found.items()}
 
 
-def _step(case: Case) -> tuple[float, float, float] | None:
+def _step(case: Case) -> tuple[float, float, Plan | None] | None:
     """The arguments of `Contest.with_step`, if it can be planned."""
     prior = case.sample.prior
     draws = case.draws
     if prior.loss.size == 1:
-        return 0.0, 0.0, 0.0
+        return 0.0, 0.0, None
     if not case.record.split.prior or (option := planned_step(prior, case.problem.alpha)) is None:
         return None
     own = step_bet(draws, prior, option.plan)
     priors = step_bet(prior, prior, option.plan)
     measured = case.loss - prior.scores.loss(case.problem.weights)
     excess = float(max(own.excess.mean(), priors.excess.mean()))
-    return measured + float(own.surcharge.mean()), excess, option.plan.price
+    return measured + float(own.surcharge.mean()), excess, option.plan
 
 
 def _against(case: Case, baseline: Baseline) -> Contest:
@@ -73,7 +74,7 @@ def _against(case: Case, baseline: Baseline) -> Contest:
     def differences(marks: np.ndarray) -> np.ndarray:
         return (running_totals(prior.averaged_errors(scored), marks) - running_totals(theirs(scored), marks))[0]
 
-    return checked_contest(contest(differences, rows, plan, loss), differences, rows, expected - theirs_before)
+    return checked_contest(contest(differences, rows, plan, loss), differences, rows)
 
 
 def _squared_errors(

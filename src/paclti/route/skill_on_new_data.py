@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from paclti.data.statistics.residuals import settling_rows
 from paclti.kinds import UserData
 from paclti.results.prediction import Errors, Forecaster
 from paclti.results.summary import Summary
-from paclti.route.other_models import baseline_of
+from paclti.route.other_models import baseline_of, opened
 from paclti.systems.baseline import Baseline
 from paclti.systems.foreign import KEYS
 from paclti.systems.lti import apply_response
@@ -40,6 +41,11 @@ class NewDataComparison:
         return {name: self._skill(each, name) for name, each in against.items()}
 
     def _skill(self, given: UserData, name: str) -> Skill:
+        for model in (self.forecaster, opened(given)):
+            for each in (
+                self.forecaster.matcher.experiments(self.y, self.x, self.start) if isinstance(model, Forecaster) else ()
+            ):
+                cast(Forecaster, model).matcher.require_unseen(each.rows, 0, "One of the two models")
         baseline = baseline_of(given, self.forecaster.preprocessing, int(self.ours.since_start.max()), name)
         ours = np.sum((self.ours.values @ self.summary.weights.T) ** 2, axis=1)
         theirs, settling = self._squared_errors(baseline, float(ours.mean()))
@@ -55,7 +61,7 @@ class NewDataComparison:
             return Contest(loss).skill(0.0, alpha)
         differences = functools.partial(np.take, np.append(0, np.cumsum((ours - theirs)[planned:])))
         found = contest(differences, rows, plan, loss)
-        return checked_contest(found, differences, rows, (ours - theirs)[:planned]).skill(0.0, alpha)
+        return checked_contest(found, differences, rows).skill(0.0, alpha)
 
     def _squared_errors(self, baseline: Baseline, loss: float) -> tuple[np.ndarray, int]:
         """For every row of the data, and after how many rows of each segment they are free of a start-up error."""
@@ -63,10 +69,10 @@ class NewDataComparison:
         offsets = self.forecaster.offsets if baseline.offsets is None else baseline.offsets
         found = []
         sizes = np.zeros(len(offsets))
-        for given, steps in self.forecaster.placed(self.y, self.x, self.start):
+        for given in self.forecaster.matcher.experiments(self.y, self.x, self.start):
             squared = np.zeros(len(given.rows))
-            for run, step in zip(given.runs, steps, strict=True):
-                trend = baseline.trend.at(step + np.arange(run.stop - run.start))
+            for run in given.runs:
+                trend = baseline.trend.at(run.step + np.arange(run.stop - run.start))
                 z = _held(given.rows[run.start : run.stop] - offsets - trend)
                 squared[run.start : run.stop] = np.sum(apply_response(error_filter, z) ** 2, axis=1)
                 sizes = np.maximum(sizes, np.sqrt(np.mean(z**2, axis=0)))

@@ -39,6 +39,8 @@ def certify_files(
     missing: object = (),
     time_zone: str | None = None,
     experiment: Column | None = None,
+    ignore_time: bool = False,
+    sort_times: bool = False,
     out_dir: FilePath | None = None,
     **settings: object,
 ) -> dict[str, Json]:
@@ -79,8 +81,13 @@ def certify_files(
     reading = {
         "outputs": outputs,
         "inputs": inputs,
-        **asdict(Reading(time, sheet, decimal, header_row, time_format, missing, time_zone, experiment)),
+        **asdict(
+            Reading(
+                time, sheet, decimal, header_row, time_format, missing, time_zone, experiment, ignore_time, sort_times
+            )
+        ),
     }
+    del reading["usual"]
     alone = settings | {"generator": checked.generator, "limits": checked.limits, "executor": None, "progress": False}
     results: dict[Path, Json] = {}
     with Progress(checked.progress).stage(f"Certifying {len(paths)} files", len(paths)) as tick:

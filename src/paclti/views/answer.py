@@ -8,16 +8,16 @@ from paclti.data.tables.names import unit_of
 from paclti.errors import Notice
 from paclti.registry import MODEL_FREE
 from paclti.results.summary import Summary
-from paclti.results.verdict import BASELINES, VOUCHED, model_free_stands
+from paclti.results.verdict import BASELINES, VOUCHED, caps, lead, why_approximate
 from paclti.rounding import number, percent, upward
-from paclti.views.wording import lead, root
+from paclti.views.wording import root
 
 MOST_LISTED = 4  # outputs, horizons or pairs of channels; the long report has them all
 # Warnings that say why the bound fails or the model is of no use come first, and remarks on the reading last.
 _URGENT = (
     *("repeated_rows", "replayed_input", "not_converged", "divergence_unreliable", "outliers", "slow_sensor"),
     *("generator_mismatch", "limits_exceeded", "offsets_mismatch", "holdout_exceeded", "nonstationary"),
-    *("unsteady_errors", "unchecked", "heavy_tails", "other_predictor", "vacuous", "no_skill", "feedback"),
+    *("unsteady_errors", "unchecked", "capped", "heavy_tails", "other_predictor", "vacuous", "no_skill", "feedback"),
 )
 
 
@@ -39,14 +39,8 @@ def answer(summary: Summary, plant_lines: list[str]) -> list[Item]:
     return [item for item in items if item.lines]
 
 
-def quoted_bound(summary: Summary) -> str:
-    """The chosen one, or the model-free one where only that stands."""
-    return MODEL_FREE if not summary.reliable and model_free_stands(summary) else summary.bound
-
-
 def is_sound(summary: Summary) -> bool:
-    bound = summary.bounds[quoted_bound(summary)]
-    return bool(bound.reliable) and not bound.vacuous
+    return summary.reliable and not summary.chosen.vacuous
 
 
 def by_urgency(warnings: list[Notice]) -> list[Notice]:
@@ -54,49 +48,60 @@ def by_urgency(warnings: list[Notice]) -> list[Notice]:
 
 
 def _standing(summary: Summary) -> str:
-    name = quoted_bound(summary)
-    because = " and ".join(summary.chosen.doubts)
-    bound = summary.bounds[name]
+    bound = summary.chosen
+    because = " and ".join(bound.doubts)
     if math.isinf(bound.value):
         return f"No. {summary.verdict}"
+    if summary.holds_as_recorded and not bound.reliable:
+        return f"No, not for the future, because {because}. For the recorded period the bound is a theorem."
     if not bound.reliable:
-        return f"No. The bound should not be relied on, because {because}."
-    if name != summary.bound:
-        opening = (
-            f"Only on the model-free bound, quoted here. The {summary.bound} bound does not stand, because {because}."
-        )
-    elif bound.vacuous:
-        opening = "Yes, but it is of no use: predicting the mean does as well."
-    else:
-        opening = "Yes, for data like this record."
-    return " ".join(filter(None, [opening, _basis(summary, name), VOUCHED.get(summary.method)]))
+        return f"No. The bound should not be relied on, because {because}.{why_approximate(summary)}"
+    opening = (
+        "Yes, but it is of no use: predicting the mean does as well."
+        if bound.vacuous
+        else "Yes, for data like this record."
+    )
+    return " ".join(filter(None, [opening, _basis(summary), VOUCHED.get(summary.method)]))
 
 
-def _basis(summary: Summary, name: str) -> str:
-    if name == MODEL_FREE:
+def _basis(summary: Summary) -> str:
+    if summary.bound == MODEL_FREE:
         assert summary.model_free
-        wanders = ", and only within the range that the signals had" if summary.model_free.within_range else ""
-        return f"It is for capped errors, so rare spikes are not covered{wanders}."
+        wanders = ", within the range that the signals had" if summary.model_free.within_range else ""
+        kind = "a theorem" if summary.model_free.exact else "approximate"
+        return (
+            f"For the recorded period the bound is {kind}. It carries to the future if the process goes on as "
+            f"recorded{wanders}."
+        )
     if summary.evidence == "estimated":
-        return "The bound is approximate, because it rests on constants estimated from the record."
+        return (
+            "The bound is approximate, because it rests on constants estimated from the "
+            f"record.{why_approximate(summary)}"
+        )
     return f"It is a theorem if your {'generator is right' if summary.evidence == 'known' else 'limits hold'}."
 
 
+def _unit(name: str) -> str:
+    return f" {unit_of(name)}" if unit_of(name) else ""
+
+
 def _size(value: float, measured: float, name: str = "") -> str:
-    unit = f" {unit_of(name)}" if unit_of(name) else ""
-    return f"at most {upward(root(value))}{unit} RMS (measured: {number(root(measured))})"
+    return f"at most {upward(root(value))}{_unit(name)} RMS (measured: {number(root(measured))})"
 
 
-def _with_remark(text: str, bound: Bound) -> str:
+def _capped(bound: Bound, name: str) -> str:
+    return f" Here {caps(bound, _unit(name))}." if bound.stretch_rows else ""
+
+
+def _further(label: str, bound: Bound, name: str) -> str:
     if math.isinf(bound.value):
-        return f"{text.partition(':')[0]}: no bound."
+        return f"{label}: no bound."
     remark = "; do not rely on it" if not bound.reliable else "; no better than the mean" if bound.vacuous else ""
-    return f"{text}{remark}."
+    return f"{label}: {_size(bound.value, bound.empirical_loss, name)}{remark}.{_capped(bound, name)}"
 
 
 def _errors(summary: Summary) -> list[str]:
-    name = quoted_bound(summary)
-    bound = summary.bounds[name]
+    bound = summary.chosen
     is_plain = len(summary.outputs) == 1 and not summary.settings.weights
     if math.isinf(bound.value):
         return [f"The measured error is {number(root(summary.empirical_loss))} RMS."]
@@ -104,15 +109,15 @@ def _errors(summary: Summary) -> list[str]:
     whose = "the weighted outputs" if summary.settings.weights else "all outputs together"
     if is_plain:
         whose = summary.outputs[0]
-    confidence = summary.confidence if name == summary.bound else max(0.0, 2 * summary.confidence - 1)
+    error = "capped error to be expected over the recorded period," if summary.bound == MODEL_FREE else "long-run error"
     lines = [
-        f"With {percent(confidence)} confidence, the long-run error {kind}, in {whose}, is "
-        f"{_size(bound.value, summary.empirical_loss, whose)}."
+        f"With {percent(summary.confidence)} confidence, the {error} {kind}, in {whose}, is "
+        f"{_size(bound.value, summary.empirical_loss, whose)}.{_capped(bound, whose)}"
     ]
     for output, each in [] if is_plain else list(summary.per_output.items())[:MOST_LISTED]:
-        lines.append(_with_remark(f"{output} alone: {_size(each.value, each.empirical_loss, output)}", each))
+        lines.append(_further(f"{output} alone", each, output))
     for steps, ahead in list((summary.horizons or {}).items())[:MOST_LISTED]:
-        lines.append(_with_remark(f"{steps} steps ahead: {_size(ahead.value, ahead.empirical_loss, whose)}", ahead))
+        lines.append(_further(f"{steps} steps ahead", ahead, whose))
     return lines
 
 
@@ -126,7 +131,7 @@ def _baselines(summary: Summary) -> list[str]:
 def _held_out(summary: Summary) -> list[str]:
     if (held := summary.holdout) is None:
         return []
-    side = "within" if held.loss <= summary.bounds[quoted_bound(summary)].value else "above"
+    side = "within" if held.loss <= summary.chosen.value else "above"
     return [f"On {held.rows:,} later rows the error was {number(root(held.loss))} RMS, which is {side} the bound."]
 
 
@@ -142,4 +147,8 @@ def _paper(summary: Summary) -> str:
     r_n = summary.bounds["renyi"].r_n
     d2_text = upward(math.exp(log_d2)) if log_d2 < 700 else "infinite"
     r_n_text = upward(r_n) if math.isfinite(r_n) else "infinite"
-    return f"r_N is {r_n_text} (a squared error), and D2 is {d2_text}."
+    least = summary.constants.least_renyi
+    own = f"For this posterior r_N is {r_n_text} (a squared error), and D2 is {d2_text}."
+    if least < summary.bounds["renyi"].value:
+        return f"{own} At its own best temperature, and so for another posterior, the paper's bound is {upward(least)}."
+    return own

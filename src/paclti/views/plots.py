@@ -25,11 +25,11 @@ _MOST_VALUES = 3e7
 
 def time_unit(trace: Trace) -> str:
     """Dates give seconds. Of any other sample time only the user knows the unit."""
-    calendar = trace.findings.deployment.preprocessing.calendar
+    clock = trace.findings.deployment.preprocessing.clock
     sample_time = trace.findings.description.settings.sample_time
     if not sample_time:
         return "rows"
-    return "s" if calendar and calendar.dated and calendar.step == sample_time else "time units"
+    return "s" if clock and clock.dated and clock.step == sample_time else "time units"
 
 
 class Plots:

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import pandas as pd
 
 from paclti.assumptions import at_least
-from paclti.bounds.skill import Skill
+from paclti.bounds.claim import Bound
 from paclti.registry import EXTERNAL, GIVEN, MODEL_FREE, NUMPYRO
 from paclti.results.codec import to_json
 from paclti.results.findings import Fingerprint
-from paclti.results.summary import Candidate, Holdout, HorizonBound, ModelFreeFacts, Summary
-from paclti.results.verdict import capped, model_free_standing
+from paclti.results.summary import Candidate, Holdout, ModelFreeFacts, Summary
+from paclti.results.verdict import caps, model_free_standing, skill_caps
 from paclti.rounding import number, share_down, upward
 
 Table = list[list[str]]
@@ -82,8 +82,12 @@ def _skill(summary: Summary) -> Section:
             rows.append(
                 [name, steps, number(skill.baseline_loss), share_down(skill.share) if skill.shown else "-", remark]
             )
-    note = "Each holds on its own, for capped squared errors: a kind of spike that the record lacks is not covered."
-    return Section("Against the baselines", [rows], [note])
+    notes = ["Each holds on its own: over the recorded period, and later if the process goes on as recorded."]
+    for steps, skills in by_steps.items():
+        notes += [
+            f"Against {name} at {steps} step(s), {skill_caps(each)}." for name, each in skills.items() if each.shown
+        ]
+    return Section("Against the baselines", [rows], notes)
 
 
 def _outputs(summary: Summary) -> Section:
@@ -91,21 +95,30 @@ def _outputs(summary: Summary) -> Section:
     for name, each in summary.per_output.items():
         remark = f"do not rely on it: {' and '.join(each.doubts)}" if each.doubts else "vacuous" if each.vacuous else ""
         rows.append([name, number(each.empirical_loss), upward(each.value), upward(root(each.value)), remark])
+    notes = _cap_notes({f"For {name}": each for name, each in summary.per_output.items()})
     return Section(
-        "The mean squared error of each output", [rows], ["Unweighted, and in its own unit. Each holds on its own."]
+        "The mean squared error of each output",
+        [rows],
+        ["Unweighted, and in its own unit. Each holds on its own.", *notes],
     )
 
 
-def _horizons(summary: Summary, horizons: dict[str, HorizonBound]) -> Section:
+def _cap_notes(bounds: dict[str, Bound]) -> list[str]:
+    notes = [f"{label} {caps(each)}." for label, each in bounds.items() if each.stretch_rows]
+    is_recorded = any(each.bound == MODEL_FREE for each in bounds.values())
+    return ["Each is for the recorded period, and later if the process goes on as recorded."] * is_recorded + notes
+
+
+def _horizons(summary: Summary, horizons: dict[str, Bound]) -> Section:
     rows = [["steps ahead", "measured error", "bound", "its RMS", "MC error", ""]]
     name = next(iter(horizons.values())).bound
     for steps, each in horizons.items():
-        remarks = [f"capped at {number(each.cap)}"] if each.cap and math.isfinite(each.cap) else []
-        remarks += ["vacuous"] if each.vacuous and math.isfinite(each.value) else []
+        remarks = ["vacuous"] if each.vacuous and math.isfinite(each.value) else []
         remarks += ["do not rely on it"] if each.doubts else []
         figures = [number(each.empirical_loss), upward(each.value), upward(root(each.value)), upward(each.mcse, 2)]
         rows.append([steps, *figures, ", ".join(remarks)])
     notes = [f"By the {name} bound, with the inputs known. Each horizon holds on its own."]
+    notes += _cap_notes({f"At {steps} step(s)": each for steps, each in horizons.items()})
     for doubts, alike in itertools.groupby(horizons, lambda steps: horizons[steps].doubts):
         if doubts:
             notes.append(f"At {', '.join(alike)} step(s) it should not be relied on, because {' and '.join(doubts)}.")
@@ -138,17 +151,6 @@ def beside_bound(loss: float, error: float, bound: float, alarm_row: int | None,
         f"the {'one' if steps == 1 else steps}-step error is {number(loss)} +- {number(error, 2)}, which is "
         f"{judgement} the bound of {upward(bound)} on its long-run value. The monitor {alarm}."
     )
-
-
-def lead(skill: Skill, rival: str) -> str:
-    """Completes a sentence whose subject is our model."""
-    if skill.shown:
-        return f"beats {rival}: its capped squared error is lower by at least {share_down(skill.share)}"
-    if skill.doubts:
-        return f"is not shown to beat {rival}, because {' and '.join(skill.doubts)}"
-    if not skill.reliable:
-        return f"could not be compared with {rival}: that needs more rows, and some that are not scored"
-    return f"is not shown to beat {rival}"
 
 
 def provenance(summary: Summary, fingerprint: Fingerprint | None, is_dated: bool) -> list[tuple[str, str]]:
@@ -233,7 +235,7 @@ def _model_free(summary: Summary, facts: ModelFreeFacts) -> str:
     elif facts.within_range:
         long_run += ", but only within the recorded range of the signals, which wander"
     return (
-        f"bounds the error {capped(summary)}: {facts.stretches:,} stretches, each after {facts.memory} "
+        f"{caps(summary.bounds[MODEL_FREE])}. There are {facts.stretches:,} stretches, each after {facts.memory} "
         f"skipped row(s). The cap took {facts.capped_share:.1%} of the loss, which is added "
         f"as measured. Over the recorded period: {model_free_standing(facts)}. In the long run: {long_run}"
     )
@@ -273,7 +275,8 @@ def _renyi_terms(summary: Summary) -> str:
     d2 = math.exp(log_d2) if log_d2 < 700 else math.inf
     return (
         f"K {upward(constants.K)}, G1 {upward(constants.G1)}, G2 {upward(constants.G2)}, D2 {upward(d2)} "
-        f"(ln D2 {upward(log_d2)} +- {upward(summary.divergence.log_d2_mcse, 2)}), delta {number(constants.delta)}"
+        f"(ln D2 {upward(log_d2)} +- {upward(summary.divergence.log_d2_mcse, 2)}), delta {number(constants.delta)}; "
+        f"at its own best temperature the bound is {upward(constants.least_renyi)}"
     )
 
 

@@ -6,10 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from paclti.assumptions import clear
+from paclti.data.rows import CHUNK_ROWS, Rows
 from paclti.data.split.record import Span, count_rows
-from paclti.data.tables.dataset import CHUNK_ROWS, Dataset, Rows
+from paclti.data.tables.dataset import Dataset
+from paclti.data.time.clock import DAY, MONTH
 from paclti.errors import InputError
-from paclti.systems.trend import Trend
+from paclti.settings import Settings
+from paclti.systems.trend import LocalTime, Trend
 
 _FEWEST_PERIODS = 2
 _WIPED_OUT = 1e-3  # of an input's variance: so little is left of it once its seasonal means are off
@@ -48,13 +51,49 @@ def detrended(dataset: Dataset, trend: Trend) -> Dataset:
     return replace(dataset, segments=tuple(segments))
 
 
-def learn_trend(dataset: Dataset, spans: Sequence[Span], difference: int, periods: Sequence[int]) -> Trend:
+def local_time(dataset: Dataset, periods: Sequence[int]) -> LocalTime | None:
+    """If some seasons are whole days, in a zone whose clocks change, so that they could follow either clock."""
+    clock = dataset.clock
+    if not (clock and clock.zone) or clock.by_wall or clock.slots:
+        return None
+    daily = tuple(period for period in periods if round(period * clock.step) % DAY == 0)
+    local = LocalTime(clock.origin, clock.step, clock.zone, daily)
+    return local if daily and np.ptp(local.shift(np.arange(12) * MONTH // clock.step)) else None
+
+
+def holds_a_change_of_clock(local: LocalTime, dataset: Dataset, spans: Sequence[Span]) -> bool:
+    """With a day's rows or more on either side."""
+    shifts = np.concatenate([local.shift(steps) for steps, _ in _pieces(dataset, spans)])
+    return bool(min(np.sum(shifts == shifts.min()), np.sum(shifts != shifts.min())) * local.step >= DAY)
+
+
+def learn_trend(dataset: Dataset, spans: Sequence[Span], settings: Settings) -> Trend:
+    """By the clock that the user names, or else by the one that leaves less of these rows unexplained."""
+    periods = settings.seasons or ()
+    local = local_time(dataset, periods)
+    if settings.season_clock == "local" and periods and not (dataset.clock and dataset.clock.dated):
+        raise InputError("season_clock='local' needs dates with a time zone. Give those, or leave season_clock out.")
+    clocks = [local if settings.season_clock == "local" else None]
+    if local and settings.season_clock == "auto" and holds_a_change_of_clock(local, dataset, spans):
+        clocks.append(local)
+    trends = [_learned(dataset, spans, settings.difference, periods, each) for each in clocks]
+
+    def unexplained(trend: Trend) -> float:
+        left = np.vstack([z[:, len(dataset.inputs) :] for _, z in _pieces(detrended(dataset, trend), spans)])
+        return float(np.log(left.var(axis=0)).sum())
+
+    return min(trends, key=unexplained) if len(trends) > 1 else trends[0]
+
+
+def _learned(
+    dataset: Dataset, spans: Sequence[Span], difference: int, periods: Sequence[int], local: LocalTime | None
+) -> Trend:
     """Inputs lose their seasonal means too, or their effect would be taken off the outputs twice."""
-    trend = replace(Trend.none(len(dataset.names)), difference=difference)
+    trend = replace(Trend.none(len(dataset.names)), difference=difference, local=local)
     inputs = len(dataset.inputs)
     for period in sorted(periods):
-        means = _phase_means(detrended(dataset, trend), spans, period)
-        _require_inputs_left(detrended(dataset, trend), spans, means)
+        means = _phase_means(detrended(dataset, trend), spans, period, trend)
+        _require_inputs_left(detrended(dataset, trend), spans, means, trend)
         for _ in range(difference):
             means[:, inputs:] = np.cumsum(means - means.mean(axis=0), axis=0)[:, inputs:]
         trend = replace(trend, seasons=[*trend.seasons, (means - means.mean(axis=0)).tolist()])
@@ -68,8 +107,8 @@ def learn_trend(dataset: Dataset, spans: Sequence[Span], difference: int, period
     return replace(trend, drift=np.where(is_clear & is_output, mean, 0).tolist())
 
 
-def _require_inputs_left(dataset: Dataset, spans: Sequence[Span], means: np.ndarray) -> None:
-    deseasoned = (z - means[steps % len(means)] for steps, z in _pieces(dataset, spans))
+def _require_inputs_left(dataset: Dataset, spans: Sequence[Span], means: np.ndarray, trend: Trend) -> None:
+    deseasoned = (z - means[trend.phases(steps, len(means))] for steps, z in _pieces(dataset, spans))
     left = np.sum([np.sum(each**2, axis=0) for each in deseasoned], axis=0)
     for name, rest, seasonal in zip(dataset.inputs, left / count_rows(spans), means.var(axis=0), strict=False):
         if rest < _WIPED_OUT * seasonal:
@@ -86,7 +125,7 @@ def _pieces(dataset: Dataset, spans: Sequence[Span]) -> Iterator[tuple[np.ndarra
             yield dataset.place(segment).step + np.arange(start, stop), dataset.segments[segment][start:stop]
 
 
-def _phase_means(dataset: Dataset, spans: Sequence[Span], period: int) -> np.ndarray:
+def _phase_means(dataset: Dataset, spans: Sequence[Span], period: int, trend: Trend) -> np.ndarray:
     refusal = InputError(
         f"A season of {period} rows is too long: its means come from the {count_rows(spans):,} prior rows, which must "
         f"hold each of its rows at least {_FEWEST_PERIODS} times. Raise prior_fraction, or leave that season out."
@@ -96,8 +135,8 @@ def _phase_means(dataset: Dataset, spans: Sequence[Span], period: int) -> np.nda
     sums = np.zeros((period, len(dataset.names)))
     counts = np.zeros((period, 1))
     for steps, z in _pieces(dataset, spans):
-        np.add.at(sums, steps % period, z)
-        np.add.at(counts, steps % period, 1)
+        np.add.at(sums, trend.phases(steps, period), z)
+        np.add.at(counts, trend.phases(steps, period), 1)
     if counts.min() < _FEWEST_PERIODS:
         raise refusal
     return sums / counts

@@ -14,7 +14,6 @@ from paclti.data.tables.channels import check_channels
 from paclti.data.tables.dataset import Dataset, Stretch
 from paclti.data.tables.segments import running_on
 from paclti.errors import InputError
-from paclti.registry import MODEL_FREE
 from paclti.settings import Settings
 from paclti.systems.predictor import channel_delays
 from paclti.systems.structure import Structure
@@ -48,7 +47,7 @@ def structure_of(dataset: Dataset, settings: Settings) -> Structure:
 def _lacks_most_outputs(dataset: Dataset) -> bool:
     given = sum(len(each.rows) for each in dataset.experiments)
     is_scattered = dataset.rows < 2 * len(dataset.segments) and dataset.rows < given / 2
-    return is_scattered and running_on(dataset, None).rows > 2 * dataset.rows
+    return is_scattered and running_on(dataset).rows > 2 * dataset.rows
 
 
 def record_of(
@@ -56,10 +55,9 @@ def record_of(
     settings: Settings,
     structure: Structure,
     stated: Stated | None,
-    blind: bool,
     trend: Trend | None = None,
 ) -> Record:
-    """`blind` asks for offsets from the prior rows alone, if there are any. `trend` is that of a given model."""
+    """Offsets and scales come from the prior rows alone, if there are any. `trend` is that of a given model."""
     if stated and settings.noise_weights and not settings.prior_fraction:
         raise InputError(
             "With a generator or limits, weights='noise' needs prior rows, or the weights would depend on the "
@@ -70,28 +68,22 @@ def record_of(
     if trend is None and stated:
         trend = replace(Trend.none(len(delays)), difference=settings.difference)
     elif trend is None:
-        trend = learn_trend(dataset, split.prior or split.scored, settings.difference, settings.seasons or ())
+        trend = learn_trend(dataset, split.prior or split.scored, settings)
     modelled = detrended(dataset, trend)
     early = _prior_moments(modelled, split)
     # The level of a differenced output cancels, so it has no offset to find.
     has_level = (np.arange(len(delays)) < structure.n_inputs) | (not settings.difference)
     if stated:
         scales = _scales(settings, early, stated.variances)
-        return Record(
-            modelled, split, stated.mean * has_level, scales, delays, True, Origin(dataset, trend, stated.mean)
-        )
-    blind = early is not None and (blind or settings.bound == MODEL_FREE)
-    mean, variances = (early.mean, np.ones(len(delays))) if early and blind else _moments(modelled)
+        return Record(modelled, split, stated.mean * has_level, scales, delays, Origin(dataset, trend, stated.mean))
+    mean, variances = (early.mean, np.ones(len(delays))) if early else _moments(modelled)
     offsets, movable = _first_offsets(modelled, settings, mean)
     offsets = offsets * has_level
     movable = movable & has_level
-    scales_are_blind = not settings.standardize or (early is not None and bool(early.variances.all()))
-    is_blind = blind or (scales_are_blind and not movable.any() and settings.offsets != "mean")
     origin = Origin(dataset, trend, offsets)
-    record = Record(modelled, split, offsets, _scales(settings, early, variances), delays, is_blind, origin)
+    record = Record(modelled, split, offsets, _scales(settings, early, variances), delays, origin)
     if movable.any():
-        spans = split.prior if blind else (*split.prior, *split.scored)
-        offsets = offsets + operating_shift(record, structure, spans, movable)
+        offsets = offsets + operating_shift(record, structure, record.learning_spans, movable)
     first_row = (dataset.segments[0][0:1] - trend.at(np.array([dataset.place(0).step])))[0]
     return replace(record, offsets=offsets, origin=origin._replace(offsets=np.where(has_level, offsets, first_row)))
 

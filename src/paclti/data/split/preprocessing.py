@@ -1,11 +1,13 @@
 """What is done to the data before a predictor sees them. One saved value serves the fit and every later use."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from paclti.data.time.calendar import Calendar
+from paclti.data.tables.landmarks import Landmarks
+from paclti.data.time.clock import Clock
+from paclti.kinds import Json
 from paclti.systems.trend import Trend
 
 LONGEST_AUTO_WASHOUT = 50
@@ -33,29 +35,33 @@ class Signals(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Preprocessing:
-    """A row's step is its number counted from the fitted record's first, by the calendar if there is one."""
+    """A row's step is its number counted from the fitted record's first, by the clock if there is one."""
 
     inputs: tuple[str, ...]  # a name may end in its unit
     outputs: tuple[str, ...]
     numbers: dict[str, str]  # of the frames' columns that had no other name
     sample_time: float | None
-    calendar: Calendar | None
+    clock: Clock | None
     offsets: list[float]
     trend: Trend
     delays: list[int]  # of every channel
     reads_outputs: bool  # if not, a missing output is no gap
     unsettled_rows: int  # after each start, in which the predictor still lacks some of its past
+    landmarks: Landmarks = field(default_factory=Landmarks)
+    was_fitted: bool = True  # to the record, and not given
+    missing: tuple[float, ...] = ()  # placeholders
+    reading: Json = field(default_factory=dict)  # as in `Dataset`
 
     @property
     def needed_channels(self) -> int | None:
         """How many channels a row must have, counted from the first; None for all."""
         return None if self.reads_outputs else len(self.inputs)
 
-    def baseline(self, step: int, rows: int) -> np.ndarray:
-        """(row, channel): the offsets, the seasonal means and the drift."""
-        return self.offsets + self.trend.at(step + np.arange(rows))
+    def baseline(self, step: int | np.ndarray, rows: int) -> np.ndarray:
+        """(row, channel): the offsets, the seasonal means and the drift. `step` is the first row's, or every row's."""
+        return self.offsets + self.trend.at(step if isinstance(step, np.ndarray) else step + np.arange(rows))
 
-    def signals(self, rows: np.ndarray, step: int) -> Signals:
+    def signals(self, rows: np.ndarray, step: int | np.ndarray) -> Signals:
         """A predictor of differences has no level of its own, so it starts from the first row's."""
         baseline = self.baseline(step, len(rows))
         inputs = len(self.inputs)

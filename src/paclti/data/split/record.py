@@ -7,8 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from paclti.data.rows import CHUNK_ROWS
 from paclti.data.split.preprocessing import Preprocessing, washout_rows
-from paclti.data.tables.dataset import CHUNK_ROWS, Dataset
+from paclti.data.tables.dataset import Dataset
+from paclti.data.tables.landmarks import Landmarks
+from paclti.settings import Settings
 from paclti.systems.trend import Trend
 
 SHORT_DELAY = 15  # a usual washout covers this much
@@ -123,7 +126,6 @@ class Record:
     offsets: np.ndarray
     scales: np.ndarray
     delays: np.ndarray
-    is_blind: bool  # whether the offsets and scales were found without the scored rows
     origin: Origin
     unsettled_rows: int = 0  # as in `Preprocessing`
 
@@ -150,18 +152,21 @@ class Record:
         """With no row used before the predictor has so many rows of its past."""
         return replace(self, split=self.split.from_row(rows), unsettled_rows=max(rows, self.unsettled_rows))
 
-    def preprocessing(self, sample_time: float | None, reads_outputs: bool) -> Preprocessing:
+    def preprocessing(self, settings: Settings) -> Preprocessing:
         dataset = self.origin.dataset
         return Preprocessing(
             inputs=dataset.inputs,
             outputs=dataset.outputs,
             numbers=dataset.numbers,
-            sample_time=sample_time or dataset.sample_time,
-            calendar=dataset.calendar,
+            sample_time=settings.sample_time or dataset.sample_time,
+            clock=dataset.clock,
             offsets=self.origin.offsets.tolist(),
             trend=self.origin.trend,
             delays=self.delays.tolist(),
-            reads_outputs=reads_outputs,
+            reads_outputs=settings.past_outputs,
+            landmarks=Landmarks.of(dataset),
+            missing=settings.missing,
+            reading=dataset.reading,
             unsettled_rows=max(
                 self.unsettled_rows, rows_to_arrive(int(self.delays.max())), self.origin.trend.difference
             ),

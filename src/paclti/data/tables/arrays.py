@@ -12,9 +12,8 @@ from paclti.data.tables.dataset import Dataset, Experiment
 from paclti.data.tables.frames import as_pandas
 from paclti.data.tables.names import default_names, positions_of
 from paclti.data.tables.panels import as_experiments, panel_rows
-from paclti.data.tables.segments import build_dataset
+from paclti.data.tables.segments import build_dataset, common_clock, rebuilt
 from paclti.data.time.labels import times_of
-from paclti.data.time.unused_time import index_notices
 from paclti.errors import InputError
 from paclti.kinds import UserData
 
@@ -42,13 +41,16 @@ def is_several(given: UserData) -> bool:
     return len(first) > MOST_CHANNELS or any(np.ndim(item) > 0 for item in first)
 
 
-def as_channels(given: UserData, label: str) -> Channels:
+def as_channels(given: UserData, label: str, wanted: Sequence[str] = ()) -> Channels:
+    """Of a frame that has all the `wanted` columns, the others are passed over."""
     names = None
     index = None
     is_numbered = False
     has_own_index = is_pandas(given)
     if is_pandas(given := as_pandas(given)):
         frame = given.to_frame() if given.ndim == 1 else given
+        if wanted and set(wanted) <= set(map(str, frame.columns)):
+            frame = frame.loc[:, [str(name) in wanted for name in frame.columns]]
         names = tuple(map(str, frame.columns))
         index = frame.index if has_own_index or not isinstance(frame.index, pd.RangeIndex) else None
         is_numbered = all(isinstance(name, int) for name in frame.columns)
@@ -141,7 +143,7 @@ def unstacked(y: UserData, x: UserData) -> tuple[UserData, UserData]:
     return as_experiments(outputs, rows), None if x is None else as_experiments(inputs, rows)
 
 
-def paired(y: UserData, x: UserData) -> list[tuple[Channels, Channels, str]]:
+def paired(y: UserData, x: UserData, wanted: Wanted | None = None) -> list[tuple[Channels, Channels, str]]:
     """The outputs, the inputs and a label of each experiment."""
     ys = list(y) if is_several(y) else [y]
     xs = [None] * len(ys) if x is None else list(x) if is_several(x) else [x]
@@ -150,9 +152,11 @@ def paired(y: UserData, x: UserData) -> list[tuple[Channels, Channels, str]]:
     pairs = []
     for number, (one_y, one_x) in enumerate(zip(ys, xs, strict=True), 1):
         which = f" of experiment {number}" if len(ys) > 1 else ""
-        outputs = as_channels(one_y, "y" + which)
+        outputs = as_channels(one_y, "y" + which, wanted.outputs if wanted else ())
         rows = len(outputs.values)
-        inputs = as_channels(np.zeros((rows, 0)) if one_x is None else one_x, "x" + which)
+        inputs = as_channels(
+            np.zeros((rows, 0)) if one_x is None else one_x, "x" + which, wanted.inputs if wanted else ()
+        )
         if len(inputs.values) != rows:
             raise InputError(
                 f"y{which} has {rows} rows and x has {len(inputs.values)}. They must have one row for "
@@ -171,17 +175,14 @@ def paired(y: UserData, x: UserData) -> list[tuple[Channels, Channels, str]]:
 def experiment_of(pair: tuple[Channels, Channels, str], wanted: Wanted) -> Experiment:
     y, x, label = pair
     columns = [wanted.values_in(x, "u", f"x in {label}"), wanted.values_in(y, "y", f"y in {label}")]
-    times = times_of(y.labels)
-    return Experiment(np.hstack(columns), times, label, () if times else index_notices(y.labels, label))
+    return Experiment(np.hstack(columns), times_of(y.labels), label)
 
 
 def as_dataset(y: UserData, x: UserData = None, sample_time: float | None = None) -> Dataset:
     if isinstance(y, Dataset):
         if x is not None:
             raise InputError("The result of read_data holds the inputs already. Leave x out.")
-        if y.calendar and y.calendar.slots and sample_time:
-            return build_dataset(y.experiments, y.inputs, y.outputs, sample_time)
-        return y
+        return rebuilt(y, clock=common_clock(y.experiments, sample_time)) if y.clock and y.clock.slots else y
     pairs = paired(*unstacked(y, x))
     first_y, first_x, _ = pairs[0]
     outputs = _names(first_y, "y")
@@ -195,7 +196,7 @@ def as_dataset(y: UserData, x: UserData = None, sample_time: float | None = None
         for name, number in zip(names, channels.names or (), strict=True)
     }
     experiments = [experiment_of(pair, Wanted(inputs, outputs, numbers)) for pair in pairs]
-    return replace(build_dataset(experiments, inputs, outputs, sample_time), numbers=numbers)
+    return replace(build_dataset(experiments, inputs, outputs, common_clock(experiments, sample_time)), numbers=numbers)
 
 
 def _names(channels: Channels, prefix: str) -> tuple[str, ...]:

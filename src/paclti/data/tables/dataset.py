@@ -3,32 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
-from paclti.data.time.calendar import Calendar
+from paclti.data.rows import CHUNK_ROWS, Rows
+from paclti.data.time.clock import Clock, Times
 from paclti.errors import Notice
+from paclti.kinds import Json
 
-CHUNK_ROWS = 2**15
 _DENSE = 0.9  # of the rows
-
-
-class Rows(Protocol):
-    """A (time, channel) table that gives slices of rows: an array, or a file on disk."""
-
-    def __len__(self) -> int: ...
-
-    def __getitem__(self, rows: slice, /) -> np.ndarray: ...
-
-
-class Times(NamedTuple):
-    values: Rows  # (time, 1), from `origin`
-    origin: float = 0.0  # for dates, in seconds from 1970
-    dated: bool = False
-    are_counts: bool = False  # whether they only number the rows, and so give no sample time
-    zone: float | None = None  # the first date's offset from UTC in seconds, if it states one
-    zone_name: str | None = None
 
 
 class Experiment(NamedTuple):
@@ -37,7 +21,7 @@ class Experiment(NamedTuple):
     rows: Rows
     times: Times | None = None
     label: str = "the data"
-    notices: tuple[Notice, ...] = ()
+    labelled_period: int = 0  # of a file's other column that cycles through a few labels, as units might
     remarks: tuple[str, ...] = ()  # how its file was read
 
     @property
@@ -90,7 +74,7 @@ class Place(NamedTuple):
 
     experiment: int
     row: int  # in its experiment, from 0
-    step: int  # from the first experiment's first row, by the calendar if there is one. Seasons go by it
+    step: int  # from the first experiment's first row, by the clock if there is one. Seasons go by it
 
 
 @dataclass(frozen=True, repr=False)
@@ -108,14 +92,15 @@ class Dataset:
     sample_time: float | None = None
     notices: tuple[Notice, ...] = ()
     places: tuple[Place, ...] = ()  # without them, each segment is an experiment
-    calendar: Calendar | None = None
+    clock: Clock | None = None
     experiments: tuple[Experiment, ...] = ()  # as they were given, gaps included
     numbers: dict[str, str] = field(default_factory=dict)  # of the frames' columns that had no other name
+    reading: Json = field(default_factory=dict)  # how its files were read, as keywords of `read_data`
     measured: tuple[np.ndarray, ...] | None = None  # each segment's rows that have their outputs; None if all do
 
     def __repr__(self) -> str:
         lines = [each.description for each in self.experiments]
-        unit = " s" if self.calendar and self.calendar.dated else ""
+        unit = " s" if self.clock and self.clock.dated else ""
         step = f"{self.sample_time:g}{unit}" if self.sample_time else "unknown"
         inputs = ", ".join(self.inputs) or "none"
         return "\n".join([*lines, f"Inputs: {inputs}. Outputs: {', '.join(self.outputs)}. Sample time: {step}."])

@@ -23,8 +23,9 @@ def as_pandas(given: UserData) -> UserData:
     if not isinstance(wrapped, narwhals.DataFrame):
         return given
     # These libraries have no index, so their time is a column.
-    times = [name for name, kind in wrapped.schema.items() if kind.is_temporal()]
-    return wrapped.to_pandas().set_index(times[0]) if len(times) == 1 else wrapped.to_pandas()
+    times = [name for name, kind in wrapped.schema.items() if kind.is_temporal() or kind == narwhals.Time]
+    frame = wrapped.to_pandas()  # Arrow restores an index that came from pandas
+    return frame.set_index(times[0]) if len(times) == 1 and times[0] in frame else frame
 
 
 def _from_xarray(given: UserData) -> UserData:

@@ -5,7 +5,8 @@ from collections.abc import Hashable
 import numpy as np
 import pandas as pd
 
-from paclti.data.tables.dataset import CHUNK_ROWS, Experiment, Rows
+from paclti.data.rows import CHUNK_ROWS, Rows
+from paclti.data.tables.dataset import Experiment
 from paclti.data.tables.names import without_unit
 from paclti.errors import InputError
 from paclti.kinds import UserData
@@ -57,9 +58,7 @@ def by_unit(whole: Experiment, units: pd.Series) -> list[Experiment]:
         if times:
             start = float(np.nanmin(_Picked(times.values, picked)[0:CHUNK_ROWS]))
             times = times._replace(values=_Picked(times.values, picked, start), origin=times.origin + start)
-        experiments.append(
-            Experiment(_Picked(whole.rows, picked), times, f"{unit} in {whole.label}", (), whole.remarks)
-        )
+        experiments.append(Experiment(_Picked(whole.rows, picked), times, f"{unit} in {whole.label}", 0, whole.remarks))
     return experiments
 
 

@@ -3,16 +3,19 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from paclti.data.tables.channels import check_channels, check_names, outliers
-from paclti.data.tables.dataset import CHUNK_ROWS, Dataset, Experiment, HeldOutputs, Place, Rows, Stretch, Times
-from paclti.data.time.calendar import DAY, HOUR, Calendar, calendar_of
+from paclti.data.rows import CHUNK_ROWS, Rows
+from paclti.data.tables.channels import check_channels, check_names
+from paclti.data.tables.dataset import Dataset, Experiment, HeldOutputs, Place, Stretch
+from paclti.data.time.clock import DAY, Clock, clock_of, ignoring, is_near
+from paclti.data.time.column import skips
 from paclti.errors import InputError, Notice
 
 _GAPS_LISTED = 20
+_FAULTS_LISTED = 5
 
 
 class Run(NamedTuple):
@@ -28,41 +31,28 @@ class Cut(NamedTuple):
     lost: int
 
 
-def calendars(experiments: Sequence[Experiment], sample_time: float | None = None) -> list[Calendar | None]:
-    """One for each. A `sample_time` that is the dates' own step says that nights and weekends are gaps."""
-    found = [each.times and _calendar(each.times, each.label) for each in experiments]
-    steps = [each.step for each in found if each]
-    if steps and max(steps) > 1.1 * min(steps):
+def common_clock(experiments: Sequence[Experiment], sample_time: float | None = None) -> Clock | None:
+    """The first one's. A `sample_time` that is the dates' own step says that nights and weekends are gaps."""
+    found = [clock for each in experiments if each.times and (clock := clock_of(each.times, each.label))]
+    if not found:
+        return None
+    steps = [each.step for each in found]
+    if max(steps) > 1.1 * min(steps):
         raise InputError(
             f"The experiments have different sample times, from {min(steps):.4g} to {max(steps):.4g}. "
             "One predictor needs one sample time: resample them, or certify them separately."
         )
-    return [each.unjoined() if each and sample_time and is_near(each.step, sample_time) else each for each in found]
+    return replace(found[0], joined=False) if sample_time and is_near(found[0].step, sample_time) else found[0]
 
 
-def is_near(step: float, other: float) -> bool:
-    return 0.9 < step / other < 1.1
+def cut(experiment: Experiment, clock: Clock | None, needed: int | None = None) -> Cut:
+    """A row is complete if it has its first `needed` channels: by default, all.
 
-
-def _calendar(times: Times, label: str) -> Calendar | None:
-    if times.are_counts and not times.dated:
-        return Calendar(1.0, times.origin, dated=False)
-    found = calendar_of(times.values[0:CHUNK_ROWS][:, 0], times.origin, times.dated, label)
-    return found and replace(found, zone=times.zone, zone_name=times.zone_name)
-
-
-def cut(
-    experiment: Experiment, calendar: Calendar | None, reference: Calendar | None, needed: int | None = None
-) -> Cut:
-    """Steps are counted on the `reference` calendar, if the experiment's times are of its kind.
-
-    A row is complete if it has its first `needed` channels: by default, all.
+    Times that the `clock` cannot place still show gaps, by their own steps. Steps are then the rows' numbers.
     """
     length = len(experiment.rows)
     times = experiment.times
     incomplete = [np.zeros(0, int)]
-    skips = [np.zeros(0, int)]
-    skipped = 0
     for start in range(0, length, CHUNK_ROWS):
         chunk = experiment.rows[start : start + CHUNK_ROWS]
         if np.isinf(chunk).any():
@@ -72,67 +62,51 @@ def cut(
             )
         missing = np.isnan(chunk[:, :needed]).any(axis=1)
         if times:
-            first = max(start - 1, 0)
-            piece = times.values[first : start + CHUNK_ROWS][:, 0]
-            missing |= np.isnan(piece[start - first :])
-            own = calendar or Calendar(math.inf, times.origin, dated=False)
-            between = _rows_skipped(piece + (times.origin - own.origin), own, first, experiment.label)
-            skips.append(first + 1 + np.flatnonzero(between))
-            skipped += int(between.sum())
+            missing |= np.isnan(times.values[start : start + CHUNK_ROWS][:, 0])
         incomplete.append(start + np.flatnonzero(missing))
+    after_skips, skipped = skipped_rows(experiment, clock)
     bad = np.concatenate(incomplete)
-    edges = np.unique(np.concatenate([[0, length], bad, bad + 1, *skips]))
+    edges = np.unique(np.concatenate([[0, length], bad, bad + 1, after_skips]))
     whole = ~np.isin(edges[:-1], bad)
-    pairs = zip(edges[:-1][whole].tolist(), edges[1:][whole].tolist(), strict=True)
-    return Cut([Run(start, stop, step_of(start, times, reference)) for start, stop in pairs], len(bad) + skipped)
+    starts = steps = edges[:-1][whole]
+    if times and clock and clock.places(times) and len(starts):
+        steps = clock.steps_of(times._replace(values=np.vstack([times.values[row : row + 1] for row in starts])))
+    runs = map(Run, starts.tolist(), edges[1:][whole].tolist(), steps.astype(int).tolist())
+    return Cut(list(runs), len(bad) + int(skipped.sum()))
 
 
-def _rows_skipped(times: np.ndarray, calendar: Calendar, first: int, label: str) -> np.ndarray:
-    between = calendar.rows_skipped(times)
-    if (between < 0).any():
-        row = int(np.argmax(between < 0))
-        remedy = "sort the rows"
-        if times[row] == times[row + 1]:
-            remedy = (
-                "drop repeated rows or, if the clock is printed too coarsely, leave it out and give the sample time"
-            )
-        remedy += ". For several units or runs, name their column with experiment=, or index a frame by unit and time"
-        if calendar.dated and times[row] - times[row + 1] <= HOUR:
-            remedy += ". If the clocks were changed there, state the zone, with time_zone= or pandas' tz_localize"
+def skipped_rows(experiment: Experiment, clock: Clock | None) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that follow a skip in time, and how many each skip lost. Times that fail to advance are refused."""
+    if (times := experiment.times) is None or not len(times.values):
+        return np.zeros(0, int), np.zeros(0, int)
+    if not (clock and clock.places(times)):
+        clock = clock_of(times, experiment.label) or Clock(math.inf, times.origin, times.dated, times.zone)
+    rows, skipped = map(np.concatenate, zip(*skips(times, clock), strict=True))
+    if len(faults := rows[skipped < 0] + 1):
+        listed = ", ".join(map(str, faults[:_FAULTS_LISTED]))
+        more = f" and {len(faults) - _FAULTS_LISTED:,} more" if len(faults) > _FAULTS_LISTED else ""
+        changed = " If the clocks were changed there, state the zone, with time_zone= or pandas' tz_localize."
         raise InputError(
-            f"The time (or index) of {label} repeats or runs backwards at row {first + row + 2}. "
-            f"It must increase: {remedy}."
+            f"The time (or index) of {experiment.label} repeats or runs backwards at row {listed}{more}, but it must "
+            "increase. To sort the rows and keep the first of each time, read a file with sort_times=True, or use "
+            "frame[~frame.index.duplicated()].sort_index(). For several units or runs, name their column with "
+            "experiment=, or index a frame by unit and time. If the times were misread, give time_format=."
+            f"{changed if times.dated and not times.zone else ''}{ignoring(times)}"
         )
-    return between
-
-
-def step_of(row: int, times: Times | None, reference: Calendar | None) -> int:
-    if times is None or times.dated != bool(reference and reference.dated):
-        return row
-    if reference is None and not times.are_counts:
-        return row
-    reference = reference or Calendar(1.0, 0.0, dated=False)
-    if times.are_counts and not times.dated and reference.step != 1:
-        return int(times.origin + times.values[row : row + 1].item())
-    return reference.row_in_zone(times.origin - reference.origin + times.values[row : row + 1].item(), times.zone)
+    return rows, skipped
 
 
 def build_dataset(
     experiments: Sequence[Experiment],
     inputs: Sequence[str],
     outputs: Sequence[str],
-    sample_time: float | None = None,
+    clock: Clock | None,
     runs_on: bool = False,
 ) -> Dataset:
     """With `runs_on`, for a predictor that reads no outputs, a missing output does not cut the record."""
     names = [*inputs, *outputs]
     check_names(names)
-    own = calendars(experiments, sample_time)
-    first = next((each for each in own if each), None)
-    cuts = [
-        cut(each, calendar, first, len(inputs) if runs_on else None)
-        for each, calendar in zip(experiments, own, strict=True)
-    ]
+    cuts = [cut(each, clock, len(inputs) if runs_on else None) for each in experiments]
     segments: list[Rows] = []
     places = []
     for number, (experiment, (runs, _)) in enumerate(zip(experiments, cuts, strict=True)):
@@ -148,20 +122,18 @@ def build_dataset(
         places = [place for place, each in zip(places, held, strict=True) if len(each.measured)]
         segments = [each for each in held if len(each.measured)]
         measured = tuple(each.measured for each in held if len(each.measured))
-    timed = any(each.times and not each.times.are_counts for each in experiments)
+    timed = any(each.times and each.times.is_named and not each.times.are_counts for each in experiments)
     dataset = Dataset(
         segments=tuple(segments),
         inputs=tuple(inputs),
         outputs=tuple(outputs),
-        sample_time=first.step if first and timed else None,
+        sample_time=clock.step if clock and timed else None,
         notices=(
-            *(notice for each in experiments for notice in each.notices),
             *_gaps(experiments, cuts),
-            *_joined(own),
-            *outliers(experiments, names),
+            *_regular_skips(clock),
         ),
         places=tuple(places),
-        calendar=first,
+        clock=clock,
         experiments=tuple(experiments),
         measured=measured,
     )
@@ -169,13 +141,20 @@ def build_dataset(
     return dataset
 
 
-def running_on(dataset: Dataset, sample_time: float | None) -> Dataset:
+def rebuilt(dataset: Dataset, runs_on: bool = False, **changes: Any) -> Dataset:
+    """Cut afresh, with other `experiments` or another `clock`."""
+    changed = replace(dataset, **changes)
+    again = build_dataset(changed.experiments, dataset.inputs, dataset.outputs, changed.clock, runs_on)
+    return replace(again, numbers=dataset.numbers, reading=dataset.reading)
+
+
+def running_on(dataset: Dataset) -> Dataset:
     """The same data for a predictor that reads no outputs, and so need not restart where one is missing."""
     if dataset.measured is not None or dataset.rows == sum(len(each.rows) for each in dataset.experiments):
         return dataset
-    again = build_dataset(dataset.experiments, dataset.inputs, dataset.outputs, sample_time, runs_on=True)
+    again = rebuilt(dataset, runs_on=True)
     is_whole = sum(map(len, again.measured or ())) == again.rows
-    return dataset if is_whole else replace(again, numbers=dataset.numbers)
+    return dataset if is_whole else again
 
 
 def gap_places(runs: Sequence[Run], length: int) -> list[str]:
@@ -207,14 +186,13 @@ def _gaps(experiments: Sequence[Experiment], cuts: Sequence[Cut]) -> list[Notice
     return [Notice("gaps", message)]
 
 
-def _joined(found: Sequence[Calendar | None]) -> list[Notice]:
-    for each in found:
-        if each and each.slots:
-            message = (
-                f"The time skips regularly: there are rows at only {len(each.slots)} of the {each.cycle} steps of a "
-                f"{'day' if is_near(each.cycle * each.step, DAY) else 'week'}, as when nights or weekends are left "
-                "out. The rows were taken as consecutive. If the plant runs on in between, give "
-                f"sample_time={each.step:g}, which makes each skip a gap."
-            )
-            return [Notice("calendar_joined", message)]
-    return []
+def _regular_skips(clock: Clock | None) -> list[Notice]:
+    if not (clock and clock.slots and clock.joined):
+        return []
+    message = (
+        f"The time skips regularly: there are rows at only {len(clock.slots)} of the {clock.cycle} steps of a "
+        f"{'day' if is_near(clock.cycle * clock.step, DAY) else 'week'}, as when nights or weekends are left out. The "
+        "rows show no break there, so they were taken as consecutive. To make each skip a gap, give "
+        f"sample_time={clock.step:g}."
+    )
+    return [Notice("calendar_joined", message)]

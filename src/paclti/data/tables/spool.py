@@ -7,7 +7,7 @@ from typing import IO
 
 import numpy as np
 
-from paclti.data.tables.dataset import Rows
+from paclti.data.rows import Rows
 
 IN_MEMORY_VALUES = 2**21
 

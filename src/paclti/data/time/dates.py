@@ -1,17 +1,22 @@
 """The ways to read a column of times. pandas parses; this only says which spellings are tried."""
 
 import functools
+import math
 import re
 from collections.abc import Callable
+from datetime import timezone
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from paclti.data.time.clock import DAY
 from paclti.errors import InputError
 
 CLOCK = re.compile(r"\d+:\d\d(:\d\d)?([.,]\d+)?")
 DATE = re.compile(r"\d{1,4}[-/.](\d{1,2}|[A-Za-z]{3})[-/.]\d{1,4}([ T,].*)?|\d{4}-\d\d")
+_DURATION = re.compile(r"-?\d+ days?,? [-+]?[\d:.]+")
+_SERIAL_DAYS = (25569, 73050)  # a spreadsheet's numbers for 1970 and 2100
 _NUMERIC_DATE = re.compile(r"(\d{1,2})([-/.])\d{1,2}\2(\d{2}|\d{4})([ T,].*)?")
 _ZONE = re.compile(r":\d\d([.,]\d+)? ?(Z|[-+]\d\d(:?\d\d)?)$")
 _PACKED = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
@@ -33,8 +38,10 @@ def spellings(sample: pd.Series, time_format: str | None, where: str) -> list[Sp
     if sample.dtype.kind == "M":
         return [Spelling("dates", lambda cells: pd.to_datetime(cells, utc=True))]
     if sample.dtype.kind != "O":
-        return [*_packed(float(sample.iloc[0])), Spelling("numbers", lambda cells: cells.astype(float))]
+        return [*_packed(float(sample.iloc[0])), _as_told("excel" if _are_serial_days(sample, where) else "numbers")]
     first = sample.iloc[0]
+    if _DURATION.fullmatch(first):
+        return [Spelling("durations", lambda cells: pd.to_timedelta(cells, errors="coerce").dt.total_seconds())]
     if CLOCK.fullmatch(first):
         return [_clock(sample, where)]
     if found := _NUMERIC_DATE.fullmatch(first):
@@ -47,12 +54,18 @@ def spellings(sample: pd.Series, time_format: str | None, where: str) -> list[Sp
     return [Spelling("dates", functools.partial(_dates, style))]
 
 
-def zone_of(cell: object) -> float | None:
-    """The offset from UTC that a date states, in seconds."""
+def looks_like_time(cell: object) -> bool:
+    return isinstance(cell, str) and any(each.fullmatch(cell.strip()) for each in (CLOCK, DATE, _DURATION))
+
+
+def zone_of(cell: object) -> str | None:
+    """The zone that a date states: its name if it has one, and otherwise its offset."""
     if isinstance(cell, str) and (found := _ZONE.search(cell)):
         cell = pd.Timestamp(f"2000-01-01 00:00{found[2]}")
-    offset = cell.utcoffset() if isinstance(cell, pd.Timestamp) else None
-    return None if offset is None else offset.total_seconds()
+    if not isinstance(cell, pd.Timestamp) or cell.tz is None:
+        return None
+    name = getattr(cell.tz, "key", None) or getattr(cell.tz, "zone", None)  # zoneinfo's word, and pytz's
+    return name or str(timezone(cell.utcoffset()))
 
 
 def as_text(cells: pd.Series) -> pd.Series:
@@ -65,10 +78,40 @@ def _dates(style: str, cells: pd.Series) -> pd.Series:
     text = as_text(cells)
     if style == "ISO8601":
         text = text.str.replace(",", ".")
-    return pd.to_datetime(text, format=style, errors="coerce", utc=True)
+    dates = pd.to_datetime(text, format=style, errors="coerce", utc=True)
+    return dates.where(dates.dt.year > 1) if style == "mixed" else dates  # a guess that found no year is wrong
+
+
+def _are_serial_days(sample: pd.Series, where: str) -> bool:
+    """A spreadsheet counts days from 1899. An hour or a minute of one has endless digits, as no logger's step has."""
+    if not sample.between(*_SERIAL_DAYS).all() or len(sample) < 2:
+        return False
+    step = float(sample.diff().abs().median())
+    name = where.partition(" of ")[0].casefold()
+    if re.search("dat[eu]|day", name):
+        return True
+    if step == 1 and not re.search(r"[(\[]|sec|sample|row|step|index", name):
+        raise InputError(
+            f"{where} counts up from {sample.iloc[0]:g}, which could be a spreadsheet's dates or plain numbers. Say "
+            "which, with --time-format excel or numbers (time_format= in Python)."
+        )
+    return (
+        0 < step < 1
+        and math.isclose(DAY * step, round(DAY * step), rel_tol=1e-4)
+        and float(f"{step:.3g}") != round(step, 7)
+    )
+
+
+def _from_serial_days(cells: pd.Series) -> pd.Series:
+    days = pd.to_numeric(as_text(cells).str.replace(",", "."), errors="coerce")
+    return pd.to_datetime(days, unit="D", origin="1899-12-30", utc=True).dt.round("s")
 
 
 def _as_told(time_format: str) -> Spelling:
+    if time_format == "excel":
+        return Spelling(time_format, _from_serial_days)
+    if time_format == "numbers":
+        return Spelling(time_format, functools.partial(pd.to_numeric, errors="coerce"))
     if unit := _DURATIONS.get(re.sub(r"[.,]%f$", "", time_format)):
         return Spelling(time_format, functools.partial(_duration, unit), is_time_of_day=True)
     if re.fullmatch(r"%[dmyY][-/.]%[dm][-/.]%[dmyY]", time_format):  # a time of day may follow
@@ -121,5 +164,5 @@ def _date_then_time(date_format: str, cells: pd.Series) -> pd.Series:
     times = "1970-01-01 " + parts[1].replace("", "00:00")
     clock = _dates("ISO8601", times)
     if clock.isna().any():
-        clock = _dates("mixed", times)
+        clock = _dates("mixed", times.where(times.str.contains(r":|[AaPp][Mm]")))
     return _dates(date_format, parts[0]) + (clock - pd.Timestamp(0, tz="UTC"))

@@ -1,6 +1,7 @@
 """The state-space family."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import jax
@@ -46,6 +47,10 @@ class Lattice(Family):
     def loss(self, u: jax.Array, gains: jax.Array, data: Tempered) -> jax.Array:
         return loss_at(self, u, gains, data)
 
+    def scored_losses(self, problem: Problem) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+        data = LossTables(problem).tempered(0, 1)
+        return lambda u, gains: _many_losses(self).in_blocks(np.hstack([u, gains]), BLOCK_OF_DRAWS, data)
+
     def target(self, problem: Problem) -> LatticeTarget:
         return LatticeTarget(problem)
 
@@ -62,3 +67,13 @@ class Lattice(Family):
 @functools.lru_cache(maxsize=8)
 def _many_matrices(family: Lattice) -> Compiled:
     return Compiled(lambda us, max_pole: jax.lax.map(lambda u: family.dynamics(u, max_pole), us))
+
+
+@functools.lru_cache(maxsize=32)
+def _many_losses(family: Lattice) -> Compiled:
+    def losses(batch: jax.Array, data: Tempered) -> jax.Array:
+        return jax.lax.map(
+            lambda each: loss_at(family, each[: family.n_lattice], each[family.n_lattice :], data), batch
+        )
+
+    return Compiled(losses, is_tiny=False)
