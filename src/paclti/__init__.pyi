@@ -23,8 +23,8 @@ from .errors import InputError as InputError
 from .errors import Notice as Notice
 from .errors import PacltiError as PacltiError
 from .readers.files import read_data as read_data
+from .results.bands import Prediction as Prediction
 from .results.monitor import Monitor as Monitor
-from .results.prediction import Prediction as Prediction
 from .studies.batch import certify_files as certify_files
 from .studies.comparison import Comparison as Comparison
 from .studies.comparison import compare as compare
@@ -37,3 +37,5 @@ from .systems.predictor import Predictor as Predictor
 from .views.diagnosis import Diagnosis as Diagnosis
 
 __version__: str
+
+from .results.service_report import Report as Report

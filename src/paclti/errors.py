@@ -30,3 +30,10 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     by_folded = {name.casefold(): name for name in known}
     nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1, cutoff=0.5)
     return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
+
+
+def not_linear() -> InputError:
+    return InputError(
+        "This certificate's model is not linear, so it has no matrices, plant, horizons or free run. It has predict, "
+        "predict_interval, validate and the monitor, one step ahead."
+    )

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
 import numpy as np
@@ -31,7 +31,7 @@ _SCALE_RANGES = {"prior_scale": (1e-12, 1e12), "pole_scale": (1e-6, 1e3)}
 class Settings:
     """The keywords, checked as far as they can be without the data."""
 
-    order: int | str
+    order: int | str = "auto"
     family: str | None = None
     past_outputs: bool = True
     feedthrough: bool = False
@@ -74,13 +74,12 @@ class Settings:
     seed: int = 0
     progress: bool | None = None
     executor: Executor | None = None
+    as_given: Mapping[str, Any] = field(default_factory=dict, repr=False)  # no setting: the keywords before any choice
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> "Settings":
-        values.check_keys(keywords, [field.name for field in fields(cls)])
-        if "order" not in keywords:
-            raise InputError("order is missing. Give the number of states, such as order=4, or 'auto'.")
-        return cls(**keywords)
+        values.check_keys(keywords, SETTINGS)
+        return cls(**keywords, as_given=dict(keywords))
 
     def __post_init__(self) -> None:
         for name, value in self._checked().items():
@@ -230,6 +229,9 @@ class Settings:
             )
         if self.executor is not None and not isinstance(self.executor, Executor):
             raise InputError("executor must be a concurrent.futures.Executor. For Dask, give client.get_executor().")
+
+
+SETTINGS = tuple(each.name for each in fields(Settings) if each.name != "as_given")
 
 
 def _named_baselines(against: UserData) -> Keywords:

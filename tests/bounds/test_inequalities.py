@@ -12,8 +12,8 @@ from scipy.special import logsumexp
 from paclti.bounds import kl
 from paclti.bounds.renyi import Renyi
 from paclti.bounds.rule import Charges, Sample
+from paclti.core.evidence import Terms
 from paclti.evidence.constants import in_series
-from paclti.evidence.evidence import Terms
 from paclti.systems.lti import Response
 from paclti.systems.noise import Noise
 from paclti.systems.process import Process, independent_fourth_moments

@@ -11,8 +11,8 @@ import paclti
 from paclti.bounds.claim import Claim
 from paclti.bounds.kl import Kl, KlStatistics
 from paclti.bounds.weighted import Weighted, WeightedStatistics
+from paclti.core.evidence import Terms
 from paclti.divergence.estimate import Divergence
-from paclti.evidence.evidence import Terms
 
 LAGS = 200
 TERMS = Terms(lengths=(300, 100), gaussian=False, variance=1.0, fourth_moment=3.0, scale=1.0, inflation=1.5)

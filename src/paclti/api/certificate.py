@@ -1,16 +1,18 @@
 """The certificate: a posterior over predictors, and what is guaranteed of it."""
 
 import copy
-import math
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from paclti import values
+from paclti import registry, values
 from paclti.api.model import Model
 from paclti.api.plant import Plant
 from paclti.api.validation import Validation
+from paclti.core.predictors import Predictors
 from paclti.divergence.chains import error_of_mean
 from paclti.divergence.traces import as_trace, copied, groups_of
 from paclti.errors import InputError
@@ -18,22 +20,31 @@ from paclti.kinds import ArviZTrace, Json, UserData
 from paclti.output import FilePath
 from paclti.results import storage
 from paclti.results.alarm import ROWS_BETWEEN_FALSE_ALARMS, Alarm
+from paclti.results.bands import BAND_LEVEL, Prediction
 from paclti.results.codec import to_json
 from paclti.results.findings import STORED_KINDS
+from paclti.results.free_runs import forecast, simulate
 from paclti.results.monitor import Monitor
+from paclti.results.monitoring import certified_bound, fresh_monitor, resumed_monitor, unwatched_rows
 from paclti.results.plant import PlantFigures, plant_figures
-from paclti.results.prediction import Forecaster, Prediction, forecaster_of
+from paclti.results.prediction import Forecaster, forecaster_of
 from paclti.results.single import model_bounds
 from paclti.results.summary import Summary
 from paclti.results.trace import Trace
 from paclti.route.skill_on_new_data import NewDataComparison
-from paclti.systems.lti import shortened
-from paclti.systems.predictor import predictor_response
 from paclti.views import answer, html, plant, text, wording
 from paclti.views.diagnosis import Diagnosis, diagnose
 from paclti.views.plots import Plots, time_unit
 
 _LEVEL = 0.9  # of the intervals in a report
+
+
+class Making(NamedTuple):
+    """What a certificate was made with that is code, and so is not saved."""
+
+    draws: Predictors | None = None  # of a user's model that is not linear
+    remake: Callable[..., "Certificate"] | None = None  # takes y, x and settings
+    keywords: Mapping[str, object] = {}  # functions and baselines among the settings
 
 
 class Certificate:
@@ -69,7 +80,10 @@ class Certificate:
     >>> is_useful = cert.reliable and cert.skill["last"].shown
     """
 
-    def __init__(self, trace: Trace, summary: Summary, saved_json: Json | None = None) -> None:
+    def __init__(
+        self, trace: Trace, summary: Summary, saved_json: Json | None = None, making: "Making | None" = None
+    ) -> None:
+        self._making = making or Making()
         self._own = trace
         self._summary = summary
         self._json = saved_json or to_json(summary)
@@ -150,7 +164,7 @@ class Certificate:
         >>> page = cert.to_html()
         """
         diagnosis = self.diagnose()._repr_html_() if "ladder" in self._own.groups else None
-        clock = self._forecaster.preprocessing.clock
+        clock = self._own.findings.deployment.preprocessing.clock
         provenance = wording.provenance(self._summary, self._own.findings.fingerprint, bool(clock and clock.dated))
         return html.page(self._summary, self._answer, self._sections, provenance, self.plot._for_page(), diagnosis)
 
@@ -238,7 +252,7 @@ class Certificate:
     def predict_interval(
         self, y: UserData, x: UserData = None, *, steps: int = 1, level: float = 0.9, start: int | None = None
     ) -> Prediction:
-        """`predict`, with a posterior predictive interval of probability `level`. The interval is not certified.
+        """`predict`, with a band that tracks its misses, and so covers a share `level` of the rows over time.
 
         Parameters
         ----------
@@ -272,7 +286,9 @@ class Certificate:
         level: float = 0.9,
         start: int | None = None,
     ) -> Prediction:
-        """Continue the record (y, x) for each row of `x_future` or, with no inputs, for `steps` rows. Not certified.
+        """Continue the record (y, x) for each row of `x_future` or, with no inputs, for `steps` rows.
+
+        The band has tracked its misses over the record. Gaps are bridged, and too short a record is refused.
 
         Parameters
         ----------
@@ -296,12 +312,12 @@ class Certificate:
         --------
         >>> mean, lower, upper = cert.forecast(y[:900], x[:900], x[900:])
         """
-        return self._forecaster.forecast(y, x, x_future, steps, level, start)
+        return forecast(self._forecaster, y, x, x_future, steps, level, start)
 
     def simulate(
         self, x: UserData, *, level: float = 0.9, initial: UserData = "offsets", start: int | None = None
     ) -> Prediction:
-        """The outputs for inputs `x` alone. Not certified.
+        """The outputs for inputs `x` alone. A free run sees no outcomes, so its band has no promise of coverage.
 
         Parameters
         ----------
@@ -324,7 +340,7 @@ class Certificate:
         --------
         >>> simulated = cert.simulate(x).mean
         """
-        return self._forecaster.simulate(x, level, initial, start)
+        return simulate(self._forecaster, x, level, initial, start)
 
     def validate(
         self,
@@ -363,66 +379,95 @@ class Certificate:
         """
         washout = washout if washout == "auto" else values.whole("washout", washout, 0)
         steps = values.whole("steps", steps, 1)
-        bound = self._bound_at(steps)
-        errors = self._forecaster.errors(y, x, washout, start, steps)
+        bound = certified_bound(self._summary, steps)
+        forecaster = self._forecaster
+        experiments = forecaster.matcher.experiments(y, x, start)
+        errors = forecaster.errors(experiments, washout, forecaster.certified[steps])
         if len(errors.rows) < 2:
             raise InputError(
                 f"Only {len(errors.rows)} row(s) follow the washout. Give more rows, or a shorter washout."
             )
         squared = np.sum((errors.values @ self._summary.weights.T) ** 2, axis=1)
-        watched = errors.since_start >= self._unwatched_rows(washout, steps)
+        watched = errors.since_start >= unwatched_rows(
+            forecaster.deployment, self._summary.washout if isinstance(washout, str) else washout, steps
+        )
         raised = Alarm(bound, self._forecaster.deployment.stretch_rows(steps)).first_among(squared[watched])
         alarm_row = None if raised is None else int(errors.rows[watched][raised])
         skill = None
         if against is not None:
-            skill = NewDataComparison(self._forecaster, self._summary, y, x, start, steps, errors).skills(against)
+            skill = NewDataComparison(self._forecaster, self._summary, experiments, washout, steps, errors).skills(
+                against
+            )
         return Validation(
             float(squared.mean()), error_of_mean(squared[None]), len(squared), bound, alarm_row, steps, skill
         )
 
     def monitor(
-        self, *, steps: int = 1, patience: float = ROWS_BETWEEN_FALSE_ALARMS, start: int | None = None
+        self,
+        *,
+        steps: int | None = None,
+        patience: float = ROWS_BETWEEN_FALSE_ALARMS,
+        start: int | None = None,
+        level: float = BAND_LEVEL,
+        state: FilePath | None = None,
     ) -> Monitor:
         """A streaming predictor that raises an alarm when its errors outgrow the bound.
 
         Parameters
         ----------
         steps
-            1, or a certified horizon. A changed gain hardly shows one step ahead, and plainly at a long horizon.
+            The one horizon to watch. By default they are one step and every certified horizon: a changed gain hardly
+            shows one step ahead, and plainly at a long horizon.
         patience
             A false alarm comes at most once in so many rows on average.
         start
             With seasons, the number that the first row would have in the record. By default a row of a frame is
-            placed by its time, and plain rows are counted from 0.
+            placed by its time.
+        level
+            Of its bands.
+        state
+            A file that `Monitor.save` wrote, or a pickled monitor, to go on from. It holds the other arguments.
 
         Returns
         -------
         Monitor
-            It starts at rest, and can be pickled.
+            It starts at rest, and can be saved or pickled.
 
         Examples
         --------
         >>> watch = cert.monitor()
         """
-        steps = values.whole("steps", steps, 1)
-        if math.isinf(bound := self._bound_at(steps)):
-            raise InputError("This certificate has no finite bound to watch the errors against. Read its verdict.")
-        stretch_rows = self._forecaster.deployment.stretch_rows(steps)
-        return Monitor(
-            head=shortened(self._forecaster.certified_head(steps)),
-            preprocessing=self._forecaster.preprocessing,
-            weights=self._summary.weights,
-            bound=bound,
-            stretch_rows=stretch_rows,
-            washout=self._unwatched_rows("auto", steps),
-            patience=values.whole("patience", patience, 10 * stretch_rows),
-            start=None if start is None else values.start_step(start),
-            steps=steps,
-        )
+        level = values.share("level", level, BAND_LEVEL)
+        if state is not None:
+            return resumed_monitor(self._forecaster, self._own.digest, self._summary, state, level)
+        steps = None if steps is None else values.whole("steps", steps, 1)
+        watch = fresh_monitor(self._forecaster, self._own.digest, self._summary, steps, patience, level)
+        if start is not None:
+            watch._state.next_step = values.start_step(start)
+            watch._state.goes_by_times = False
+        return watch
 
-    def _bound_at(self, steps: int) -> float:
-        self._forecaster.certified_head(steps)  # refuses any other horizon
-        return self._summary.chosen.value if steps == 1 else self.horizons[steps].value
+    def refit(self, y: UserData, x: UserData = None, **changes: Any) -> "Certificate":
+        """A certificate with the same settings, from newer data.
+
+        Parameters
+        ----------
+        y, x
+            The data, which may begin with rows of this certificate's record.
+        changes
+            Any settings that are to differ.
+
+        Returns
+        -------
+        Certificate
+            Its `skill["previous"]` says whether it is shown to beat this one, on rows that this one never saw.
+
+        Examples
+        --------
+        >>> newer = cert.refit(*paclti.running_example().simulate(1000, seed=1), family="arx")
+        >>> is_better = newer.skill["previous"].shown
+        """
+        return registry.load("api.refitting:refit")(self, y, x, changes)
 
     def model(self, kind: str = "map") -> Model:
         """One predictor, with its own bounds.
@@ -444,23 +489,19 @@ class Certificate:
         >>> model = cert.model("map")
         """
         values.choice("kind", kind, (*STORED_KINDS, "average"))
-        forecaster = self._forecaster
         system = None
-        # A model shows no spread, so it need not carry the draws around.
-        forecaster = replace(forecaster, draws=forecaster.draws.take(slice(0)), horizons=())
+        average = self._forecaster.linear
         if kind != "average":
-            system = self._own.predictors("models").take(STORED_KINDS.index(kind))
-            forecaster = replace(forecaster, head=predictor_response(system, forecaster.delays).head)
+            one = self._own.systems("models").select(np.s_[:, (index := STORED_KINDS.index(kind)) : index + 1])
+            system = one.flat.take(0)
+            average = one.average
+        # A model shows no spread, so it need not carry the draws around.
+        forecaster = replace(self._forecaster, average=average, draws=average, horizons=())
         return Model(kind, system, forecaster, self._summary, model_bounds(kind, self._own, self._summary))
-
-    def _unwatched_rows(self, washout: int | str, steps: int) -> int:
-        own = self._summary.washout if isinstance(washout, str) else washout
-        deployment = self._forecaster.deployment
-        return max(own, deployment.settling + steps - 1, deployment.preprocessing.unsettled_rows)
 
     @cached_property
     def _forecaster(self) -> Forecaster:
-        return forecaster_of(self._own)
+        return forecaster_of(self._own, self._making.draws)
 
     @cached_property
     def _plant(self) -> PlantFigures:
@@ -468,9 +509,13 @@ class Certificate:
 
     @cached_property
     def _answer(self) -> list[answer.Item]:
-        lines = plant.in_brief(self._plant, self._summary, time_unit(self._own)) if self._summary.inputs else []
+        lines = (
+            plant.in_brief(self._plant, self._summary, time_unit(self._own))
+            if self._summary.inputs and self._own.is_linear
+            else []
+        )
         return answer.answer(self._summary, lines)
 
     @cached_property
     def _sections(self) -> list[wording.Section]:
-        return [*wording.further_sections(self._summary), self.plant()._section]
+        return [*wording.further_sections(self._summary), *([self.plant()._section] if self._own.is_linear else [])]

@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, Unpack
 
 from paclti import registry, values
-from paclti.api.certificate import Certificate
+from paclti.api.certificate import Certificate, Making
 from paclti.data.split.screening import screened
-from paclti.data.tables.arrays import as_dataset
+from paclti.data.tables.arrays import as_dataset, by_name
 from paclti.divergence.traces import as_trace, copied, groups_of
 from paclti.errors import InputError
-from paclti.families.family import Problem
+from paclti.families.family import FamilyProblem
 from paclti.keywords import CertifyKeywords
 from paclti.kinds import ArviZTrace, UserData
 from paclti.output import FilePath
@@ -20,7 +20,7 @@ from paclti.results.trace import Trace, is_ours
 from paclti.results.verdict import summarise
 from paclti.route.fitting import fit, prior_check
 from paclti.route.problem import prepare
-from paclti.settings import Settings
+from paclti.settings import SETTINGS, Settings
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -29,18 +29,27 @@ def takes_settings(function: Function) -> Function:
     """Show every setting in place of **settings, for `help` and for completion."""
     own = inspect.signature(function)
     named = [each for each in own.parameters.values() if each.kind is not each.VAR_KEYWORD]
-    shared = [each for each in inspect.signature(Settings).parameters.values() if each.name not in own.parameters]
+    shared = [
+        each for each in inspect.signature(Settings).parameters.values() if each.name in {*SETTINGS} - {*own.parameters}
+    ]
     function.__signature__ = own.replace(parameters=named + shared)  # type: ignore[attr-defined]
     return function
 
 
-def problem_of(y: UserData, x: UserData, settings: Mapping[str, object]) -> Problem:
+def problem_of(y: UserData, x: UserData, settings: Mapping[str, object]) -> FamilyProblem:
     checked = Settings.from_keywords(settings)
     return prepare(screened(as_dataset(y, x, checked.sample_time), checked), checked)
 
 
 @takes_settings
-def certify(y: UserData, x: UserData = None, **settings: Unpack[CertifyKeywords]) -> Certificate:
+def certify(
+    y: UserData,
+    x: UserData = None,
+    *,
+    outputs: UserData = None,
+    inputs: UserData = None,
+    **settings: Unpack[CertifyKeywords],
+) -> Certificate:
     """Learn a posterior over stable one-step predictors of `y`, and bound its long-run squared error.
 
     Parameters
@@ -48,6 +57,8 @@ def certify(y: UserData, x: UserData = None, **settings: Unpack[CertifyKeywords]
     y, x
         Outputs and inputs, (time, channel): arrays, Series or DataFrames, or lists of them for several experiments.
         NaN marks a missing value. `x` may be left out, and `y` may be the result of `read_data`.
+    outputs, inputs
+        With one frame as `y`, the names of its columns to use.
     order
         The number of states, or of lags for ARX; or "auto".
     family
@@ -155,8 +166,9 @@ def certify(y: UserData, x: UserData = None, **settings: Unpack[CertifyKeywords]
     >>> y, x = paclti.running_example().simulate(1000)
     >>> cert = paclti.certify(y, x, order=2, family="arx")
     """
-    trace = _fitted(problem_of(y, x, settings))
-    return Certificate(trace, summarise(trace))
+    trace = _fitted(problem_of(*by_name(y, x, outputs, inputs), settings))
+    with_code = {name: value for name, value in settings.items() if callable(value)}
+    return Certificate(trace, summarise(trace), making=Making(keywords=with_code))
 
 
 @takes_settings
@@ -203,7 +215,7 @@ def prior_predictive(y: UserData, x: UserData = None, **settings: Unpack[Certify
     return as_trace(prior_check(problem_of(y, x, settings)))
 
 
-def _fitted(problem: Problem) -> Trace:
+def _fitted(problem: FamilyProblem) -> Trace:
     return fit(problem, [problem.settings.method])[0].trace
 
 
@@ -265,14 +277,15 @@ def bound(
     return Certificate(ours, summarise(ours, confidence, bound))
 
 
-def load(path: FilePath) -> Certificate:
+def load(path: FilePath, *, model: UserData = None, model_kwargs: Mapping[str, object] | None = None) -> Certificate:
     """Read a saved certificate. Its figures are the saved ones, and no code in the file is run.
 
     Parameters
     ----------
     path
         A file that `Certificate.save` or `--out` wrote, in any release.
-
+    model, model_kwargs
+        The NumPyro model that it was made from. One that is not linear is needed to predict, and any to `refit`.
     Returns
     -------
     Certificate
@@ -284,4 +297,5 @@ def load(path: FilePath) -> Certificate:
     >>> again = paclti.load("run.nc")
     """
     saved = storage.read(path)
-    return Certificate(saved.trace, saved.summary, saved.json)
+    making = None if model is None else registry.load("api.numpyro_model:restored")(saved.trace, model, model_kwargs)
+    return Certificate(saved.trace, saved.summary, saved.json, making)

@@ -9,13 +9,13 @@ import numpy as np
 import numpyro
 from jax.typing import ArrayLike
 
-from paclti.families.family import Problem
+from paclti.families.family import FamilyProblem
 from paclti.families.joint import base_prior, joint_model
 from paclti.families.marginal import Scales
 from paclti.families.own_noise import target_with_own_noise
 
 
-def _resolved(problem: Problem) -> tuple[Problem, Scales | None]:
+def _resolved(problem: FamilyProblem) -> tuple[FamilyProblem, Scales | None]:
     """With the noise and the scales that `certify` would use. The search for them is spared where none is needed."""
     settings = problem.settings
     needs_noise = settings.inverse_temperature == "bayes"
@@ -34,7 +34,7 @@ class GibbsModel:
 
     __name__ = "gibbs_model"
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: FamilyProblem) -> None:
         problem, self.scales = _resolved(replace(problem, by_own_noise=False))  # its `loss` is what is certified
         self.problem = problem
         settings = problem.settings

@@ -11,9 +11,10 @@ from paclti.errors import InputError
 from paclti.keywords import MODEL_SETTINGS, ModelKeywords
 from paclti.kinds import UserData
 from paclti.posteriors.given import given_posterior
+from paclti.results.new_data import seen_before
 from paclti.results.verdict import summarise
-from paclti.route.elsewhere import assess_elsewhere, problem_for
-from paclti.route.other_models import given_model, require_unseen
+from paclti.route.elsewhere import Reads, assess_elsewhere, problem_for
+from paclti.route.other_models import given_model, opened, unseen_rows
 
 
 def certify_model(system: UserData, y: UserData, x: UserData = None, **settings: Unpack[ModelKeywords]) -> Certificate:
@@ -50,7 +51,8 @@ def certify_model(system: UserData, y: UserData, x: UserData = None, **settings:
     if any(predictor.delay) and settings.get("delay") is not None:
         raise InputError("The model has a delay of its own, which is kept. Leave delay out.")
     own = {"delay": predictor.delay or None} | dict(settings) | {"sample_time": model.sample_time}
-    problem = problem_for(dataset, predictor.system, own, predictor.offsets, model.trend)
-    require_unseen(system, problem.record, "The model")
+    problem = problem_for(dataset, Reads.of(predictor.system, len(dataset.inputs)), own, predictor.offsets, model.trend)
+    if unseen_rows(opened(system), problem.record, "The model") != problem.record.split.scored:
+        raise seen_before("The model")
     trace = assess_elsewhere(problem, functools.partial(given_posterior, predictor.system))
     return Certificate(trace, summarise(trace))

@@ -9,6 +9,8 @@ import numpy as np
 
 from paclti import values
 from paclti.api.gibbs_model import GibbsModel
+from paclti.core.evidence import Evidence
+from paclti.core.problem import Problem
 from paclti.data.split.prepare import without_holdout
 from paclti.data.split.record import count_rows, split_rows
 from paclti.data.tables.arrays import as_dataset
@@ -16,16 +18,15 @@ from paclti.data.tables.dataset import Dataset
 from paclti.divergence.estimate import require_span
 from paclti.divergence.traces import groups_of, variable_of
 from paclti.errors import InputError
-from paclti.evidence.evidence import Evidence
-from paclti.families.family import Problem
+from paclti.families.family import FamilyProblem
 from paclti.families.joint import parameter_shapes
 from paclti.families.marginal import Parameters
 from paclti.keywords import MODEL_SETTINGS
 from paclti.kinds import ArviZTrace, Keywords, UserData
 from paclti.posteriors.external import external_posterior
-from paclti.posteriors.posterior import Foreign, Posterior, PriorDetails
+from paclti.posteriors.posterior import Fit, Foreign, PriorDetails
 from paclti.results.trace import Trace
-from paclti.route.elsewhere import assess_elsewhere, problem_for, with_zero_offsets
+from paclti.route.elsewhere import Reads, assess_elsewhere, problem_for, with_zero_offsets
 from paclti.systems.lti import StateSpace
 from paclti.systems.predictor import matrix_shapes
 
@@ -50,16 +51,17 @@ def trace_of_ladder(
     temperature = min(traces, key=lambda at: abs(at - wanted))
     if not math.isclose(temperature, wanted, rel_tol=1e-9):
         raise InputError(f"The ladder has no rung at λ = {wanted:g}, whose draws would be the posterior. Add one.")
+    problem: Problem
     if model:
         values.check_keys(settings, ("confidence", "bound", "horizons"))
         problem = replace(model.problem, settings=replace(model.problem.settings, **settings))
-        systems = {at: _from_gibbs_model(problem, trace, at) for at, trace in traces.items()}
+        systems = {at: _from_gibbs_model(model.problem, trace, at) for at, trace in traces.items()}
     else:
         dataset = as_dataset(y, x, values.sample_time(settings.get("sample_time")))
         systems = {at: _from_matrices(dataset, trace, at) for at, trace in traces.items()}
         problem = _problem(dataset, systems[temperature], settings)
 
-    def method(problem: Problem, evidence: Evidence) -> Posterior:
+    def method(problem: Problem, evidence: Evidence) -> Fit:
         found = external_posterior(traces, systems, temperature, problem, evidence)
         if model:
             return replace(found, prior=PriorDetails(scales=model.scales))
@@ -79,7 +81,7 @@ def _problem(dataset: Dataset, draws: StateSpace, settings: Keywords) -> Problem
         fitted = without_holdout(dataset, values.share("holdout", keywords.get("holdout", 0), 0.3, zero=True))
         usable = count_rows(split_rows([len(each) for each in fitted.segments], 0, washout).scored)
         keywords["prior_fraction"] = values.whole("prior_rows", rows, 0, usable - 1) / max(usable, 1)
-    return problem_for(dataset, draws, with_zero_offsets(keywords, dataset), None)
+    return problem_for(dataset, Reads.of(draws, len(dataset.inputs)), with_zero_offsets(keywords, dataset), None)
 
 
 def _variable(
@@ -124,7 +126,7 @@ def _from_matrices(dataset: Dataset, trace: ArviZTrace, at: float) -> StateSpace
     return StateSpace(A, np.concatenate([B, K], axis=-1), C, np.pad(D, ((0, 0), (0, 0), (0, 0), (0, outputs))))
 
 
-def _from_gibbs_model(problem: Problem, trace: ArviZTrace, at: float) -> StateSpace:
+def _from_gibbs_model(problem: FamilyProblem, trace: ArviZTrace, at: float) -> StateSpace:
     family = problem.family
     get = functools.partial(_variable, trace, at)
     if problem.settings.prior is None:

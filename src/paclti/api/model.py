@@ -1,6 +1,7 @@
 """One predictor to deploy, with its own bound."""
 
 import math
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -14,9 +15,10 @@ from paclti.results.prediction import Forecaster
 from paclti.results.single import ModelBounds
 from paclti.results.summary import Summary
 from paclti.rounding import number, percent, upward
+from paclti.systems.filters import without_intercept
 from paclti.systems.forecast import plant_of, with_delay_states
 from paclti.systems.lti import Response, StateSpace, advanced, realisation
-from paclti.systems.predictor import Predictor
+from paclti.systems.predictor import Predictor, complement
 from paclti.views import text
 
 if TYPE_CHECKING:  # python-control is optional
@@ -34,6 +36,8 @@ class Model:
         As in `Predictor`. They act on the data less `offsets`.
     offsets
         Those of the inputs, then of the outputs. With seasons or a drift, see `baseline`.
+    intercept
+        What is added to each prediction. It is 0 unless a NumPyro model has a drift, which no offsets can take in.
     empirical_loss
         This model's own error on the scored rows.
     loss_bound
@@ -62,12 +66,12 @@ class Model:
         self.distance_bound = bounds.distance
         self._rests_on = bounds.rests_on
         self.gap_bound = self.loss_bound - self.empirical_loss
-        self.offsets = forecaster.offsets.copy()
-        self.delay = tuple(forecaster.delays[: len(forecaster.inputs)].tolist())
+        self.offsets, self.intercept = without_intercept(forecaster.linear)
+        self.delay = tuple(forecaster.preprocessing.delays[: len(forecaster.preprocessing.inputs)])
 
     @cached_property
     def _predictor(self) -> Predictor:
-        system = self._system or realisation(advanced(self._forecaster.head, self._forecaster.delays))
+        system = self._system or realisation(advanced(self._response.head, self._forecaster.linear.framing.delays))
         return Predictor.from_system(system, self.delay)
 
     A = property(lambda self: self._predictor.A)
@@ -78,7 +82,7 @@ class Model:
 
     @property
     def _response(self) -> Response:
-        return Response.exact(self._forecaster.head)
+        return Response.exact(complement(self._forecaster.linear.on_rows[0]))
 
     def predict(self, y: UserData, x: UserData = None, *, steps: int = 1, start: int | None = None) -> UserData:
         """Predictions from the outputs up to `steps` rows earlier, shaped like `y`.
@@ -122,7 +126,9 @@ class Model:
         --------
         >>> level = cert.model().baseline(10)
         """
-        return self._forecaster.preprocessing.baseline(values.start_step(start), values.whole("rows", rows, 0))
+        return replace(self._forecaster.preprocessing, offsets=self.offsets.tolist()).baseline(
+            values.start_step(start), values.whole("rows", rows, 0)
+        )
 
     def to_scipy(self, system: str) -> "scipy.signal.StateSpace":
         """A `scipy.signal.StateSpace`: the "predictor" (inputs and outputs → ŷ) or the "plant" (inputs → y).
@@ -163,7 +169,7 @@ class Model:
         >>> plant = cert.model().to_control("plant")
         """
         exported = self._exported(system)
-        forecaster = self._forecaster
+        forecaster = self._forecaster.preprocessing
         try:
             import control
         except ImportError:

@@ -9,10 +9,11 @@ import xarray as xr
 
 from paclti import values
 from paclti.api.certificate import Certificate
+from paclti.core.problem import Problem
 from paclti.data.tables.arrays import as_dataset
 from paclti.divergence.traces import DRAW, groups_of
 from paclti.errors import InputError
-from paclti.families.family import Problem
+from paclti.evidence.evidence import evidence_of
 from paclti.keywords import SAMPLER_SETTINGS, SamplerKeywords
 from paclti.kinds import Keywords, UserData
 from paclti.posteriors.guides.ordinary import UsersGuide
@@ -21,7 +22,7 @@ from paclti.posteriors.posterior import SiteLabels
 from paclti.results.verdict import summarise
 from paclti.route.assess import assess
 from paclti.route.elsewhere import problem_for, with_zero_offsets
-from paclti.route.fitting import Fitted, gather_evidence
+from paclti.route.fitting import Fitted
 from paclti.sampling.ordinary_model import Model, Rows, recorded_matrices
 from paclti.threads import single_threaded_blas
 
@@ -97,7 +98,7 @@ def fit_ordinary(
     problem = _problem(model, y, x, settings)
     started = time.perf_counter()
     with single_threaded_blas():
-        ladder = OrdinaryLadder(model, problem, gather_evidence(problem), draws, labels)
+        ladder = OrdinaryLadder(model, problem, evidence_of(problem), draws, labels)
         for each in [None] * with_sampled + list(guides):
             if each is None:
                 found = ladder.sampled

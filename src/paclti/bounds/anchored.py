@@ -5,11 +5,14 @@ anchor θ₀ is the prior's averaged predictor, and E_ρ L = L(θ₀) + E_ρ[L(�
 the second, the step, the shared noise cancels.
 """
 
+import functools
 import math
 from abc import abstractmethod
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from types import ModuleType
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -29,11 +32,10 @@ from paclti.bounds.stretches import (
     stretches_of,
     stretches_of_average,
 )
-from paclti.evidence.constants import Constants
-from paclti.evidence.evidence import Terms
-from paclti.evidence.predictors import Predictors
-from paclti.systems.lti import Response
-from paclti.systems.predictor import complement
+from paclti.core.evidence import Constants, Terms
+from paclti.core.losses import Losses
+
+Result = TypeVar("Result")
 
 FLAT = 0.02  # of a bound: so much may be given up for a posterior that learns more
 _KL_PER_PARAMETER = 0.35  # of a Bayes posterior, from a prior that has seen as many rows: ln(2)/2
@@ -69,18 +71,14 @@ class Anchored(BoundRule[AnchoredStatistics]):
     def anchor_price(self) -> float: ...
 
     @abstractmethod
-    def _anchor(self, prior: Predictors, terms: Terms) -> Bet: ...
+    def _anchor(self, prior: Losses, terms: Terms) -> Bet: ...
 
-    def _step(self, draws: Predictors, prior: Predictors) -> Bet:
+    def _step(self, draws: Losses, prior: Losses) -> Bet:
         return step_bet(draws, prior, self.step)
 
     def statistics(self, sample: Sample, xp: ModuleType = np) -> AnchoredStatistics:
         prior = sample.prior
-        key = (self, sample.terms)
-        if key not in prior.remembered:
-            loss = stretches_of_average(prior, self.step).overall
-            prior.remembered[key] = loss, self._anchor(prior, sample.terms), self._step(prior, prior).excess
-        loss, anchor, prior_excess = prior.remembered[key]
+        loss, anchor, prior_excess = _prior_parts(prior, self, sample.terms)
         step = self._step(sample.posterior, prior)
         return AnchoredStatistics(loss, anchor.surcharge + anchor.excess, anchor.excess, *step, prior_excess)
 
@@ -116,7 +114,7 @@ class AnchoredKl(Anchored):
     def anchor_price(self) -> float:
         return 1 / self.eta
 
-    def _anchor(self, prior: Predictors, terms: Terms) -> Bet:
+    def _anchor(self, prior: Losses, terms: Terms) -> Bet:
         terms = replace(terms, inflation=max(terms.inflation, prior.inflation))
         return Bet(psi(_anchor_constants(prior), self.eta, terms) / self.eta, np.zeros((1, 1)))
 
@@ -137,10 +135,10 @@ class AnchoredModelFree(Anchored):
     def anchor_price(self) -> float:
         return self.plan.price
 
-    def _anchor(self, prior: Predictors, terms: Terms) -> Bet:
+    def _anchor(self, prior: Losses, terms: Terms) -> Bet:
         return bet(stretches_of_average(prior, self.plan), self.plan)
 
-    def _step(self, draws: Predictors, prior: Predictors) -> Bet:
+    def _step(self, draws: Losses, prior: Losses) -> Bet:
         own = stretches_of(draws, self.step)
         anchor = stretches_of_average(prior, self.step)
         found = bet(own.capped(self.plan.cap).less(anchor.capped(self.plan.cap)), self.step)
@@ -152,34 +150,50 @@ class AnchoredModelFree(Anchored):
 ANCHORED: dict[type[AnyRule], type[Anchored]] = {Kl: AnchoredKl, ModelFree: AnchoredModelFree}
 
 
-def step_bet(draws: Predictors, prior: Predictors, plan: Plan) -> Bet:
+def once_for_each_prior(function: Callable[..., Result]) -> Callable[..., Result]:
+    """Remembers results for as long as the first argument lives. The search for λ asks for them at every knot."""
+    remembered = WeakKeyDictionary[Losses, dict[Hashable, Result]]()
+
+    @functools.wraps(function)
+    def remembering(prior: Losses, *others: Hashable) -> Result:
+        own = remembered.setdefault(prior, {})
+        if others not in own:
+            own[others] = function(prior, *others)
+        return own[others]
+
+    return remembering
+
+
+def step_bet(draws: Losses, prior: Losses, plan: Plan) -> Bet:
     return bet(stretches_of(draws, plan).less(stretches_of_average(prior, plan)), plan)
 
 
-def _anchor_constants(prior: Predictors) -> Constants:
-    found = prior.evidence.constants(Response.exact(complement(prior.averaged)))
-    return Constants(*(np.reshape(each, (1, 1)) for each in found))
+def _anchor_constants(prior: Losses) -> Constants:
+    return prior.evidence.constants_of(prior.average)
 
 
-def _nats(prior: Predictors, alpha: float) -> float:
+def _nats(prior: Losses, alpha: float) -> float:
     parameters = (prior.on_prior_rows.spread - 1) * prior.evidence.record.split.prior_rows
     return _KL_PER_PARAMETER * max(parameters, 0) * prior.evidence.record.n_outputs - math.log(alpha)
 
 
-def planned_step(prior: Predictors, alpha: float) -> Option | None:
+@once_for_each_prior
+def planned_step(prior: Losses, alpha: float, scored_rows: int) -> Option | None:
     """With stretches of its own. The prior's draws lie about as far from the anchor as the posterior's will."""
-    if (key := ("step", alpha)) not in prior.remembered:
-        seen = prior.on_prior_rows
-        evidence = prior.evidence
-        differences = seen.draws - seen.averaged
-        loss = float(seen.expected.mean())
-        nats = _nats(prior, alpha)
-        cuts = cuts_to_try(differences, evidence.terms.rows, evidence.settings.memory, prior.steps)
-        prior.remembered[key] = best_option(plan_for_step(differences, loss, cut, nats) for cut in cuts)
-    return prior.remembered[key]
+    seen = prior.on_prior_rows
+    differences = seen.draws - seen.averaged
+    loss = float(seen.expected.mean())
+    cuts = cuts_to_try(differences, scored_rows, prior.evidence.settings.memory, prior.steps)
+    return best_option(plan_for_step(differences, loss, cut, _nats(prior, alpha)) for cut in cuts)
 
 
-def anchored(kind: type[AnyRule], prior: Predictors, terms: Terms, alpha: float) -> Anchored | None:
+@once_for_each_prior
+def _prior_parts(prior: Losses, rule: Anchored, terms: Terms) -> tuple[np.ndarray, Bet, np.ndarray]:
+    """The anchor's loss and its bet, and what the step's cap takes off the prior's draws."""
+    return stretches_of_average(prior, rule.step).overall, rule._anchor(prior, terms), rule._step(prior, prior).excess
+
+
+def anchored(kind: type[AnyRule], prior: Losses, terms: Terms, alpha: float) -> Anchored | None:
     """The rule in its anchored form, unless the direct one would be clearly lower for a posterior that learns."""
     evidence = prior.evidence
     # A theorem about the uncapped error stays one.
@@ -205,8 +219,8 @@ class _Foreseen(NamedTuple):
     direct_margin: float
 
 
-def _kl_options(prior: Predictors, terms: Terms, alpha: float, nats: float) -> list[_Foreseen]:
-    if (step := planned_step(prior, alpha)) is None:
+def _kl_options(prior: Losses, terms: Terms, alpha: float, nats: float) -> list[_Foreseen]:
+    if (step := planned_step(prior, alpha, terms.rows)) is None:
         return []
     constants = _anchor_constants(prior)
     anchor = best_eta(constants, terms, -math.log(alpha))
@@ -214,7 +228,7 @@ def _kl_options(prior: Predictors, terms: Terms, alpha: float, nats: float) -> l
     return [_Foreseen(rule, anchor.margin + step.margin, best_eta(constants, terms, nats).margin)]
 
 
-def _free_options(prior: Predictors, alpha: float, nats: float) -> list[_Foreseen]:
+def _free_options(prior: Losses, alpha: float, nats: float) -> list[_Foreseen]:
     seen = prior.on_prior_rows
     found = []
     differences = seen.draws - seen.averaged

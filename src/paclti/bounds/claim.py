@@ -13,10 +13,10 @@ from paclti.bounds.model_free import ModelFree
 from paclti.bounds.renyi import RenyiStatistics
 from paclti.bounds.rule import AnyRule, Charges, Margin, Sample, Unavailable, means_of, rule_named
 from paclti.bounds.skill import Contest, Skill
+from paclti.core.evidence import Terms
+from paclti.core.losses import Losses
 from paclti.divergence.chains import Estimate, error_of_mean
 from paclti.divergence.estimate import Divergence
-from paclti.evidence.evidence import Terms
-from paclti.evidence.predictors import Predictors
 from paclti.registry import MODEL_FREE
 
 _NUDGE = 1e-4  # of a standard error, by which a part is moved to see how r_N answers
@@ -75,15 +75,23 @@ class Claim:
     loss_error: float = 0.0  # the Monte Carlo error of `empirical_loss`
     findings: tuple[Finding, ...] = ()  # of the checks, on this claim's own errors
     contests: Mapping[str, Contest] = field(default_factory=dict)  # with each baseline
+    bias: float = 0.0  # E‖d‖² of an intercept, which the bounds for a linear process leave out
 
     @classmethod
     def of(cls, sample: Sample, rules: Rules) -> "Claim":
         statistics = {name: rule.statistics(sample) for name, rule in rules.items()}
         loss = Estimate.of_mean(sample.posterior.loss)
-        return cls(loss.value, sample.terms, rules, statistics, loss.error)
+        evidence = sample.posterior.evidence
+        bias = max(evidence.bias_of(sample.posterior.predictors), evidence.bias_of(sample.prior.average))
+        return cls(loss.value, sample.terms, rules, statistics, loss.error, bias=bias)
 
     def margin(self, name: str, charges: Charges) -> Margin:
-        return self.rules[name].margin(means_of(self.statistics[name]), charges, self.terms)
+        return self._margin(name, means_of(self.statistics[name]), charges)
+
+    def _margin(self, name: str, means: Any, charges: Charges) -> Margin:
+        rule = self.rules[name]
+        margin = rule.margin(means, charges, self.terms)
+        return margin._replace(noise=margin.noise + self.bias) if rule.assumes >= LINEAR_PROCESS else margin
 
     @property
     def renyi_statistics(self) -> RenyiStatistics:
@@ -112,7 +120,6 @@ class Claim:
 
     def _error(self, name: str, r_n: float, charges: Charges, divergence: Divergence) -> float:
         """The errors that the parts bring are added, which holds however they correlate."""
-        rule = self.rules[name]
         statistics = self.statistics[name]
         means = means_of(statistics)
         nudged = [
@@ -122,7 +129,7 @@ class Claim:
         for part, values in statistics._asdict().items():
             moved = getattr(means, part) + _NUDGE * _errors_of_means(values)
             nudged.append((means._replace(**{part: moved}), charges))
-        error = sum(abs(rule.margin(*parts, self.terms).total - r_n) for parts in nudged) / _NUDGE
+        error = sum(abs(self._margin(name, *parts).total - r_n) for parts in nudged) / _NUDGE
         return float(error) if math.isfinite(error) else math.inf
 
 
@@ -131,16 +138,16 @@ def _errors_of_means(values: np.ndarray) -> np.ndarray:
     return np.reshape([error_of_mean(each) for each in series], values.shape[2:])
 
 
-def planned_rules(names: Iterable[str], prior: Predictors, terms: Terms, alpha: float) -> Rules:
+def planned_rules(names: Iterable[str], prior: Losses, terms: Terms, alpha: float) -> Rules:
     def planned(kind: type[AnyRule]) -> AnyRule:
         if prior.evidence.obstacle and kind.assumes >= LINEAR_PROCESS:
-            return Unavailable(prior.evidence.obstacle)
+            return Unavailable(prior.evidence.obstacle.reason)
         return anchored(kind, prior, terms, alpha) or kind.planned(prior, terms, alpha)
 
     return {name: planned(rule_named(name)) for name in names}
 
 
-def chosen_bound(prior: Predictors, alpha: float) -> str:
+def chosen_bound(prior: Losses, alpha: float) -> str:
     """Unless one is named: the theorem that needs nothing of the process, where nothing is known of it."""
     evidence = prior.evidence
     if evidence.settings.bound != "auto":

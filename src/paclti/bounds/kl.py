@@ -9,9 +9,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from paclti.bounds.rule import EXPECTED_KL, BoundRule, Charges, Margin, Sample
-from paclti.evidence.constants import Constants
-from paclti.evidence.evidence import Terms
-from paclti.evidence.predictors import Predictors
+from paclti.core.evidence import Constants, Terms
+from paclti.core.losses import Losses
 
 _GRID_EXPONENTS = np.arange(-4, 28)
 _FORESEEN_SHARE = 0.95  # r_N is flat around the best η, so the grid is needed only where the prior is far off
@@ -46,7 +45,7 @@ class Kl(BoundRule[KlStatistics]):
         return cls(tuple(etas.tolist()), (1 / len(etas),) * len(etas))
 
     @classmethod
-    def planned(cls, prior: Predictors, terms: Terms, alpha: float) -> Self:
+    def planned(cls, prior: Losses, terms: Terms, alpha: float) -> Self:
         """A prior that has learned is close to ρ, so the best η can be foreseen from it and given most of α."""
         grid = cls.on_grid(terms)
         if not prior.evidence.record.split.prior and prior.loss.size > 1:

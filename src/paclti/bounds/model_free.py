@@ -20,11 +20,11 @@ from paclti.bounds.stretches import (
     plan_for_loss,
     stretches_of,
 )
-from paclti.evidence.evidence import Terms
-from paclti.evidence.predictors import Predictors
+from paclti.core.evidence import Terms
+from paclti.core.losses import Losses
 
 
-def cuts_for_loss(prior: Predictors) -> list[Cut]:
+def cuts_for_loss(prior: Losses) -> list[Cut]:
     evidence = prior.evidence
     return cuts_to_try(prior.on_prior_rows.averaged[None], evidence.terms.rows, evidence.settings.memory, prior.steps)
 
@@ -56,7 +56,7 @@ class ModelFree(BoundRule[Bet]):
     for_one_draw = "kl"
 
     @classmethod
-    def planned(cls, prior: Predictors, terms: Terms, alpha: float) -> Self:
+    def planned(cls, prior: Losses, terms: Terms, alpha: float) -> Self:
         if not prior.evidence.record.split.prior:
             return cls(None, "there are no prior rows to choose its stretches and its cap on")
         losses = prior.on_prior_rows.expected

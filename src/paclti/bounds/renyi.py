@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from paclti.bounds.rule import BoundRule, Charges, Margin, Sample
-from paclti.evidence.evidence import Terms
+from paclti.core.evidence import Terms
 
 
 class RenyiStatistics(NamedTuple):

@@ -10,8 +10,8 @@ import numpy as np
 
 from paclti import registry
 from paclti.assumptions import ANY_LONG_RUN, LINEAR_PROCESS, Assumption
-from paclti.evidence.evidence import Terms
-from paclti.evidence.predictors import Predictors
+from paclti.core.evidence import Terms
+from paclti.core.losses import Losses
 
 Statistics = TypeVar("Statistics", bound=tuple[Any, ...])
 
@@ -19,9 +19,9 @@ Statistics = TypeVar("Statistics", bound=tuple[Any, ...])
 class Sample(NamedTuple):
     """Draws of the three densities that bounds average over."""
 
-    prior: Predictors  # π
-    posterior: Predictors  # ρ
-    squared: Predictors  # the density proportional to ρ²/π
+    prior: Losses  # π
+    posterior: Losses  # ρ
+    squared: Losses  # the density proportional to ρ²/π
     terms: Terms
 
 
@@ -71,7 +71,7 @@ class BoundRule(ABC, Generic[Statistics]):
     for_one_draw: ClassVar[str]  # the rule that bounds a single draw when this one is chosen
 
     @classmethod
-    def planned(cls, prior: Predictors, terms: Terms, alpha: float) -> Self:
+    def planned(cls, prior: Losses, terms: Terms, alpha: float) -> Self:
         return cls()
 
     @abstractmethod

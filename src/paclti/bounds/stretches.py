@@ -5,16 +5,16 @@ Its plans see the prior rows' errors, and of the scored rows only how many there
 
 import math
 import statistics
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from scipy.stats import rankdata
 
-from paclti.data.split.record import count_rows
-from paclti.data.statistics.filtering import running_totals
-from paclti.evidence.predictors import Predictors
+from paclti.core.losses import Losses
+from paclti.core.predictors import running_totals
+from paclti.data.split.record import Span, count_rows
 
 FEWEST_STRETCHES = 10
 _MOST_STRETCHES = 2000  # more would not tighten the bound, and longer ones need a lower cap
@@ -213,16 +213,16 @@ def bet(stretches: Stretches, plan: Plan) -> Bet:
     return Bet(plan.guess - winnings / plan.stake - measured, (stretches.means - capped).mean(axis=-1))
 
 
-def stretches_of(draws: Predictors, plan: Plan) -> Stretches:
-    """Of some draws' squared errors on the scored rows."""
-    scored = draws.evidence.record.split.scored
+def stretches_of(draws: Losses, plan: Plan, spans: Sequence[Span] = ()) -> Stretches:
+    """Of some draws' losses on `spans`: by default, the scored rows."""
+    scored = spans or draws.record.split.scored
     some = draws.affordable_on_rows
     return Stretches.of(lambda marks: some.totals(scored, marks), count_rows(scored), plan)
 
 
-def stretches_of_average(draws: Predictors, plan: Plan) -> Stretches:
+def stretches_of_average(draws: Losses, plan: Plan, spans: Sequence[Span] = ()) -> Stretches:
     """Of their averaged predictor's, shaped as one chain of one draw."""
-    scored = draws.evidence.record.split.scored
+    scored = spans or draws.record.split.scored
     return Stretches.of(
         lambda marks: running_totals(draws.averaged_errors(scored), marks)[None], count_rows(scored), plan
     )

@@ -10,6 +10,8 @@ from paclti.checks.case import Case
 from paclti.data.split.detrending import holds_a_change_of_clock, local_time
 from paclti.data.split.record import count_rows, with_history
 from paclti.data.statistics.regression import lagged_rows
+from paclti.families.family import Family
+from paclti.systems.filters import systems_of
 from paclti.systems.lti import spectral_radius
 
 _SWAMPING = 0.95
@@ -60,9 +62,7 @@ def start_up_cost(case: Case) -> Iterator[Finding]:
 def excitation(case: Case) -> Iterator[Finding]:
     """Are the inputs persistently exciting of twice the order?"""
     record = case.record
-    order = case.problem.family.order
-    if case.problem.lag_prior:  # it switches off the lags that the rows say nothing of
-        order = max(1, round(case.problem.effective_parameters / case.problem.family.n_driving))
+    order = case.problem.effective_order
     names = record.dataset.inputs
     spans = with_history(record.whole, 2 * order - 1)
     if not names or not spans:
@@ -96,10 +96,11 @@ def excitation(case: Case) -> Iterator[Finding]:
 
 
 def crowded_cap(case: Case) -> Iterator[Finding]:
-    if not case.problem.family.has_free_poles:
+    family = case.problem.structure
+    if not (isinstance(family, Family) and family.has_free_poles and (systems := systems_of(case.draws))):
         return
     max_pole = case.problem.settings.max_pole
-    crowding = float(np.mean(spectral_radius(case.draws.flat(5).A) > max_pole - _AT_THE_CAP))
+    crowding = float(np.mean(spectral_radius(systems.thinned(5).flat.A) > max_pole - _AT_THE_CAP))
     if crowding > 0.3:
         yield advice(
             "pole_at_cap",

@@ -9,11 +9,11 @@ from scipy.special import fdtrc
 
 from paclti.bounds.claim import Claim
 from paclti.bounds.rule import Sample
+from paclti.core.losses import Losses
+from paclti.core.problem import Problem
 from paclti.data.split.record import Record
 from paclti.data.statistics.regression import LaggedRows, long_regression, with_lags
 from paclti.data.statistics.residuals import Residuals, settled_residuals
-from paclti.evidence.predictors import Predictors
-from paclti.families.family import Problem
 
 FEWEST_LAGS = 10
 
@@ -42,7 +42,7 @@ class Case:
         return self.problem.record
 
     @property
-    def draws(self) -> Predictors:
+    def draws(self) -> Losses:
         return self.sample.posterior
 
     @property
@@ -64,8 +64,8 @@ class Case:
     @cached_property
     def residuals(self) -> Residuals:
         weights = self.weights
-        parameters = self.problem.family.parameters_per_output
-        return settled_residuals(self.record, self.draws.averaged, weights, self.draws.scores.loss(weights), parameters)
+        parameters = self.problem.parameters_per_output
+        return settled_residuals(self.record, self.draws.average, weights, self.draws.scores.loss(weights), parameters)
 
     @cached_property
     def undelayed_rows(self) -> LaggedRows:
@@ -77,7 +77,7 @@ class Case:
     def regression(self) -> Regression:
         signals = self.residuals.signals
         errors = self.residuals.errors
-        family = self.problem.family
+        family = self.problem.structure
         signals = signals / np.where(signals.std(axis=0) > 0, signals.std(axis=0), 1)
         lags = int(np.clip(len(errors) // (10 * signals.shape[1]), 1, 12))
         wanted = errors[lags:]
@@ -93,7 +93,7 @@ class Case:
         fits = left(*base), left(*past), left(*past, signals[lags:, : family.n_inputs])
         before, after, direct = (np.sum(rest**2, axis=0) / max(free, 1) for rest, free in fits)
         # The predictor is not a least-squares fit to these rows, so its parameters count as freedom too.
-        used = fits[0][1] - fits[1][1] + family.parameters_per_output
+        used = fits[0][1] - fits[1][1] + self.problem.parameters_per_output
         free = max(fits[1][1], 1)
         ratio = (before * fits[0][1] - after * free) / used / after
         return Regression(

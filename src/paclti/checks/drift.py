@@ -10,12 +10,13 @@ from paclti.assumptions import LARGE_FACTOR, LEVEL, Assumption, Finding, clear, 
 from paclti.checks.case import Case
 from paclti.checks.plant_drift import FURTHER_SHARE, plant_drift
 from paclti.checks.series_tests import UNIT_ROOT_CRITICAL, dickey_fuller
+from paclti.core.predictors import running_totals
 from paclti.data.split.record import row_in
 from paclti.data.statistics.batches import batch_means
-from paclti.data.statistics.filtering import running_totals
 from paclti.data.statistics.operating_point import NO_UNIT_ROOT
 from paclti.data.statistics.regression import with_lags
 from paclti.rounding import number
+from paclti.systems.filters import linear_form
 
 BLOCKS = 32
 _MEAN_BATCHES = 12
@@ -107,7 +108,7 @@ def _drifts_by_itself(case: Case, output: int) -> bool:
     residuals = case.residuals
     inputs = case.record.n_inputs
     levels = residuals.levels / residuals.levels.std(axis=0).clip(1e-300)
-    reach = case.problem.family.order + int(case.record.delays.max())
+    reach = case.problem.structure.order + int(case.record.delays.max())
     lags = int(np.clip(2 + reach * len(levels) // residuals.rows, 2, max(2, len(levels) // (8 * max(inputs, 1)))))
     own = with_lags(levels[:, [inputs + output]], lags)
     driving = with_lags(levels[:, :inputs], lags) if inputs else own[:, :0]
@@ -144,8 +145,9 @@ def offsets_mismatch(case: Case) -> Iterator[Finding]:
     error = math.sqrt(2) * batches.std(axis=1, ddof=1) / math.sqrt(batches.shape[1])
     far = np.flatnonzero(np.abs(mean - offsets) > clear(2, batches.shape[1] - 1) * error)
     if len(far):
-        draws = case.draws.some(32)
-        biases = case.weights @ draws.error_filters(draws.flat()).head.sum(axis=1) @ (mean - offsets)
+        biases = (
+            case.weights @ linear_form(case.draws.predictors.some(32)).error_filter.head.sum(axis=1) @ (mean - offsets)
+        )
         loss = (math.sqrt(case.loss) + math.sqrt(np.sum(biases**2, axis=1).mean())) ** 2
         # So far off, the constants describe a process that wanders about the offsets, which the data do not.
         is_large = np.any(LARGE_FACTOR * np.abs(mean - offsets)[far] > np.sqrt(np.diag(dataset.moments[1]))[far])

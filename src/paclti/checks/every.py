@@ -8,7 +8,6 @@ from paclti.assumptions import Finding
 from paclti.bounds.claim import Claim
 from paclti.checks import advice, drift, experiment, repeats, steadiness, tails, whiteness
 from paclti.checks.case import Case
-from paclti.systems.predictor import complement
 
 
 class Scope(Enum):
@@ -19,9 +18,8 @@ class Scope(Enum):
 
 
 def _against_evidence(case: Case) -> Iterable[Finding]:
-    errors = complement(case.draws.averaged)
-    parameters = case.problem.family.parameters_per_output
-    return case.draws.evidence.check(case.residuals, case.regression.innovations, errors, parameters)
+    parameters = case.problem.parameters_per_output
+    return case.draws.evidence.check(case.residuals, case.regression.innovations, case.draws.average, parameters)
 
 
 CHECKS: dict[Callable[[Case], Iterable[Finding]], Scope] = {

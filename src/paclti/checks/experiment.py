@@ -35,7 +35,7 @@ def share_explained(table: LaggedRows, channel: int, others: list[int], first_la
 
 def follows_outputs(case: Case, table: LaggedRows, channel: int) -> bool:
     """The present output explains an input that merely acts at once too, so it must explain nearly all."""
-    outputs = case.problem.family.output_channels
+    outputs = case.problem.structure.output_channels
     if case.record.dataset.is_sparse:
         return False
     at_once = not case.problem.settings.feedthrough and share_explained(table, channel, outputs, 0) > NEARLY_ALL

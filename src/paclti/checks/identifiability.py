@@ -48,7 +48,7 @@ def plain_gains(case: Case) -> PlainGains | None:
     if not record.n_inputs or case.draws.loss.size == 1:
         return None
     units = record.scales[record.n_inputs :, None] / record.scales[: record.n_inputs]
-    gains, errors = _gains_and_errors(case, _table(case, max(case.problem.family.order, FEWEST_LAGS)))
+    gains, errors = _gains_and_errors(case, _table(case, max(case.problem.structure.order, FEWEST_LAGS)))
     return PlainGains((gains * units).tolist(), (errors * units).tolist())
 
 
@@ -56,7 +56,7 @@ def _gains_and_errors(case: Case, table: LaggedRows) -> tuple[np.ndarray, np.nda
     """(output, input): the steady-state gains of a plain least-squares fit, and their standard errors."""
     record = case.record
     settings = case.problem.settings
-    structure = replace(case.problem.family, past_outputs=not record.dataset.is_sparse)
+    structure = replace(case.problem.structure, past_outputs=not record.dataset.is_sparse)
     # The fewest lags that fit would seem to settle what the experiment leaves open, as under a sine or in a loop.
     lags = max(lags_that_matter(table, structure, cost=2) + 2, FEWEST_LAGS)
     columns = table.regressors(structure, min(lags, table.lags))
@@ -144,7 +144,7 @@ def _closed_loop(case: Case) -> str | None:
     if dataset.is_sparse:
         return None
     table = case.undelayed_rows
-    outputs = case.problem.family.output_channels
+    outputs = case.problem.structure.output_channels
     acts_at_once = case.problem.settings.feedthrough
     for channel, name in enumerate(dataset.inputs):
         if not share_explained(table, channel, outputs, first_lag=int(acts_at_once)):

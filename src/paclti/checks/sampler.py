@@ -40,7 +40,11 @@ def sampler_health(
     series = [loss]
     seen = []
     if impulse_response is not None:
-        series += list(np.moveaxis(impulse_response.reshape(*loss.shape, -1)[..., :_MOST_SERIES], -1, 0))
+        series += list(
+            np.moveaxis(
+                impulse_response.reshape(*loss.shape, impulse_response.size // loss.size)[..., :_MOST_SERIES], -1, 0
+            )
+        )
     worst_r_hat = max(in_threads(r_hat, series))
     least_ess = min(in_threads(effective_size, series))
     if impulse_response is not None and not worst_r_hat <= LARGEST_R_HAT:

@@ -38,7 +38,7 @@ def correlated_errors(case: Case) -> Iterator[Finding]:
 def periods(case: Case) -> Iterator[Finding]:
     """A lag beyond the predictor's reach at which the errors repeat."""
     regression = case.regression
-    order = case.problem.family.order
+    order = case.problem.structure.order
     rows = len(regression.innovations)
     known = case.record.origin.trend.periods
     centred = regression.innovations - regression.innovations.mean(axis=0)
@@ -60,7 +60,7 @@ def late_inputs(case: Case) -> Iterator[Finding]:
     """A model that is merely too small leaves peaks too: just beyond its order, or of an input that acts sooner."""
     residuals = case.residuals
     record = case.record
-    order = case.problem.family.order
+    order = case.problem.structure.order
     dataset = record.dataset
     longest = min(len(residuals.errors) // 5, LONGEST_DELAY)
     new_inputs = innovations(residuals.signals[:, : record.n_inputs]).T

@@ -65,7 +65,7 @@ class Command(click.Command):
     """Every file that a command is given is safe from whatever that command writes."""
 
     def invoke(self, context: click.Context) -> object:
-        given = [value for name, value in context.params.items() if name not in ("out", "checkpoint")]
+        given = [value for name, value in context.params.items() if name not in ("out", "checkpoint", "state")]
         words = [each for value in given for each in listed(value) if isinstance(each, str)]
         with protecting([*words, *(part for word in words for part in re.split("[=,]", word))]):
             if context.params.get("out") is not None:
@@ -104,12 +104,11 @@ def settings(without: Collection[str] = (), defaults: Keywords | None = None) ->
             metavar, description = _HELP[field.name]
             flag = field.name.replace("_", "-")
             default = (defaults or {}).get(field.name, field.default)
-            if default not in (None, MISSING):
+            if default not in (None, MISSING, ()):
                 shown = ("yes" if default else "no") if isinstance(default, bool) else default
                 description += f"  [default: {shown}]"
             name = f"--{flag}" if metavar else f"--{flag}/--no-{flag}"
-            extra: Keywords = {"required": True} if default is MISSING else {"default": None}
-            options.append(click.option(name, metavar=metavar, help=description, **extra))
+            options.append(click.option(name, metavar=metavar, help=description, default=None))
     return stack(*options, click.option("--progress/--no-progress", default=True, help="Show progress on stderr."))
 
 
@@ -163,3 +162,6 @@ parallel = stack(
     ),
     click.option("--scheduler", metavar="ADDRESS", help="Run them on this Dask scheduler instead."),
 )
+
+
+full = click.option("--full", is_flag=True, help="Print the long report, with every bound and how it was made.")

@@ -5,7 +5,6 @@ import json
 import sys
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
 
 import click
 import numpy as np
@@ -14,7 +13,7 @@ import pandas as pd
 import paclti
 from paclti import registry
 from paclti.cli import flags, runtime
-from paclti.cli.predicting import predict
+from paclti.cli.predicting import predict, refit, watch
 from paclti.cli.remedies import as_flags
 from paclti.data.tables.names import default_names
 from paclti.keywords import MODEL_SETTINGS
@@ -25,7 +24,6 @@ from paclti.settings import Settings
 
 _DATA_SUFFIXES = {".csv", ".tsv", ".dat", ".txt", ".gz", ".xlsx", ".xls", ".ods", ".parquet", ".mat", ".npz", ".npy"}
 _save = click.option("--out", metavar="FILE", help="Save the certificate and its trace here, as NetCDF.")
-_full = click.option("--full", is_flag=True, help="Print the long report, with every bound and how it was made.")
 
 
 class _Commands(click.Group):
@@ -65,18 +63,6 @@ def main() -> None:
     runtime.leave(status)
 
 
-def _show(result: Any, as_json: bool, out: str | None = None, full: bool = False) -> None:
-    try:
-        if as_json:
-            runtime.show(json.dumps(result.to_dict(), indent=2, allow_nan=False))
-        else:
-            runtime.show(as_flags(result.details() if full else repr(result).replace("cert.details()", "--full")))
-    finally:  # a result that cannot be printed is still worth saving
-        if out is not None:
-            result.save(out)
-            click.echo(f"Saved {out}", err=True)
-
-
 def _data_files(path: Path) -> list[Path]:
     """A file itself, or those in a folder, less hidden files and a spreadsheet's lock files."""
     if not path.is_dir():
@@ -97,7 +83,7 @@ def _data_and_settings(files: tuple[str, ...], given: Keywords, **assumed: objec
 
 @commands.command()
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
-@flags.stack(flags.reading(), _save, flags.as_json, _full, flags.settings(), flags.parallel)
+@flags.stack(flags.reading(), _save, flags.as_json, flags.full, flags.settings(), flags.parallel)
 def certify(
     files: tuple[str, ...],
     out: str | None,
@@ -113,7 +99,7 @@ def certify(
     """
     data, settings = _data_and_settings(files, given)
     with runtime.workers(jobs, scheduler) as executor:
-        _show(paclti.certify(data, executor=executor, **settings), as_json, out, full)
+        runtime.show_result(paclti.certify(data, executor=executor, **settings), as_json, out, full)
 
 
 @commands.command("certify-model")
@@ -123,7 +109,7 @@ def certify(
     flags.reading(),
     _save,
     flags.as_json,
-    _full,
+    flags.full,
     flags.settings({each.name for each in fields(Settings)} - {*MODEL_SETTINGS}),
 )
 def certify_model(
@@ -135,17 +121,19 @@ def certify_model(
     past outputs.
     """
     data, settings = _data_and_settings(files, given, order=1)
-    _show(paclti.certify_model(model, data, **settings), as_json, out, full)
+    runtime.show_result(paclti.certify_model(model, data, **settings), as_json, out, full)
 
 
 @commands.command()
 @click.option("--rows", type=int, default=2000, show_default=True, help="The length of the simulated record.")
-@flags.stack(_save, flags.as_json, _full, flags.settings(("generator", "limits"), {"order": 2}))
+@flags.stack(_save, flags.as_json, flags.full, flags.settings(("generator", "limits"), {"order": 2}))
 def demo(rows: int, out: str | None, as_json: bool, full: bool, **given: UserData) -> None:
     """Certify a simulated record of a built-in plant, whose true error is known."""
     plant = paclti.running_example()
     settings: Keywords = {"order": 2, "generator": plant} | flags.given(given)
-    _show(paclti.certify(*plant.simulate(rows, Settings.from_keywords(settings).seed), **settings), as_json, out, full)
+    runtime.show_result(
+        paclti.certify(*plant.simulate(rows, Settings.from_keywords(settings).seed), **settings), as_json, out, full
+    )
 
 
 @commands.command()
@@ -157,7 +145,7 @@ def compare(files: tuple[str, ...], guides: list[str], out: str | None, as_json:
     """Set variational posteriors beside the sampled one."""
     data, settings = _data_and_settings(files, given, method="full")
     comparison = paclti.compare(data, guides=guides or list(GUIDES), **settings)
-    _show(comparison, as_json)
+    runtime.show_result(comparison, as_json)
     for name, certificate in comparison.items() if out else ():
         certificate.save(target := Path(str(out)).with_stem(f"{Path(str(out)).stem}-{name}"))
         click.echo(f"Saved {target}", err=True)
@@ -175,7 +163,8 @@ def simulate(generator: str, rows: int, seed: int, out: str | None) -> None:
     runtime.write_csv(out, pd.DataFrame(np.hstack([x, y]), columns=names))
 
 
-commands.add_command(predict)
+for _command in (predict, watch, refit):
+    commands.add_command(_command)
 
 
 @commands.command()
@@ -219,7 +208,7 @@ def coverage(
             executor=executor,
             **settings,
         )
-    _show(result, as_json)
+    runtime.show_result(result, as_json)
     if temporary:
         temporary.unlink(missing_ok=True)
 
@@ -249,12 +238,12 @@ def batch(
 @commands.command()
 @click.argument("certificate", metavar="RUN.nc")
 @click.option("--out", metavar="FILE", help="Write one self-contained HTML page here, instead of printing the report.")
-@flags.stack(flags.as_json, _full)
+@flags.stack(flags.as_json, flags.full)
 def report(certificate: str, out: str | None, as_json: bool, full: bool) -> None:
     """Show a saved certificate, or write it as a page with plots."""
     loaded = paclti.load(certificate)
     if out is None or as_json:
-        _show(loaded, as_json, full=full)
+        runtime.show_result(loaded, as_json, full=full)
     if out is not None:
         write_text(out, loaded.to_html())
         click.echo(f"Saved {out}", err=True)

@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import gc
+import json
 import multiprocessing
 import os
 import re
@@ -13,10 +14,12 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
 from pathlib import Path
-from typing import IO, NoReturn
+from typing import IO, Any, NoReturn
 
+import click
 import pandas as pd
 
+from paclti.cli.remedies import as_flags
 from paclti.errors import InputError, PacltiError
 from paclti.kinds import Keywords
 from paclti.output import replacing
@@ -143,3 +146,15 @@ def write_csv(out: str | None, table: pd.DataFrame) -> None:
     else:
         with replacing(out) as draft:
             table.to_csv(draft, encoding="utf-8", **options)
+
+
+def show_result(result: Any, as_json: bool, out: str | None = None, full: bool = False) -> None:
+    try:
+        if as_json:
+            show(json.dumps(result.to_dict(), indent=2, allow_nan=False))
+        else:
+            show(as_flags(result.details() if full else repr(result).replace("cert.details()", "--full")))
+    finally:  # a result that cannot be printed is still worth saving
+        if out is not None:
+            result.save(out)
+            click.echo(f"Saved {out}", err=True)

@@ -8,19 +8,21 @@ import numpy as np
 
 from paclti import values
 from paclti.assumptions import Assumption, Finding, clear, departure
+from paclti.core.evidence import Constants, ProcessFacts
+from paclti.core.predictors import Predictors
 from paclti.data.split.prepare import Stated
 from paclti.data.split.record import Record
 from paclti.data.statistics.residuals import Residuals
 from paclti.evidence.autoregression import fit_autoregression
-from paclti.evidence.constants import Constants, limit_constants, within_limits
-from paclti.evidence.evidence import TYPICAL_LAGS, Evidence, ProcessFacts
+from paclti.evidence.constants import limit_constants, within_limits
+from paclti.evidence.evidence import TYPICAL_LAGS, LinearEvidence
 from paclti.settings import Settings
 from paclti.systems.generator import Generator
 from paclti.systems.lti import Response
 from paclti.systems.structure import Structure
 
 
-class Assumed(Evidence):
+class Assumed(LinearEvidence):
     name = "assumed"
     standing = "a theorem if the stated limits hold, up to Monte Carlo error"
     is_theorem = True
@@ -66,7 +68,7 @@ class Assumed(Evidence):
         return float(self.limits.l1**2 * np.sum(response**2))
 
     def check(
-        self, residuals: Residuals, innovations: np.ndarray, averaged_errors: np.ndarray, parameters: int
+        self, residuals: Residuals, innovations: np.ndarray, average: Predictors, parameters: int
     ) -> list[Finding]:
         """Only what must hold for every Φ and ξ within the limits is tested."""
         limits = self.limits

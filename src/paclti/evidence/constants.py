@@ -7,32 +7,17 @@ from functools import reduce
 from itertools import combinations_with_replacement
 from operator import add
 from types import ModuleType
-from typing import NamedTuple
 
 import numpy as np
 from scipy.fft import next_fast_len
 
+from paclti.core.evidence import Constants
 from paclti.systems.limits import Limits
 from paclti.systems.lti import Response
 from paclti.systems.predictor import complement, weighted
 from paclti.systems.process import Process
 
 _TINY = 1e-300  # keeps the gradient of a square root finite
-
-
-class Constants(NamedTuple):
-    """One value a predictor. H_k is the response from the noise ξ to the weighted error."""
-
-    true_loss: np.ndarray  # L = Σ‖H_k‖_F²
-    s2: np.ndarray  # Σ‖R_k‖_F², over the error's autocovariances
-    v: np.ndarray  # the variance of a row's squared error, in the long run
-    b: np.ndarray  # Σ k‖H_k‖_F²
-    beta: np.ndarray  # b + sup‖T(ω)‖²
-    g: np.ndarray  # Σ‖H_k‖, not yet divided by σ
-    g1: np.ndarray  # Σ k‖H_k‖, likewise
-
-    def inflated(self, factor: float) -> "Constants":
-        return self._replace(s2=self.s2 * factor, v=self.v * factor)
 
 
 def _gram_norms(matrices: np.ndarray, xp: ModuleType) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

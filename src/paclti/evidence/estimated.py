@@ -2,19 +2,15 @@
 
 import numpy as np
 
+from paclti.core.evidence import ProcessFacts
 from paclti.data.split.record import Record
-from paclti.data.statistics.residuals import Scores
 from paclti.evidence.autoregression import fit_autoregression
-from paclti.evidence.evidence import ProcessEvidence, ProcessFacts
+from paclti.evidence.evidence import ProcessEvidence
 from paclti.settings import Settings
 from paclti.systems.lti import Response
 
 
 class Estimated(ProcessEvidence):
-    name = "estimated"
-    standing = "approximate, because the constants come from a model fitted to this record"
-    is_theorem = False
-
     def __init__(self, record: Record, settings: Settings, weights: np.ndarray) -> None:
         super().__init__(record, settings, weights)
         fitted = fit_autoregression(record, reach=settings.order if isinstance(settings.order, int) else 0)
@@ -28,6 +24,3 @@ class Estimated(ProcessEvidence):
     def own_signals(self, response: Response) -> Response:
         """The autoregression is of the signals as the predictor sees them, or a long delay would pass for noise."""
         return response
-
-    def inflation(self, averaged_errors: np.ndarray, scores: Scores) -> float:
-        return max(1.0, scores.long_run_variance / float(self.constants(Response.exact(averaged_errors)).v))

@@ -1,83 +1,36 @@
-"""What a kind of evidence must provide. Nothing else asks which kind it is."""
+"""What a kind of evidence of a linear process must provide."""
 
-import copy
+import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from types import ModuleType
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
 from paclti import registry
-from paclti.assumptions import Finding
+from paclti.assumptions import Assumption, departure
+from paclti.core.evidence import Constants, Evidence
+from paclti.core.predictors import Predictors, squared
+from paclti.core.problem import Problem
 from paclti.data.split.prepare import Stated
-from paclti.data.split.record import Record
-from paclti.data.statistics.residuals import Residuals, Scores
-from paclti.evidence.constants import Constants, in_series, process_constants
+from paclti.evidence.constants import in_series, process_constants
 from paclti.settings import Settings
 from paclti.systems.differences import on_undifferenced
+from paclti.systems.filters import linear_form
 from paclti.systems.generator import Generator
-from paclti.systems.lti import Response
+from paclti.systems.lti import Response, response_difference
 from paclti.systems.predictor import delayed_response, mean_square
 from paclti.systems.process import Process
 from paclti.systems.structure import Structure
+from paclti.threads import in_threads
 
 TYPICAL_LAGS = 500  # of a predictor's response
 _SMOOTH_LAGS = 256
+_BATCH_VALUES = 2**19
 
 
-@dataclass(frozen=True)
-class Terms:
-    """All that the bounds use and that does not depend on the posterior or the confidence."""
-
-    lengths: tuple[int, ...]  # scored rows in each segment that has any
-    gaussian: bool
-    variance: float  # V, the weighted outputs' total variance
-    fourth_moment: float  # E‖ξ‖⁴
-    scale: float  # σ²; it cancels in r_N
-    inflation: float = 1.0  # the factor on v and s²
-
-    @property
-    def rows(self) -> int:
-        return sum(self.lengths)
-
-    @property
-    def segments(self) -> int:
-        return len(self.lengths)
-
-
-@dataclass(frozen=True, kw_only=True)
-class ProcessFacts:
-    var_lags: int | None = None
-    var_pole: float | None = None
-    gamma: float
-
-
-@dataclass(frozen=True)
-class Identifiability:
-    """Lower bounds on the noise floor, and on S_min, the least eigenvalue of the spectrum of z."""
-
-    floor: float
-    least_spectrum: float
-
-
-class Evidence(ABC):
+class LinearEvidence(Evidence, ABC):
     """Filters are responses to the record as the predictor sees it, in the user's units and unweighted."""
-
-    name: ClassVar[str]
-    standing: ClassVar[str]  # for the verdict
-    is_theorem: ClassVar[bool]
-    knows_process: ClassVar[bool] = False  # whether the constants are the true ones, and not only bounds or estimates
-
-    obstacle: ClassVar[str | None] = None  # why it has no constants
-
-    terms: Terms
-    facts: ProcessFacts
-
-    def __init__(self, record: Record, settings: Settings, weights: np.ndarray) -> None:
-        self.record = record
-        self.settings = settings
-        self.weights = weights
 
     @staticmethod
     @abstractmethod
@@ -110,36 +63,38 @@ class Evidence(ABC):
     def mean_square(self, head: np.ndarray) -> float:
         """At least the stationary mean of ‖W · (the filter's output)‖²."""
 
-    def with_weights(self, weights: np.ndarray) -> Self:
-        """The same evidence, for another loss."""
-        other = copy.copy(self)
-        other.weights = weights
-        return other
+    def constants_of(self, predictors: Predictors) -> Constants:
+        draws = linear_form(predictors)
+        order = draws.by_cost()  # a batch costs as much as its slowest member, so like goes with like
+        size = int(np.clip(_BATCH_VALUES // self.cost_of(draws), 1, 64))
+        found = Constants(*(np.empty(len(order)) for _ in Constants._fields))
+
+        def fill(batch: np.ndarray) -> None:
+            some = draws.select(divmod(batch[None], draws.shape[1]))
+            for whole, part in zip(found, self.constants(some.error_filter), strict=True):
+                whole[batch] = part
+
+        in_threads(fill, np.array_split(order, math.ceil(len(order) / size)))
+        return Constants(*(values.reshape(draws.shape) for values in found))
+
+    def cost_of(self, predictors: Predictors) -> int:
+        return self.values_per_draw * max(1, linear_form(predictors).usual_lags // TYPICAL_LAGS)
+
+    def bias_of(self, predictors: Predictors) -> float:
+        return float(squared(linear_form(predictors).bias, self.weights).mean())
+
+    def distance(self, first: Predictors, second: Predictors) -> float:
+        one, other = linear_form(first), linear_form(second)
+        spread = self.mean_square(response_difference(one.error_filter.head[0], other.error_filter.head[0]))
+        return math.sqrt(spread + squared(one.bias - other.bias, self.weights).item())
 
     def own_signals(self, response: Response) -> Response:
         """A filter as it acts on the signals that this evidence describes."""
         undifferenced = on_undifferenced(response, self.record.n_inputs, self.settings.difference)
         return delayed_response(undifferenced, self.record.delays)
 
-    def inflation(self, averaged_errors: np.ndarray, scores: Scores) -> float:
-        """By how much the squared error varies more than the constants say."""
-        return 1.0
 
-    def check(
-        self, residuals: Residuals, innovations: np.ndarray, averaged_errors: np.ndarray, parameters: int
-    ) -> list[Finding]:
-        """What in the data contradicts this evidence. The predictor has `parameters` for each output."""
-        return []
-
-    def identifiability(self) -> Identifiability | None:
-        return None
-
-    def _terms(self, gaussian: bool, variance: float, fourth_moment: float, scale: float) -> Terms:
-        lengths = tuple(span.rows for span in self.record.split.scored)
-        return Terms(lengths, gaussian, float(variance), fourth_moment, scale)
-
-
-class ProcessEvidence(Evidence, ABC):
+class ProcessEvidence(LinearEvidence, ABC):
     """Evidence that names one process."""
 
     process: Process
@@ -177,9 +132,19 @@ class ProcessEvidence(Evidence, ABC):
         return mean_square(self.weights @ self.own_signals(Response.exact(head)).head, self.process.response.head)
 
 
-def evidence_named(name: str) -> type[Evidence]:
+def evidence_named(name: str) -> type[LinearEvidence]:
     return registry.load(registry.EVIDENCE[name])
 
 
-def evidence_for(settings: Settings) -> type[Evidence]:
+def evidence_for(settings: Settings) -> type[LinearEvidence]:
     return next(kind for kind in map(evidence_named, registry.EVIDENCE) if kind.applies(settings))
+
+
+def evidence_of(problem: Problem) -> Evidence:
+    kind = evidence_for(problem.settings)
+    if not problem.dataset.is_sparse or kind.is_theorem:
+        return kind(problem.record, problem.settings, problem.weights)
+    reason = "most outputs are missing, so the process cannot be estimated"
+    seen = "renyi, weighted, kl and the single models have no bound, and the verdict is by the model-free one"
+    obstacle = departure("sparse_outputs", Assumption.RIGHT_CONSTANTS, reason, seen, "")
+    return Evidence(problem.record, problem.settings, problem.weights, obstacle)

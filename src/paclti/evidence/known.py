@@ -5,15 +5,16 @@ import math
 import numpy as np
 
 from paclti.assumptions import Assumption, Finding, clear, departure
+from paclti.core.evidence import Constants, Identifiability, ProcessFacts
+from paclti.core.predictors import Predictors
 from paclti.data.split.prepare import Stated
 from paclti.data.split.record import Record
 from paclti.data.statistics.residuals import Residuals
 from paclti.errors import InputError
-from paclti.evidence.constants import Constants, in_series
-from paclti.evidence.evidence import Identifiability, ProcessEvidence, ProcessFacts
+from paclti.evidence.constants import in_series
+from paclti.evidence.evidence import ProcessEvidence
 from paclti.settings import Settings
 from paclti.systems.generator import Generator, process_of
-from paclti.systems.lti import Response
 from paclti.systems.structure import Structure
 
 
@@ -51,7 +52,7 @@ class Known(ProcessEvidence):
         return Stated(source.mean, np.diag(process_of(source).covariance))
 
     def check(
-        self, residuals: Residuals, innovations: np.ndarray, averaged_errors: np.ndarray, parameters: int
+        self, residuals: Residuals, innovations: np.ndarray, average: Predictors, parameters: int
     ) -> list[Finding]:
         dataset = self.record.origin.dataset
         offsets = self.record.origin.offsets
@@ -65,7 +66,8 @@ class Known(ProcessEvidence):
             elif _differs(measured := covariance[channel, channel] + shift**2, alone, dataset.rows, critical):
                 seen.append(f"{name!r} has variance {measured:.3g}, not {alone.true_loss:.3g}")
         measured = float(residuals.powers.mean())
-        expected = self.constants(Response.exact(averaged_errors))
+        expected = Constants(*(each[0, 0] for each in self.constants_of(average)))
+        expected = expected._replace(true_loss=expected.true_loss + self.bias_of(average))
         if _differs(measured, expected, residuals.rows, critical, slack=3 * parameters / residuals.rows):
             seen.append(f"the predictor's squared error is {measured:.3g}, not {expected.true_loss:.3g}")
         reason = "the data contradict the generator"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from paclti.data.statistics.regression import LaggedRows, lagged_rows, triangle
-from paclti.families.family import Family, Problem
+from paclti.families.family import Family, FamilyProblem
 from paclti.families.gains import Conditional, LearnedGains
 from paclti.families.marginal import MarginalTarget
 from paclti.kinds import PyTree
@@ -35,11 +35,11 @@ class Arx(Family):
     def dynamics(self, u: PyTree, max_pole: float) -> tuple[np.ndarray, np.ndarray]:
         return np.eye(self.n_states, k=self.n_outputs), np.eye(self.n_outputs, self.n_states)
 
-    def loss_data(self, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    def loss_data(self, problem: FamilyProblem) -> tuple[np.ndarray, np.ndarray]:
         prior, scored = (lagged_rows(problem.record, spans, self.order) for spans in problem.record.split)
         return self._prior_form(problem, prior), self.least_squares_form(scored, problem.scaled_weights)
 
-    def _prior_form(self, problem: Problem, table: LaggedRows) -> np.ndarray:
+    def _prior_form(self, problem: FamilyProblem, table: LaggedRows) -> np.ndarray:
         """The triangle R for which π is the base prior times exp(−‖R (gains, −1)‖²)."""
         if (learned := problem.lag_prior) is None:
             return np.sqrt(problem.prior_temperature) * self.least_squares_form(table, problem.scaled_weights)
@@ -55,15 +55,15 @@ class Arx(Family):
     def loss(self, u: PyTree, gains: PyTree, data: PyTree) -> PyTree:
         return ((data[:, :-1] @ gains - data[:, -1]) ** 2).sum()
 
-    def scored_losses(self, problem: Problem) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    def scored_losses(self, problem: FamilyProblem) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
         table = lagged_rows(problem.record, problem.record.split.scored, self.order)
         form = self.least_squares_form(table, problem.scaled_weights)
         return lambda u, gains: np.sum((gains @ form[:, :-1].T - form[:, -1]) ** 2, axis=1)
 
-    def target(self, problem: Problem) -> MarginalTarget:
+    def target(self, problem: FamilyProblem) -> MarginalTarget:
         return _ArxTarget(self, problem)
 
-    def least_loss(self, problem: Problem) -> float:
+    def least_loss(self, problem: FamilyProblem) -> float:
         table = lagged_rows(problem.record, problem.record.split.prior, self.order)
         residual = table.fit(table.regressors(self, self.order), self.output_channels)[1]
         return float(np.sum((residual @ problem.scaled_weights.T) ** 2))
@@ -85,7 +85,7 @@ class Arx(Family):
 class _ArxTarget(MarginalTarget):
     dimension = 0
 
-    def __init__(self, family: Arx, problem: Problem) -> None:
+    def __init__(self, family: Arx, problem: FamilyProblem) -> None:
         self.n_gains = family.n_gains
         prior, scored = family.loss_data(problem)
         learned = LearnedGains(prior[None], 1.0)

@@ -1,23 +1,18 @@
 """What a predictor family must provide, and the problem that it is fitted to."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 
 from paclti import registry
-from paclti.data.split.preprocessing import Preprocessing
-from paclti.data.split.record import Record, count_rows
-from paclti.data.statistics.pilot import Pilot
-from paclti.data.tables.dataset import Dataset
+from paclti.core.problem import Problem
 from paclti.families.lag_prior import LagPrior
 from paclti.families.marginal import MarginalTarget, Parameters
 from paclti.kinds import PyTree
 from paclti.rounding import upward
-from paclti.settings import Settings
-from paclti.systems.baseline import Baseline
 from paclti.systems.lti import StateSpace
 from paclti.systems.structure import Structure
 
@@ -49,21 +44,21 @@ class Family(Structure, ABC):
         """(A, C) from a flat u."""
 
     @abstractmethod
-    def loss_data(self, problem: "Problem") -> tuple[PyTree, PyTree]:
+    def loss_data(self, problem: "FamilyProblem") -> tuple[PyTree, PyTree]:
         """What `loss` needs to give λ₀ L̂₀, and what it needs to give L̂."""
 
     @abstractmethod
     def loss(self, u: PyTree, gains: PyTree, data: PyTree) -> PyTree: ...
 
     @abstractmethod
-    def scored_losses(self, problem: "Problem") -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    def scored_losses(self, problem: "FamilyProblem") -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
         """L̂ in NumPy, as a function of flat batches of u and of the gains."""
 
     @abstractmethod
-    def target(self, problem: "Problem") -> MarginalTarget: ...
+    def target(self, problem: "FamilyProblem") -> MarginalTarget: ...
 
     @abstractmethod
-    def least_loss(self, problem: "Problem") -> float:
+    def least_loss(self, problem: "FamilyProblem") -> float:
         """Roughly the best member's loss on the prior rows, by which order="auto" ranks its candidates.
 
         An infinite one withdraws the candidate.
@@ -116,27 +111,25 @@ def family_named(name: str, structure: Structure, order: int) -> Family:
 
 
 @dataclass(frozen=True)
-class Problem:
-    """One fit, with every setting resolved that needs no sampling."""
+class FamilyProblem(Problem):
+    """A fit of one of our families, with every setting resolved that needs no sampling."""
 
-    settings: Settings
-    dataset: Dataset  # all of it, with the rows that are held out
-    record: Record
-    family: Family
-    pilot: Pilot
     lag_prior: LagPrior | None = None  # None if it is flat
-    baselines: Mapping[str, Baseline] = field(default_factory=dict)  # those of `against`
-    candidates: int = 1  # how many models share the confidence
-    offsets_came_with_model: bool = False
     by_own_noise: bool = True  # whether each output learns by its own noise, whatever loss is certified
 
     @property
-    def alpha(self) -> float:
-        return (1 - self.settings.confidence) / self.candidates
+    def family(self) -> Family:
+        assert isinstance(self.structure, Family)
+        return self.structure
 
     @property
-    def weights(self) -> np.ndarray:
-        return self.pilot.weights
+    def parameters_per_output(self) -> int:
+        return self.family.parameters_per_output
+
+    @property
+    def effective_order(self) -> int:
+        """A learned lag prior switches off the lags that the rows say nothing of."""
+        return max(1, round(self.effective_parameters / self.family.n_driving)) if self.lag_prior else self.family.order
 
     @property
     def tempers_its_loss(self) -> bool:
@@ -155,21 +148,18 @@ class Problem:
         return (self.weights if self.tempers_its_loss else by_noise) * self.record.scales[self.record.n_inputs :]
 
     @property
-    def rows(self) -> int:
-        return count_rows(self.record.split.scored)
-
-    @property
     def noise_variance(self) -> float:
         """σ̂², of each weighted error."""
         return float(np.trace(self.weights @ self.pilot.noise @ self.weights.T)) / self.family.n_outputs
 
-    def with_noise(self, covariance: np.ndarray) -> "Problem":
+    def with_noise(self, covariance: np.ndarray) -> "FamilyProblem":
         """A Bayes temperature is Bayesian only with the noise of the model at hand, which a low order makes larger."""
         return replace(self, pilot=self.pilot._replace(noise=covariance))
 
     @property
-    def preprocessing(self) -> Preprocessing:
-        return self.record.preprocessing(self.settings)
+    def likelihood_noise(self) -> np.ndarray:
+        """The covariance under which the tempered loss is a likelihood: diagonal, unless the errors are whitened."""
+        return self.pilot.noise if self.settings.noise_weights else np.diag(np.diag(self.pilot.noise))
 
     @property
     def bayes_temperature(self) -> float:
@@ -214,6 +204,3 @@ class Problem:
     def guide_dimension(self) -> int:
         """Under our own prior."""
         return self.family.n_lattice + (0 if self.has_exact_gains else self.family.n_gains)
-
-    def rng(self, stream: int) -> np.random.Generator:
-        return np.random.default_rng([self.settings.seed, stream])

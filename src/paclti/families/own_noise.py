@@ -6,14 +6,14 @@ import numpy as np
 
 from paclti.data.split.record import Split
 from paclti.data.statistics.residuals import score
-from paclti.families.family import Problem
+from paclti.families.family import FamilyProblem
 from paclti.families.marginal import MarginalTarget, Parameters
-from paclti.systems.lti import full_response
+from paclti.systems.filters import Framing, Systems
 
 _WORTH_A_NEW_SEARCH = 0.1  # the share by which a variance must differ; a posterior's spread then moves by half of it
 
 
-def target_with_own_noise(problem: Problem) -> tuple[Problem, MarginalTarget]:
+def target_with_own_noise(problem: FamilyProblem) -> tuple[FamilyProblem, MarginalTarget]:
     """The search starts from the pilot's noise, and is made again if the model's own is clearly another."""
     family = problem.family
     record = problem.record
@@ -28,7 +28,7 @@ def target_with_own_noise(problem: Problem) -> tuple[Problem, MarginalTarget]:
     best = family.assemble(Parameters(np.zeros(0), gains, given.A[0], given.C[0]), record.scales)
     learning = replace(record, split=Split((), record.learning_spans))
     rows = sum(span.rows for span in record.learning_spans)
-    noise = score(learning, full_response(best).head, problem.weights).covariance
+    noise = score(learning, Systems.one(best, Framing.of(record)).average, problem.weights).covariance
     noise *= rows / max(rows - family.parameters_per_output, rows / 2)
     if np.abs(np.diag(noise) / np.diag(problem.pilot.noise) - 1).max() < _WORTH_A_NEW_SEARCH:
         return problem, target

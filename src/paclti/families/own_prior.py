@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from paclti.families.family import Problem
+from paclti.families.family import FamilyProblem
 from paclti.families.joint import Prior, joint_model
 from paclti.families.marginal import Parameters
 from paclti.sampling.compiled import on_device
@@ -13,7 +13,7 @@ from paclti.sampling.user_model import ModelTarget
 
 
 class OwnPriorTarget(ModelTarget):
-    def __init__(self, problem: Problem, prior: Prior) -> None:
+    def __init__(self, problem: FamilyProblem, prior: Prior) -> None:
         model = functools.partial(joint_model, problem.family, problem.settings.max_pole, prior)
         super().__init__(model, on_device(problem.family.loss_data(problem)), problem.settings.seed)
 

@@ -1,1 +1,1 @@
-"""One file a way to get a `Posterior`."""
+"""One file a way to get a `Fit`."""

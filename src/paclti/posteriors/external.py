@@ -11,16 +11,18 @@ from paclti import registry
 from paclti.bounds.claim import planned_rules
 from paclti.bounds.rule import Sample
 from paclti.checks.sampler import sampler_health
+from paclti.core.evidence import Evidence
+from paclti.core.losses import Losses
+from paclti.core.problem import Problem
 from paclti.divergence.estimate import Divergence, gibbs_divergence
 from paclti.divergence.mbar import Mbar
 from paclti.divergence.tilt import Tilt
 from paclti.divergence.traces import loss_of, variable_of
 from paclti.errors import InputError
-from paclti.evidence.evidence import Evidence
-from paclti.evidence.predictors import Predictors
-from paclti.families.family import IMPULSE_LAGS, Problem
+from paclti.families.family import IMPULSE_LAGS
 from paclti.kinds import ArviZTrace
-from paclti.posteriors.posterior import DrawDetails, Posterior, RungTrace
+from paclti.posteriors.posterior import DrawDetails, Fit, RungTrace
+from paclti.systems.filters import Framing, Systems, systems_of
 from paclti.systems.generator import SLOWEST_POLE
 from paclti.systems.lti import StateSpace, first_terms, spectral_radius
 
@@ -33,7 +35,7 @@ def external_posterior(
     temperature: float,
     problem: Problem,
     evidence: Evidence,
-) -> Posterior:
+) -> Fit:
     """`systems` are the traces' draws, in the user's units. The rungs ascend from 0, and one is at `temperature`."""
     rungs = {at: _predictors(evidence, systems[at], traces[at], at) for at in traces}
     tilts = {at: Tilt.of_loss(each.loss) for at, each in rungs.items()}
@@ -46,23 +48,22 @@ def external_posterior(
 
 
 class Rung(NamedTuple):
-    draws: Predictors
+    draws: Losses
     tilt: Tilt  # what is tempered, which need not be their loss
     statistics: dict[str, np.ndarray]
 
 
-def ladder_posterior(
-    rungs: Mapping[float, Rung], temperature: float, divergence: Divergence, problem: Problem
-) -> Posterior:
+def ladder_posterior(rungs: Mapping[float, Rung], temperature: float, divergence: Divergence, problem: Problem) -> Fit:
     """The rungs ascend from 0, and one is at `temperature`."""
     draws, tilt, statistics = rungs[temperature]
     prior = rungs[0.0].draws
     nearest = min(rungs, key=lambda at: abs(at - 2 * temperature))
     squared = rungs[nearest].draws.with_weights((nearest - 2 * temperature) * rungs[nearest].tilt.level)
     terms = replace(draws.evidence.terms, inflation=draws.inflation)
+    systems = systems_of(draws)
     health, findings = sampler_health(
         draws.loss,
-        first_terms(draws.flat(), IMPULSE_LAGS),
+        first_terms(systems.flat, IMPULSE_LAGS) if systems else np.zeros((*draws.loss.shape, 0)),
         int(statistics["diverging"].sum()),
         [each.statistics["diverging"] for each in rungs.values()],
         divergence.reliable,
@@ -71,7 +72,7 @@ def ladder_posterior(
     alike = np.s_[:chains, :count]  # the trace's `ladder` has one shape for all rungs
     most_likely = draws.likeliest(statistics.get("lp", -tilt.level))
     log_ratio = -temperature * tilt.level - Mbar({at: each.tilt for at, each in rungs.items()}).log_z(temperature)
-    return Posterior(
+    return Fit(
         method=registry.EXTERNAL,
         inverse_temperature=temperature,
         sample=Sample(prior, draws, squared, terms),
@@ -94,13 +95,19 @@ def ladder_posterior(
     )
 
 
-def mean_of_matrices(draws: Predictors) -> Predictors | None:
-    """None if that predictor is not stable."""
-    mean = StateSpace(*(matrix.mean(axis=(0, 1)) for matrix in draws.system))
-    return Predictors.one(draws.evidence, mean) if spectral_radius(mean.A) <= SLOWEST_POLE else None
+def mean_of_matrices(draws: Losses) -> Losses | None:
+    """None if there are none, or that predictor is not stable."""
+    if not isinstance(systems := draws.predictors, Systems):
+        return None
+    mean = StateSpace(*(matrix.mean(axis=(0, 1)) for matrix in systems.system))
+    return (
+        Losses.of(draws.evidence, Systems.one(mean, systems.framing))
+        if spectral_radius(mean.A) <= SLOWEST_POLE
+        else None
+    )
 
 
-def _predictors(evidence: Evidence, system: StateSpace, trace: ArviZTrace, at: float) -> Predictors:
+def _predictors(evidence: Evidence, system: StateSpace, trace: ArviZTrace, at: float) -> Losses:
     """With the loss computed from the rows. On a long record, one that the trace gives is checked on some draws."""
     where = f"The trace at λ = {at:g}"
     shape = system.B.shape[:2]
@@ -111,7 +118,7 @@ def _predictors(evidence: Evidence, system: StateSpace, trace: ArviZTrace, at: f
             f"{where} has unstable draws: in {unstable.mean():.1%} of them `A` has a pole beyond {SLOWEST_POLE}, and "
             "such a predictor's error has no useful bound. Build A and C with paclti.stable_predictor."
         )
-    draws = Predictors(evidence, system, np.zeros(shape))
+    draws = Losses(evidence, Systems(system, Framing.of(evidence.record)), np.zeros(shape))
     if variable_of(trace, "loss", at) is None:
         return replace(draws, loss=draws.scored_losses())
     if (stated := loss_of(trace, at)).shape != shape:

@@ -12,20 +12,23 @@ from paclti.assumptions import Finding
 from paclti.bounds.claim import chosen_bound, planned_rules
 from paclti.bounds.rule import Sample
 from paclti.checks.sampler import Health, local_optimum, sampler_health
+from paclti.core.evidence import Evidence
+from paclti.core.losses import Losses
+from paclti.core.scores import FutureScores
 from paclti.divergence.chains import Estimate
 from paclti.divergence.estimate import Divergence, gibbs_divergence
-from paclti.evidence.evidence import Evidence
-from paclti.evidence.predictors import Predictors
 from paclti.families.density import evaluate, joint_mode, log_marginal_prior, log_prior_normaliser
-from paclti.families.family import Problem
+from paclti.families.family import FamilyProblem
 from paclti.families.marginal import BLOCK_OF_DRAWS, MarginalTarget, Parameters, hyperparameters
 from paclti.families.own_noise import target_with_own_noise
-from paclti.posteriors.posterior import DrawDetails, Posterior, PriorDetails, RungTrace
+from paclti.posteriors.future_scores import by_importance, by_recursion
+from paclti.posteriors.posterior import DrawDetails, Fit, PriorDetails, RungTrace
 from paclti.posteriors.temperature import BoundCurve
 from paclti.progress import Progress
 from paclti.sampling.ladder import Ladder, Rung, Sampling
 from paclti.sampling.modes import Mode
 from paclti.sampling.target import Draws, Target
+from paclti.systems.filters import Framing, Systems, systems_of
 from paclti.systems.lti import first_terms
 from paclti.threads import cores
 
@@ -36,7 +39,7 @@ _STRAYED = (
 )
 
 
-def _target(problem: Problem) -> tuple[Problem, Target]:
+def _target(problem: FamilyProblem) -> tuple[FamilyProblem, Target]:
     """The problem comes back with its model's own noise."""
     if (prior := problem.settings.prior) is None:
         return target_with_own_noise(problem)
@@ -50,7 +53,7 @@ def _target(problem: Problem) -> tuple[Problem, Target]:
 class GibbsLadder:
     """A ladder from 0 to 2λ, with λ chosen on the way."""
 
-    def __init__(self, problem: Problem, evidence: Evidence, progress: Progress) -> None:
+    def __init__(self, problem: FamilyProblem, evidence: Evidence, progress: Progress) -> None:
         self.evidence = evidence
         self.progress = progress
         settings = problem.settings
@@ -68,9 +71,9 @@ class GibbsLadder:
         """The posterior's. Until it is asked for, only the prior has been sampled."""
         return self.ladder.span(self.inverse_temperature)
 
-    def predictors(self, draws: Draws) -> Predictors:
+    def predictors(self, draws: Draws) -> Losses:
         system = self.problem.family.assemble(Parameters.of(draws), self.problem.record.scales)
-        return Predictors(self.evidence, system, self._certified_loss(draws))
+        return Losses(self.evidence, Systems(system, Framing.of(self.problem.record)), self._certified_loss(draws))
 
     def _certified_loss(self, draws: Draws) -> np.ndarray:
         """What is tempered weighs each output by its own noise, and so is another loss if their noise differs."""
@@ -87,7 +90,7 @@ class GibbsLadder:
         return self.ladder.pooled().mbar.log_z(self.inverse_temperature)
 
     @cached_property
-    def posterior(self) -> Posterior:
+    def posterior(self) -> Fit:
         temperature = self.inverse_temperature
         rungs = self.ladder.rungs
         draws = self.predictors(self.rung.draws)
@@ -106,7 +109,7 @@ class GibbsLadder:
         health, findings = self.health(draws, chained=self.target.dimension > 0, sound=divergence.reliable)
         rules = planned_rules(registry.BOUNDS, self.prior, terms, self.problem.alpha)
         log_prior = self.log_prior(self.rung.positions, parameters) if self.problem.settings.log_likelihood else None
-        return Posterior(
+        return Fit(
             method="nuts",
             inverse_temperature=temperature,
             sample=Sample(self.prior, draws, self.predictors(rungs[2 * temperature].draws), terms),
@@ -133,8 +136,16 @@ class GibbsLadder:
                 base=self.base_prior(),
                 scales=self.target.scales if isinstance(self.target, MarginalTarget) else None,
             ),
+            scores=self._future_scores(),
             curve=self._curve.evaluate(rules, terms, self.ladder.reach(16 * max(rungs)) / 2),
         )
+
+    def _future_scores(self) -> FutureScores | None:
+        if not self.problem.record.split.prior:
+            return None
+        if isinstance(self.target, MarginalTarget) and not self.target.dimension:
+            return by_recursion(self.problem, self.target.conditional(np.zeros((1, 0))))
+        return by_importance(self.problem, self.ladder.pooled())
 
     @cached_property
     def log_prior_normaliser(self) -> Estimate:
@@ -152,7 +163,7 @@ class GibbsLadder:
             flat = log_marginal_prior(self.target, np.concatenate(positions))
         return flat.reshape(positions.shape[:2])
 
-    def base_prior(self) -> Predictors | None:
+    def base_prior(self) -> Losses | None:
         if not isinstance(target := self.target, MarginalTarget):
             return None
         rng = self.problem.rng(10)
@@ -161,27 +172,36 @@ class GibbsLadder:
         gains = target.prior_scale * rng.standard_normal((count, target.n_gains))
         A, C = target.matrices(u)
         system = self.problem.family.assemble(Parameters(u, gains, A, C), self.problem.record.scales)
-        return Predictors(self.evidence, system.reshaped(1, count), np.full((1, count), np.nan))
+        return Losses(
+            self.evidence,
+            Systems(system.reshaped(1, count), Framing.of(self.problem.record)),
+            np.full((1, count), np.nan),
+        )
 
-    def health(self, draws: Predictors, chained: bool, sound: bool) -> tuple[Health, tuple[Finding, ...]]:
+    def health(self, draws: Losses, chained: bool, sound: bool) -> tuple[Health, tuple[Finding, ...]]:
         family = self.problem.family
         response = None
-        if chained:
-            response = first_terms(draws.flat(), family.impulse_lags, family.n_driving)
+        if chained and (systems := systems_of(draws)):
+            response = first_terms(systems.flat, family.impulse_lags, family.n_driving)
         rungs = self.ladder.rungs | {self.inverse_temperature: self.rung}
         diverging = [rung.statistics["diverging"] for rung in rungs.values()]
         divergences = int(self.rung.statistics["diverging"].sum())
         health, findings = sampler_health(draws.loss, response, divergences, diverging, sound)
         return health, (*findings, *local_optimum(self.target.overlooked_nats))
 
-    def mean_model(self, parameters: Parameters) -> Predictors:
+    def mean_model(self, parameters: Parameters) -> Losses:
         return self.model(parameters.u.mean(axis=(0, 1)), parameters.gains.mean(axis=(0, 1)))
 
-    def model(self, u: np.ndarray, gains: np.ndarray) -> Predictors:
+    def model(self, u: np.ndarray, gains: np.ndarray) -> Losses:
         at = evaluate(self.target, u[None], gains[None]) if isinstance(self.target, MarginalTarget) else None
         A, C = (at.A[0], at.C[0]) if at else self.problem.family.matrices(u, self.problem.settings.max_pole)
         system = self.problem.family.assemble(Parameters(u, gains, A, C), self.problem.record.scales)
-        return Predictors.one(self.evidence, system, at.loss[0] if at and self.problem.tempers_its_loss else None)
+        one = Systems.one(system, Framing.of(self.problem.record))
+        return (
+            Losses(self.evidence, one, at.loss[None])
+            if at and self.problem.tempers_its_loss
+            else Losses.of(self.evidence, one)
+        )
 
     @cached_property
     def inverse_temperature(self) -> float:
@@ -200,5 +220,5 @@ class GibbsLadder:
         return self._curve.choice(name, planned_rules([name], self.prior, terms, problem.alpha), terms)
 
 
-def gibbs_posterior(fit: GibbsLadder, method: str) -> Posterior:
+def gibbs_posterior(fit: GibbsLadder, method: str) -> Fit:
     return fit.posterior

@@ -8,18 +8,19 @@ from paclti import registry
 from paclti.bounds.claim import planned_rules
 from paclti.bounds.rule import Sample
 from paclti.checks.sampler import Health
+from paclti.core.evidence import Evidence
+from paclti.core.losses import Losses
+from paclti.core.problem import Problem
 from paclti.divergence.estimate import Divergence
-from paclti.evidence.evidence import Evidence
-from paclti.evidence.predictors import Predictors
-from paclti.families.family import Problem
-from paclti.posteriors.posterior import Foreign, Posterior
+from paclti.posteriors.posterior import Fit, Foreign
+from paclti.systems.filters import Framing, Systems
 from paclti.systems.lti import StateSpace
 
 
-def given_posterior(system: StateSpace, problem: Problem, evidence: Evidence) -> Posterior:
-    point = Predictors.one(evidence, system)
+def given_posterior(system: StateSpace, problem: Problem, evidence: Evidence) -> Fit:
+    point = Losses.of(evidence, Systems.one(system, Framing.of(problem.record)))
     terms = replace(evidence.terms, inflation=point.inflation)
-    return Posterior(
+    return Fit(
         method=registry.GIVEN,
         inverse_temperature=0.0,
         sample=Sample(point, point, point, terms),

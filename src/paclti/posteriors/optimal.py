@@ -17,8 +17,8 @@ from paclti.posteriors.gibbs import GibbsLadder
 from paclti.posteriors.posterior import (
     BestGibbs,
     DrawDetails,
+    Fit,
     OptimalFacts,
-    Posterior,
 )
 from paclti.sampling.ladder import systematic
 from paclti.sampling.target import Draws
@@ -46,7 +46,7 @@ def _pooled(samples: list[np.ndarray]) -> np.ndarray:
     return np.concatenate(flat)
 
 
-def optimal_posterior(fit: GibbsLadder, name: str) -> Posterior:
+def optimal_posterior(fit: GibbsLadder, name: str) -> Fit:
     gibbs = fit.posterior
     rng = fit.problem.rng(4)
     shape = gibbs.draws.loss.shape

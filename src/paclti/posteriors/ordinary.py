@@ -14,22 +14,22 @@ import numpy as np
 from paclti import registry
 from paclti.assumptions import Finding, advice, clear
 from paclti.checks.sampler import sampler_health
+from paclti.core.evidence import Evidence
+from paclti.core.losses import Losses
+from paclti.core.problem import Problem
 from paclti.divergence.chains import error_of_mean
 from paclti.divergence.estimate import gibbs_divergence
 from paclti.divergence.mbar import Mbar
 from paclti.divergence.tilt import Tilt
 from paclti.divergence.traces import variable_of
 from paclti.errors import InputError
-from paclti.evidence.evidence import Evidence
-from paclti.evidence.predictors import Predictors
 from paclti.families.density import log_prior_normaliser
-from paclti.families.family import Problem
 from paclti.kinds import UserData
 from paclti.posteriors import external
 from paclti.posteriors.cut import LEAST_KEPT, PILOT_DRAWS, cut_divergence, enough_draws, log_ceiling
 from paclti.posteriors.guides.ordinary import UsersGuide
 from paclti.posteriors.guides.training import has_settled
-from paclti.posteriors.posterior import DrawDetails, Foreign, GuideFacts, Posterior, PriorDetails, SiteLabels
+from paclti.posteriors.posterior import DrawDetails, Fit, Foreign, GuideFacts, PriorDetails, SiteLabels
 from paclti.posteriors.variational import UNSETTLED
 from paclti.progress import Progress
 from paclti.sampling.ladder import Ladder, Rung, Sampling
@@ -87,7 +87,7 @@ class OrdinaryLadder:
         self._rungs = dict(sorted((self._ladder.rungs | {1.0: reported}).items()))
 
     @cached_property
-    def sampled(self) -> Posterior:
+    def sampled(self) -> Fit:
         kept = {at: self._stable_part(rung, at) for at, rung in self._rungs.items()}
         rungs = {
             at: external.Rung(self._predictors(each.draws.values), each.draws.tilt, each.statistics)
@@ -105,7 +105,7 @@ class OrdinaryLadder:
             foreign=Foreign(posterior.draws.system.A.shape[-1], share, self._labels),
         )
 
-    def guided(self, guide: UsersGuide) -> Posterior:
+    def guided(self, guide: UsersGuide) -> Fit:
         sampled = self.sampled
         rng = self._problem.rng(6)
         prior = self._rungs[0.0]
@@ -184,9 +184,9 @@ class OrdinaryLadder:
     def _system(self, values: Mapping[str, np.ndarray]) -> StateSpace:
         return system_of(values, self._problem.record.n_inputs, self._problem.record.n_outputs, batch_axes=2)
 
-    def _predictors(self, values: Mapping[str, np.ndarray]) -> Predictors:
+    def _predictors(self, values: Mapping[str, np.ndarray]) -> Losses:
         system = self._system(values)
-        draws = Predictors(self._evidence, system, np.zeros(system.B.shape[:2]))
+        draws = Losses(self._evidence, system, np.zeros(system.B.shape[:2]))
         return replace(draws, loss=draws.scored_losses())
 
     def _is_stable(self, values: Mapping[str, np.ndarray]) -> np.ndarray:

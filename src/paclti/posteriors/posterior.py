@@ -9,10 +9,13 @@ from paclti.assumptions import Finding
 from paclti.bounds.claim import Rules
 from paclti.bounds.rule import Sample
 from paclti.checks.sampler import Health
+from paclti.core.losses import Losses
+from paclti.core.scores import FutureScores
 from paclti.divergence.estimate import Divergence
 from paclti.divergence.tilt import Tilt
-from paclti.evidence.predictors import Predictors
+from paclti.divergence.traces import Groups
 from paclti.families.marginal import Parameters, Scales
+from paclti.kinds import Json
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,7 +81,7 @@ class PriorDetails:
 
     sites: dict[str, np.ndarray] = field(default_factory=dict)
     u: np.ndarray = field(default_factory=lambda: np.zeros(0))
-    base: Predictors | None = None  # a few draws of the prior before it learned
+    base: Losses | None = None  # a few draws of the prior before it learned
     scales: Scales | None = None  # None under a prior of the user's own
 
 
@@ -89,11 +92,13 @@ class Foreign:
     order: int
     stable_share: float | None = None  # of a user's posterior, whose unstable draws are left out
     labels: SiteLabels | None = None
+    has_own_matrices: bool = True  # False if they were derived from a NumPyro model, or there are none
+    call: Json | None = None  # how a NumPyro model is called, to run it again after loading
 
 
 @dataclass(frozen=True, kw_only=True)
-class Posterior:
-    """All that a bound, a check or a report may know of how the draws were made. Arrays start with (chain, draw)."""
+class Fit:
+    """The draws of π and ρ, their divergence and their health, however they were made."""
 
     method: str
     inverse_temperature: float
@@ -101,8 +106,8 @@ class Posterior:
     rules: Rules  # every bound, planned on the prior
     divergence: Divergence
     log_ratio: np.ndarray  # ln(ρ/π)
-    most_likely: Predictors  # one predictor, as is the next
-    mean: Predictors  # of the parameters
+    most_likely: Losses  # one predictor, as is the next
+    mean: Losses  # of the parameters
     health: Health
     findings: tuple[Finding, ...] = ()
 
@@ -111,10 +116,12 @@ class Posterior:
     details: DrawDetails = field(default_factory=DrawDetails)
     prior: PriorDetails = field(default_factory=PriorDetails)
     foreign: Foreign | None = None
+    scores: FutureScores | None = None
+    own_groups: Groups = field(default_factory=dict)  # of the trace, which a user's model gives itself
     curve: Curve | None = None
     guide: GuideFacts | None = None
     optimal: OptimalFacts | None = None
 
     @property
-    def draws(self) -> Predictors:
+    def draws(self) -> Losses:
         return self.sample.posterior

@@ -9,10 +9,10 @@ import numpy as np
 from paclti.bounds.anchored import FLAT
 from paclti.bounds.claim import Rules
 from paclti.bounds.rule import Charges, Sample, means_of
+from paclti.core.evidence import Terms
+from paclti.core.losses import Losses
 from paclti.divergence.estimate import point_estimates
-from paclti.evidence.evidence import Terms
-from paclti.evidence.predictors import Predictors
-from paclti.families.family import Problem
+from paclti.families.family import FamilyProblem
 from paclti.posteriors.posterior import Curve
 from paclti.sampling.ladder import NEAR, Ladder, Pool
 from paclti.sampling.target import Draws
@@ -26,8 +26,8 @@ _COLDEST = 64  # times the Bayesian λ
 
 
 class _Knot(NamedTuple):
-    once: Predictors  # draws at λ
-    twice: Predictors  # at 2λ
+    once: Losses  # draws at λ
+    twice: Losses  # at 2λ
     tempered: np.ndarray  # the loss that λ multiplies, of `once`
 
 
@@ -35,7 +35,7 @@ class BoundCurve:
     """Any λ gives a valid bound, so the curve may be rough: it only steers the choice."""
 
     def __init__(
-        self, problem: Problem, ladder: Ladder, prior: Predictors, predictors: Callable[[Draws], Predictors]
+        self, problem: FamilyProblem, ladder: Ladder, prior: Losses, predictors: Callable[[Draws], Losses]
     ) -> None:
         self._problem = problem
         self._ladder = ladder
@@ -102,7 +102,7 @@ class BoundCurve:
 
     def _at_knots(self, pool: Pool, grid: np.ndarray) -> dict[float, _Knot]:
         """Statistics are costly, so they are computed at a few λ, with the same random numbers at each."""
-        count = int(np.clip(_KNOT_VALUES // self._prior.evidence.values_per_draw, *_KNOT_DRAWS))
+        count = int(np.clip(_KNOT_VALUES // self._prior.evidence.cost_of(self._prior.predictors), *_KNOT_DRAWS))
 
         def draws_at(temperature: float) -> Draws:
             return pool.resample(temperature, (1, count), self._problem.rng(1))

@@ -19,7 +19,7 @@ from paclti.posteriors.cut import LEAST_KEPT, PILOT_DRAWS, cut_divergence, enoug
 from paclti.posteriors.gibbs import GibbsLadder
 from paclti.posteriors.guides.guide import Approximand, Guide
 from paclti.posteriors.guides.objectives import JointData, bound_objective, joint_potential
-from paclti.posteriors.posterior import DrawDetails, GuideFacts, Posterior
+from paclti.posteriors.posterior import DrawDetails, Fit, GuideFacts
 from paclti.sampling.compiled import on_device
 from paclti.sampling.modes import laplace
 from paclti.sampling.nuts import Sampler
@@ -42,7 +42,7 @@ class Weighed(NamedTuple):
     log_prior: np.ndarray  # less its normaliser
 
 
-def guide_posterior(fit: GibbsLadder, method: object) -> Posterior:
+def guide_posterior(fit: GibbsLadder, method: object) -> Fit:
     gibbs = fit.posterior
     problem = fit.problem
     temperature = fit.inverse_temperature

@@ -97,14 +97,18 @@ def read_data(
     >>> data = paclti.read_data("log.csv", outputs="level", inputs="valve", time="t")  # doctest: +SKIP
     """
     paths = [files] if isinstance(files, str | os.PathLike) else list(files)
-    outputs = listed(outputs)
-    inputs = listed(inputs)
-    if not paths or not outputs:
-        raise InputError(f"No {'output' if paths else 'file'} is named. Give at least one.")
-    check_channel_count(len(inputs) + len(outputs))
     reading = Reading(
         time, sheet, decimal, header_row, time_format, missing, time_zone, experiment, ignore_time, sort_times
     )
+    return read_files(paths, listed(inputs), listed(outputs), reading)
+
+
+def read_files(
+    paths: Sequence[FilePath], inputs: Sequence[Column], outputs: Sequence[Column], reading: Reading
+) -> Dataset:
+    if not paths or not outputs:
+        raise InputError(f"No {'output' if paths else 'file'} is named. Give at least one.")
+    check_channel_count(len(inputs) + len(outputs))
     first, *others = (read_file(path, (*inputs, *outputs), reading) for path in paths)
     for other in others:
         _require_same_channels(first, other)
@@ -142,7 +146,9 @@ def read_file(path: FilePath, columns: Sequence[Column], reading: Reading) -> Re
     if reading.sort_times:
         experiments = list(map(_sorted, experiments))
     used = {
-        "time": [each if isinstance(each, str) else int(each) for each in listed(reading.time)],
+        "time": [
+            each if isinstance(each, str) else int(each) for each in listed(reading.time or reading.usual.get("time"))
+        ],
         "time_format": reading.time_format,
         "spelling": spelling,
         "time_zone": reading.time_zone,

@@ -42,7 +42,7 @@ def is_named_time(name: str) -> bool:
 def may_be_time(name: str, sample: pd.Series) -> bool:
     """Dates, or numbers that have a time's name and keep to one direction."""
     sample = sample.dropna()
-    if len(sample) < 3:
+    if len(sample) < (3 if sample.dtype.kind in "iuf" else 1):
         return False
     if sample.dtype.kind not in "iuf":
         return sample.dtype.kind == "M" or looks_like_time(str(sample.iloc[0]))

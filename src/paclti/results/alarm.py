@@ -1,11 +1,13 @@
 """The test behind the monitor. It needs only the standard library."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 ROWS_BETWEEN_FALSE_ALARMS = 100_000
 _STAKES = tuple(2.0**-power for power in range(1, 7))
 
 
+@dataclass
 class Alarm:
     """Theorem. With ℓ a stretch's mean squared error and B the bound, let M ← (M + 1)(1 + s (ℓ/B − 1)) from M = 0,
     for each stake s. While no stretch's expected ℓ, given the past, exceeds B, the mean M less the number of stretches
@@ -13,25 +15,27 @@ class Alarm:
     on average.
     """
 
-    def __init__(self, bound: float, stretch_rows: int, patience: float = ROWS_BETWEEN_FALSE_ALARMS) -> None:
-        self._allowance = bound * stretch_rows
-        self._stretch_rows = stretch_rows
-        self._threshold = len(_STAKES) * patience / stretch_rows
-        self._wealth = [0.0] * len(_STAKES)
-        self._rows = 0
-        self._total = 0.0
+    bound: float
+    stretch_rows: int
+    patience: float = ROWS_BETWEEN_FALSE_ALARMS
+    wealth: list[float] = field(default_factory=lambda: [0.0] * len(_STAKES))
+    rows: int = 0  # of the present stretch
+    total: float = 0.0  # their squared errors
 
     def add(self, squared_error: float) -> bool:
         """Whether the alarm sounds. Errors only add up, so it need not wait for the end of a stretch."""
-        self._rows += 1
-        self._total += squared_error
-        excess = self._total / self._allowance - 1
-        wealth = [(held + 1) * (1 + stake * excess) for held, stake in zip(self._wealth, _STAKES, strict=True)]
-        if self._rows == self._stretch_rows:
-            self._wealth = wealth
-            self._rows = 0
-            self._total = 0.0
-        return sum(wealth) >= self._threshold
+        self.rows += 1
+        self.total += squared_error
+        excess = self.total / (self.bound * self.stretch_rows) - 1
+        threshold = len(_STAKES) * self.patience / self.stretch_rows
+        wealth = [
+            min((held + 1) * (1 + stake * excess), threshold) for held, stake in zip(self.wealth, _STAKES, strict=True)
+        ]
+        if self.rows == self.stretch_rows:
+            self.wealth = wealth
+            self.rows = 0
+            self.total = 0.0
+        return sum(wealth) >= threshold
 
     def first_among(self, squared_errors: Iterable[float]) -> int | None:
         return next((row for row, error in enumerate(squared_errors) if self.add(float(error))), None)

@@ -5,17 +5,16 @@ from dataclasses import dataclass, field
 from paclti.assumptions import Finding
 from paclti.bounds.skill import Contest
 from paclti.checks.identifiability import PlainGains, Undetermined
-from paclti.data.split.preprocessing import Preprocessing
+from paclti.core.evidence import Identifiability, Terms
 from paclti.data.statistics.process_model import ProcessModel
 from paclti.divergence.estimate import Divergence
-from paclti.evidence.evidence import Identifiability, Terms
 from paclti.kinds import Json
 from paclti.posteriors.posterior import Curve
-from paclti.results.summary import Description, Fit, ModelFreeFacts
+from paclti.results.deployment import Deployment
+from paclti.results.summary import Description, FitPercent, ModelFreeFacts
 
 FORMAT = 4  # of the trace, and of the file that holds it
 ATTRIBUTE = "paclti"  # of the posterior group
-CLUSTERS_IN_A_STRETCH = 8  # of large errors, over which the monitor averages
 STORED_KINDS = ("draw", "map", "mean")
 ONE_STEP = "one_step"  # the keys of the claims
 DRAW = "draw"
@@ -40,6 +39,7 @@ class SavedClaim:
     loss_error: float
     findings: tuple[Finding, ...]
     contests: dict[str, Contest] = field(default_factory=dict)
+    bias: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -52,30 +52,6 @@ class ModelFigures:
 class Correlations:
     rows: int
     values: list[list[list[float]]]  # [output][its own past, then each input's][lag − 1]
-
-
-@dataclass(frozen=True)
-class Widening:
-    """By what factor the variance of the error so many steps ahead exceeded the model's own, on the record."""
-
-    steps: list[int]
-    factors: list[list[float]]  # [steps][output]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Deployment:
-    """What using the predictor on new data needs, beside its matrices and offsets."""
-
-    preprocessing: Preprocessing
-    widening: Widening
-    monitor_rows: int
-    settling: int  # the rows after a start that the monitor does not watch
-    monitor_rows_ahead: dict[str, int] = field(default_factory=dict)  # for each certified horizon
-    start_up: list[list[float]] = field(default_factory=list)  # [row after a start][output]: the sd of what it adds
-
-    def stretch_rows(self, steps: int) -> int:
-        """Over which the monitor averages. Formats 1 and 2 did not measure how errors `steps` ahead overlap."""
-        return self.monitor_rows_ahead.get(str(steps), self.monitor_rows + CLUSTERS_IN_A_STRETCH * (steps - 1))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +69,7 @@ class Fingerprint:
 class HeldOut:
     """The held-out rows' squared errors are in the trace's `holdout` group."""
 
-    fit: Fit
+    fit: FitPercent
     band_coverage: list[float]
 
 
@@ -118,3 +94,5 @@ class Findings:
     undetermined: list[Undetermined] = field(default_factory=list)
     process_models: dict[str, ProcessModel] = field(default_factory=dict)  # for each output that has one
     fingerprint: Fingerprint | None = None  # None before format 3
+    asked: Json | None = None  # the settings as the user gave them, for a refit; None before format 4
+    call: Json | None = None  # as in `Foreign`

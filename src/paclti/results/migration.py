@@ -13,26 +13,16 @@ from paclti.bounds.claim import Bound, Claim
 from paclti.bounds.kl import Kl, KlStatistics, psi, psi_by_projection
 from paclti.bounds.renyi import Renyi, RenyiStatistics
 from paclti.bounds.weighted import Weighted, WeightedStatistics
+from paclti.core.evidence import Constants, Terms
 from paclti.data.split.record import rows_to_arrive
 from paclti.data.time.clock import DAY, MONTH
 from paclti.divergence.traces import Groups
 from paclti.errors import InputError
-from paclti.evidence.constants import Constants
-from paclti.evidence.evidence import Terms
 from paclti.kinds import Json
 from paclti.registry import GIVEN
 from paclti.results.codec import from_json, to_json
-from paclti.results.findings import (
-    ATTRIBUTE,
-    DRAW,
-    FORMAT,
-    ONE_STEP,
-    STORED_KINDS,
-    Findings,
-    Widening,
-    horizon_key,
-    output_key,
-)
+from paclti.results.deployment import Widening
+from paclti.results.findings import ATTRIBUTE, DRAW, FORMAT, ONE_STEP, STORED_KINDS, Findings, horizon_key, output_key
 from paclti.results.packing import unpacked
 from paclti.results.summary import Summary
 from paclti.results.trace import Trace, saved_claims, statistics_group

@@ -1,5 +1,6 @@
 """New data, matched to a certificate's channels and placed by its clock. Results go back in the data's own shape."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from paclti import values
 from paclti.data.rows import CHUNK_ROWS, Rows
 from paclti.data.split.preprocessing import Preprocessing
 from paclti.data.tables import arrays
-from paclti.data.tables.dataset import Dataset, Experiment
+from paclti.data.tables.dataset import Dataset, Experiment, HeldOutputs, Place
 from paclti.data.tables.frames import as_pandas
 from paclti.data.tables.names import default_names, positions_of, require_same_unit
 from paclti.data.tables.placeholders import WithoutPlaceholders
@@ -121,6 +122,14 @@ class Matcher:
         steps = np.arange(len(experiment.rows)) + np.cumsum(np.bincount(rows, skipped, len(experiment.rows))).astype(
             int
         )
+        if self.preprocessing.counts_from_start:
+            if start != 0 and self.preprocessing.landmarks.step_of(experiment.rows) != 0:
+                raise InputError(
+                    "This model depends on how far a row is from the first, or never forgets its start. Give the "
+                    "record "
+                    "followed by the new rows or, if these start as the record did, start=0."
+                )
+            return steps
         if start is not None:
             return steps + values.start_step(start)
         if times and self.is_timed(times):
@@ -138,13 +147,29 @@ class Matcher:
             )
         return steps + found
 
-    def require_unseen(self, rows: Rows, first: int, label: str) -> None:
-        """From the row `first` on."""
-        if self.preprocessing.was_fitted and self.preprocessing.landmarks.step_of(rows, first) is not None:
-            raise InputError(
-                f"{label} was fitted to some of the rows that it is to be scored on, so it errs too little there. Give "
-                "only rows that came after its record."
-            )
+    def seen_rows(self, rows: Rows) -> int:
+        """How many of these, from the first, reach up to the last one that the predictor was fitted to."""
+        landmarks = self.preprocessing.landmarks
+        step = landmarks.step_of(rows) if self.preprocessing.was_fitted else None
+        return 0 if step is None else (landmarks.end or landmarks.whole_rows) - step
+
+    def dataset(self, experiments: Sequence[Given]) -> Dataset:
+        """Their runs as segments."""
+        inputs = len(self.wanted.inputs)
+        runs = [(number, given, run) for number, given in enumerate(experiments) for run in given.runs]
+        segments = [given.rows[run.start : run.stop] for _, given, run in runs]
+        measured = [np.flatnonzero(~np.isnan(each).any(axis=1)) for each in segments]
+        level = self.preprocessing.offsets  # stands in where no output at all was measured
+        return Dataset(
+            segments=tuple(
+                HeldOutputs(each, inputs) if len(own) else np.where(np.isnan(each), level, each)
+                for each, own in zip(segments, measured, strict=True)
+            ),
+            inputs=self.wanted.inputs,
+            outputs=self.wanted.outputs,
+            places=tuple(Place(number, run.start, run.step) for number, _, run in runs),
+            measured=tuple(measured),
+        )
 
     def channels_of(self, other: Dataset | Preprocessing) -> tuple[list[int], list[int]]:
         """Where another record's inputs, and its outputs, are among ours. Unnamed ones go by position."""
@@ -247,3 +272,10 @@ class Matcher:
                 f"These data have sample time {step:.4g}, but the predictor was learned at {allowed[0]:.4g}. "
                 "Resample them or, if only the unit differs, pass plain arrays."
             )
+
+
+def seen_before(label: str) -> InputError:
+    return InputError(
+        f"{label} was fitted to rows that it is to be scored on, so it errs too little there. Give rows that came "
+        "after its record."
+    )

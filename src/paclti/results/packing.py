@@ -11,7 +11,11 @@ _GROUPS = ("posterior", "prior")
 
 
 def packed(groups: Groups) -> Groups:
-    if sum(groups[name].nbytes for name in _GROUPS if name in groups) <= LARGEST_WHOLE:
+    if (
+        "models" not in groups
+        or "posterior_predictors" in groups
+        or sum(groups[name].nbytes for name in _GROUPS if name in groups) <= LARGEST_WHOLE
+    ):
         return groups
     result = dict(groups)
     for name in set(_GROUPS) & set(groups):

@@ -9,9 +9,9 @@ from paclti.bounds.claim import Bound
 from paclti.bounds.renyi import RenyiConstants
 from paclti.bounds.skill import Skill
 from paclti.checks.sampler import Health
+from paclti.core.evidence import ProcessFacts
 from paclti.data.split.preprocessing import LONGEST_AUTO_WASHOUT
 from paclti.errors import Notice
-from paclti.evidence.evidence import ProcessFacts
 from paclti.kinds import Json
 from paclti.posteriors.posterior import GuideFacts, OptimalFacts
 from paclti.systems.predictor import channel_delays
@@ -168,7 +168,7 @@ class AnchorFacts:
 
 
 @dataclass(frozen=True)
-class Fit:
+class FitPercent:
     """100 (1 − ‖y − ŷ‖/‖y − ȳ‖) for each output."""
 
     one_step: list[float]
@@ -188,7 +188,7 @@ class LaterError:
 
 @dataclass(frozen=True, kw_only=True)
 class Holdout(LaterError):
-    fit: Fit
+    fit: FitPercent
     band_coverage: list[float]  # the share of each output within the 90% band of the free run
     horizons: dict[str, LaterError] = field(default_factory=dict)
 

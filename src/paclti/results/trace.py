@@ -13,11 +13,12 @@ import xarray as xr
 from paclti.bounds.claim import Claim, form_of
 from paclti.divergence.estimate import Divergence, gibbs_divergence
 from paclti.divergence.traces import DRAW, Groups, Variables, draws_group, groups_of, ladder_tilts
-from paclti.errors import InputError
+from paclti.errors import InputError, not_linear
 from paclti.families.family import family_named
 from paclti.kinds import ArviZTrace
 from paclti.results.codec import from_json, to_json
 from paclti.results.findings import ATTRIBUTE, Findings, SavedClaim
+from paclti.systems.filters import Framing, Systems
 from paclti.systems.lti import StateSpace, first_terms
 from paclti.systems.structure import Structure
 
@@ -25,7 +26,10 @@ _DIGEST = "paclti_digest"  # an attribute of the posterior group
 _ESSENTIAL = {
     "posterior": "loss|[ABKCD]",
     "unconstrained_posterior": "u",
-    "models": "[ABKCD]",
+    "posterior_predictors": ".*",
+    "latent": ".*",
+    "scores": ".*",
+    "models": "[ABKCD]|intercept",
     "statistics": ".*",
     "ladder": ".*",
     "holdout": ".*",
@@ -65,7 +69,7 @@ class Trace(NamedTuple):
 
     def _unhashed_a_is_intact(self) -> bool:
         posterior = self.groups["posterior"]
-        if _is_hashed(posterior["A"], self.groups):
+        if "A" not in posterior or "posterior_predictors" in self.groups or _is_hashed(posterior["A"], self.groups):
             return True
         if follows_from_u(self.groups, "posterior"):
             return np.allclose(self.a_from_u("posterior"), posterior["A"].values, rtol=0, atol=1e-9)
@@ -102,7 +106,14 @@ class Trace(NamedTuple):
             arrays = (stored.variables[_variable(key, name, field)].values for field in kind.statistics_type._fields)
             statistics[name] = kind.statistics_type(*arrays)
         return Claim(
-            saved.empirical_loss, saved.terms, rules, statistics, saved.loss_error, saved.findings, saved.contests
+            saved.empirical_loss,
+            saved.terms,
+            rules,
+            statistics,
+            saved.loss_error,
+            saved.findings,
+            saved.contests,
+            saved.bias,
         )
 
     def divergence(self, inverse_temperature: float | None = None) -> Divergence:
@@ -114,7 +125,17 @@ class Trace(NamedTuple):
             return stored
         return gibbs_divergence(ladder_tilts(self.required("ladder")), wanted)
 
+    @property
+    def digest(self) -> str:
+        return self.groups["posterior"].attrs[_DIGEST]
+
+    @property
+    def is_linear(self) -> bool:
+        return "models" in self.groups
+
     def brief(self) -> Groups:
+        if not self.is_linear:
+            return self.groups
         response = self.groups["posterior"]["impulse_response"]
         found = {}
         sizes = np.abs(response.mean(DRAW).values)
@@ -133,18 +154,37 @@ class Trace(NamedTuple):
             name: each for name, each in self.groups.items() if re.search("^sample_stats|_data$|_predictive$", name)
         }
 
+    def _matrices(self, name: str) -> xr.Dataset:
+        """Those that were derived from a user's model have a group of their own, so that its sites keep their names."""
+        if not self.is_linear:
+            raise not_linear()
+        return self.groups.get(f"{name}_predictors", self.groups[name])
+
+    def systems(self, name: str) -> Systems:
+        """A group's draws, as one chain."""
+        preprocessing = self.findings.deployment.preprocessing
+        framing = Framing(np.array(preprocessing.offsets), preprocessing.trend, np.array(preprocessing.delays))
+        held = self._matrices(name)
+        has_intercept = "intercept" in held and (name == "models" or held is not self.groups[name])
+        intercept = held["intercept"].values.reshape(1, -1, len(preprocessing.outputs)) if has_intercept else None
+        return Systems(self.predictors(name).take(None), framing, intercept)
+
     def predictors(self, name: str) -> StateSpace:
         """A group's draws as one batch, from (delayed inputs, outputs) to predictions. Absent matrices are zero."""
-        drawn = self.groups[name]
+        drawn = self._matrices(name)
         description = self.findings.description
         inputs = len(description.inputs)
         outputs = len(description.outputs)
         states = drawn["A"].shape[-1]
-        count = drawn["A"].size // states**2
+        count = len(drawn["A"]) if name == "models" else self.groups[name]["loss"].size
 
         def part(name: str, rows: int, columns: int) -> np.ndarray:
             shape = (count, rows, columns)
-            return drawn[name].values.reshape(shape) if name in drawn else np.zeros(shape)
+            return (
+                np.broadcast_to(drawn[name].values.reshape(-1, rows, columns), shape)
+                if name in drawn
+                else np.zeros(shape)
+            )
 
         gains = np.concatenate([part("B", states, inputs), part("K", states, outputs)], axis=-1)
         direct = np.pad(part("D", outputs, inputs), ((0, 0), (0, 0), (0, outputs)))
@@ -203,6 +243,7 @@ def saved_claims(claims: Mapping[str, Claim]) -> dict[str, SavedClaim]:
             claim.loss_error,
             claim.findings,
             dict(claim.contests),
+            claim.bias,
         )
         for key, claim in claims.items()
     }

@@ -15,12 +15,12 @@ from paclti.checks.every import Scope, checked
 from paclti.checks.identifiability import plain_gains, undetermined
 from paclti.checks.sampler import heaviest_tail, unreliable_constants
 from paclti.checks.steadiness import FEWEST_ERRORS
+from paclti.core.losses import Losses
+from paclti.core.problem import Problem
 from paclti.data.statistics.process_model import ProcessModel, fit_process_model
 from paclti.data.statistics.residuals import Residuals
 from paclti.divergence.chains import Estimate
-from paclti.evidence.predictors import Predictors
-from paclti.families.family import Problem
-from paclti.posteriors.posterior import Posterior
+from paclti.posteriors.posterior import Fit
 from paclti.results.findings import (
     DRAW,
     FORMAT,
@@ -35,17 +35,16 @@ from paclti.results.findings import (
 from paclti.results.summary import Candidate
 from paclti.results.trace import Trace, saved_claims, statistics_group
 from paclti.route.deployment import deployment
-from paclti.route.description import describe, fingerprint, model_free_facts
+from paclti.route.description import asked_settings, describe, fingerprint, model_free_facts
 from paclti.route.groups import groups_for
 from paclti.route.holdout import with_holdout
 from paclti.route.likelihood import likelihood_findings
 from paclti.route.skill import contests
-from paclti.systems.lti import response_difference
 
 _CORRELATION_LAGS = 25
 
 
-def assess(problem: Problem, posterior: Posterior, selection: list[Candidate] | None = None) -> Trace:
+def assess(problem: Problem, posterior: Fit, selection: list[Candidate] | None = None) -> Trace:
     sample = posterior.sample
     draws = posterior.draws
     place = divmod(int(problem.rng(7).integers(draws.loss.size)), draws.loss.shape[1])
@@ -65,14 +64,14 @@ def assess(problem: Problem, posterior: Posterior, selection: list[Candidate] | 
         DRAW: Claim.of(Sample(sample.prior, drawn, drawn, sample.terms), for_draw),
     }
     ahead = {
-        steps: case if steps == 1 else _variant(case, functools.partial(Predictors.ahead, steps=steps))
+        steps: case if steps == 1 else _variant(case, functools.partial(Losses.ahead, steps=steps))
         for steps in problem.settings.horizons or ()
     }
     for steps, each in ahead.items():
         claims[horizon_key(steps)] = claims[ONE_STEP] if steps == 1 else _assessed(each, Scope.EACH_CLAIM)
     if not np.array_equal(problem.weights, [[1]]):
         for output, row in enumerate(np.eye(problem.record.n_outputs)):
-            alone = functools.partial(Predictors.of_output, evidence=draws.evidence.with_weights(row[None]))
+            alone = functools.partial(Losses.of_output, evidence=draws.evidence.with_weights(row[None]))
             claims[output_key(output)] = checked(_variant(case, alone), Scope.EACH_OUTPUT)
     gains = plain_gains(case)
     process_models = {} if posterior.foreign else _process_models(case)
@@ -95,16 +94,18 @@ def assess(problem: Problem, posterior: Posterior, selection: list[Candidate] | 
         undetermined=undetermined(case, gains, process_models) if gains else [],
         process_models=process_models,
         fingerprint=fingerprint(problem.dataset),
+        asked=asked_settings(problem.settings),
+        call=posterior.foreign.call if posterior.foreign else None,
     )
     trace = Trace.of(groups_for(problem, posterior, models) | {"statistics": statistics_group(claims)}, findings)
-    return with_holdout(trace, problem) if problem.settings.holdout else trace
+    return with_holdout(trace, problem, draws.predictors) if problem.settings.holdout else trace
 
 
 def _assessed(case: Case, widest: Scope, *others: Finding) -> Claim:
     return replace(checked(case, widest, *others), contests=contests(case))
 
 
-def _variant(case: Case, changed: Callable[[Predictors], Predictors]) -> Case:
+def _variant(case: Case, changed: Callable[[Losses], Losses]) -> Case:
     """The same prior, posterior and divergence, with another error: that of a further horizon, or of one output."""
     problem = case.problem
     sample = case.sample
@@ -130,9 +131,8 @@ def _process_models(case: Case) -> dict[str, ProcessModel]:
     return {name: model for name, model in found.items() if model}
 
 
-def _figures(model: Predictors, draws: Predictors) -> ModelFigures:
-    difference = response_difference(model.averaged, draws.averaged)
-    return ModelFigures(model.loss.item(), math.sqrt(draws.evidence.mean_square(difference)))
+def _figures(model: Losses, draws: Losses) -> ModelFigures:
+    return ModelFigures(model.loss.item(), draws.evidence.distance(model.average, draws.average))
 
 
 def _correlations(residuals: Residuals, inputs: int) -> Correlations:

@@ -9,7 +9,7 @@ import numpy as np
 from paclti.data.split.record import SHORT_DELAY, count_rows, last_rows
 from paclti.data.statistics.cross_correlation import correlation_peak, innovations
 from paclti.data.statistics.regression import lagged_rows
-from paclti.families.family import Problem
+from paclti.families.family import FamilyProblem
 from paclti.settings import LONGEST_DELAY
 from paclti.systems.predictor import channel_delays
 
@@ -22,7 +22,7 @@ class Delays(NamedTuple):
     tried: int  # how many could have been chosen where there are no prior rows
 
 
-def find_delays(problem: Problem, orders: list[int]) -> Delays:
+def find_delays(problem: FamilyProblem, orders: list[int]) -> Delays:
     """Short delays are all tried. With prior rows, so are those just before each input's correlation peak."""
     record = problem.record
     none = (0,) * problem.family.n_inputs
@@ -40,7 +40,7 @@ def find_delays(problem: Problem, orders: list[int]) -> Delays:
     return Delays(best, len(near.further))
 
 
-def _before_peaks(problem: Problem) -> tuple[int, ...]:
+def _before_peaks(problem: FamilyProblem) -> tuple[int, ...]:
     record = problem.record
     inputs = problem.family.n_inputs
     new = innovations(np.concatenate(list(record.chunks(last_rows(record.split.prior, _SEARCHED_ROWS), 0))))
@@ -56,7 +56,7 @@ def bic(loss: float, parameters: int, rows: int, outputs: int) -> float:
 class _Search:
     """Among the delays from `base` up to `SHORT_DELAY` rows more."""
 
-    def __init__(self, problem: Problem, orders: list[int], base: tuple[int, ...]) -> None:
+    def __init__(self, problem: FamilyProblem, orders: list[int], base: tuple[int, ...]) -> None:
         self._problem = problem
         self._orders = orders
         self._base = base

@@ -1,7 +1,9 @@
 """The description of a fit, for its summary."""
 
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import PurePath
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,21 +13,25 @@ from paclti.bounds.model_free import ModelFree
 from paclti.checks.case import Case
 from paclti.checks.drift import wandering_outputs
 from paclti.checks.steadiness import FEWEST_ERRORS
+from paclti.core.problem import Problem
 from paclti.data.split.preprocessing import washout_rows
 from paclti.data.statistics.residuals import persistence_loss
 from paclti.data.tables.dataset import Dataset
 from paclti.data.tables.landmarks import checksum
 from paclti.data.time.clock import Times, seconds
 from paclti.divergence.chains import Estimate
-from paclti.families.family import Problem
-from paclti.posteriors.posterior import Posterior
+from paclti.families.family import Family, FamilyProblem
+from paclti.kinds import Json
+from paclti.posteriors.posterior import Fit
 from paclti.registry import MODEL_FREE
 from paclti.results.findings import Fingerprint
 from paclti.results.summary import JSON_FORMAT, Candidate, Description, ModelFreeFacts, Offsets, Resolved
-from paclti.settings import DEFAULT_FAMILY
+from paclti.settings import DEFAULT_FAMILY, Settings
+from paclti.systems.generator import Generator
+from paclti.systems.limits import Limits
 
 
-def describe(problem: Problem, posterior: Posterior, selection: list[Candidate] | None) -> Description:
+def describe(problem: Problem, posterior: Fit, selection: list[Candidate] | None) -> Description:
     record = problem.record
     draws = posterior.draws
     W = problem.weights
@@ -37,8 +43,10 @@ def describe(problem: Problem, posterior: Posterior, selection: list[Candidate] 
     return Description(
         format=JSON_FORMAT,
         method=posterior.method,
-        family=DEFAULT_FAMILY if foreign else problem.family.name,
-        order=foreign.order if foreign else problem.family.order,
+        family=(DEFAULT_FAMILY if draws.predictors.linear else "nonlinear")
+        if foreign
+        else cast(Family, problem.structure).name,
+        order=foreign.order if foreign else problem.structure.order,
         inputs=record.dataset.inputs,
         outputs=record.dataset.outputs,
         prior_rows=record.split.prior_rows,
@@ -53,7 +61,9 @@ def describe(problem: Problem, posterior: Posterior, selection: list[Candidate] 
         output_variance=float(np.trace(W @ origin.dataset.moments[1][inputs:, inputs:] @ W.T)),
         persistence_loss=persistence_loss(record, W),
         loss_per_output=dict(zip(record.dataset.outputs, np.diag(draws.scores.covariance).tolist(), strict=True)),
-        true_loss=float(draws.constants.true_loss.mean()) if evidence.knows_process else None,
+        true_loss=float(draws.constants.true_loss.mean()) + evidence.bias_of(draws.predictors)
+        if evidence.knows_process
+        else None,
         offsets=Offsets(origin.offsets[:inputs].tolist(), origin.offsets[inputs:].tolist()),
         settings=_resolved(problem, posterior),
         candidates=problem.candidates,
@@ -103,11 +113,12 @@ def _wall_time(times: Times, value: float) -> float:
     return seconds(one.dates.tz_localize(None)).item() if times.dated else times.origin + value
 
 
-def _resolved(problem: Problem, posterior: Posterior) -> Resolved:
+def _resolved(problem: Problem, posterior: Fit) -> Resolved:
     settings = problem.settings
     record = problem.record
     washouts = {washout_rows(len(segment), settings.washout) for segment in record.dataset.segments}
     delays = record.delays[: record.n_inputs].tolist()
+    own = problem if isinstance(problem, FamilyProblem) else None
     return Resolved(
         past_outputs=settings.past_outputs,
         feedthrough=settings.feedthrough,
@@ -121,17 +132,17 @@ def _resolved(problem: Problem, posterior: Posterior) -> Resolved:
         seed=settings.seed,
         delay=delays if len(set(delays)) > 1 else max(delays, default=0),
         weights=None if settings.weights is None else problem.weights.tolist(),
-        prior_inverse_temperature=problem.prior_temperature,
+        prior_inverse_temperature=own.prior_temperature if own else 0.0,
         prior_scale=posterior.prior.scales.gains if posterior.prior.scales else "auto",
         pole_scale=posterior.prior.scales.u if posterior.prior.scales else "auto",
         washout=washouts.pop() if len(washouts) == 1 and min(washouts) >= record.unsettled_rows else settings.washout,
         generator=settings.generator.to_dict() if settings.generator else None,
         limits=settings.limits.to_dict() if settings.limits else None,
         objective="bound" if posterior.guide and posterior.guide.objective == "bound" else "elbo",
-        exact_gains=problem.has_exact_gains and posterior.guide is not None,
+        exact_gains=bool(own and own.has_exact_gains and posterior.guide),
         log_likelihood=settings.log_likelihood,
-        lag_prior="learned" if problem.lag_prior else "flat",
-        against={name: each.as_setting() for name, each in problem.baselines.items()} or None,
+        lag_prior="learned" if own and own.lag_prior else "flat",
+        against={name: plain for name, each in problem.baselines.items() if (plain := each.as_setting())} or None,
         target_accept_prob=settings.target_accept_prob,
         memory=settings.memory,
         season_clock=("local" if record.origin.trend.local else "elapsed") if settings.seasons else "auto",
@@ -144,3 +155,22 @@ def _resolved(problem: Problem, posterior: Posterior) -> Resolved:
         offsets=settings.offsets if isinstance(settings.offsets, str) else dict(settings.offsets),
         sample_time=settings.sample_time or record.dataset.sample_time,
     )
+
+
+def asked_settings(settings: Settings) -> Json:
+    """Those that differ from their defaults, where JSON can hold them. Functions and baselines are left out."""
+
+    def plain(value: Any) -> object:
+        if isinstance(value, Generator | Limits):
+            return value.to_dict()
+        return dict(value) if isinstance(value, Mapping) else np.asarray(value).tolist()
+
+    given = {
+        name: getattr(settings, name) if name in ("generator", "limits") else value
+        for name, value in settings.as_given.items()
+    }
+    return {
+        name: plain(value)
+        for name, value in given.items()
+        if name not in ("against", "executor", "progress") and not callable(value)
+    }

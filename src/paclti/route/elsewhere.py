@@ -2,45 +2,50 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
+from paclti.core.evidence import Evidence
+from paclti.core.problem import Problem
 from paclti.data.split.screening import screened
 from paclti.data.tables.dataset import Dataset
 from paclti.errors import InputError
-from paclti.evidence.evidence import Evidence
-from paclti.families.family import Problem
+from paclti.evidence.evidence import evidence_of
 from paclti.kinds import Keywords
-from paclti.posteriors.posterior import Posterior
+from paclti.posteriors.posterior import Fit
 from paclti.results.trace import Trace
 from paclti.route.assess import assess
-from paclti.route.fitting import gather_evidence
-from paclti.route.problem import prepare
+from paclti.route.problem import problem_of_rows, settled
 from paclti.settings import Settings
 from paclti.systems.lti import StateSpace
 from paclti.systems.trend import Trend
 from paclti.threads import single_threaded_blas
 
-_STAND_IN_LAGS = 3
+_FEW_LAGS = 3
+
+
+class Reads(NamedTuple):
+    """All that the record needs to know of a predictor made elsewhere."""
+
+    past_outputs: bool
+    feedthrough: bool
+    lags: int = 1  # at least
+
+    @classmethod
+    def of(cls, systems: StateSpace, inputs: int) -> "Reads":
+        past_outputs = bool(systems.B[..., inputs:].any()) or not inputs
+        return cls(past_outputs, bool(systems.D.any()), min(systems.A.shape[-1], _FEW_LAGS))
 
 
 def problem_for(
     dataset: Dataset,
-    systems: StateSpace,
+    reads: Reads,
     keywords: Keywords,
     offsets: np.ndarray | None,
     trend: Trend | None = None,
 ) -> Problem:
-    """A short ARX family stands in for the systems: only what they may read matters to the record."""
-    inputs = len(dataset.inputs)
-    structure: Keywords = {
-        "order": min(systems.A.shape[-1], _STAND_IN_LAGS),
-        "family": "arx",
-        "past_outputs": bool(systems.B[..., inputs:].any()) or not inputs,
-        "feedthrough": bool(systems.D.any()),
-        "lag_prior": "flat",
-        "prior_inverse_temperature": 0,  # we taught it nothing
-    }
+    structure: Keywords = {"order": reads.lags, "past_outputs": reads.past_outputs, "feedthrough": reads.feedthrough}
     if trend:
         is_integrated = {"past_outputs": True} if trend.difference else {}
         structure |= {"difference": trend.difference, "seasons": trend.periods or None} | is_integrated
@@ -48,7 +53,7 @@ def problem_for(
     has_stated_mean = settings.generator or settings.limits
     if offsets is not None and not has_stated_mean:
         settings = replace(settings, offsets=dict(zip(dataset.names, offsets.tolist(), strict=True)))
-    problem = prepare(screened(dataset, settings), settings, is_given=True, trend=trend)
+    problem = settled(problem_of_rows(screened(dataset, settings), settings, trend), is_exact=False)
     is_at_that_mean = offsets is None or np.allclose(offsets, problem.record.offsets, rtol=1e-9, atol=1e-12)
     if has_stated_mean and not is_at_that_mean:
         raise InputError(
@@ -68,6 +73,6 @@ def with_zero_offsets(keywords: Keywords, dataset: Dataset) -> Keywords:
     return keywords | {"offsets": dict.fromkeys(dataset.names, 0.0) | dict(offsets)}
 
 
-def assess_elsewhere(problem: Problem, method: Callable[[Problem, Evidence], Posterior]) -> Trace:
+def assess_elsewhere(problem: Problem, method: Callable[[Problem, Evidence], Fit]) -> Trace:
     with single_threaded_blas():
-        return assess(problem, method(problem, gather_evidence(problem)))
+        return assess(problem, method(problem, evidence_of(problem)))

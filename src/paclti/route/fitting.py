@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from paclti import registry
 from paclti.divergence.traces import Groups
-from paclti.evidence.evidence import Evidence, evidence_for
-from paclti.evidence.sparse import Sparse
-from paclti.families.family import Problem
+from paclti.evidence.evidence import evidence_of
+from paclti.families.family import FamilyProblem
 from paclti.posteriors.gibbs import GibbsLadder
 from paclti.progress import Progress
 from paclti.results.trace import Trace
@@ -23,29 +22,22 @@ class Fitted(NamedTuple):
     seconds: float
 
 
-def gather_evidence(problem: Problem) -> Evidence:
-    kind = evidence_for(problem.settings)
-    if problem.dataset.is_sparse and not kind.is_theorem:
-        kind = Sparse
-    return kind(problem.record, problem.settings, problem.weights)
-
-
-def fit(problem: Problem, methods: Sequence[str | Callable[..., object]]) -> list[Fitted]:
+def fit(problem: FamilyProblem, methods: Sequence[str | Callable[..., object]]) -> list[Fitted]:
     """A trace for each method, from one ladder. A method is a name, or builds a guide."""
     with single_threaded_blas():
         return list(_one_by_one(problem, methods))
 
 
-def prior_check(problem: Problem) -> Groups:
+def prior_check(problem: FamilyProblem) -> Groups:
     with single_threaded_blas():
         progress = Progress(problem.settings.progress)
         if problem.settings.order == "auto":
             problem = select(problem, progress)[0]
-        ladder = GibbsLadder(problem, gather_evidence(problem), progress)
+        ladder = GibbsLadder(problem, evidence_of(problem), progress)
         return prior_groups(ladder.problem, ladder.prior, ladder.base_prior())
 
 
-def _one_by_one(problem: Problem, methods: Sequence[str | Callable[..., object]]) -> Iterator[Fitted]:
+def _one_by_one(problem: FamilyProblem, methods: Sequence[str | Callable[..., object]]) -> Iterator[Fitted]:
     progress = Progress(problem.settings.progress)
     selection = None
     started = time.perf_counter()
@@ -53,7 +45,7 @@ def _one_by_one(problem: Problem, methods: Sequence[str | Callable[..., object]]
         problem, selection = select(problem, progress)
     for own in filter(callable, methods) if problem.settings.prior is None else ():
         registry.load(registry.OWN_GUIDE)(own, problem.guide_dimension or 1)  # refuses it before any sampling
-    ladder = GibbsLadder(problem, gather_evidence(problem), progress)
+    ladder = GibbsLadder(problem, evidence_of(problem), progress)
     for method in methods:
         posterior = registry.load(registry.ANY_GUIDE if callable(method) else registry.METHODS[method])(ladder, method)
         with progress.stage("Computing the bounds and checking their assumptions"):

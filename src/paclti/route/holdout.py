@@ -7,13 +7,18 @@ from dataclasses import replace
 import numpy as np
 
 from paclti.assumptions import LARGE_FACTOR, Assumption, Finding, advice, at_least, departure
+from paclti.core.predictors import Predictors, errors_over
+from paclti.core.problem import Problem
+from paclti.data.split.record import Span, count_rows, measured_parts
+from paclti.data.tables.dataset import Dataset
 from paclti.divergence.chains import error_of_mean
 from paclti.divergence.traces import group
 from paclti.errors import InputError
-from paclti.families.family import Problem
+from paclti.results.bands import BAND_LEVEL, gaussian_width
 from paclti.results.findings import ONE_STEP, HeldOut, horizon_key
-from paclti.results.prediction import BAND_LEVEL, forecaster_of
-from paclti.results.summary import Fit
+from paclti.results.free_runs import free_run
+from paclti.results.prediction import Forecaster, forecaster_of
+from paclti.results.summary import FitPercent
 from paclti.results.trace import Trace
 from paclti.rounding import number
 
@@ -21,45 +26,43 @@ _PLOTTED_ROWS = 2000
 _POOR_FIT = 60.0
 
 
-def with_holdout(trace: Trace, problem: Problem) -> Trace:
+def with_holdout(trace: Trace, problem: Problem, draws: Predictors) -> Trace:
     """The predictor runs on from the fitted rows, and a free run starts from the last of them."""
     dataset = problem.dataset
     fitted = problem.record.dataset
-    forecaster = forecaster_of(trace)
+    forecaster = forecaster_of(trace, draws)
     horizons = {ONE_STEP: 1} | {horizon_key(steps): steps for steps in problem.settings.horizons or ()}
-    preprocessing = forecaster.preprocessing
-    pieces = []
-    errors = []
-    rows = []
-    settled = []
+    spans = []
     for index, segment in enumerate(dataset.segments):
         seen = len(fitted.segments[index]) if index < len(fitted.segments) else 0
-        first = max(seen, preprocessing.first_scored(len(segment), problem.settings.washout))
-        since_start = np.arange(first, len(segment)) if dataset.measured is None else dataset.measured[index]
-        if len(since_start := since_start[since_start >= first]):
-            lead = min(first, len(forecaster.head) + max(horizons.values()))
-            signals = preprocessing.signals(segment[first - lead :], dataset.place(index).step + first - lead)
-            kept = since_start - first
-            measured = signals.restored(signals.outputs)[lead:][kept]
-            ahead = [forecaster.ahead(signals, steps)[lead:][kept] for steps in horizons.values()]
-            bands = [each[kept] for each in forecaster.run_on(signals, lead, BAND_LEVEL)]
-            pieces.append([measured, ahead[0], *bands])
-            errors.append(measured - ahead)
-            rows.append(dataset.place(index).row + since_start)
-            settled.append(since_start >= trace.findings.deployment.settling)
-    if sum(map(len, rows)) < 2:
+        first = max(seen, forecaster.preprocessing.first_scored(len(segment), problem.settings.washout))
+        spans += [Span(index, first, len(segment))] if first < len(segment) else []
+    scored = measured_parts(spans, dataset)
+    if count_rows(scored) < 2:
         raise InputError("The washout takes all the rows that are held out. Raise holdout, or shorten the washout.")
-    measured, predicted, simulated, lower, upper = map(np.concatenate, zip(*pieces, strict=True))
-    fit = Fit(_fit(measured, predicted), _fit(measured, simulated))
-    held_out = HeldOut(fit, np.mean((lower <= measured) & (measured <= upper), axis=0).tolist())
+    errors = np.array(
+        [np.hstack(list(errors_over(forecaster.certified[steps], dataset, scored)))[0] for steps in horizons.values()]
+    )
+    pieces = [_free_run(forecaster, dataset, span) for span in spans]
+    since_start, measured, simulated, lower, upper = map(np.concatenate, zip(*pieces, strict=True))
+    rows = [
+        dataset.place(span.segment).row + piece[0] for span, piece in zip(spans, pieces, strict=True) if len(piece[0])
+    ]
+    fit = FitPercent(_fit(measured, measured - errors[0]), _fit(measured, simulated))
+    held_out = HeldOut(
+        fit, np.where(trace.is_linear, np.mean((lower <= measured) & (measured <= upper), axis=0), np.nan).tolist()
+    )
     shown = slice(min(len(rows[0]), _PLOTTED_ROWS))
     curves = {"measured": measured, "simulated": simulated, "lower": lower, "upper": upper}
     variables = {name: (("time", "output"), values[shown]) for name, values in curves.items()}
-    squared = np.sum((np.concatenate(errors, axis=1) @ problem.weights.T) ** 2, axis=-1)
-    is_settled = np.concatenate(settled)
+    squared = np.sum((errors @ problem.weights.T) ** 2, axis=-1)
+    is_settled = since_start >= trace.findings.deployment.settling
     claims = dict(trace.findings.claims)
     for key, own in zip(horizons, squared, strict=True):
-        found = [*_later_error(own[is_settled]), *(_poor_simulation(problem, fit) if key == ONE_STEP else ())]
+        found = [
+            *_later_error(own[is_settled]),
+            *(_poor_simulation(problem, fit) if key == ONE_STEP and trace.is_linear else ()),
+        ]
         claims[key] = replace(claims[key], findings=(*claims[key].findings, *found))
     labels = {"time": rows[0][shown], "output": list(dataset.outputs), "row": np.concatenate(rows)}
     by_row = {"squared_error": (("row",), squared[0]), "settled": (("row",), is_settled)}
@@ -68,6 +71,23 @@ def with_holdout(trace: Trace, problem: Problem) -> Trace:
     }
     groups = trace.groups | {"holdout": group({**variables, **by_row}, labels)}
     return Trace.of(groups, replace(trace.findings, held_out=held_out, claims=claims))
+
+
+def _free_run(forecaster: Forecaster, dataset: Dataset, span: Span) -> list[np.ndarray]:
+    """The span's rows that have an output, with that output, the free run and its band. Only a linear model has one."""
+    segment, start, stop = span
+    rows = np.concatenate(
+        [np.arange(each.start, each.stop) for each in measured_parts([span], dataset)] or [np.zeros(0, int)]
+    )
+    lead = min(start, forecaster.average.history or 0)
+    recorded = dataset.segments[segment][start - lead : stop]
+    measured = recorded[lead:, len(dataset.inputs) :]
+    mean = half = np.full(measured.shape, np.nan)
+    if forecaster.average.linear:
+        steps = dataset.place(segment).step + np.arange(start - lead, stop)
+        mean, sd = free_run(forecaster, forecaster.preprocessing.signals(recorded, steps), lead, steps[lead:])
+        half = gaussian_width(BAND_LEVEL) * sd
+    return [rows, *(each[rows - start] for each in (measured, mean, mean - half, mean + half))]
 
 
 def _later_error(squared: np.ndarray) -> Iterator[Finding]:
@@ -90,7 +110,7 @@ def _fit(measured: np.ndarray, modelled: np.ndarray) -> list[float]:
     return (100 * (1 - misfit)).tolist()
 
 
-def _poor_simulation(problem: Problem, fit: Fit) -> list[Finding]:
+def _poor_simulation(problem: Problem, fit: FitPercent) -> list[Finding]:
     settings = problem.settings
     # No free run can beat the one-step predictions, so one that comes close to them is as good as the noise allows.
     one_step, simulation = 100 - np.array([fit.one_step, fit.simulation])

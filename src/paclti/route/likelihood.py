@@ -8,14 +8,14 @@ import numpy as np
 from scipy import stats
 
 from paclti.assumptions import Finding, advice
+from paclti.core.problem import Problem
 from paclti.divergence.traces import DRAW, Groups, draws_group, group
-from paclti.families.family import Problem
+from paclti.families.family import FamilyProblem
 from paclti.families.marginal import Parameters, Scales
-from paclti.posteriors.posterior import Posterior
-from paclti.registry import NUMPYRO
+from paclti.posteriors.posterior import Fit
 
 
-def likelihood_groups(problem: Problem, posterior: Posterior) -> Groups:
+def likelihood_groups(problem: Problem, posterior: Fit) -> Groups:
     """The errors count as independent between outputs, unless they were whitened together."""
     noise = problem.pilot.noise
     draws = posterior.draws
@@ -28,7 +28,7 @@ def likelihood_groups(problem: Problem, posterior: Posterior) -> Groups:
     if details.log_prior is not None:
         scales = posterior.prior.scales
         parts = _prior_parts(details.log_prior, details.parameters, scales) if scales and details.parameters else {}
-        groups["log_prior"] = draws_group({"parameters": details.log_prior} | parts)
+        groups["log_prior"] = draws_group(parts or {"parameters": details.log_prior})  # never both: psense adds them up
     return groups
 
 
@@ -40,12 +40,11 @@ def _prior_parts(log_prior: np.ndarray, parameters: Parameters, scales: Scales) 
     return parts | {"prior_rows": log_prior - sum(parts.values())}
 
 
-def likelihood_findings(problem: Problem, posterior: Posterior) -> Iterator[Finding]:
+def likelihood_findings(problem: Problem, posterior: Fit) -> Iterator[Finding]:
     """Only a temperature that the user has named can be another than Bayes's."""
-    is_bayesian = posterior.method == NUMPYRO or math.isclose(
-        posterior.inverse_temperature, problem.bayes_temperature, rel_tol=0.01
-    )
-    if problem.settings.log_likelihood and not is_bayesian:
+    if not (problem.settings.log_likelihood and isinstance(problem, FamilyProblem)):
+        return
+    if not math.isclose(posterior.inverse_temperature, problem.bayes_temperature, rel_tol=0.01):
         yield advice(
             "not_bayesian",
             "The log_likelihood group is valid for loo, compare and prior sensitivity only at the Bayes temperature, "

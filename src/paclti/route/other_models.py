@@ -9,16 +9,20 @@ from typing import NamedTuple
 import numpy as np
 
 from paclti import values
+from paclti.core.predictors import Predictors
+from paclti.core.problem import Rival
 from paclti.data.split.preprocessing import Preprocessing
-from paclti.data.split.record import Record
+from paclti.data.split.record import Record, Span, with_history
 from paclti.data.tables.dataset import Dataset
 from paclti.errors import InputError
 from paclti.kinds import UserData
 from paclti.readers.model_file import read_model
 from paclti.results import storage
 from paclti.results.codec import from_json
+from paclti.results.new_data import seen_before
 from paclti.results.prediction import Forecaster, forecaster_of
 from paclti.systems.baseline import Baseline
+from paclti.systems.filters import without_intercept
 from paclti.systems.foreign import foreign_model
 from paclti.systems.lti import StateSpace, advanced, realisation, shortened
 from paclti.systems.predictor import Predictor, complement, predictor_response
@@ -43,14 +47,16 @@ class GivenModel(NamedTuple):
 def given_model(given: UserData, dataset: Dataset) -> GivenModel:
     if not isinstance(model := opened(given), Forecaster):
         return GivenModel(*foreign_model(model, len(dataset.inputs), len(dataset.outputs), dataset.sample_time))
-    matched = model.as_baseline(dataset)
+    matched = linear_baseline(model, dataset)
     inputs, outputs = model.matcher.channels_of(dataset)
     channels = [*inputs, *(len(inputs) + each for each in outputs)]
-    delays = model.delays[channels]
+    delays = np.array(model.preprocessing.delays)[channels]
+    if matched.intercept is not None:
+        raise InputError("The model drifts, which a given model cannot. Use its certificate's validate instead.")
     if (own := getattr(given, "_system", None)) is not None and not matched.trend.difference:
         system = StateSpace(own.A, own.B[:, channels], own.C[outputs], own.D[outputs][:, channels])
     else:
-        errors = complement(advanced(model.head[:, outputs][:, :, channels], delays))
+        errors = complement(advanced(complement(model.linear.on_rows[0])[:, outputs][:, :, channels], delays))
         for _ in range(matched.trend.difference):  # undoes the differencing that the response holds
             errors[..., len(inputs) :] = errors[..., len(inputs) :].cumsum(axis=0)
         system = realisation(complement(errors), _REGISTER_TOLERANCE)
@@ -58,7 +64,35 @@ def given_model(given: UserData, dataset: Dataset) -> GivenModel:
     return GivenModel(predictor, dataset.sample_time or model.preprocessing.sample_time, matched.trend)
 
 
-def baseline_of(given: UserData, data: Dataset | Preprocessing, longest: int, name: str) -> Baseline:
+def linear_baseline(model: Forecaster, other: Dataset | Preprocessing) -> Baseline:
+    """For another record: with that record's order of channels, and counted from its first row."""
+    inputs, outputs = model.matcher.channels_of(other)
+    channels = [*inputs, *(len(inputs) + each for each in outputs)]
+    trend = model.preprocessing.trend.moved(model.matcher.first_step(other), channels)
+    response = shortened(complement(model.linear.on_rows[0]))[:, outputs][:, :, channels]
+    offsets, intercept = without_intercept(model.linear)
+    return Baseline(response, offsets[channels], trend, intercept=intercept[outputs] if intercept.any() else None)
+
+
+class Unchanged(NamedTuple):
+    """A baseline that is not linear, and so needs its channels as it knows them."""
+
+    average: Predictors
+
+    @classmethod
+    def of(cls, model: Forecaster, other: Dataset | Preprocessing) -> "Unchanged":
+        if any(each != sorted(each) for each in model.matcher.channels_of(other)):
+            raise InputError("its channels are in another order. Give them in the model's own.")
+        return cls(model.average)
+
+    def predictors(self, offsets: np.ndarray, steps: int) -> Predictors:
+        return self.average.ahead(steps)
+
+    def as_setting(self) -> None:
+        return None
+
+
+def baseline_of(given: UserData, data: Dataset | Preprocessing, longest: int, name: str) -> Rival:
     """`longest` is the length of the data's longest segment."""
     inputs = len(data.inputs)
     outputs = len(data.outputs)
@@ -69,7 +103,7 @@ def baseline_of(given: UserData, data: Dataset | Preprocessing, longest: int, na
         if isinstance(given, Mapping) and "response" in given:
             return _from_setting(given, outputs, inputs + outputs)
         if isinstance(model := opened(given), Forecaster):
-            return model.as_baseline(data)
+            return linear_baseline(model, data) if model.average.linear else Unchanged.of(model, data)
         predictor, _ = foreign_model(model, inputs, outputs, data.sample_time)
     except InputError as error:
         raise InputError(f"For the baseline {name!r}: {error}") from None
@@ -78,17 +112,25 @@ def baseline_of(given: UserData, data: Dataset | Preprocessing, longest: int, na
 
 
 def _from_setting(given: Mapping[str, object], outputs: int, channels: int) -> Baseline:
-    values.check_keys(given, ("response", "offsets", "trend"), required=("offsets", "trend"))
+    values.check_keys(given, ("response", "offsets", "trend", "intercept"), required=("offsets", "trend"))
     response = values.numeric("response", given["response"], "an array")
     if response.shape[1:] != (outputs, channels):
         raise InputError(f"its response must have shape (lags, {outputs}, {channels}), but has {response.shape}.")
     offsets = None if given["offsets"] is None else values.vector("offsets", given["offsets"], channels)
-    return Baseline(response, offsets, from_json(given["trend"], Trend))
+    intercept = values.vector("intercept", given["intercept"], outputs) if "intercept" in given else None
+    return Baseline(response, offsets, from_json(given["trend"], Trend), intercept=intercept)
 
 
-def require_unseen(given: UserData, record: Record, label: str) -> None:
-    """A model of ours that was fitted to the scored rows errs too little on them."""
-    if not isinstance(given, int) and isinstance(model := opened(given), Forecaster):
-        dataset = record.origin.dataset
-        for segment, start in {span.segment: span.start for span in reversed(record.split.scored)}.items():
-            model.matcher.require_unseen(dataset.segments[segment], start, label)
+def unseen_rows(model: object, record: Record, label: str) -> tuple[Span, ...]:
+    """The scored rows that an `opened` model was not fitted to. On the others it errs too little."""
+    if not isinstance(model, Forecaster):
+        return record.split.scored
+    dataset = record.origin.dataset
+    seen = {
+        segment: model.matcher.seen_rows(dataset.segments[segment])
+        for segment in {span.segment for span in record.split.scored}
+    }
+    spans = tuple(each for span in record.split.scored for each in with_history([span], seen[span.segment]))
+    if not spans:
+        raise seen_before(label)
+    return spans

@@ -1,18 +1,21 @@
-"""ArviZ's groups of observed rows, and of the draws' one-step predictions of them plus Gaussian noise."""
+"""ArviZ's groups of observed rows, and of the draws' one-step predictions of them plus noise."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from paclti.core.losses import Losses
+from paclti.core.predictors import Predictors, errors_over
+from paclti.core.problem import Problem
 from paclti.data.split.record import Piece, Record, Span, pieces_of
 from paclti.divergence.traces import DRAW, Groups, Variables, group
-from paclti.evidence.predictors import Predictors
-from paclti.families.family import Problem
-from paclti.systems.lti import StateSpace, apply_responses, impulse_response
 
 _ROWS = 300
 _DRAWS = 25  # a chain
 _BATCH = 200
+
+# (draw, row, output): what each draw would have had on these rows, less what was observed.
+Noise = Callable[[Predictors, Sequence[Span], np.random.Generator], np.ndarray]
 
 
 def _recorded(record: Record, piece: Piece) -> np.ndarray:
@@ -29,21 +32,28 @@ def _dates(record: Record, segment: int, rows: np.ndarray) -> np.ndarray | None:
     return times._replace(values=own).dates.tz_localize(None).round("ms").to_numpy("datetime64[ms]")
 
 
-def _predicted(record: Record, draws: StateSpace, piece: Piece, history: int) -> np.ndarray:
-    """(draw, row, output)."""
-    segment, start, stop = piece.span
-    first = max(0, start - history)
-    inputs = record.n_inputs
-    seen = record.in_user_units().window(segment, first, stop)
-    rows = np.arange(start - first, stop - first)[piece.picked]
-    left_out = _recorded(record, piece)[:, inputs:] - seen[rows, inputs:]  # what the predictor does not see of them
-    batches = (draws.take(slice(each, each + _BATCH)) for each in range(0, len(draws.A), _BATCH))
-    lags = min(len(seen), history + 1)
-    return np.concatenate([apply_responses(impulse_response(each, lags), seen)[:, rows] for each in batches]) + left_out
+def _spans(pieces: Sequence[Piece]) -> list[Span]:
+    found = []
+    for span, picked in pieces:
+        rows = np.arange(span.start, span.stop)[picked]
+        runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
+        found += [Span(span.segment, int(run[0]), int(run[-1]) + 1) for run in runs]
+    return found
+
+
+def gaussian_noise(record: Record, covariance: np.ndarray) -> Noise:
+    def noise(draws: Predictors, spans: Sequence[Span], rng: np.random.Generator) -> np.ndarray:
+        errors = np.concatenate(list(errors_over(draws, record.origin.dataset, spans)), axis=1)
+        return (
+            rng.multivariate_normal(np.zeros(len(covariance)), covariance, errors.shape[:2], check_valid="ignore")
+            - errors
+        )
+
+    return noise
 
 
 def predictive_groups(
-    problem: Problem, sources: Mapping[str, Predictors | None], spans: Sequence[Span], noise: np.ndarray
+    problem: Problem, sources: Mapping[str, Losses | None], spans: Sequence[Span], noise: Noise
 ) -> Groups:
     """`y` holds the last rows of `spans`.
 
@@ -62,10 +72,10 @@ def predictive_groups(
     if inputs:
         groups["constant_data"] = group({"x": (("time", "input"), _recorded(record, shown)[:, :inputs])}, labels)
 
-    def noisy(draws: Predictors, step: int, pieces: list[Piece]) -> np.ndarray:
-        history = max(len(draws.averaged), _ROWS)
-        predicted = np.concatenate([_predicted(record, draws.flat(step), each, history) for each in pieces], axis=1)
-        predicted += rng.multivariate_normal(np.zeros(len(noise)), noise, predicted.shape[:2], check_valid="ignore")
+    def noisy(draws: Losses, step: int, pieces: list[Piece]) -> np.ndarray:
+        some = draws.predictors.thinned(step)
+        observed = np.concatenate([_recorded(record, each)[:, inputs:] for each in pieces])
+        predicted = observed + np.concatenate([noise(batch, _spans(pieces), rng) for batch in some.batches(_BATCH)])
         return predicted.reshape(len(draws.loss), -1, *predicted.shape[1:])
 
     for name, draws in sources.items():

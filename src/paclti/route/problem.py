@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
 from paclti import values
 from paclti.assumptions import LEVEL
+from paclti.core.problem import Problem
 from paclti.data.split.prepare import record_of, structure_of, without_holdout
 from paclti.data.split.record import count_rows
 from paclti.data.statistics.pilot import fit_pilot, lags_that_matter
@@ -16,20 +18,23 @@ from paclti.data.tables.segments import running_on
 from paclti.errors import InputError
 from paclti.evidence.evidence import evidence_for
 from paclti.families.arx import Arx
-from paclti.families.family import Family, Problem, family_named
+from paclti.families.family import Family, FamilyProblem, family_named
 from paclti.families.lag_prior import advantage, learn_lag_prior
 from paclti.registry import MODEL_FREE
-from paclti.route.other_models import baseline_of, require_unseen
+from paclti.route.other_models import baseline_of, opened, unseen_rows
 from paclti.settings import DEFAULT_FAMILY, MOST_GAINS, Settings
 from paclti.systems.trend import Trend
 from paclti.threads import available_bytes
+
+AnyProblem = TypeVar("AnyProblem", bound=Problem)
 
 _FEWEST_ROWS = 10
 _DECISIVE = -math.log(LEVEL)  # nats, by which a learned lag prior must beat a flat one of the same order
 _COLDEST = 1e9  # times the Bayes temperature; beyond it the loss of a draw is lost in rounding
 
 
-def prepare(dataset: Dataset, settings: Settings, is_given: bool = False, trend: Trend | None = None) -> Problem:
+def problem_of_rows(dataset: Dataset, settings: Settings, trend: Trend | None = None) -> Problem:
+    """For any predictor. `trend` is that of a given model."""
     if not settings.past_outputs and dataset.inputs:
         dataset = running_on(dataset)
     if dataset.is_sparse and not evidence_for(settings).is_theorem:
@@ -48,54 +53,64 @@ def prepare(dataset: Dataset, settings: Settings, is_given: bool = False, trend:
             "Give at most half as many steps, or a longer record."
         )
     pilot = fit_pilot(record, structure, settings)
-    family = family_named(settings.family or DEFAULT_FAMILY, structure, structure.order)
+    timed = replace(dataset, sample_time=settings.sample_time or dataset.sample_time)
+    against = {name: opened(each) for name, each in (settings.against or {}).items()}
+    longest = max(map(len, dataset.segments))
+    baselines = {name: baseline_of(each, timed, longest, name) for name, each in against.items()}
+    unseen = {name: unseen_rows(each, record, f"The baseline {name!r}") for name, each in against.items()}
+    return Problem(settings, dataset, record, structure, pilot, baselines, unseen)
+
+
+def prepare(dataset: Dataset, settings: Settings) -> FamilyProblem:
+    """For one of our families."""
+    plain = problem_of_rows(dataset, settings)
+    settings = plain.settings
+    family = family_named(settings.family or DEFAULT_FAMILY, plain.structure, plain.structure.order)
     if family.n_gains > MOST_GAINS:
         raise InputError(
             f"This order and these channels make {family.n_gains} gains, and at most {MOST_GAINS} "
             "are supported. Lower the order, or use fewer channels."
         )
-    if (needed := _bytes_needed(family, settings, count_rows(record.split.scored))) > (available := available_bytes()):
+    if (needed := _bytes_needed(family, settings, plain.rows)) > (available := available_bytes()):
         raise InputError(
             f"{settings.chains} chains of {settings.draws:,} draws of this model need about {needed / 2**30:.1f} GiB, "
             f"and there are {available / 2**30:.1f}. Lower draws, chains or the order, or leave log_likelihood out."
         )
-    timed = replace(dataset, sample_time=settings.sample_time or dataset.sample_time)
-    longest = max(map(len, dataset.segments))
-    baselines = {name: baseline_of(each, timed, longest, name) for name, each in (settings.against or {}).items()}
-    for name, each in (settings.against or {}).items():
-        require_unseen(each, record, f"The baseline {name!r}")
-    problem = Problem(settings, dataset, record, family, pilot, baselines=baselines)
+    problem = replace(FamilyProblem(**vars(plain)), structure=family)
     if settings.order != "auto":
-        problem = _with_lag_prior(_with_own_noise(_settled(problem, is_given)))
+        problem = _with_lag_prior(_with_own_noise(settled(problem, is_exact=isinstance(family, Arx))))
     for name in ("inverse_temperature", "prior_inverse_temperature"):
         values.within(f"For these data, {name}", getattr(settings, name), 0, _COLDEST * problem.bayes_temperature)
     return problem
 
 
-def _settled(problem: Problem, is_given: bool) -> Problem:
-    """Under an automatic washout, a row is used only once the predictor has the past that it needs."""
+def settled(problem: AnyProblem, is_exact: bool) -> AnyProblem:
+    """Under an automatic washout, a row is used only once the predictor has the past that it needs.
+
+    It `is_exact` if that is just as many rows as its order.
+    """
     settings = problem.settings
     record = problem.record
-    family = problem.family
+    family = problem.structure
     reach = family.order
-    if is_given or not isinstance(family, Arx):
+    if not is_exact:
         if len(record.dataset.segments) == 1:  # such a predictor forgets gradually, and one start costs little
             return problem
         if record.split.prior:
             reach = max(reach, lags_that_matter(problem.pilot.table, family, cost=math.log(problem.pilot.table.rows)))
     if settings.washout != "auto":
         return problem
-    settled = record.settled_after(reach + int(record.delays.max()) + settings.difference)
-    has_too_few_prior_rows = bool(record.split.prior) and settled.split.prior_rows < _FEWEST_ROWS
-    if has_too_few_prior_rows or count_rows(settled.split.scored) < _FEWEST_ROWS:
+    later = record.settled_after(reach + int(record.delays.max()) + settings.difference)
+    has_too_few_prior_rows = bool(record.split.prior) and later.split.prior_rows < _FEWEST_ROWS
+    if has_too_few_prior_rows or count_rows(later.split.scored) < _FEWEST_ROWS:
         raise InputError(
-            f"Too few rows follow {settled.unsettled_rows} rows without a gap, which this predictor needs to settle. "
+            f"Too few rows follow {later.unsettled_rows} rows without a gap, which this predictor needs to settle. "
             "Give longer stretches, lower the order or, if every stretch starts at rest, state the washout."
         )
-    return replace(problem, record=settled)
+    return replace(problem, record=later)
 
 
-def _with_own_noise(problem: Problem) -> Problem:
+def _with_own_noise(problem: FamilyProblem) -> FamilyProblem:
     """That of a least-squares fit at an ARX model's own order, if the rows are enough to tell."""
     family = problem.family
     record = problem.record
@@ -108,14 +123,14 @@ def _with_own_noise(problem: Problem) -> Problem:
     return problem.with_noise(residual.T @ residual * rows / (rows - columns))
 
 
-def may_learn_lags(problem: Problem) -> bool:
+def may_learn_lags(problem: FamilyProblem) -> bool:
     settings = problem.settings
     if settings.lag_prior != "auto":
         return settings.lag_prior == "learned"
     return bool(problem.prior_temperature) and settings.prior is None and settings.prior_scale == "auto"
 
 
-def _with_lag_prior(problem: Problem) -> Problem:
+def _with_lag_prior(problem: FamilyProblem) -> FamilyProblem:
     """A learned lag prior, if it is asked for or explains the prior rows better than a flat one."""
     family = problem.family
     record = problem.record

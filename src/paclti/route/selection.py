@@ -13,7 +13,7 @@ from paclti import registry
 from paclti.data.split.record import Split, count_rows, with_history
 from paclti.data.statistics.regression import lagged_rows
 from paclti.errors import InputError
-from paclti.families.family import Family, Problem, family_named
+from paclti.families.family import Family, FamilyProblem, family_named
 from paclti.families.lag_prior import advantage
 from paclti.progress import Progress
 from paclti.results.summary import Candidate
@@ -24,7 +24,7 @@ from paclti.settings import MOST_GAINS
 _KEPT = 0.9  # of the rows, which must have all of a long model's lags before them
 
 
-def select(problem: Problem, progress: Progress) -> tuple[Problem, list[Candidate]]:
+def select(problem: FamilyProblem, progress: Progress) -> tuple[FamilyProblem, list[Candidate]]:
     """The problem for the best candidate, and the table that it was chosen from."""
     settings = problem.settings
     record = problem.record
@@ -55,11 +55,11 @@ def select(problem: Problem, progress: Progress) -> tuple[Problem, list[Candidat
 
 
 class _LongArx(NamedTuple):
-    problem: Problem
+    problem: FamilyProblem
     candidate: Candidate
 
 
-def _long_arx(problem: Problem, trial: Problem, candidates: list[Candidate]) -> _LongArx | None:
+def _long_arx(problem: FamilyProblem, trial: FamilyProblem, candidates: list[Candidate]) -> _LongArx | None:
     """The ARX model with as many lags as the rows allow, under a learned lag prior.
 
     BIC cannot weigh it. So its score is that of the best short ARX model, less twice its advantage over that model.
@@ -86,7 +86,7 @@ def _long_arx(problem: Problem, trial: Problem, candidates: list[Candidate]) -> 
     return _LongArx(long, Candidate("arx", order, delay, loss, parameters, short.score - 2 * lead, False, "learned"))
 
 
-def _longest_order(problem: Problem) -> int:
+def _longest_order(problem: FamilyProblem) -> int:
     """Few rows may be lost for want of a past, and enough must be left for each gain."""
 
     def is_supported(order: int) -> bool:
@@ -102,7 +102,7 @@ def _longest_order(problem: Problem) -> int:
     return next(filter(is_supported, range(registry.FAMILIES["arx"].highest_order, 0, -1)), 1)
 
 
-def _members(problem: Problem, name: str, scored_rows: int) -> list[Family]:
+def _members(problem: FamilyProblem, name: str, scored_rows: int) -> list[Family]:
     """The family at each of its candidate orders that the rows can support."""
     rows = min(scored_rows, count_rows(problem.record.learning_spans) // 2)
     reach = _longest_past(problem)
@@ -114,7 +114,7 @@ def _members(problem: Problem, name: str, scored_rows: int) -> list[Family]:
     ]
 
 
-def _longest_past(problem: Problem) -> int:
+def _longest_past(problem: FamilyProblem) -> int:
     """The rows of past that half of the rows have. Between close gaps, a longer model could seldom be used."""
     if problem.settings.washout != "auto" or len(problem.record.dataset.segments) == 1:
         return MOST_GAINS
@@ -125,7 +125,7 @@ def _longest_past(problem: Problem) -> int:
     return max((each for each in orders if 2 * count_rows(with_history(spans, each)) >= count_rows(spans)), default=1)
 
 
-def _trial(problem: Problem) -> Problem:
+def _trial(problem: FamilyProblem) -> FamilyProblem:
     """With the rows that may be looked at as its prior rows. All candidates are weighed where all have settled."""
     record = problem.record
     if len(record.dataset.segments) > 1 and problem.settings.washout == "auto":
@@ -137,7 +137,9 @@ def _trial(problem: Problem) -> Problem:
     return replace(problem, record=replace(record, split=Split(spans, spans)), settings=settings)
 
 
-def _weighed(trial: Problem, members: list[Family], delay: tuple[int, ...], problem: Problem) -> list[Candidate]:
+def _weighed(
+    trial: FamilyProblem, members: list[Family], delay: tuple[int, ...], problem: FamilyProblem
+) -> list[Candidate]:
     found: list[Candidate] = []
     executor = problem.settings.executor
     weigh = functools.partial(_candidate, trial, delay)
@@ -149,8 +151,8 @@ def _weighed(trial: Problem, members: list[Family], delay: tuple[int, ...], prob
     return [candidate for candidate in found if math.isfinite(candidate.loss)]
 
 
-def _candidate(trial: Problem, delay: tuple[int, ...], family: Family) -> Candidate:
-    loss = family.least_loss(replace(trial, family=family))
+def _candidate(trial: FamilyProblem, delay: tuple[int, ...], family: Family) -> Candidate:
+    loss = family.least_loss(replace(trial, structure=family))
     parameters = family.n_gains + family.n_lattice
     score = bic(loss, parameters, trial.rows, family.n_outputs)
     return Candidate(family.name, family.order, delay, loss, parameters, score, chosen=False)

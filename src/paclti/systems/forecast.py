@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from paclti.systems.lti import StateSpace, apply_response, delayed, impulse_response, register_response
+from paclti.systems.lti import StateSpace, delayed, impulse_response, register_response
 
 _LONGEST_STEP_RESPONSE = 8192
 
@@ -36,7 +36,7 @@ def delay_inputs(signal: np.ndarray, delays: np.ndarray) -> np.ndarray:
     return delayed(signal[:, None, :], delays)[: len(signal), 0]
 
 
-def run_on(heads: np.ndarray, signal: np.ndarray, observed: int) -> np.ndarray:
+def run_on(heads: np.ndarray, signal: np.ndarray, observed: int, intercepts: np.ndarray) -> np.ndarray:
     """The outputs (member, time, out) from row `observed` on, each predicted by a response from those before it."""
     members, lags, outputs, _ = heads.shape
     rows = np.tile(np.pad(signal, ((lags - 1, 0), (0, 0))), (members, 1, 1))
@@ -44,14 +44,14 @@ def run_on(heads: np.ndarray, signal: np.ndarray, observed: int) -> np.ndarray:
     backwards = heads[:, ::-1].transpose(0, 2, 1, 3).reshape(members, outputs, -1)
     for time in range(observed, len(signal)):
         past = rows[:, time : time + lags].reshape(members, -1, 1)
-        rows[:, time + lags - 1, -outputs:] = (backwards @ past)[..., 0]
+        rows[:, time + lags - 1, -outputs:] = (backwards @ past)[..., 0] + intercepts
     return rows[:, lags - 1 + observed :, -outputs:]
 
 
-def free_runs(predictors: StateSpace, signal: np.ndarray, observed: int) -> np.ndarray:
+def free_runs(predictors: StateSpace, signal: np.ndarray, observed: int, intercepts: np.ndarray) -> np.ndarray:
     """`run_on` for a batch of systems, each started at rest."""
     if (heads := register_response(predictors)) is not None:
-        return run_on(heads, signal, observed)
+        return run_on(heads, signal, observed, intercepts)
     members, outputs, states = predictors.C.shape
     step = np.block([[predictors.A, predictors.B], [predictors.C, predictors.D]])
     state_and_row = np.zeros((members, step.shape[-1], 1))
@@ -59,17 +59,10 @@ def free_runs(predictors: StateSpace, signal: np.ndarray, observed: int) -> np.n
     for time, row in enumerate(signal):
         state_and_row[:, states:, 0] = row
         if time >= observed:
-            state_and_row[:, -outputs:] = step[:, states:] @ state_and_row
+            state_and_row[:, -outputs:] = step[:, states:] @ state_and_row + intercepts[..., None]
             result[:, time - observed] = state_and_row[:, -outputs:, 0]
         state_and_row[:, :states] = step[:, :states] @ state_and_row
     return result
-
-
-def further_ahead(one_step: np.ndarray, outputs: np.ndarray, psi: np.ndarray) -> np.ndarray:
-    """Predictions len(psi) steps ahead: take out what the newer innovations contributed."""
-    if len(psi) == 1:
-        return one_step
-    return one_step - apply_response(np.concatenate([0 * psi[:1], psi[1:]]), outputs - one_step)
 
 
 def noise_variance(psi: np.ndarray, covariance: np.ndarray) -> np.ndarray:

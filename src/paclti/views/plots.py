@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from paclti import values
-from paclti.errors import InputError
+from paclti.errors import InputError, not_linear
 from paclti.kinds import Axes
 from paclti.results.findings import ONE_STEP
 from paclti.results.plant import plant_figures
@@ -55,13 +55,19 @@ class Plots:
         found: dict[str, Callable[[], Axes]] = {"One-step predictions of the last scored rows": self.predictions}
         if summary.horizons:
             found["The error and its bound against the horizon"] = self.horizons
-        if summary.holdout:
+        if summary.holdout and self._trace.is_linear:
             found["A free run over the held-out rows (not certified)"] = self.holdout
-        always: dict[str, Callable[[], Axes]] = {
-            "Step response of the implied plant (not certified)": self.step,
-            "Impulse response of the implied plant (not certified)": self.impulse,
-            "Frequency response of the implied plant (not certified)": self.bode,
-            "Poles": self.poles,
+        always: dict[str, Callable[[], Axes]] = (
+            {
+                "Step response of the implied plant (not certified)": self.step,
+                "Impulse response of the implied plant (not certified)": self.impulse,
+                "Frequency response of the implied plant (not certified)": self.bode,
+                "Poles": self.poles,
+            }
+            if self._trace.is_linear
+            else {}
+        )
+        always |= {
             "Correlations left in the errors": self.residuals,
             "What each r_N is made of": self.margins,
         }
@@ -83,6 +89,8 @@ class Plots:
         """The first held-out rows, and a free run over them with its 90% band: one axis an output."""
         if not self._summary.holdout:
             raise InputError("No rows were held out. Certify with holdout=0.3, say.")
+        if not self._trace.is_linear:
+            raise not_linear()
         held = self._groups["holdout"]
         panels = grid(axes, len(self._outputs[:MOST_PANELS]), size=(8.4, 2.6))
         time = held["time"].values * self._step

@@ -133,7 +133,7 @@ def _holdout(summary: Summary, held: Holdout) -> Section:
     for name, one_step, free, covered in zip(
         summary.outputs, held.fit.one_step, held.fit.simulation, held.band_coverage, strict=True
     ):
-        rows.append([name, fit(one_step), fit(free), f"{covered:.0%}", ""])
+        rows.append([name, fit(one_step), fit(free), f"{covered:.0%}" if math.isfinite(covered) else "none", ""])
     comparison = beside_bound(held.loss, held.standard_error, summary.chosen.value, held.alarm_row)
     notes = [f"On them {comparison}"]
     for steps, each in held.horizons.items():

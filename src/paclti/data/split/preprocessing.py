@@ -22,11 +22,6 @@ class Signals(NamedTuple):
 
     z: np.ndarray  # (row, channel), with 0 for an output that is missing
     baseline: np.ndarray  # (row, output): what was taken off the outputs
-    is_measured: np.ndarray  # (row,): whether the outputs are there
-
-    @property
-    def outputs(self) -> np.ndarray:
-        return self.z[:, self.z.shape[1] - self.baseline.shape[1] :]
 
     def restored(self, outputs: np.ndarray) -> np.ndarray:
         """From outputs or predictions for the last rows, back to the user's own."""
@@ -49,6 +44,7 @@ class Preprocessing:
     unsettled_rows: int  # after each start, in which the predictor still lacks some of its past
     landmarks: Landmarks = field(default_factory=Landmarks)
     was_fitted: bool = True  # to the record, and not given
+    counts_from_start: bool = False  # whether a model of the user's own must be run from the record's first row
     missing: tuple[float, ...] = ()  # placeholders
     reading: Json = field(default_factory=dict)  # as in `Dataset`
 
@@ -67,7 +63,7 @@ class Preprocessing:
         inputs = len(self.inputs)
         if self.trend.difference:
             baseline[:, inputs:] += (rows[0] - baseline[0])[inputs:]
-        return Signals(np.nan_to_num(rows - baseline), baseline[:, inputs:], ~np.isnan(rows).any(axis=1))
+        return Signals(np.nan_to_num(rows - baseline), baseline[:, inputs:])
 
     def first_scored(self, length: int, washout: int | str) -> int:
         """Of a stretch of `length` rows without a gap. A washout that the user states is taken as it is."""

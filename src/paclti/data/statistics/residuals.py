@@ -2,14 +2,13 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from paclti.core.predictors import Predictors, errors_over
 from paclti.data.split.record import Record, Span, count_rows, pieces_of, with_history
 from paclti.data.statistics.batches import RunningBatchMeans
-from paclti.systems.lti import apply_response, delayed
 
 _BLOCKS = 512
 _FEWEST_BLOCKS = 48
@@ -43,24 +42,12 @@ class Residuals(NamedTuple):
         return count_rows(self.spans)
 
 
-def _predicted(record: Record, head: np.ndarray, spans: Sequence[Span]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Pieces of the record, unscaled and not delayed, and their errors."""
-    plain = record.in_user_units().undelayed()
-    head = delayed(head, record.delays)
-    for (segment, start, stop), picked in pieces_of(spans):
-        history = min(len(head), start)
-        chunk = plain.window(segment, start - history, stop)
-        errors = chunk[:, record.n_inputs :] - apply_response(head, chunk)
-        yield chunk[history:][picked], errors[history:][picked]
-
-
-def score(record: Record, head: np.ndarray, weights: np.ndarray) -> Scores:
-    """`head` is the predictor's response to the record as it sees it, in the user's units."""
+def score(record: Record, predictor: Predictors, weights: np.ndarray) -> Scores:
     rows = count_rows(record.split.scored)
     outputs = record.n_outputs
     batches = RunningBatchMeans(rows, math.isqrt(rows), 1)
     covariance = np.zeros((outputs, outputs))
-    for _, errors in _predicted(record, head, record.split.scored):
+    for (errors,) in errors_over(predictor, record.origin.dataset, record.split.scored):
         covariance += errors.T @ errors / rows
         batches.add(np.sum((errors @ weights.T) ** 2, axis=1, keepdims=True))
     return Scores(covariance, float(batches.means.var(ddof=1) * batches.counts.mean()))
@@ -72,26 +59,25 @@ def persistence_loss(record: Record, weights: np.ndarray) -> float:
     return float(sum(np.sum((each @ weights.T) ** 2) for each in changes) / count_rows(record.split.scored))
 
 
-def settling_rows(response: np.ndarray, loss: float) -> int:
-    """The rows after a start in which a start-up error passes a tenth of the noise, for signals of unit size."""
-    energy = np.sum(response**2, axis=(1, 2))
-    from_each_lag_on = np.cumsum(energy[::-1])
-    return int(np.sum(from_each_lag_on > 0.01 * loss))
-
-
-def settled_residuals(record: Record, head: np.ndarray, weights: np.ndarray, loss: float, parameters: int) -> Residuals:
+def settled_residuals(
+    record: Record, predictor: Predictors, weights: np.ndarray, loss: float, parameters: int
+) -> Residuals:
     """A start-up error is no fault of the data, so the rows that it shows in are left out.
 
     With many `parameters` for each output, the prior rows' errors are much smaller than any others.
     """
     sizes = np.sqrt(np.diag(record.dataset.moments[1]))
-    settling = settling_rows(weights @ head * sizes, loss) + int(record.delays.max())
+    settling = predictor.settling(sizes, weights, loss)
     spans = with_history(record.whole, min(settling, max(map(len, record.dataset.segments)) // 2))
     rows = count_rows(spans)
     blocks = RunningBatchMeans(rows, min(rows, _BLOCKS), record.n_channels + len(weights) + 1)
     recent: deque[np.ndarray] = deque()
     held = 0
-    for signals, errors in _predicted(record, head, spans):
+    plain = record.in_user_units().undelayed()
+    for (span, picked), (errors,) in zip(
+        pieces_of(spans), errors_over(predictor, record.origin.dataset, spans), strict=True
+    ):
+        signals = plain.window(*span)[picked]
         weighted = errors @ weights.T
         blocks.add(np.column_stack([signals, weighted, np.sum(weighted**2, axis=1)]))
         recent.append(np.hstack([signals, errors]))

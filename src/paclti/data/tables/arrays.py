@@ -10,7 +10,7 @@ import pandas as pd
 from paclti.data.tables.channels import MOST_CHANNELS
 from paclti.data.tables.dataset import Dataset, Experiment
 from paclti.data.tables.frames import as_pandas
-from paclti.data.tables.names import default_names, positions_of
+from paclti.data.tables.names import default_names, locate, positions_of
 from paclti.data.tables.panels import as_experiments, panel_rows
 from paclti.data.tables.segments import build_dataset, common_clock, rebuilt
 from paclti.data.time.labels import times_of
@@ -203,3 +203,23 @@ def _names(channels: Channels, prefix: str) -> tuple[str, ...]:
     if channels.names and not channels.is_numbered:
         return channels.names
     return default_names(prefix, channels.values.shape[1])
+
+
+def by_name(frame: UserData, x: UserData, outputs: UserData, inputs: UserData) -> tuple[UserData, UserData]:
+    """(y, x) from the named columns of one frame, or of each in a list."""
+    if outputs is None and inputs is None:
+        return frame, x
+    if is_several(frame):
+        ys, xs = zip(*(by_name(each, x, outputs, inputs) for each in frame), strict=True)
+        return list(ys), None if xs[0] is None else list(xs)
+    table = as_pandas(frame)
+    if outputs is None or x is not None or not isinstance(table, pd.DataFrame):
+        raise InputError("outputs and inputs name the columns of one frame. Give that frame alone, and outputs.")
+    names = list(map(str, table.columns))
+
+    def picked(wanted: UserData) -> pd.DataFrame | None:
+        listed = [] if wanted is None else [wanted] if np.ndim(wanted) == 0 else wanted
+        columns = [locate(str(each), names, "the frame") for each in listed]
+        return table.iloc[:, columns] if columns else None
+
+    return picked(outputs), picked(inputs)

@@ -61,12 +61,12 @@ class Landmarks:
         tables = [each.rows for each in fitted.experiments]
         return cls(list(marks), list(marks.values()), max(ends), sum(map(len, tables)), checksum(tables))
 
-    def step_of(self, table: Rows, first: int = 0) -> int | None:
-        """The step that the table's row 0 has in the record, if its rows from `first` on hold some of the record's."""
-        for start in range(first, len(table) if self.hashes else 0, CHUNK_ROWS):
+    def step_of(self, table: Rows) -> int | None:
+        """The step that the table's row 0 has in the record, if it holds some of the record's."""
+        for start in range(0, len(table) if self.hashes else 0, CHUNK_ROWS):
             for column in table[start : start + CHUNK_ROWS + _WIDTH].T:
                 hashes = window_hashes(column, _WIDTH)
                 for row in np.flatnonzero(np.isin(hashes, self.hashes))[:1]:
                     return self.steps[list(self.hashes).index(hashes[row])] - start - int(row)
-        is_covered = not self.hashes and first < self.whole_rows <= len(table)
+        is_covered = not self.hashes and 0 < self.whole_rows <= len(table)
         return 0 if is_covered and checksum([table[0 : self.whole_rows]]) == self.whole_checksum else None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 
-from paclti.families.family import Family, Problem
+from paclti.families.family import Family, FamilyProblem
 from paclti.families.marginal import BLOCK_OF_DRAWS
 from paclti.families.state_space import ranking
 from paclti.families.state_space.lattice import lattice
@@ -40,21 +40,21 @@ class Lattice(Family):
         A, C = _many_matrices(self).in_blocks(u.reshape(-1, self.n_lattice), BLOCK_OF_DRAWS, max_pole)
         return A.reshape(*u.shape[:-1], *A.shape[1:]), C.reshape(*u.shape[:-1], *C.shape[1:])
 
-    def loss_data(self, problem: Problem) -> tuple[Tempered, Tempered]:
+    def loss_data(self, problem: FamilyProblem) -> tuple[Tempered, Tempered]:
         tables = LossTables(problem)
         return tables.tempered(problem.prior_temperature, 0), tables.tempered(0, 1)
 
     def loss(self, u: jax.Array, gains: jax.Array, data: Tempered) -> jax.Array:
         return loss_at(self, u, gains, data)
 
-    def scored_losses(self, problem: Problem) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    def scored_losses(self, problem: FamilyProblem) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
         data = LossTables(problem).tempered(0, 1)
         return lambda u, gains: _many_losses(self).in_blocks(np.hstack([u, gains]), BLOCK_OF_DRAWS, data)
 
-    def target(self, problem: Problem) -> LatticeTarget:
+    def target(self, problem: FamilyProblem) -> LatticeTarget:
         return LatticeTarget(problem)
 
-    def least_loss(self, problem: Problem) -> float:
+    def least_loss(self, problem: FamilyProblem) -> float:
         return ranking.least_loss(problem)
 
     def rough_seconds(self, transitions: int) -> float:

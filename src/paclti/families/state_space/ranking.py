@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from paclti.families.family import Problem
+from paclti.families.family import FamilyProblem
 from paclti.families.marginal import Scales
 from paclti.families.state_space import search
 from paclti.families.state_space.starts import reduced_starts
@@ -15,7 +15,7 @@ from paclti.sampling.modes import Energy, descend, explore
 _COMPILED_ORDERS = (6, 16, 30)
 
 
-def least_loss(problem: Problem) -> float:
+def least_loss(problem: FamilyProblem) -> float:
     family = problem.family
     tempering = problem.prior_temperature
     padded = replace(family, order=next(order for order in _COMPILED_ORDERS if order >= family.order))

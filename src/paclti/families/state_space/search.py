@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paclti.families.family import Family, Problem
+from paclti.families.family import Family, FamilyProblem
 from paclti.families.gains import best_scale
 from paclti.families.marginal import Scales
 from paclti.sampling.modes import FEW_DIMENSIONS, WIDEST, Energy, Mode, descend, explore, find_modes
@@ -43,7 +43,9 @@ def kick(scales: Scales) -> float:
     return min(0.7, 2 * scales.u)
 
 
-def search_prior(problem: Problem, energy_at: EnergyAt, starts: list[np.ndarray], rng: np.random.Generator) -> Found:
+def search_prior(
+    problem: FamilyProblem, energy_at: EnergyAt, starts: list[np.ndarray], rng: np.random.Generator
+) -> Found:
     dimension = len(starts[0])
     scales = Scales(problem.given_scale or 1.0, problem.given_pole_scale or 1.0)
     scales = with_gain_scale(problem, energy_at, scales, most_promising(energy_at(scales), starts, 3))
@@ -61,7 +63,7 @@ def search_prior(problem: Problem, energy_at: EnergyAt, starts: list[np.ndarray]
     return Found(scales, modes)
 
 
-def with_gain_scale(problem: Problem, energy_at: EnergyAt, scales: Scales, positions: list[np.ndarray]) -> Scales:
+def with_gain_scale(problem: FamilyProblem, energy_at: EnergyAt, scales: Scales, positions: list[np.ndarray]) -> Scales:
     def log_evidence(scale: float) -> float:
         return -float(np.fmin.reduce(energy_at(scales._replace(gains=scale))(np.stack(positions))[0]))
 
@@ -69,7 +71,7 @@ def with_gain_scale(problem: Problem, energy_at: EnergyAt, scales: Scales, posit
 
 
 def _with_pole_scale(
-    problem: Problem, energy_at: EnergyAt, scales: Scales, starts: list[np.ndarray]
+    problem: FamilyProblem, energy_at: EnergyAt, scales: Scales, starts: list[np.ndarray]
 ) -> tuple[Scales, np.ndarray]:
     """The least scale, above a floor that falls with the dimension, that the optimum's own size does not exceed.
 

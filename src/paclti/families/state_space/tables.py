@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from paclti.families.family import Problem
+from paclti.families.family import FamilyProblem
 from paclti.families.marginal import Scales
 from paclti.families.state_space.lag_loss import LagTable, lag_table
 from paclti.families.state_space.lag_sums import forgetting_rows, lag_sums
@@ -19,7 +19,7 @@ _UNIT = Scales(1.0, 1.0)
 _SHORT_ROWS = 5000  # up to which a pass over the rows is affordable, and it is the most accurate form
 
 
-def needs_square_root(problem: Problem) -> bool:
+def needs_square_root(problem: FamilyProblem) -> bool:
     """Whether lag sums would round too coarsely, judged from the pilot fit alone."""
     table = problem.pilot.table
     family = problem.family
@@ -35,7 +35,7 @@ def needs_square_root(problem: Problem) -> bool:
 class LossTables:
     """The data of any weighted sum of the prior rows' loss and the scored rows' loss."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: FamilyProblem) -> None:
         self._problem = problem
         self.is_square_root = needs_square_root(problem)
         self._table = self._square_root_tables() if self.is_square_root else self._lag_tables()

@@ -7,7 +7,7 @@ import numpy as np
 from numpyro.infer.util import potential_energy
 
 from paclti.data.statistics.regression import long_regression
-from paclti.families.family import Family, Problem
+from paclti.families.family import Family, FamilyProblem
 from paclti.families.gains import Conditional, LearnedGains, quadratic_conditional
 from paclti.families.marginal import BLOCK_OF_DRAWS, MarginalTarget, Scales
 from paclti.families.state_space import search
@@ -51,7 +51,7 @@ def energy_at(sampler: Sampler, data: Tempered) -> search.EnergyAt:
 
 
 class LatticeTarget(MarginalTarget):
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: FamilyProblem) -> None:
         self._problem = problem
         family = problem.family
         self.dimension = family.n_lattice

@@ -9,10 +9,10 @@ import numpy as np
 
 from paclti.assumptions import STRETCHES
 from paclti.bounds.rule import AnyRule, Charges, Sample, means_of
-from paclti.evidence.constants import Constants
-from paclti.evidence.evidence import Evidence
-from paclti.evidence.predictors import Predictors
-from paclti.families.family import Family, Problem
+from paclti.core.evidence import Constants
+from paclti.core.losses import Losses
+from paclti.evidence.evidence import LinearEvidence
+from paclti.families.family import Family, FamilyProblem
 from paclti.families.marginal import Scales
 from paclti.kinds import PyTree
 from paclti.posteriors.guides.guide import Objective
@@ -42,7 +42,7 @@ def joint_potential(family: Family, position: jax.Array, data: JointData) -> jax
 
 
 class _Particles(NamedTuple):
-    """They stand in for `Predictors` of the posterior, and of ρ²/π."""
+    """They stand in for `Losses` of the posterior, and of ρ²/π."""
 
     constants: Constants
 
@@ -50,7 +50,7 @@ class _Particles(NamedTuple):
         return values
 
 
-def _error_filter(problem: Problem, evidence: Evidence, position: jax.Array) -> jax.Array:
+def _error_filter(problem: FamilyProblem, evidence: LinearEvidence, position: jax.Array) -> jax.Array:
     """In the user's units, and on the evidence's own signals."""
     family = problem.family
     scales = problem.record.scales
@@ -71,9 +71,10 @@ def _error_filter(problem: Problem, evidence: Evidence, position: jax.Array) -> 
     return jnp.sum(jnp.stack(terms), axis=0)
 
 
-def bound_objective(problem: Problem, rule: AnyRule, gibbs: Sample, log_normaliser: float) -> Objective:
+def bound_objective(problem: FamilyProblem, rule: AnyRule, gibbs: Sample, log_normaliser: float) -> Objective:
     """The bound as the particles estimate it, times λ so that it is in nats."""
     evidence = gibbs.prior.evidence
+    assert isinstance(evidence, LinearEvidence)
     # Statistics that come from the rows have no gradient here, and are held at the Gibbs posterior's.
     held = means_of(rule.statistics(gibbs)) if rule.assumes & STRETCHES else None
 
@@ -84,7 +85,7 @@ def bound_objective(problem: Problem, rule: AnyRule, gibbs: Sample, log_normalis
         d2: PyTree = jnp.exp(jnp.minimum(0.5 * (log_ratio.mean() + 0.5 * log_ratio.var(ddof=1)), 30))
         kl: PyTree = jnp.maximum(log_ratio.mean(), -math.log(2))
         errors: PyTree = jax.vmap(lambda position: _error_filter(problem, evidence, position))(positions)
-        particles = cast(Predictors, _Particles(evidence.smooth_constants(errors[None], jnp)))
+        particles = cast(Losses, _Particles(evidence.smooth_constants(errors[None], jnp)))
         means = held or means_of(rule.statistics(gibbs._replace(posterior=particles, squared=particles), jnp))
         margin = rule.margin(means, Charges(d2, kl, problem.alpha), gibbs.terms, jnp)
         return data.inverse_temperature * (loss.mean() + margin.total)

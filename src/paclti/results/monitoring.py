@@ -1,0 +1,91 @@
+"""A monitor for a certificate: a fresh one, or one that goes on from a file."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import cast
+
+from paclti import values
+from paclti.core.predictors import Predictors
+from paclti.errors import InputError
+from paclti.output import FilePath
+from paclti.results.deployment import Deployment
+from paclti.results.monitor import Monitor
+from paclti.results.old_monitors import carry_on, is_of, unpickled
+from paclti.results.prediction import Forecaster
+from paclti.results.summary import Summary
+from paclti.results.watch_state import Watched, WatchPlan, read_state
+from paclti.systems.filters import Filter
+from paclti.systems.lti import shortened
+
+_PICKLE = b"\x80"
+
+
+def fresh_monitor(
+    model: Forecaster, digest: str, summary: Summary, steps: int | None, patience: float, level: float
+) -> Monitor:
+    if model.average.memory is None:
+        raise InputError(
+            "This model depends on how far a row is from the first, or never forgets its start, so it cannot run on in "
+            "constant memory. Use validate, on the record followed by the new rows."
+        )
+    bounds = {each: certified_bound(summary, each) for each in ([steps] if steps else sorted({1, *model.horizons}))}
+    watched = [
+        Watched(
+            each, bound, model.deployment.stretch_rows(each), unwatched_rows(model.deployment, summary.washout, each)
+        )
+        for each, bound in bounds.items()
+        if math.isfinite(bound)
+    ]
+    if not watched:
+        raise InputError("This certificate has no finite bound to watch the errors against. Read its verdict.")
+    patience = values.whole("patience", patience, 10 * max(each.stretch_rows for each in watched))
+    plan = WatchPlan(digest, model.deployment, summary.weights, model.error_covariance, watched, patience, level)
+    predictors = {each: _short(model.certified[each]) for each in {1, *(own.steps for own in watched)}}
+    return Monitor(plan, predictors)
+
+
+def resumed_monitor(model: Forecaster, digest: str, summary: Summary, path: FilePath, level: float) -> Monitor:
+    try:
+        content: bytes | str = Path(path).expanduser().read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. To start afresh, leave state out.") from None
+    another = InputError(
+        f"{path} is the state of another certificate's monitor. Give that certificate, or start afresh with "
+        "another file."
+    )
+    if content[:1] == _PICKLE:
+        old = unpickled(cast(bytes, content), str(path))
+        if "state" not in old:
+            steps = old.get("steps", 1)
+            if steps not in model.certified:
+                raise another
+            fresh = fresh_monitor(model, digest, summary, steps, old["patience"], level)
+            if not is_of(old, fresh):
+                raise another
+            carry_on(old, fresh)
+            return fresh
+        content = old["state"][0]
+    plan, filters, state = read_state(content, str(path))
+    if plan.certificate != digest:
+        raise another
+    return Monitor(plan, filters or model.certified, state)
+
+
+def certified_bound(summary: Summary, steps: int) -> float:
+    further = summary.horizons or {}
+    if steps != 1 and str(steps) not in further:
+        raise InputError(
+            f"The error {steps!r} steps ahead is not certified, so there is no bound to hold it against. Give "
+            f"steps={' or '.join(dict.fromkeys(['1', *further]))}, or certify with horizons=[{steps}]."
+        )
+    return summary.chosen.value if steps == 1 else further[str(steps)].value
+
+
+def unwatched_rows(deployment: Deployment, washout: int, steps: int) -> int:
+    return max(washout, deployment.settling + steps - 1, deployment.preprocessing.unsettled_rows)
+
+
+def _short(predictor: Predictors) -> Predictors:
+    """Without the lags that are lost in rounding."""
+    return replace(predictor, head=shortened(predictor.head)) if isinstance(predictor, Filter) else predictor
