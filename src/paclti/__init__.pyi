@@ -39,3 +39,5 @@ from .views.diagnosis import Diagnosis as Diagnosis
 __version__: str
 
 from .results.service_report import Report as Report
+from .studies.ranking import Ranking as Ranking
+from .studies.ranking import compare_models as compare_models

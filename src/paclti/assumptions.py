@@ -24,9 +24,10 @@ class Assumption(Enum):
     SUITABLE_STEP_CAP = "suitable step cap"  # only stored certificates name it
     INDEPENDENT_EXPERIMENTS = "independent experiments"
     CONVERGED = "converged"
+    BLIND_PRIOR = "blind prior"  # neither it nor the class of predictors has seen the scored rows
 
 
-ANY_PERIOD = frozenset({Assumption.INDEPENDENT_EXPERIMENTS, Assumption.CONVERGED})
+ANY_PERIOD = frozenset({Assumption.INDEPENDENT_EXPERIMENTS, Assumption.CONVERGED, Assumption.BLIND_PRIOR})
 ANY_LONG_RUN = ANY_PERIOD | {Assumption.STEADY_ERRORS}
 LINEAR_PROCESS = frozenset({Assumption.STATIONARY_SIGNALS, Assumption.INDEPENDENT_NOISE, Assumption.RIGHT_CONSTANTS})
 STRETCHES = frozenset({Assumption.SHORT_MEMORY, Assumption.PRIOR_CARRIES_OVER})

@@ -47,6 +47,7 @@ METHODS = {
 OWN_GUIDE = "posteriors.guides.own:own_guide"
 EXTERNAL = "external"  # the method of a certificate for draws made elsewhere
 NUMPYRO = "numpyro"  # the method of a certificate for a user's own model with an ordinary likelihood
+NONLINEAR = "nonlinear"  # the family of a user's model that is no stable linear predictor
 GIVEN = "given"  # the method of a certificate for one model made elsewhere
 
 

@@ -87,7 +87,6 @@ def sine():
 @pytest.mark.parametrize(
     ("data", "reason"),
     [
-        (hidden_step(), "hardly moves"),
         (closed_loop(0), "feedback"),
         (pi_loop(), "feedback"),
         (sine(), "no slow moves"),
@@ -120,9 +119,44 @@ def test_an_input_without_effect_has_no_timing():
     assert np.isnan(found.dead_time.mean[0]).tolist() == [False, True]
 
 
+def test_one_step_after_one_row_of_rest_gives_figures_and_a_loop_with_its_margin():
+    cert = fit(*hidden_step())
+    plant = cert.plant()
+    gain, lag, dead_time = (each.mean.item() for each in plant.first_order[:3])
+    assert (gain, lag) == pytest.approx((0.7, 142), rel=0.02) and dead_time < 1 and plant.untuned == {}
+    proportional, integral_time, closed_loop, margin = (each.item() for each in plant.pi)
+    assert proportional == pytest.approx(lag / gain / (closed_loop + dead_time + 1)) and 2 <= margin < 3.2
+    s = 1j * np.geomspace(1e-3, 3, 20_000)
+    loop = proportional * (1 + 1 / (integral_time * s)) * gain * np.exp(-(dead_time + 1) * s) / (1 + lag * s)
+    assert margin <= 1 / np.abs(loop[np.argmax(np.unwrap(np.angle(loop)) < -np.pi)]) < 1.6 * margin
+    recorded, simulated = (line.get_ydata() for line in cert.plot.plant().lines)
+    assert np.std(recorded - simulated) == pytest.approx(0.1, rel=0.1) and "PI" in str(cert)
+
+
+def test_a_cold_start_is_not_taken_for_rest():
+    x = np.repeat([1.0, 0.3, 0.8], 200)
+    y = 21 + first_order_response(x, 2, 60, 8) + 0.03 * np.random.default_rng(0).normal(size=600)
+    for figure, truth in zip(fit(y, x).plant(level=0.999).first_order, (2, 60, 8), strict=False):
+        assert 0.6 * truth < figure.lower.item() < truth < figure.upper.item() < 1.4 * truth
+
+
+def test_a_schedule_does_not_hide_a_thermostat():
+    noise, y, x = 0.2 * np.random.default_rng(0).normal(size=720), np.zeros(720), np.zeros(720)
+    for row in range(1, 720):
+        y[row] = 0.8 * y[row - 1] + 0.4 * x[row - 1] + noise[row]
+        x[row] = np.clip(2 + 1.5 * (4 - y[row]), 0, 5) * (6 <= row % 24 < 22)
+    gain = fit(y, x, seasons=[24]).plant(level=0.99).gain
+    assert np.isnan(gain.mean.item()) or gain.lower.item() < 2 < gain.upper.item()
+
+
+def test_a_given_transfer_function_keeps_its_small_terms():
+    x = np.random.default_rng(0).normal(size=600)
+    y = lfilter([0, 2e-15, 1e-15], [1, -0.5], x + 0.01 * np.roll(x, 300))
+    cert = paclti.certify_model(control.tf([2e-15, 1e-15], [1, -0.5, 0], True), y, x)
+    assert cert.plant().gain.mean.item() == pytest.approx(6e-15, rel=1e-9, abs=0)
+
+
 def test_the_experiments_that_those_reasons_name_settle_the_gain():
-    rested = fit(*hidden_step(), order=20, offsets="start", washout=0, prior_fraction=0, inverse_temperature="bayes")
-    assert rested.plant().gain.mean.item() == pytest.approx(0.7, rel=0.05)
     dithered = fit(*closed_loop(5), order=1)
     assert dithered.plant().gain.mean.item() == pytest.approx(2, rel=0.25)
     assert "feedback" in codes(fit(*closed_loop(0))) and "feedback" not in codes(fit(*steps(0)))
@@ -210,10 +244,12 @@ def test_certify_model_takes_what_people_have():
             assert given.empirical_loss == pytest.approx(np.mean(errors**2)) and given.empirical_loss < 0.05
 
 
-def test_too_low_an_order_does_not_give_a_narrow_interval_about_a_wrong_gain(example):
-    low, enough = (fit(*example, order=order).plant().first_order.gain for order in (2, 8))
-    assert low.mean.item() > 2 and low.lower.item() < 1.68 < low.upper.item()
-    assert enough.upper.item() - enough.lower.item() < 0.4
+def test_the_figures_do_not_depend_on_the_predictor_and_the_gain_is_one_number(example):
+    low, other = fit(*example, order=1).plant(), fit(*example, order=8, washout=200, offsets="start").plant()
+    np.testing.assert_allclose(low.first_order, other.first_order)
+    np.testing.assert_array_equal(low.gain, low.first_order.gain)
+    assert 1.68 - 0.3 < low.gain.lower.item() < 1.68 < low.gain.upper.item() < 1.68 + 0.3
+    assert "SIMC" in low.untuned["y1", "u1"]
 
 
 def test_a_second_lag_from_one_input_leaves_the_other_inputs_figures_sharp():

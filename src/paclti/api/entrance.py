@@ -193,13 +193,17 @@ def sample(y: UserData, x: UserData = None, **settings: Unpack[CertifyKeywords])
 
 
 @takes_settings
-def prior_predictive(y: UserData, x: UserData = None, **settings: Unpack[CertifyKeywords]) -> ArviZTrace:
+def prior_predictive(
+    y: UserData, x: UserData = None, *, model: UserData = None, **settings: Unpack[CertifyKeywords]
+) -> ArviZTrace:
     """An ArviZ trace of the prior and its one-step predictions, to check before a fit.
 
     Parameters
     ----------
     y, x, settings
-        As in `certify`.
+        As in `certify` or, with a `model`, as in `certify_numpyro`.
+    model
+        A NumPyro model of your own.
 
     Returns
     -------
@@ -212,6 +216,8 @@ def prior_predictive(y: UserData, x: UserData = None, **settings: Unpack[Certify
     --------
     >>> prior = paclti.prior_predictive(y, x, order=2, family="arx")
     """
+    if model is not None:
+        return as_trace(registry.load("api.numpyro_model:prior_check")(model, y, x, dict(settings)))
     return as_trace(prior_check(problem_of(y, x, settings)))
 
 

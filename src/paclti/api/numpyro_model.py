@@ -1,37 +1,73 @@
-"""`certify_numpyro`: the entrance for a user's own NumPyro model with an ordinary likelihood."""
+"""The entrance for a user's own NumPyro model."""
 
+import functools
+import json
+import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Unpack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Unpack
 
 import numpy as np
 import xarray as xr
 
 from paclti import values
-from paclti.api.certificate import Certificate
+from paclti.api.certificate import Certificate, Making
+from paclti.core.predictors import Predictors
 from paclti.core.problem import Problem
-from paclti.data.tables.arrays import as_dataset
-from paclti.divergence.traces import DRAW, groups_of
+from paclti.data.split.record import Record, count_rows
+from paclti.data.tables.arrays import as_dataset, is_several
+from paclti.data.tables.dataset import Dataset
+from paclti.divergence.traces import DRAW, Groups, groups_of
 from paclti.errors import InputError
-from paclti.evidence.evidence import evidence_of
 from paclti.keywords import SAMPLER_SETTINGS, SamplerKeywords
-from paclti.kinds import Keywords, UserData
-from paclti.posteriors.guides.ordinary import UsersGuide
-from paclti.posteriors.ordinary import OrdinaryLadder, system_of
-from paclti.posteriors.posterior import SiteLabels
+from paclti.kinds import Json, Keywords, UserData
+from paclti.own_model.call import Call, OwnModel, as_lists, data_parameters
+from paclti.own_model.causality import Probed, probe
+from paclti.own_model.draws import ModelDraws, Runner
+from paclti.own_model.given_draws import latent_values
+from paclti.own_model.groups import latent_of, require_same_model
+from paclti.own_model.guide import UsersGuide
+from paclti.own_model.posterior import OwnLadder
+from paclti.own_model.shapes import MisfitError, ways_to_call, with_shapes
+from paclti.own_model.target import whole_record
+from paclti.posteriors.posterior import Fit, SiteLabels
+from paclti.registry import NUMPYRO
+from paclti.results.codec import from_json
+from paclti.results.trace import Trace
 from paclti.results.verdict import summarise
 from paclti.route.assess import assess
-from paclti.route.elsewhere import problem_for, with_zero_offsets
-from paclti.route.fitting import Fitted
-from paclti.sampling.ordinary_model import Model, Rows, recorded_matrices
+from paclti.route.elsewhere import Reads, problem_for, with_zero_offsets
 from paclti.threads import single_threaded_blas
+
+_FEW_LAGS = 3  # of the least-squares fit that gives the weights and the noise
+
+
+@dataclass(frozen=True)
+class Written:
+    """A model, and what its author says of how to call it."""
+
+    function: Callable[..., object]
+    model_kwargs: Mapping[str, object] | None = None
+    y_name: str | None = None
+    x_name: str | None = None
+    observed: str | None = None
+
+    @classmethod
+    def taken_from(cls, function: Any, settings: Keywords) -> "Written":
+        """Its keywords are taken out of `settings`."""
+        return cls(function, **{each.name: settings.pop(each.name, None) for each in fields(cls)[1:]})
 
 
 def certify_numpyro(
-    model: Model,
+    model: Callable[..., object],
     y: UserData,
     x: UserData = None,
     *,
+    model_kwargs: Mapping[str, object] | None = None,
+    y_name: str | None = None,
+    x_name: str | None = None,
+    observed: str | None = None,
     posterior: UserData = None,
     guide: object = None,
     params: object = None,
@@ -39,18 +75,24 @@ def certify_numpyro(
     coords: Mapping[str, object] | None = None,
     **settings: Unpack[SamplerKeywords],
 ) -> Certificate:
-    """Bound the long-run error of the predictor in a NumPyro model, under that model's ordinary posterior.
+    """Bound the error of the one-step predictions of a causal NumPyro model, under its ordinary posterior.
 
-    The prior π is the model's posterior given the first rows, and the later rows are scored. You vouch that the model
-    was written without those, and that it reads no data but its arguments.
+    A row's error is the observed site's value less its distribution's mean. The prior π is the model's posterior given
+    the first rows, and the later rows are scored. You vouch that the model was written without those, and that it reads
+    no data but its arguments.
 
     Parameters
     ----------
     model
-        A function `model(y, x)` of arrays (time, channel) less the offsets; x is None without inputs. It records its
-        predictor with `numpyro.deterministic`: "A", "C" and whichever of "B", "K" and "D" exist.
+        It observes y, or its own residuals, row by row, and predicts each row from earlier ones.
     y, x
-        One record without gaps, as in `certify`.
+        As in `certify`. One channel is handed over as (T,) or (T, 1), whichever the model is written for.
+    model_kwargs
+        Its further arguments.
+    y_name, x_name
+        The parameters that take y and x: by default those so called, or else the first and the next.
+    observed
+        The site that observes y, if several could.
     posterior
         Your own draws given all the rows: an `MCMC` object, its dict of samples, or an ArviZ trace.
     guide, params
@@ -59,74 +101,186 @@ def certify_numpyro(
         As in ArviZ, for the model's sites. By default they are those of `posterior`.
     settings
         Those of `certify_model`, and `chains`, `draws`, `warmup`, `target_accept_prob`, `max_pole` and
-        `log_likelihood`. The offsets are 0 unless given. For a model with an intercept, use offsets="mean".
+        `log_likelihood`. The model sees the data as they are, or less the `offsets` if you give any.
 
     Returns
     -------
     Certificate
-        Its trace keeps the model's sites. Unstable draws are left out, and counted.
+        Its trace keeps the model's sites. A linear model gets every bound, and any other the model-free one.
+
+    Raises
+    ------
+    InputError
+        Before any sampling, if a mean or a noise level reads its own row or a later one, or a site has one latent for
+        each row.
 
     Examples
     --------
-    >>> def model(y, x):
-    ...     a = numpyro.sample("a", dist.Normal(0, 0.5).expand([1]).to_event(1))
-    ...     for name, matrix in paclti.armax_matrices(a).items():
-    ...         numpyro.deterministic(name, matrix)
-    ...     numpyro.sample("y", dist.Normal(a[0] * y[:-1, 0], 1.0), obs=y[1:, 0])
+    >>> def model(y):
+    ...     level = numpyro.sample("level", dist.Normal(0, 10))
+    ...     slope = numpyro.sample("slope", dist.Normal(0, 1))
+    ...     numpyro.sample("obs", dist.Normal(level + slope * y[:-1], 1.0), obs=y[1:])
     >>> cert = paclti.certify_numpyro(model, y)  # doctest: +SKIP
     """
     if (posterior is not None and guide is not None) or (guide is None and params is not None):
         raise InputError("Give either posterior=, or guide= with its params=, or neither.")
+    written = Written(model, model_kwargs, y_name, x_name, observed)
     guides = [] if guide is None else [(guide, params)]
-    (fitted,) = fit_ordinary(
-        model, y, x, dict(settings), guides, posterior, site_labels(posterior, dims, coords), guide is None
-    )
-    return Certificate(fitted.trace, summarise(fitted.trace))
+    labels = site_labels(posterior, dims, coords)
+    ((certificate, _),) = fit_own_model(written, y, x, dict(settings), guides, posterior, labels, guide is None)
+    return certificate
 
 
-def fit_ordinary(
-    model: Model,
+def fit_own_model(
+    written: Written,
     y: UserData,
     x: UserData,
     settings: Keywords,
-    guides: Sequence[tuple[object, object]],
+    guides: Sequence[tuple[Any, object]],
     draws: object = None,
     labels: SiteLabels | None = None,
     with_sampled: bool = True,
-) -> Iterator[Fitted]:
-    """The sampled posterior and then each (guide, params), from one ladder."""
-    problem = _problem(model, y, x, settings)
+) -> Iterator[tuple[Certificate, float]]:
+    """For the sampled posterior and then each (guide, params), a certificate and its seconds. They share one ladder."""
     started = time.perf_counter()
+
+    @functools.cache
+    def read(params: str) -> tuple[Probed, Problem]:
+        return _read(written, y, x, settings, draws, json.loads(params))
+
+    @functools.cache
+    def ladder_for(params: str) -> OwnLadder:
+        """A model whose own parameters were trained is another model."""
+        return OwnLadder(*read(params), draws if params == "{}" else None, labels)
+
+    def certified(ladder: OwnLadder, fit: Fit) -> Certificate:
+        trace = assess(ladder.problem, fit)
+        predictors = fit.draws.predictors
+        return Certificate(trace, summarise(trace), making=_making(written, None if predictors.linear else predictors))
+
+    def guided(guide: Any, params: object) -> Certificate:
+        probed, problem = read("{}")
+        model = probed.model
+        start = ladder_for("{}").likeliest if params is None and not model.call.param_names else {}
+        trained = UsersGuide.of(guide, params, model, whole_record(model, problem.record), start, problem.settings.seed)
+        own = {name: trained.params[name] for name in model.call.param_names if name in trained.params}
+        ladder = ladder_for(json.dumps(as_lists(own)))
+        return certified(ladder, ladder.guided(trained))
+
+    for each in [None] * with_sampled + list(guides):
+        with single_threaded_blas():
+            certificate = guided(*each) if each else certified(ladder_for("{}"), ladder_for("{}").sampled)
+        yield certificate, time.perf_counter() - started
+        started = time.perf_counter()
+
+
+def prior_check(model: Callable[..., object], y: UserData, x: UserData, settings: Keywords) -> Groups:
+    written = Written.taken_from(model, settings)
     with single_threaded_blas():
-        ladder = OrdinaryLadder(model, problem, evidence_of(problem), draws, labels)
-        for each in [None] * with_sampled + list(guides):
-            if each is None:
-                found = ladder.sampled
-            else:
-                found = ladder.guided(UsersGuide.of(*each, model, ladder.rows, problem.settings.seed))
-            own = problem.with_noise(found.draws.scores.covariance)
-            yield Fitted(assess(own, found), time.perf_counter() - started)
-            started = time.perf_counter()
+        return OwnLadder(*_read(written, y, x, settings, None, {}), None, None).prior_check()
 
 
-def _problem(model: Model, y: UserData, x: UserData, settings: Keywords) -> Problem:
-    values.check_keys(settings, SAMPLER_SETTINGS)
-    if not callable(model):
-        raise InputError(
-            f"model must be a NumPyro function model(y, x), but is a {type(model).__name__}. It comes first."
-        )
-    dataset = as_dataset(y, x, values.sample_time(settings.get("sample_time")))
-    if len(dataset.segments) != 1 or dataset.rows != len(dataset.experiments[0].rows):
-        raise InputError(
-            "The model is called with one array of consecutive rows, but these data have gaps or several experiments. "
-            "Give one stretch without missing values, or use certify."
-        )
-    inputs = len(dataset.inputs)
-    z = np.array(dataset.segments[0][:])
-    matrices = recorded_matrices(model, Rows(z[:, inputs:], z[:, :inputs] if inputs else None))
-    return problem_for(
-        dataset, system_of(matrices, inputs, len(dataset.outputs), 0), with_zero_offsets(settings, dataset), None
+def restored(trace: Trace, model: Callable[..., object], model_kwargs: Mapping[str, object] | None) -> Making:
+    """What a saved certificate lacks."""
+    if trace.findings.description.method != NUMPYRO:
+        raise InputError("This certificate was not made from a NumPyro model. Leave model out.")
+    if trace.findings.call is None:  # before format 4
+        return _making(Written(model, model_kwargs), None)
+    call = from_json(trace.findings.call, Call)
+    sites = {each.site for each in call.columns}
+    written = Written(
+        model, model_kwargs, call.y.name, call.x.name if call.x else None, sites.pop() if len(sites) == 1 else None
     )
+    if trace.is_linear:
+        return _making(written, None)
+    _require_function(model)
+    data_parameters(model, model_kwargs or {}, written.y_name, written.x_name, call.inputs)
+    own = OwnModel(model, model_kwargs or {}, call)
+    draws = ModelDraws(Runner(own, longest=0), latent_of(trace.required("latent"), call))
+    require_same_model(draws, trace.required("model_check"))
+    return _making(written, draws)
+
+
+def _making(written: Written, draws: Predictors | None) -> Making:
+    arguments = {name: value for name, value in vars(written).items() if name != "function"}
+    return Making(draws, functools.partial(certify_numpyro, written.function, **arguments))
+
+
+def _require_function(model: object) -> None:
+    if not callable(model):
+        raise InputError(f"model must be a NumPyro function, but is a {type(model).__name__}. It comes first.")
+
+
+def _read(
+    written: Written, y: UserData, x: UserData, settings: Keywords, draws: object, params: Json
+) -> tuple[Probed, Problem]:
+    """Refuses, before any sampling, what would make the bound false."""
+    values.check_keys(settings, SAMPLER_SETTINGS)
+    _require_function(written.function)
+    dataset = as_dataset(y, x, values.sample_time(settings.get("sample_time")))
+    inputs = len(dataset.inputs)
+    keywords = written.model_kwargs or {}
+    outputs_to, inputs_to = data_parameters(written.function, keywords, written.y_name, written.x_name, inputs)
+
+    def problem_with(reads: Reads, is_centred: bool) -> Problem:
+        is_free = is_centred and not {"offsets", "generator", "limits"} & {name for name in settings if settings[name]}
+        found = problem_for(
+            dataset, reads, settings | {"offsets": "mean"} if is_free else with_zero_offsets(settings, dataset), None
+        )
+        return replace(found, settings=replace(found.settings, as_given=settings))
+
+    record = (problem := problem_with(Reads(True, False, _FEW_LAGS), is_centred=True)).record
+    has_offsets = bool(settings.get("offsets"))
+    call = Call(
+        y=replace(outputs_to, is_whole=_is_whole(y) and not has_offsets),
+        x=inputs_to and replace(inputs_to, is_whole=_is_whole(x) and not has_offsets),
+        inputs=inputs,
+        offsets=(record.offsets * has_offsets).tolist(),
+        delays=record.delays.tolist(),
+        params=params,
+    )
+    probed = _first_that_works(OwnModel(written.function, keywords, call), record, written.observed, draws)
+    call = probed.model.call
+    if probed.scaled_priors and not record.split.prior:
+        raise InputError(
+            f"The prior of the site {probed.scaled_priors[0]!r} depends on the data, and with prior_fraction=0 that is "
+            f"on "
+            "the scored rows. Leave prior_fraction out, or use a scale that is known beforehand."
+        )
+    if call.improper_sites and not record.split.prior:
+        raise InputError(
+            f"The prior of the site {call.improper_sites[0]!r} is improper, so the divergence from it is infinite. "
+            f"Leave "
+            "prior_fraction out, so that the first rows make it proper."
+        )
+    if not call.columns or not probed.reads_outputs or probed.has_feedthrough:
+        problem = problem_with(Reads(probed.reads_outputs, probed.has_feedthrough, _FEW_LAGS), bool(call.columns))
+    record = problem.record.settled_after(call.start)
+    if count_rows(record.split.scored) < 10 or (problem.record.split.prior and record.split.prior_rows < 10):
+        raise InputError(f"The model needs {call.start} rows to start, and too few follow them. Give a longer record.")
+    parameters = sum(math.prod(shape) for shape in call.shapes.values())
+    return probed, replace(problem, record=record, parameters=parameters)
+
+
+def _first_that_works(model: OwnModel, record: Record, observed: str | None, draws: object) -> Probed:
+    rows = model.prepared(max(record.origin.dataset.segments, key=len)[:])
+    washout = min(span.start for span in (*record.split.prior, *record.split.scored))
+    failures = []
+    for tried in ways_to_call(model, record.n_outputs):
+        try:
+            shaped = with_shapes(tried, rows, observed)
+            if draws is not None:
+                latent_values(draws, shaped.call.shapes)
+            return probe(shaped, rows, washout, observed)
+        except MisfitError as failure:
+            failures.append(failure)
+    raise max(failures, key=lambda failure: failure.progress)
+
+
+def _is_whole(given: UserData) -> bool:
+    """Whether the user's own array holds integers, which a model may use as indices."""
+    first = given[0] if is_several(given) else given
+    return not (first is None or isinstance(first, Dataset)) and np.asarray(first).dtype.kind in "iub"
 
 
 def site_labels(

@@ -6,9 +6,10 @@ from paclti.views.wording import Section
 
 
 class Plant:
-    """The plant from inputs to outputs that the posterior implies. Print it for a table. It is not certified.
+    """The plant from inputs to outputs. Print it for a table. It is not certified.
 
     Each figure has a `mean`, and the `lower` and `upper` end of a credible interval; NaN where it is undefined.
+    Gains and times are fitted to the recorded rows themselves, and the poles are those that the posterior implies.
     Times are in the unit of the sample time, or in rows if there is none.
 
     Attributes
@@ -16,6 +17,11 @@ class Plant:
     first_order
         `gain`, `time_constant`, `dead_time` and `misfit` of a first-order model with dead time, each (outputs,
         inputs). These are the figures to tune a loop from. A misfit above 0.05 makes it a poor summary.
+    pi
+        `proportional_gain`, `integral_time`, `closed_loop_time` and `gain_margin` of a PI loop by the SIMC rule, each
+        (outputs, inputs). The margin is the least over the intervals of `first_order`.
+    untuned
+        For each (output, input) that has no such settings, the reason.
     undefined
         For each (output, input) that has no figures, the reason and the experiment that would settle it.
     gain, dead_time
@@ -41,6 +47,8 @@ class Plant:
         self.damping = figures.damping
         self.unstable_share = figures.unstable_share
         self.first_order = figures.first_order
+        self.pi = figures.pi
+        self.untuned = dict(figures.untuned)
         self.undefined = dict(figures.undefined)
         self._section = section
 

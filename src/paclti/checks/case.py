@@ -1,6 +1,6 @@
 """What a check may look at."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -68,10 +68,20 @@ class Case:
         return settled_residuals(self.record, self.draws.average, weights, self.draws.scores.loss(weights), parameters)
 
     @cached_property
-    def undelayed_rows(self) -> LaggedRows:
-        """The whole record beside its own past, with no input delayed, in which to look for feedback."""
-        record = self.record.undelayed()
-        return long_regression(record, record.whole, FEWEST_LAGS, intercept=True)
+    def recorded(self) -> Record:
+        """The rows as they were recorded, but for their offsets and scales. Seasons and differences can hide
+        feedback."""
+        dataset = self.record.origin.dataset
+        return replace(
+            self.record.as_recorded(),
+            offsets=dataset.moments[0],
+            scales=np.sqrt(np.diag(dataset.moments[1])).clip(1e-150),
+        )
+
+    @cached_property
+    def recorded_rows(self) -> LaggedRows:
+        """Those beside their own past."""
+        return long_regression(self.recorded, self.recorded.whole, FEWEST_LAGS, intercept=True)
 
     @cached_property
     def regression(self) -> Regression:

@@ -44,7 +44,7 @@ def follows_outputs(case: Case, table: LaggedRows, channel: int) -> bool:
 
 def feedback(case: Case) -> Iterator[Finding]:
     inputs = enumerate(case.record.dataset.inputs)
-    names = [repr(name) for channel, name in inputs if follows_outputs(case, case.undelayed_rows, channel)]
+    names = [repr(name) for channel, name in inputs if follows_outputs(case, case.recorded_rows, channel)]
     if names:
         yield advice(
             "feedback",

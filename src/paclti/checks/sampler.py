@@ -1,9 +1,10 @@
 """The health of the draws."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.stats import rankdata
 
 from paclti.assumptions import Assumption, Finding, advice, departure
 from paclti.divergence.chains import effective_size, pareto_k, r_hat
@@ -32,6 +33,7 @@ def sampler_health(
     divergences: int,
     diverging: Sequence[np.ndarray],
     ladder_is_sound: bool,
+    remedy: str = "Raise draws and warmup, or lower the order.",
 ) -> tuple[Health, list[Finding]]:
     """Judged on what does not depend on the state basis. `diverging` has an array for each rung.
 
@@ -59,7 +61,6 @@ def sampler_health(
         seen.append("the rungs of its ladder cannot be relied on (see `diagnose`)")
     health = Health(worst_r_hat, least_ess, divergences, diverged, len(diverging), converged=not seen)
     reason = "the sampler has not converged"
-    remedy = "Raise draws and warmup, or lower the order."
     return health, [departure("not_converged", Assumption.CONVERGED, reason, "; ".join(seen), remedy)] if seen else []
 
 
@@ -85,3 +86,32 @@ def unreliable_constants(k: float) -> Iterator[Finding]:
             "bound may err low by more than the stated error. The other bounds do not use them. Lower "
             "max_pole, or the order.",
         )
+
+
+def site_faults(sites: Mapping[str, np.ndarray], diverging: np.ndarray) -> list[str]:
+    """For the latent sites of a user's model, as (chain, draw, ...): which is sampled worst, and what to change."""
+    series = [
+        (name, each)
+        for name, values in sites.items()
+        for each in np.moveaxis(values.reshape(*diverging.shape, -1)[..., :_MOST_SERIES], -1, 0)
+    ]
+    found = []
+    worst, name = max((r_hat(each), name) for name, each in series)
+    if not worst <= LARGEST_R_HAT:
+        found.append(
+            f"The chains disagree on the site {name!r} (R-hat {worst:.2f}). Raise warmup and draws. If it trades off "
+            "against another site or has several modes, narrow its prior or take one of them out."
+        )
+    least, name = min((effective_size(each), name) for name, each in series)
+    if least < LEAST_ESS and not found:
+        found.append(f"The site {name!r} has only {least:.0f} effective draws. Raise draws, or reparameterise it.")
+    if diverging.mean() > MOST_DIVERGENT / 10 and not diverging.all():
+        shifts = [(np.mean(rankdata(each)[diverging.ravel()]) / each.size - 0.5, name) for name, each in series]
+        shift, name = max(shifts, key=lambda each: abs(each[0]))
+        found.append(
+            f"{diverging.sum():,} transitions diverged, mostly where the site {name!r} is "
+            f"{'low' if shift < 0 else 'high'}. "
+            "If it is the scale of other sites, write those in the non-centred form (LocScaleReparam). Otherwise raise "
+            "target_accept_prob to 0.99."
+        )
+    return found

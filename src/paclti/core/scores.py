@@ -67,4 +67,9 @@ def scores_group(scores: FutureScores, record: Record) -> xr.Dataset:
         "is_scored": np.arange(len(rows)) >= len(scores.earlier),
     }
     variables = {name: ("row", each) for name, each in values.items()}
-    return xr.Dataset(variables | {"effective_draws": ((), scores.effective_draws)}, {"row": rows})
+    outputs = [dataset.segments[span.segment][span.start : span.stop][:, record.n_inputs :] for _, span in places]
+    return xr.Dataset(
+        variables
+        | {"outputs": (("row", "output"), np.concatenate(outputs)), "effective_draws": ((), scores.effective_draws)},
+        {"row": rows},
+    )

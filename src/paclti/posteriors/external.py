@@ -53,8 +53,14 @@ class Rung(NamedTuple):
     statistics: dict[str, np.ndarray]
 
 
-def ladder_posterior(rungs: Mapping[float, Rung], temperature: float, divergence: Divergence, problem: Problem) -> Fit:
-    """The rungs ascend from 0, and one is at `temperature`."""
+def ladder_posterior(
+    rungs: Mapping[float, Rung],
+    temperature: float,
+    divergence: Divergence,
+    problem: Problem,
+    remedy: str = "Raise draws and warmup.",
+) -> Fit:
+    """The rungs ascend from 0, and one is at `temperature`. `remedy` is for chains that have not converged."""
     draws, tilt, statistics = rungs[temperature]
     prior = rungs[0.0].draws
     nearest = min(rungs, key=lambda at: abs(at - 2 * temperature))
@@ -67,6 +73,7 @@ def ladder_posterior(rungs: Mapping[float, Rung], temperature: float, divergence
         int(statistics["diverging"].sum()),
         [each.statistics["diverging"] for each in rungs.values()],
         divergence.reliable,
+        remedy,
     )
     chains, count = np.min([each.draws.loss.shape for each in rungs.values()], axis=0)
     alike = np.s_[:chains, :count]  # the trace's `ladder` has one shape for all rungs

@@ -26,6 +26,10 @@ class GuideFacts:
     kl_to_gibbs: float
     pareto_k: float | None  # of the weights q/π, before the cut
     kept: float | None = None  # P, the guide's mass that the cut leaves; None only from format 1
+    # The next three are None before format 4.
+    pareto_k_to_gibbs: float | None = None  # of the weights that would make it the sampled posterior
+    width: float | None = None  # the least ratio of its standard deviation to the sampled posterior's
+    narrowest: str | None = None  # the variable that has it
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from paclti import registry
-from paclti.assumptions import advice
 from paclti.bounds.claim import chosen_bound
+from paclti.core.losses import Losses
 from paclti.divergence.tilt import Tilt
 from paclti.errors import PacltiError
 from paclti.families.density import evaluate, joint_mode, log_marginal_prior
@@ -17,6 +17,7 @@ from paclti.families.family import Family
 from paclti.families.marginal import MarginalTarget, Parameters, hyperparameters
 from paclti.posteriors.cut import LEAST_KEPT, PILOT_DRAWS, cut_divergence, enough_draws, log_ceiling
 from paclti.posteriors.gibbs import GibbsLadder
+from paclti.posteriors.guide_facts import guide_facts, guide_findings
 from paclti.posteriors.guides.guide import Approximand, Guide
 from paclti.posteriors.guides.objectives import JointData, bound_objective, joint_potential
 from paclti.posteriors.posterior import DrawDetails, Fit, GuideFacts
@@ -24,13 +25,8 @@ from paclti.sampling.compiled import on_device
 from paclti.sampling.modes import laplace
 from paclti.sampling.nuts import Sampler
 from paclti.sampling.target import Draws
-from paclti.systems.lti import members
-
-UNSETTLED = advice(
-    "not_converged",
-    "The guide's fit did not converge. Its bounds hold for the guide as it stands, but it is not the best "
-    "of its kind. Try exact_gains=True, or method='nuts'.",
-)
+from paclti.systems.filters import systems_of
+from paclti.systems.lti import first_terms, members
 
 
 class Weighed(NamedTuple):
@@ -58,7 +54,13 @@ def guide_posterior(fit: GibbsLadder, method: object) -> Fit:
     if problem.has_exact_gains and not fit.target.dimension:
         nothing = "nothing (ARX has only gains)"
         facts = GuideFacts(
-            objective=objective, converged=True, approximates=nothing, kl_to_gibbs=0.0, pareto_k=None, kept=1.0
+            objective=objective,
+            converged=True,
+            approximates=nothing,
+            kl_to_gibbs=0.0,
+            pareto_k=None,
+            kept=1.0,
+            width=1.0,
         )
         return replace(gibbs, method=name, guide=facts)
     shape = gibbs.draws.loss.shape
@@ -91,7 +93,15 @@ def guide_posterior(fit: GibbsLadder, method: object) -> Fit:
     log_ratio = kept(uncut_ratio) - math.log(is_kept.mean())
     sites = Draws(Tilt.of_loss(loss), loss, {site: kept(values) for site, values in found.values.items()})
     draws = fit.predictors(sites)
-    gap = np.mean(log_ratio + temperature * loss) + fit.log_z()
+    facts = guide_facts(
+        objective=objective,
+        converged=drawn.converged,
+        approximates=_approximated(fit),
+        excess=log_ratio + temperature * loss + fit.log_z() if math.isfinite(gibbs.divergence.kl) else None,
+        divergence=divergence,
+        kept=float(is_kept.mean()),
+        spreads=(_response(draws, problem.family), _response(gibbs.draws, problem.family)),
+    )
     # The guide's own draws are independent, but the prior's normaliser and G₁ and G₂ come from the chains.
     health, findings = fit.health(draws, chained=False, sound=gibbs.health.converged)
     return replace(
@@ -103,7 +113,7 @@ def guide_posterior(fit: GibbsLadder, method: object) -> Fit:
         most_likely=draws.likeliest(kept(found.log_density)),
         mean=fit.mean_model(Parameters.of(sites)),
         health=health,
-        findings=findings if drawn.converged else (*findings, UNSETTLED),
+        findings=(*findings, *guide_findings(facts)),
         is_gibbs=False,
         details=DrawDetails(
             sample_stats={"lp": kept(found.log_density)},
@@ -112,15 +122,15 @@ def guide_posterior(fit: GibbsLadder, method: object) -> Fit:
             log_prior=kept(found.log_prior),
             training=drawn.losses,
         ),
-        guide=GuideFacts(
-            objective=objective,
-            converged=drawn.converged,
-            approximates=_approximated(fit),
-            kl_to_gibbs=max(float(gap), 0.0) if math.isfinite(gibbs.divergence.kl) else math.inf,
-            pareto_k=divergence.pareto_k,
-            kept=float(is_kept.mean()),
-        ),
+        guide=facts,
     )
+
+
+def _response(draws: Losses, family: Family) -> dict[str, np.ndarray]:
+    """Its first terms, which do not depend on the state basis."""
+    systems = systems_of(draws)
+    assert systems
+    return {"impulse_response": first_terms(systems.flat, family.order, family.n_driving).reshape(*systems.shape, -1)}
 
 
 def _approximated(fit: GibbsLadder) -> str:

@@ -10,7 +10,7 @@ from paclti.bounds.skill import Skill
 from paclti.errors import Notice
 from paclti.kinds import Json
 
-Record = TypeVar("Record")
+Typed = TypeVar("Typed")
 
 _converter = cattrs.Converter(
     omit_if_default=True, unstruct_collection_overrides={tuple: list}, detailed_validation=False
@@ -41,5 +41,5 @@ def to_json(record: object) -> Any:
     return _converter.unstructure(record)
 
 
-def from_json(stored: object, kind: type[Record]) -> Record:
+def from_json(stored: object, kind: type[Typed]) -> Typed:
     return _converter.structure(stored, kind)

@@ -4,11 +4,10 @@ from dataclasses import dataclass, field
 
 from paclti.assumptions import Finding
 from paclti.bounds.skill import Contest
-from paclti.checks.identifiability import PlainGains, Undetermined
 from paclti.core.evidence import Identifiability, Terms
-from paclti.data.statistics.process_model import ProcessModel
 from paclti.divergence.estimate import Divergence
 from paclti.kinds import Json
+from paclti.plant.pairs import Pair
 from paclti.posteriors.posterior import Curve
 from paclti.results.deployment import Deployment
 from paclti.results.summary import Description, FitPercent, ModelFreeFacts
@@ -73,6 +72,14 @@ class HeldOut:
     band_coverage: list[float]
 
 
+@dataclass(frozen=True)
+class PlainGains:
+    """[output][input]: steady-state gains by least squares, which a model of too low an order must not exclude."""
+
+    values: list[list[float]]
+    errors: list[list[float]]  # standard errors
+
+
 @dataclass(frozen=True, kw_only=True)
 class Findings:
     format: int
@@ -90,9 +97,8 @@ class Findings:
     deployment: Deployment
     held_out: HeldOut | None = None
     output_variances: list[float] = field(default_factory=list)
-    plain_gains: PlainGains | None = None
-    undetermined: list[Undetermined] = field(default_factory=list)
-    process_models: dict[str, ProcessModel] = field(default_factory=dict)  # for each output that has one
+    plant: list[Pair] = field(default_factory=list)  # a pair that is missing has the figures that the draws imply
+    plain_gains: PlainGains | None = None  # only from format 3
     fingerprint: Fingerprint | None = None  # None before format 3
     asked: Json | None = None  # the settings as the user gave them, for a refit; None before format 4
     call: Json | None = None  # as in `Foreign`

@@ -19,6 +19,7 @@ from paclti.data.time.clock import DAY, MONTH
 from paclti.divergence.traces import Groups
 from paclti.errors import InputError
 from paclti.kinds import Json
+from paclti.plant.pairs import Pair, Spread, has_effect, pair_of_lags
 from paclti.registry import GIVEN
 from paclti.results.codec import from_json, to_json
 from paclti.results.deployment import Widening
@@ -66,7 +67,21 @@ def _from_format_3(old: Json) -> Json:
     if fingerprint := old.get("fingerprint"):
         preprocessing["landmarks"] = {"whole_rows": fingerprint["rows"], "whole_checksum": fingerprint["sha256"]}
     preprocessing["was_fitted"] = old["description"]["method"] != GIVEN
-    return old | {"deployment": old["deployment"] | {"preprocessing": preprocessing}}
+    pairs = {}
+    for output, model in old.get("process_models", {}).items():
+        noise = np.random.default_rng(0).standard_normal((1000, len(model["spread"]))) @ np.transpose(model["spread"])
+        draws = model["parameters"] + np.vstack([noise, -noise]).reshape(-1, *np.shape(model["parameters"]))
+        for source, own in zip(old["description"]["inputs"], draws.transpose(1, 0, 2), strict=True):
+            pairs[output, source] = (
+                pair_of_lags(output, source, own)
+                if has_effect(own[:, 0])
+                else Pair(output, source, gain=Spread.of(own[:, 0]))
+            )
+    pairs |= {(each["output"], each["input"]): Pair(**each) for each in old.get("undetermined", ())}
+    return old | {
+        "deployment": old["deployment"] | {"preprocessing": preprocessing},
+        "plant": to_json(list(pairs.values())),
+    }
 
 
 def preprocessing_from_format_3(old: Json) -> Json:

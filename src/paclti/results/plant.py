@@ -1,30 +1,23 @@
-"""The plant that the predictors imply, in an engineer's terms. Its intervals are credible ones, and not certified."""
+"""The plant's figures at one level: those of each pair of channels, and the poles that the predictors imply."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
-from scipy.special import ndtri
 
-from paclti.assumptions import clear
-from paclti.checks.identifiability import PlainGains
-from paclti.data.statistics.process_model import ProcessModel
+from paclti.plant.pairs import POOR_FIT, Pair, Spread, onsets, pair_of_responses
+from paclti.plant.tuning import Tuned, simc
 from paclti.results.trace import Trace
-from paclti.settings import LONGEST_DELAY
-from paclti.systems.first_order import LagFit, fit_lag, unit_step
 from paclti.systems.forecast import plant_of, settling_lags, steady_state, steady_state_gains
 from paclti.systems.lti import StateSpace, delayed, first_terms
 
-POOR_FIT = 0.05
 _MOST_DRAWS = 1000
 _MOST_FITTED = 200
-_DIRECT_DRAWS = 2000
 _EIGEN_BUDGET = 4e7  # draws × states³
 _RESPONSE_BUDGET = 2e6  # draws × states²
-_ONSET = 0.1  # of an impulse response's peak
-_SHARP = 30  # times the draws' spread: of an impulse response's peak, for its onset to be read directly
 _FAINT = 0.02
 _UNIT_CIRCLE = 1 - 1e-7
 _INTEGRATES = "the plant may integrate, and then has no steady state. Hold a step until the output settles, if it does"
@@ -51,7 +44,21 @@ class FirstOrder(NamedTuple):
     misfit: Interval
 
 
+class PiSettings(NamedTuple):
+    """By the SIMC rule, for u = proportional_gain · (e + ∫e dt / integral_time). Each is (outputs, inputs).
+
+    `gain_margin` is the least over the figures' intervals. Where it would be under 2, `closed_loop_time` is raised.
+    """
+
+    proportional_gain: np.ndarray
+    integral_time: np.ndarray
+    closed_loop_time: np.ndarray
+    gain_margin: np.ndarray
+
+
 class PlantFigures(NamedTuple):
+    pi: PiSettings
+    untuned: dict[tuple[str, str], str]  # for an (output, input), why it has no settings
     first_order: FirstOrder
     undefined: dict[tuple[str, str], str]  # for an (output, input), why it has no figures
     gain: Interval
@@ -82,38 +89,35 @@ def plant_figures(trace: Trace, level: float) -> PlantFigures:
     stable = np.linalg.det(steady_state(draws)[0]) > 0
     stable[::stride] = decays.all(axis=1)
     unstable_share = float(1 - decays.all(axis=1).mean())
-    gains = np.where(stable[:, None, None] & (unstable_share <= (1 - level) / 2), steady_state_gains(draws), np.nan)
     with np.errstate(divide="ignore", invalid="ignore"):
         time_constants = -step / logs.real
         damping = -logs.real / np.abs(logs)
     real = _interval(poles.real, level)
     imaginary = _interval(poles.imag, level)
-    direct = [trace.findings.process_models.get(name) for name in described.outputs]
-    first_order, dead_time, gain = _step_figures(
-        draws, stable, described.delays[:inputs], _interval(gains, level), direct, level
-    )
-    if plain := trace.findings.plain_gains:
-        has_no_direct_fit = np.array([each is None for each in direct])[:, None]
-        gain = _taking_in(plain, gain, level, has_no_direct_fit)
-        first_order = first_order._replace(gain=_taking_in(plain, first_order.gain, level, has_no_direct_fit))
     integrates = bool(np.any(np.abs(np.median(poles.real, axis=0) - 1) <= 3 * poles.std(axis=0) + 1e-7))
-    undetermined = {(each.output, each.input): each.reason for each in trace.findings.undetermined}
-    pairs = [(output, name) for output in described.outputs for name in described.inputs]
-    is_open = np.reshape([pair in undetermined for pair in pairs], gain.mean.shape).astype(bool)
-    unsettled = _INTEGRATES if integrates else _UNSTABLE
-    is_unknown = bool(is_open.size and is_open.all())
+    stored = {(each.output, each.input): each for each in trace.findings.plant}
+    names = [(output, name) for output in described.outputs for name in described.inputs]
+    if len(stored) < len(names):
+        unsettled = "" if unstable_share <= (1 - level) / 2 else _INTEGRATES if integrates else _UNSTABLE
+        stored = {(each.output, each.input): each for each in _implied(trace, draws, stable, unsettled)} | stored
+    pairs = [stored[each] for each in names]
+    is_unknown = bool(pairs) and all(each.reason for each in pairs) and bool(trace.findings.plant)
 
-    def known(figure: Interval, unit: float = 1.0) -> Interval:
-        return Interval(*np.where(is_open, np.nan, unit * np.array(figure)))
+    def figure(name: str, unit: float = 1.0) -> Interval:
+        ends = [own.interval(level) if (own := getattr(each, name)) else (math.nan,) * 3 for each in pairs]
+        return Interval(*unit * np.reshape(ends, (len(described.outputs), inputs, 3)).transpose(2, 0, 1))
 
+    first_order = FirstOrder(figure("gain"), figure("time_constant", step), figure("dead_time", step), figure("misfit"))
+    settings, untuned = _tuned(first_order, pairs, step)
     if is_unknown:
         time_constants, damping, logs = (np.full(poles.shape, np.nan) for _ in range(3))
     return PlantFigures(
-        first_order=FirstOrder(*map(known, first_order, (1.0, step, step, 1.0))),
-        undefined={pair: unsettled for pair, value in zip(pairs, gain.mean.flat, strict=True) if np.isnan(value)}
-        | undetermined,
-        gain=known(gain),
-        dead_time=known(dead_time, step),
+        pi=settings,
+        untuned=untuned,
+        first_order=first_order,
+        undefined={(each.output, each.input): each.reason for each in pairs if each.reason},
+        gain=first_order.gain,
+        dead_time=figure("onset", step),
         poles=Interval(*(first + 1j * second for first, second in zip(real, imaginary, strict=True))),
         time_constants=_interval(np.where(decays, time_constants, np.nan), level),
         frequencies=_interval(np.abs(logs) / step, level),
@@ -124,6 +128,52 @@ def plant_figures(trace: Trace, level: float) -> PlantFigures:
         unstable_share=unstable_share,
         integrates=integrates,
     )
+
+
+def _tuned(figures: FirstOrder, pairs: Sequence[Pair], step: float) -> tuple[PiSettings, dict[tuple[str, str], str]]:
+    settings = np.full((*figures.gain.mean.shape, len(Tuned._fields)), np.nan)
+    reasons = {}
+    for place, pair in zip(np.ndindex(figures.gain.mean.shape), pairs, strict=True):
+        gain, time_constant, dead_time, misfit = np.array(figures)[(..., *place)]
+        if pair.reason:
+            reasons[pair.output, pair.input] = pair.reason
+        elif np.isnan(time_constant[0]) or gain[1] * gain[2] <= 0:
+            reasons[pair.output, pair.input] = "no clear effect is seen"
+        elif misfit[0] > POOR_FIT:
+            reasons[pair.output, pair.input] = "the SIMC rule needs a response like one lag with a dead time"
+        else:
+            settings[place] = np.array(simc(gain, time_constant / step, dead_time / step)) * [1, step, step, 1]
+    return PiSettings(*np.moveaxis(settings, -1, 0)), reasons
+
+
+def _implied(trace: Trace, draws: StateSpace, stable: np.ndarray, unsettled: str) -> Iterator[Pair]:
+    """By the predictors themselves: for a given model, and for a file that holds no figures of the rows."""
+    described = trace.findings.description
+    delays = described.delays[: len(described.inputs)]
+    kept = np.flatnonzero(stable | bool(unsettled))
+    count = np.clip(_RESPONSE_BUDGET / draws.A.shape[-1] ** 2, 20, _MOST_FITTED)
+    plants = plant_of(draws.take(kept[:: math.ceil(len(kept) / count)]))
+    early = max(16, plants.A.shape[-1])
+    with np.errstate(over="ignore", invalid="ignore"):
+        later = first_terms(plants, max(settling_lags(plants, len(delays)), early), len(delays))
+    impulses = delayed(np.nan_to_num(np.concatenate([plants.D[:, None, :, : len(delays)], later], axis=1)), delays)
+    gains = steady_state_gains(draws)[kept]
+    for output, channel in np.ndindex(gains.shape[1:]):
+        names = described.outputs[output], described.inputs[channel]
+        own = impulses[:, : impulses.shape[1] - delays.max() + delays[channel], output, channel]
+        if unsettled:
+            yield Pair(*names, unsettled, onset=Spread.of(onsets(own, early + delays[channel])))
+            continue
+        pair = pair_of_responses(*names, own, gains[:, output, channel], early + delays[channel])
+        if (
+            (plain := trace.findings.plain_gains)
+            and pair.gain
+            and math.isfinite(error := plain.errors[output][channel])
+        ):
+            value = plain.values[output][channel]
+            if abs(value - pair.gain.mean) > 1.645 * (error + pair.gain.standard_error):  # their 90% intervals miss
+                pair = replace(pair, gain=pair.gain.spanning(value, error))
+        yield pair
 
 
 def _interval(draws: np.ndarray, level: float) -> Interval:
@@ -137,16 +187,6 @@ def _interval(draws: np.ndarray, level: float) -> Interval:
     return Interval(*np.where(defined, [np.nanmean(usable.clip(least, most), axis=0), lower, upper], np.nan))
 
 
-def _taking_in(plain: PlainGains, gain: Interval, level: float, where: np.ndarray) -> Interval:
-    """A model of too low an order is sure of a wrong gain. So an interval that misses the regression's is widened."""
-    reach = ndtri((1 + level) / 2) * np.array(plain.errors)
-    lowest = np.array(plain.values) - reach
-    highest = np.array(plain.values) + reach
-    misses = where & ((gain.upper < lowest) | (highest < gain.lower))
-    lower = np.where(misses, np.minimum(gain.lower, lowest), gain.lower)
-    return Interval(gain.mean, lower, np.where(misses, np.maximum(gain.upper, highest), gain.upper))
-
-
 def _matched(poles: np.ndarray) -> tuple[np.ndarray, int]:
     """Each draw's poles in the order of a central draw's, the slowest first; and which draw that is."""
     radii = np.sort(np.abs(poles), axis=1)
@@ -157,96 +197,6 @@ def _matched(poles: np.ndarray) -> tuple[np.ndarray, int]:
         _, nearest = linear_sum_assignment(np.abs(reference[:, None] - own) ** 2)
         ordered.append(own[nearest])
     return np.array(ordered), central
-
-
-def _step_figures(
-    draws: StateSpace,
-    stable: np.ndarray,
-    delays: np.ndarray,
-    gain: Interval,
-    direct: Sequence[ProcessModel | None],
-    level: float,
-) -> tuple[FirstOrder, Interval, Interval]:
-    """The first-order figures, the dead time and the gain, with times in rows. `direct` is for each output."""
-    first_order = np.full((len(FirstOrder._fields), 3, *gain.mean.shape), np.nan)
-    dead_time = np.full((3, *gain.mean.shape), np.nan)
-    gains = np.array(gain)
-    if len(delays):
-        kept = np.flatnonzero(stable | np.isnan(gain.mean).all())
-        count = np.clip(_RESPONSE_BUDGET / draws.A.shape[-1] ** 2, 20, _MOST_FITTED)
-        plants = plant_of(draws.take(kept[:: math.ceil(len(kept) / count)]))
-        early = max(16, plants.A.shape[-1])
-        lags = early if all(direct) else max(settling_lags(plants, len(delays)), early)
-        with np.errstate(over="ignore", invalid="ignore"):
-            later = first_terms(plants, lags, len(delays))
-        impulses = delayed(np.nan_to_num(np.concatenate([plants.D[:, None, :, : len(delays)], later], axis=1)), delays)
-    for output, channel in np.ndindex(gain.mean.shape):
-        place = (..., output, channel)
-        own = impulses[place][:, : impulses.shape[1] - delays.max() + delays[channel]]
-        is_sharp = _is_sharp(own[:, : delays[channel] + early])
-        dead_time[place] = _interval(_onsets(own, delays[channel] + early), level)
-        if model := direct[output]:
-            first_order[place], blurred = _from_process_model(model.draws(_DIRECT_DRAWS)[:, channel], level)
-            gains[place] = _joined(gains[place], first_order[place][0])
-            # Where the order is too low or the input too smooth, the posterior is sure of a wrong onset.
-            is_sharp &= bool(blurred[1] - 1 <= dead_time[place][0] <= blurred[2] + 1)
-        elif np.isnan(gain.mean[place]):
-            continue
-        else:
-            fitted = fit_lag(own.cumsum(axis=1)[:, : _until_settled(own.mean(axis=0).cumsum())])
-            first_order[place] = [_interval(each, level) for each in fitted]
-            blurred = first_order[place][2] if np.median(fitted.misfit) < 2 * POOR_FIT else dead_time[place]
-        if not is_sharp:
-            dead_time[place] = blurred
-            if not _is_clear(first_order[place][0], level):  # no effect is seen, so it has no timing
-                first_order[place][1:] = dead_time[place] = np.nan
-    return FirstOrder(*(Interval(*each) for each in first_order)), Interval(*dead_time), Interval(*gains)
-
-
-def _joined(own: np.ndarray, direct: np.ndarray) -> np.ndarray:
-    """Of two (mean, lower, upper): the posterior's own must not exclude what the rows say directly."""
-    if np.isnan(own[0]):
-        return direct
-    return np.array([own[0], min(own[1], direct[1]), max(own[2], direct[2])])
-
-
-def _is_clear(figure: np.ndarray, level: float) -> bool:
-    """Whether a (mean, lower, upper) is clearly not 0, given that any dead time could have been picked for it."""
-    mean, lower, upper = figure
-    standard_error = (upper - lower) / (2 * ndtri((1 + level) / 2))
-    return bool(abs(mean) >= clear(LONGEST_DELAY) * standard_error)
-
-
-def _from_process_model(draws: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
-    """From draws (gain, dead time, log time constants): the first-order figures, and the true dead time."""
-    gain = draws[:, 0]
-    dead_time = draws[:, 1].clip(0)
-    lags = np.exp(draws[:, 2:].clip(-3, 12))
-    figures = LagFit(gain, lags[:, 0], dead_time, np.zeros(len(draws)))
-    if lags.shape[1] == 2:
-        settling_time = np.median(dead_time + 5 * lags.sum(axis=1))
-        times = np.arange(int(settling_time) + 20)
-        summary = fit_lag(unit_step(times, dead_time[:_MOST_FITTED, None], *lags[:_MOST_FITTED].T[..., None]))
-        figures = summary._replace(gain=gain)
-    return np.array([_interval(each, level) for each in figures]), np.array(_interval(dead_time, level))
-
-
-def _until_settled(step: np.ndarray) -> int:
-    """Rows enough for this pair's own response, which may be much faster than the plant's slowest."""
-    moving = np.flatnonzero(np.abs(step - step[-1]) > 0.02 * np.abs(step).max())
-    return max(20, int(1.5 * moving.max(initial=0)))
-
-
-def _is_sharp(impulses: np.ndarray) -> bool:
-    return bool(np.abs(impulses.mean(axis=0)).max() > _SHARP * impulses.std(axis=0).max())
-
-
-def _onsets(impulses: np.ndarray, early: int) -> np.ndarray:
-    """The rows before each impulse response starts, less the one that any sampled plant takes."""
-    sizes = np.abs(impulses)
-    # A response that grows for long, as a double integrator's does, is judged by its beginning.
-    peaks = sizes[:, :early].max(axis=1, keepdims=True)
-    return np.maximum(np.argmax(sizes >= _ONSET * peaks, axis=1) - 1, 0)
 
 
 def _shows(plant: StateSpace, poles: np.ndarray, inputs: int) -> np.ndarray:

@@ -15,6 +15,7 @@ from paclti.results.trace import Trace
 # What breaks these disowns every output's bound. Any other fault of one output leaves the others' standing.
 _OF_THE_WHOLE_FIT = {
     Assumption.CONVERGED,
+    Assumption.BLIND_PRIOR,
     Assumption.INDEPENDENT_EXPERIMENTS,
     Assumption.RIGHT_CONSTANTS,
     Assumption.STATIONARY_SIGNALS,
@@ -62,7 +63,8 @@ def warnings_of(summary: Summary, trace: Trace) -> list[Notice]:
     of_single_models = claim.doubts(for_one_draw, summary.bounds[for_one_draw].value)
     found = [each for each in claim.findings if not each.breaks or each in of_the_verdict]
     remedy = f"The {summary.bound} bound stands against this, but the bounds of single models do not."
-    found += [replace(each, remedy=remedy) for each in of_single_models if each not in of_the_verdict]
+    others = [each for each in of_single_models if each not in of_the_verdict]
+    found += [replace(each, remedy=f"{remedy} {each.remedy}") if each.remedy else each for each in others]
     for finding in found:
         by_code.setdefault(finding.code, []).append(finding)
     return [Notice(code, _message(findings)) for code, findings in by_code.items()]

@@ -28,6 +28,7 @@ _ESSENTIAL = {
     "unconstrained_posterior": "u",
     "posterior_predictors": ".*",
     "latent": ".*",
+    "model_check": ".*",
     "scores": ".*",
     "models": "[ABKCD]|intercept",
     "statistics": ".*",
@@ -134,20 +135,22 @@ class Trace(NamedTuple):
         return "models" in self.groups
 
     def brief(self) -> Groups:
-        if not self.is_linear:
-            return self.groups
-        response = self.groups["posterior"]["impulse_response"]
-        found = {}
-        sizes = np.abs(response.mean(DRAW).values)
-        places = sorted(zip(*np.unravel_index(np.argsort(-sizes, axis=None)[:_BRIEF_TERMS], sizes.shape), strict=True))
-        for name in ("posterior", "prior"):
-            terms = [self.groups[name]["impulse_response"][(..., *place)] for place in places]
-            named = {f"{each.channel.item()} to {each.output.item()}, lag {each.lag.item()}": each for each in terms}
-            values = {key.replace("/", "."): each.values for key, each in named.items()}
-            found[name] = draws_group({"loss": self.groups[name]["loss"].values} | values)
+        found = {name: self.groups[name] for name in ("posterior", "prior")}
+        if self.is_linear:
+            sizes = np.abs(found["posterior"]["impulse_response"].mean(DRAW).values)
+            places = sorted(
+                zip(*np.unravel_index(np.argsort(-sizes, axis=None)[:_BRIEF_TERMS], sizes.shape), strict=True)
+            )
+            for name, held in found.items():
+                terms = [held["impulse_response"][(..., *place)] for place in places]
+                named = {
+                    f"{each.channel.item()} to {each.output.item()}, lag {each.lag.item()}": each for each in terms
+                }
+                values = {key.replace("/", "."): each.values for key, each in named.items()}
+                found[name] = draws_group({"loss": held["loss"].values} | values)
         if "log_likelihood" in self.groups:  # under each name that has its rows, which ArviZ 1 needs for `loo_pit`
             observed = self.groups["observed_data"]
-            likelihood = self.groups["log_likelihood"]["y"]
+            likelihood = self.groups["log_likelihood"].to_dataarray("site").sum("site")
             names = [name for name in observed if "scored_row" in observed[name].dims]
             found |= {"log_likelihood": xr.Dataset(dict.fromkeys(names, likelihood))} if names else {}
         return found | {

@@ -12,15 +12,14 @@ from paclti.bounds.claim import Claim, chosen_bound, planned_rules
 from paclti.bounds.rule import Sample
 from paclti.checks.case import Case
 from paclti.checks.every import Scope, checked
-from paclti.checks.identifiability import plain_gains, undetermined
 from paclti.checks.sampler import heaviest_tail, unreliable_constants
-from paclti.checks.steadiness import FEWEST_ERRORS
 from paclti.core.losses import Losses
 from paclti.core.problem import Problem
-from paclti.data.statistics.process_model import ProcessModel, fit_process_model
 from paclti.data.statistics.residuals import Residuals
 from paclti.divergence.chains import Estimate
+from paclti.plant.fitting import fitted_pairs, response_group
 from paclti.posteriors.posterior import Fit
+from paclti.registry import GIVEN
 from paclti.results.findings import (
     DRAW,
     FORMAT,
@@ -73,8 +72,8 @@ def assess(problem: Problem, posterior: Fit, selection: list[Candidate] | None =
         for output, row in enumerate(np.eye(problem.record.n_outputs)):
             alone = functools.partial(Losses.of_output, evidence=draws.evidence.with_weights(row[None]))
             claims[output_key(output)] = checked(_variant(case, alone), Scope.EACH_OUTPUT)
-    gains = plain_gains(case)
-    process_models = {} if posterior.foreign else _process_models(case)
+    has_plant = problem.record.n_inputs and draws.predictors.linear and posterior.method != GIVEN
+    pairs = fitted_pairs(case) if has_plant else []
     findings = Findings(
         format=FORMAT,
         description=describe(problem, posterior, selection),
@@ -90,14 +89,13 @@ def assess(problem: Problem, posterior: Fit, selection: list[Candidate] | None =
         curve=posterior.curve,
         deployment=deployment(case, ahead),
         output_variances=np.diag(problem.record.origin.dataset.moments[1])[problem.record.n_inputs :].tolist(),
-        plain_gains=gains,
-        undetermined=undetermined(case, gains, process_models) if gains else [],
-        process_models=process_models,
+        plant=pairs,
         fingerprint=fingerprint(problem.dataset),
         asked=asked_settings(problem.settings),
         call=posterior.foreign.call if posterior.foreign else None,
     )
-    trace = Trace.of(groups_for(problem, posterior, models) | {"statistics": statistics_group(claims)}, findings)
+    groups = groups_for(problem, posterior, models) | {"statistics": statistics_group(claims)}
+    trace = Trace.of(groups | (response_group(case.recorded, pairs) if pairs else {}), findings)
     return with_holdout(trace, problem, draws.predictors) if problem.settings.holdout else trace
 
 
@@ -116,19 +114,6 @@ def _variant(case: Case, changed: Callable[[Losses], Losses]) -> Case:
     )
     loss = Estimate.of_mean(posterior.affordable_on_rows.scored_losses())
     return Case(problem, ahead, replace(claim, empirical_loss=loss.value, loss_error=loss.error))
-
-
-def _process_models(case: Case) -> dict[str, ProcessModel]:
-    """Of the outputs themselves, and not of their differences: the model's own noise takes in a wandering level."""
-    record = case.record
-    if case.problem.settings.difference:
-        record = replace(record.as_recorded(), scales=record.scales)
-    if not record.n_inputs or case.residuals.rows < FEWEST_ERRORS:
-        return {}
-    to_beat = np.mean(case.regression.innovations**2, axis=0) / case.regression.share_left
-    outputs = enumerate(record.dataset.outputs)
-    found = {name: fit_process_model(record, index, to_beat[index]) for index, name in outputs}
-    return {name: model for name, model in found.items() if model}
 
 
 def _figures(model: Losses, draws: Losses) -> ModelFigures:

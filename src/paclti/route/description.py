@@ -23,7 +23,7 @@ from paclti.divergence.chains import Estimate
 from paclti.families.family import Family, FamilyProblem
 from paclti.kinds import Json
 from paclti.posteriors.posterior import Fit
-from paclti.registry import MODEL_FREE
+from paclti.registry import MODEL_FREE, NONLINEAR
 from paclti.results.findings import Fingerprint
 from paclti.results.summary import JSON_FORMAT, Candidate, Description, ModelFreeFacts, Offsets, Resolved
 from paclti.settings import DEFAULT_FAMILY, Settings
@@ -43,7 +43,7 @@ def describe(problem: Problem, posterior: Fit, selection: list[Candidate] | None
     return Description(
         format=JSON_FORMAT,
         method=posterior.method,
-        family=(DEFAULT_FAMILY if draws.predictors.linear else "nonlinear")
+        family=(DEFAULT_FAMILY if draws.predictors.linear else NONLINEAR)
         if foreign
         else cast(Family, problem.structure).name,
         order=foreign.order if foreign else problem.structure.order,

@@ -19,6 +19,8 @@ from paclti.threads import in_threads
 _BRISK = StepPolicy(acceptance=0.72, long_step=0.38)
 _HASTY = StepPolicy(acceptance=0.72, long_step=0.25)
 
+_SMALLER_STEPS = (0.985, 0.998)  # acceptances to run again with, while too many transitions diverge
+_TOLERATED_DIVERGENCES = 0.008
 _STAGE = 100  # warm-up draws between updates of the coordinates
 _HOPELESS_JUMPS = 48  # dimensions, beyond which a jump within one mode is all but never accepted
 _HELPER_PATIENCE = 4.0
@@ -58,6 +60,10 @@ class ChainGroup:
             kept = self._advanced(tuning, first)
         if first < draws:
             kept = joined([kept, self._advanced(tuning, draws - first)], axis=1)
+        for acceptance in () if self._run.acceptance else _SMALLER_STEPS:
+            if kept.transitions.diverging.mean() > _TOLERATED_DIVERGENCES:
+                tuning = self._warmed_up(tuning.coordinates, CAREFUL._replace(acceptance=acceptance))
+                kept = self._advanced(tuning, draws)
         return self._mixed(tuning, kept)
 
     def _warmed_up(self, coordinates: Coordinates, policy: StepPolicy) -> Tuning:

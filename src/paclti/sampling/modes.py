@@ -18,6 +18,7 @@ MOST_MODES = 6
 FEW_DIMENSIONS = 12  # up to which a gradient costs less than the work around it
 _ITERATIONS = 150  # in one round of a descent
 _NOT_FINITE = 100.0  # above asinh of any potential
+_PROBES = 16  # draws of a Gaussian, to judge it by
 _HOPELESS_NATS = 200.0
 WIDEST = 1.5  # no direction is taken to be much wider than the base prior
 
@@ -153,3 +154,39 @@ def find_modes(energy: Energy, starts: Sequence[np.ndarray | Mode], widest: floa
             "Lower prior_scale or the inverse temperature, or standardise the data."
         )
     return sorted(modes, key=lambda mode: -mode.log_mass)
+
+
+def _mirrored_normals(dimension: int, rng: np.random.Generator) -> np.ndarray:
+    """In pairs, and with each coordinate's variance exactly 1."""
+    half = rng.standard_normal((_PROBES // 2, dimension))
+    return np.vstack([half, -half]) / np.sqrt(np.mean(half**2, axis=0))
+
+
+def evidence_bound(energy: Energy, mode: Mode, rng: np.random.Generator) -> float:
+    """The ELBO of a mode's Gaussian, less a constant."""
+    potentials = energy(mode.position + _mirrored_normals(len(mode.position), rng) @ mode.root.T)[0]
+    return float(np.nan_to_num(mode.log_volume - potentials.mean(), nan=-np.inf))
+
+
+def gaussian_fit(energy: Energy, start: Mode, rng: np.random.Generator) -> Mode:
+    """The Gaussian with independent coordinates that has the highest ELBO, on a fixed set of draws."""
+    noise = _mirrored_normals(len(start.position), rng)
+    unit = np.linalg.norm(start.root, axis=1)
+
+    def negative_elbo(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        shift, log_widths = np.split(parameters, 2)
+        steps = noise * unit * np.exp(log_widths.clip(-30, 30))
+        potentials, gradients = energy(start.position + unit * shift + steps)
+        if not (np.isfinite(potentials).all() and np.isfinite(gradients).all()):
+            return _NOT_FINITE, np.zeros_like(parameters)
+        value = potentials.mean() - log_widths.sum()
+        slope = np.append(unit * gradients.mean(axis=0), np.mean(gradients * steps, axis=0) - 1)
+        return float(np.arcsinh(value)), slope / np.hypot(1, value)
+
+    options = {"maxfun": _ITERATIONS, "gtol": 1e-7}
+    found = scipy.optimize.minimize(
+        negative_elbo, np.zeros(2 * len(unit)), jac=True, method="L-BFGS-B", options=options
+    )
+    shift, log_widths = np.split(found.x, 2)
+    centre = start.position + unit * shift
+    return Mode(centre, float(energy(centre)[0]), np.diag(unit * np.exp(log_widths.clip(-30, 30))))

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
+import numpyro.distributions as dist
 from jax.flatten_util import ravel_pytree
 from numpyro import handlers
 from numpyro.distributions import Unit
@@ -130,3 +131,9 @@ def _unconstrained_zeros(model: Callable[[Any], object], arguments: PyTree) -> d
     if not shapes:
         raise InputError("The model samples nothing. Draw its parameters with numpyro.sample.")
     return {name: jnp.zeros(shape) for name, shape in shapes.items()}
+
+
+def bare(distribution: dist.Distribution) -> dist.Distribution:
+    """Without `to_event`, `expand` and `mask`."""
+    wrappers = dist.Independent | dist.ExpandedDistribution | dist.MaskedDistribution
+    return bare(distribution.base_dist) if isinstance(distribution, wrappers) else distribution

@@ -10,7 +10,7 @@ from paclti.errors import InputError
 from paclti.keywords import CertifyKeywords
 from paclti.kinds import Axes, Json, Keywords, UserData
 from paclti.results.verdict import summarise
-from paclti.route.fitting import Fitted, fit
+from paclti.route.fitting import fit
 from paclti.views import bound_plots, html, text
 from paclti.views.comparison import Compared
 
@@ -23,10 +23,9 @@ class Comparison(Mapping[str, Certificate]):
     >>> sampled = paclti.compare(y, x, order=2)["nuts"]  # doctest: +SKIP
     """
 
-    def __init__(self, fitted: dict[str, Fitted]) -> None:
-        self._rows = {name: Compared(summarise(each.trace), each.seconds) for name, each in fitted.items()}
-        self._certificates = {name: Certificate(each.trace, self._rows[name].summary) for name, each in fitted.items()}
-        self._traces = {name: each.trace for name, each in fitted.items()}
+    def __init__(self, timed: dict[str, tuple[Certificate, float]]) -> None:
+        self._certificates = {name: certificate for name, (certificate, _) in timed.items()}
+        self._rows = {name: Compared(certificate._summary, seconds) for name, (certificate, seconds) in timed.items()}
 
     def __getitem__(self, name: str) -> Certificate:
         return self._certificates[name]
@@ -45,7 +44,7 @@ class Comparison(Mapping[str, Certificate]):
 
     def plot(self, axes: Axes | None = None) -> Axes:
         """Sampled against variational: the spread of the loss, and the bounds. Takes and returns two axes."""
-        losses = {name: trace.groups["posterior"]["loss"].values for name, trace in self._traces.items()}
+        losses = {name: each._own.groups["posterior"]["loss"].values for name, each in self.items()}
         return bound_plots.comparison({name: row.summary for name, row in self._rows.items()}, losses, axes)
 
     def __repr__(self) -> str:
@@ -87,7 +86,7 @@ def compare(
     >>> table = paclti.compare(y, x, guides=["laplace"], order=2, family="arx")
     """
     if model is not None:
-        return _compare_ordinary(model, y, x, guides, posterior, dict(settings))
+        return _compare_own(model, y, x, guides, posterior, dict(settings))
     if posterior is not None:
         raise InputError("posterior holds draws of a model of your own. Give that model too, with model=.")
     if not isinstance(guides, Mapping):
@@ -103,16 +102,17 @@ def compare(
     methods = {"nuts": "nuts", **{str(name): guide for name, guide in guides.items()}}
     # Checked as for a guide, so that the guides' own settings are accepted.
     problem = problem_of(y, x, dict(settings) | {"method": "full"})
-    return Comparison(dict(zip(methods, fit(problem, list(methods.values())), strict=True)))
+    timed = [(Certificate(trace, summarise(trace)), seconds) for trace, seconds in fit(problem, list(methods.values()))]
+    return Comparison(dict(zip(methods, timed, strict=True)))
 
 
-def _compare_ordinary(
+def _compare_own(
     model: Any, y: UserData, x: UserData, guides: Any, posterior: UserData, settings: Keywords
 ) -> Comparison:
     # Imported here, because they import JAX.
     from numpyro.infer import autoguide
 
-    from paclti.api.numpyro_model import fit_ordinary, site_labels
+    from paclti.api.numpyro_model import Written, fit_own_model, site_labels
 
     named = {
         "diagonal": autoguide.AutoNormal,
@@ -130,8 +130,6 @@ def _compare_ordinary(
         guide, _ = pair(given)
         return given if isinstance(given, str) else getattr(guide, "__name__", type(guide).__name__)
 
-    if guides == tuple(registry.GUIDES):
-        guides = ("diagonal", "full")
     if not isinstance(guides, Mapping):
         listed = [guides] if isinstance(guides, str) or callable(guides) else list(guides)
         guides = {name_of(each): each for each in listed}
@@ -139,7 +137,13 @@ def _compare_ordinary(
             raise InputError("Two guides have the same name. Give a dict {name: guide}.")
     if "nuts" in guides:
         raise InputError("'nuts' is always the first row. Give that guide another name.")
-    fitted = fit_ordinary(
-        model, y, x, settings, list(map(pair, guides.values())), posterior, site_labels(posterior, None, None)
+    fitted = fit_own_model(
+        Written.taken_from(model, settings),
+        y,
+        x,
+        settings,
+        list(map(pair, guides.values())),
+        posterior,
+        site_labels(posterior, None, None),
     )
     return Comparison(dict(zip(["nuts", *map(str, guides)], fitted, strict=True)))

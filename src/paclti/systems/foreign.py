@@ -61,7 +61,14 @@ def _keys_of(system: UserData) -> dict[str, UserData]:
     if hasattr(system, "K"):
         return {key: getattr(system, key) for key in (*"ABCDK", "delay", "offsets") if hasattr(system, key)}
     if isinstance(system, scipy.signal.lti | scipy.signal.dlti):  # a continuous one has no dt
-        A, B, C, D = (getattr(system.to_ss(), name) for name in "ABCD")
+        if isinstance(system, scipy.signal.ZerosPolesGain):
+            A, B, C, D = _companion(system.gain * np.poly(system.zeros).real, np.poly(system.poles).real)
+        else:
+            A, B, C, D = (
+                (getattr(system, name) for name in "ABCD")
+                if hasattr(system, "A")
+                else _companion(system.num, system.den)
+            )
         dt = system.dt or _CONTINUOUS
     elif hasattr(system, "dt") and (hasattr(system, "A") or hasattr(system, "num")):  # python-control's
         A, B, C, D = (getattr(system, name) for name in "ABCD") if hasattr(system, "A") else _realised(system)
@@ -83,14 +90,7 @@ def _realised(transfer: UserData) -> StateSpace:
     parts = []
     for row, column in np.ndindex(len(outputs), len(inputs)):
         if np.any(numerator := transfer.num[row][column]):
-            try:
-                A, B, C, D = scipy.signal.tf2ss(numerator, transfer.den[row][column])
-            except ValueError:
-                raise InputError("The model has more zeros than poles, so it reads the future. Add poles.") from None
-            if not (B.any() and C.any()):  # SciPy gives a static entry a state, whose pole would be an integrator
-                A = A[:0, :0]
-                B = B[:0]
-                C = C[:, :0]
+            A, B, C, D = _companion(numerator, transfer.den[row][column])
             to_output = outputs[:, [row]]
             from_input = inputs[[column]]
             parts.append(StateSpace(A, B @ from_input, to_output @ C, to_output @ D @ from_input))
@@ -98,6 +98,20 @@ def _realised(transfer: UserData) -> StateSpace:
         raise InputError("The model is zero in every channel. Give one that predicts something.")
     As, Bs, Cs, Ds = zip(*parts, strict=True)
     return StateSpace(scipy.linalg.block_diag(*As), np.vstack(Bs), np.hstack(Cs), np.sum(Ds, axis=0))
+
+
+def _companion(numerators: np.ndarray, denominator: np.ndarray) -> StateSpace:
+    """For one input. SciPy's `tf2ss` would drop leading terms under 1e-14, as a slow plant's are."""
+    denominator = np.trim_zeros(np.atleast_1d(denominator).astype(float), "f")
+    numerators = np.atleast_2d(numerators) / denominator[0]
+    denominator = denominator / denominator[0]
+    excess = numerators.shape[1] - len(denominator)
+    if numerators[:, : max(excess, 0)].any():
+        raise InputError("The model has more zeros than poles, so it reads the future. Add poles.")
+    numerators = np.pad(numerators, ((0, 0), (max(-excess, 0), 0)))[:, -len(denominator) :]
+    states = len(denominator) - 1
+    A = np.eye(states, k=-1) - np.eye(states, 1) * denominator[1:]
+    return StateSpace(A, np.eye(states, 1), numerators[:, 1:] - numerators[:, :1] * denominator[1:], numerators[:, :1])
 
 
 def _discretised(keys: dict[str, UserData], sample_time: float | None) -> dict[str, UserData]:

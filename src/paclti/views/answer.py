@@ -6,7 +6,7 @@ from typing import NamedTuple
 from paclti.bounds.claim import Bound
 from paclti.data.tables.names import unit_of
 from paclti.errors import Notice
-from paclti.registry import MODEL_FREE
+from paclti.registry import MODEL_FREE, NONLINEAR
 from paclti.results.summary import Summary
 from paclti.results.verdict import BASELINES, VOUCHED, caps, lead, why_approximate
 from paclti.rounding import number, percent, upward
@@ -17,7 +17,7 @@ MOST_LISTED = 4  # outputs, horizons or pairs of channels; the long report has t
 _URGENT = (
     *("repeated_rows", "replayed_input", "not_converged", "divergence_unreliable", "outliers", "slow_sensor"),
     *("generator_mismatch", "limits_exceeded", "offsets_mismatch", "holdout_exceeded", "nonstationary"),
-    *("unsteady_errors", "unchecked", "capped", "heavy_tails", "other_predictor", "vacuous", "no_skill", "feedback"),
+    *("unsteady_errors", "unchecked", "capped", "heavy_tails", "trained_parameters", "vacuous", "no_skill", "feedback"),
 )
 
 
@@ -34,7 +34,7 @@ def answer(summary: Summary, plant_lines: list[str]) -> list[Item]:
         Item("Held out", _held_out(summary)),
         Item("Plant", plant_lines),
         Item("Next", _next_steps(summary)),
-        Item("The paper's", [_paper(summary)]),
+        Item("The paper's", [] if summary.family == NONLINEAR else [_paper(summary)]),
     ]
     return [item for item in items if item.lines]
 

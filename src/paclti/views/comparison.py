@@ -38,6 +38,8 @@ def _cells(row: Compared) -> dict[str, str]:
     unsettled = any(warning.code == "not_converged" for warning in summary.warnings)
     return cells | {
         "KL to Gibbs": number(guide.kl_to_gibbs, 2) if guide else "-",
+        "Pareto k": "-" if not guide or guide.pareto_k_to_gibbs is None else number(guide.pareto_k_to_gibbs, 2),
+        "width / NUTS": "-" if not guide or guide.width is None else number(guide.width, 2),
         "kept": f"{guide.kept:.1%}" if guide and guide.kept else "-",
         "seconds": f"{row.seconds:.1f}",
         "converged": "no" if unsettled else "yes",
@@ -51,6 +53,9 @@ def notes(rows: dict[str, Compared]) -> list[str]:
         f"{on_evidence(first.evidence)}. 'none' is a figure that is infinite or cannot be estimated. A guide's "
         "seconds leave out the ladder, which all need for their prior and temperature. A guide is cut where "
         "it most outweighs the prior: 'kept' is the share of it that is left, and all its figures are of that part. "
+        "Pareto k is of the weights that would turn a guide into the sampled posterior: above 0.7 it is no stand-in "
+        "for "
+        "that. 'width / NUTS' is the least ratio of their standard deviations. "
         "After +- stands the Monte Carlo error: a difference of under three such errors may be chance."
     ]
     found += [

@@ -4,21 +4,41 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 from arviz_stats.base import array_stats
 
+from paclti.checks.sampler import site_faults
 from paclti.divergence.chains import effective_size, r_hat
 from paclti.divergence.estimate import link
 from paclti.divergence.traces import ladder_tilts
 from paclti.kinds import Json
+from paclti.registry import NUMPYRO
 from paclti.results.summary import Summary
 from paclti.results.trace import Trace
 from paclti.rounding import number
 from paclti.views import html, text
 
-_SAMPLING_CODES = ("not_converged", "divergence_unreliable", "constants_unreliable", "local_optimum")
+
+class _Cures(NamedTuple):
+    disagreement: str
+    divergences: str
+    slow_energy: str
+
+
+_FOR_OUR_FAMILIES = _Cures(
+    "Raise draws and warmup; if that does not help, the order is too high.",
+    "That is often at a spare pole near the cap. Raise target_accept_prob to 0.97, or lower the order or max_pole.",
+    "Raise warmup, or lower the order.",
+)
+_FOR_OWN_MODELS = _Cures(
+    "Raise draws and warmup; if that does not help, look for sites that the data cannot tell apart.",
+    "Raise target_accept_prob to 0.99, and write hierarchical sites in the non-centred form.",
+    "Raise warmup, or give scales lighter-tailed priors.",
+)
+_SAMPLING_CODES = ("narrow_guide", "not_converged", "divergence_unreliable", "constants_unreliable", "local_optimum")
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,8 +78,8 @@ class Diagnosis:
         return rows
 
     def _notes(self) -> list[str]:
-        tails = ", ".join(f"{number(value, 2)} for the {name}" for name, value in self.pareto_k.items())
-        return [f"Pareto k: {tails}.", *(self.advice or ["Nothing needs changing."])]
+        tails = [f"Pareto k is {number(value, 2)} for the {name}." for name, value in self.pareto_k.items()]
+        return [*tails, *(self.advice or ["Nothing needs changing."])]
 
     def __repr__(self) -> str:
         return "\n\n".join([text.table(self._table()), "\n".join(text.wrapped(note, "- ") for note in self._notes())])
@@ -88,24 +108,27 @@ def diagnose(summary: Summary, trace: Trace) -> Diagnosis:
             "overlap": links[index - 1].overlap if index else None,
         }
         rungs.append(rung)
-        advice += [f"At λ = {temperature:.4g}, {failure}" for failure in _failures(rung)]
+        cures = _FOR_OWN_MODELS if summary.method == NUMPYRO else _FOR_OUR_FAMILIES
+        advice += [f"At λ = {temperature:.4g}, {failure}" for failure in _failures(rung, cures)]
+    if trace.findings.call and "diverging" in trace.groups["sample_stats"]:
+        posterior = trace.groups["posterior"]
+        names = [str(name).replace("/", ".") for name in trace.findings.call["shapes"]]
+        sites = {name: posterior[f"{name}_" if f"{name}_" in posterior else name].values for name in names}
+        advice = [*site_faults(sites, trace.groups["sample_stats"]["diverging"].values), *advice]
     advice += [each.problem for each in links if each.problem]
     advice += [message for code, message in summary.warnings if code in _SAMPLING_CODES]
-    tails = {"constants": trace.findings.constants_pareto_k}
+    tails = {"constants": trace.findings.constants_pareto_k} if trace.is_linear else {}
     if summary.guide and summary.guide.pareto_k is not None:
         tails["guide"] = summary.guide.pareto_k
     return Diagnosis(rungs, tails, list(dict.fromkeys(advice)))
 
 
-def _failures(rung: Json) -> Iterator[str]:
+def _failures(rung: Json, cures: _Cures) -> Iterator[str]:
     if rung["r_hat"] > 1.02:
-        yield "the chains disagree. Raise draws and warmup; if that does not help, the order is too high."
+        yield f"the chains disagree. {cures.disagreement}"
     if min(rung["ess_bulk"], rung["ess_tail"]) < 100:
         yield "there are under 100 effective draws. Raise draws."
     if rung["divergences"]:
-        yield (
-            "some transitions diverged, often at a spare pole near the cap. Raise target_accept_prob to 0.97, or "
-            "lower the order or max_pole."
-        )
+        yield f"some transitions diverged. {cures.divergences}"
     if rung["bfmi"] is not None and rung["bfmi"] < 0.3:
-        yield "the energy mixes slowly (BFMI under 0.3). Raise warmup, or lower the order."
+        yield f"the energy mixes slowly (BFMI under 0.3). {cures.slow_energy}"

@@ -4,14 +4,15 @@ import math
 
 import numpy as np
 
+from paclti.plant.pairs import POOR_FIT
 from paclti.registry import GIVEN
-from paclti.results.plant import POOR_FIT, Interval, PlantFigures
+from paclti.results.plant import Interval, PlantFigures
 from paclti.results.summary import Summary
-from paclti.rounding import percent, with_interval
+from paclti.rounding import downward, number, percent, with_interval
 from paclti.views.answer import MOST_LISTED
 from paclti.views.wording import Section, Table
 
-_TITLE = "The plant that the predictor implies"
+_TITLE = "The plant"
 _MOST_MODES = 8
 _MOST_POLES = 30  # of a longer model they say nothing one by one
 
@@ -26,13 +27,21 @@ def section(figures: PlantFigures, summary: Summary, level: float, unit: str) ->
         notes.append(
             f"Where the misfit is above {POOR_FIT:.0%}, a first-order model is a poor summary: see the step plot."
         )
+    tables = [each for each in (channels(figures, summary, unit), _settings(figures, summary, unit)) if len(each) > 1]
+    if len(tables) > 1:
+        notes.append(
+            "The PI settings follow the SIMC rule, for one loop at a time, and their gain margin is the least over the "
+            "intervals. A plant whose first rows agree with a start from rest is taken to have been at rest."
+        )
+    untuned = {pair: reason for pair, reason in figures.untuned.items() if pair not in figures.undefined}
+    notes += _grouped("No PI settings", untuned)
     if len(figures.shows) > _MOST_POLES and summary.inputs:
-        return Section(_TITLE, [channels(figures, summary, unit)], notes)
+        return Section(_TITLE, tables, notes)
     if hidden := int(np.sum(~figures.shows)):
         notes.append(f"{hidden} further pole(s) hardly show in the response, and are left out.")
     if len(modes) > _MOST_MODES:
         notes.append(f"Only the {_MOST_MODES} slowest of {len(modes)} modes are listed.")
-    tables = [channels(figures, summary, unit), _modes(figures, modes[:_MOST_MODES].tolist(), unit)]
+    tables.append(_modes(figures, modes[:_MOST_MODES].tolist(), unit))
     return Section(_TITLE, [each for each in tables if len(each) > 1], notes)
 
 
@@ -43,6 +52,10 @@ def _cell(interval: Interval, *index: int) -> str:
 
 def in_brief(figures: PlantFigures, summary: Summary, unit: str) -> list[str]:
     lines = []
+    tuned = {
+        name: f" PI: gain {gain}, integral time {time} {unit}, gain margin at least {margin}."
+        for name, gain, time, _, margin, _ in _settings(figures, summary, unit)[1:]
+    }
     for name, gain, time_constant, dead_time, _, remark in channels(figures, summary, unit)[1 : 1 + MOST_LISTED]:
         if gain != "undefined":
             parts = [
@@ -51,17 +64,33 @@ def in_brief(figures: PlantFigures, summary: Summary, unit: str) -> list[str]:
                 if cell != "undefined"
             ]
             poor = " A first-order model fits it poorly." if remark else ""
-            lines.append(f"{name}: {', '.join([f'gain {gain}', *(parts[-1:] if remark else parts)])}.{poor}")
+            lines.append(
+                f"{name}: {', '.join([f'gain {gain}', *(parts[-1:] if remark else parts)])}.{poor}{tuned.get(name, '')}"
+            )
     if lines:
         lines[-1] += " Not certified." if summary.method == GIVEN else " Brackets are 90% intervals, and not certified."
     return [*lines, *reasons(figures)]
 
 
 def reasons(figures: PlantFigures) -> list[str]:
+    return _grouped("No figures", figures.undefined)
+
+
+def _grouped(lack: str, reasons: dict[tuple[str, str], str]) -> list[str]:
     pairs: dict[str, list[str]] = {}
-    for (output, source), reason in figures.undefined.items():
+    for (output, source), reason in reasons.items():
         pairs.setdefault(reason, []).append(f"{source} -> {output}")
-    return [f"No figures for {', '.join(names)}, because {reason}." for reason, names in pairs.items()]
+    return [f"{lack} for {', '.join(names)}, because {reason}." for reason, names in pairs.items()]
+
+
+def _settings(figures: PlantFigures, summary: Summary, unit: str) -> Table:
+    rows = [["PI settings", "gain", f"integral time ({unit})", f"closed loop ({unit})", "least gain margin", ""]]
+    for output, source in np.argwhere(np.isfinite(figures.pi.gain_margin)):
+        *settings, margin = (float(each[output, source]) for each in figures.pi)
+        rows.append(
+            [f"{summary.inputs[source]} -> {summary.outputs[output]}", *map(number, settings), downward(margin, 2), ""]
+        )
+    return rows
 
 
 def channels(figures: PlantFigures, summary: Summary, unit: str) -> Table:
@@ -69,7 +98,7 @@ def channels(figures: PlantFigures, summary: Summary, unit: str) -> Table:
     fitted = figures.first_order
     for pair in np.ndindex(figures.gain.mean.shape):
         misfit = fitted.misfit.mean[pair]
-        shown = fitted[:3] if misfit <= POOR_FIT else (figures.gain, fitted.time_constant, figures.dead_time)
+        shown = fitted[:3] if misfit <= POOR_FIT else (*fitted[:2], figures.dead_time)
         name = f"{summary.inputs[pair[1]]} -> {summary.outputs[pair[0]]}"
         rows.append(
             [

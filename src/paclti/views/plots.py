@@ -53,6 +53,8 @@ class Plots:
         """Every plot that this certificate has, by its title."""
         summary = self._summary
         found: dict[str, Callable[[], Axes]] = {"One-step predictions of the last scored rows": self.predictions}
+        if "plant" in self._groups:
+            found["The plant's first-order figures, simulated over the record (not certified)"] = self.plant
         if summary.horizons:
             found["The error and its bound against the horizon"] = self.horizons
         if summary.holdout and self._trace.is_linear:
@@ -84,6 +86,23 @@ class Plots:
         if not self._summary.horizons:
             raise InputError("No further horizon was certified. Certify with horizons=[5, 30], say.")
         return bound_plots.horizons(self._summary, axes)
+
+    def plant(self, axes: Axes | None = None) -> Axes:
+        """The record's longest stretch, and what the plant's first-order figures make of it: one axis an output."""
+        if "plant" not in self._groups:
+            raise InputError("No plant was fitted to these rows. That needs inputs, and 50 rows without a gap.")
+        held = self._groups["plant"]
+        panels = grid(axes, len(self._outputs[:MOST_PANELS]), size=(8.4, 2.6))
+        for output, panel in enumerate(panels.flat):
+            measured, simulated = (held[name].values[:, output] for name in ("measured", "simulated"))
+            time = held["time"].values * self._step
+            panel.plot(time, measured, color=BLACK, linewidth=0.7, label="recorded")
+            panel.plot(time, simulated, color=BLUE, linewidth=1.4, label="first order")
+            misfit = np.sqrt(np.mean((measured - simulated) ** 2))
+            panel.set_title("no figures" if np.isnan(misfit) else f"{misfit:.3g} RMS apart", fontsize="medium")
+            panel.set(xlabel=self._time, ylabel=self._outputs[output])
+        panels[0, 0].legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+        return handed_back(panels)
 
     def holdout(self, axes: Axes | None = None) -> Axes:
         """The first held-out rows, and a free run over them with its 90% band: one axis an output."""

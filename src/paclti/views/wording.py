@@ -9,7 +9,7 @@ import pandas as pd
 
 from paclti.assumptions import at_least
 from paclti.bounds.claim import Bound
-from paclti.registry import EXTERNAL, GIVEN, MODEL_FREE, NUMPYRO
+from paclti.registry import EXTERNAL, GIVEN, MODEL_FREE, NONLINEAR, NUMPYRO
 from paclti.results.codec import to_json
 from paclti.results.findings import Fingerprint
 from paclti.results.summary import Candidate, Holdout, ModelFreeFacts, Summary
@@ -194,6 +194,8 @@ def facts(summary: Summary) -> list[tuple[str, str]]:
     ]
     if summary.method == GIVEN:
         rows = [rows[0], ("Data", f"{summary.rows_scored:,} scored rows in {summary.segments} segment(s)"), rows[3]]
+    if summary.family == NONLINEAR:
+        del rows[3]
     offsets = zip(summary.inputs + summary.outputs, summary.channel_offsets, strict=True)
     rows.insert(2, ("Offsets", ", ".join(f"{name} {number(value, 5)}" for name, value in offsets)))
     if summary.model_free:
@@ -243,7 +245,11 @@ def _model_free(summary: Summary, facts: ModelFreeFacts) -> str:
 
 def _predictor(summary: Summary) -> str:
     settings = summary.settings
-    traits = [f"{summary.family} of order {summary.order}"]
+    traits = [
+        "your model, which is not linear"
+        if summary.family == NONLINEAR
+        else f"{summary.family} of order {summary.order}"
+    ]
     if not settings.past_outputs:
         traits.append("inputs only")
     if settings.feedthrough:
@@ -284,7 +290,7 @@ def _posterior(summary: Summary) -> str:
     temperature = f"inverse temperature {number(summary.inverse_temperature, 4)}"
     if summary.method == NUMPYRO:
         kind = "a guide for your model's posterior" if summary.guide else "your model's own"
-        return f"{kind}, of which {summary.stable_share:.1%} is stable and kept"
+        return kind if summary.stable_share == 1 else f"{kind}, of which {summary.stable_share:.1%} is stable and kept"
     if summary.guide:
         return f"{summary.method} guide for {summary.guide.approximates}, at {temperature}"
     if summary.optimal:

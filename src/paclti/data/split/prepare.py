@@ -79,7 +79,7 @@ def record_of(
     mean, variances = (early.mean, np.ones(len(delays))) if early else _moments(modelled)
     offsets, movable = _first_offsets(modelled, settings, mean)
     offsets = offsets * has_level
-    movable = movable & has_level
+    movable = movable & has_level & (early.variances > 0 if early else True)  # a still input has only one level
     origin = Origin(dataset, trend, offsets)
     record = Record(modelled, split, offsets, _scales(settings, early, variances), delays, origin)
     if movable.any():

@@ -17,6 +17,7 @@ from paclti.posteriors.guides.guide import Guide
 from paclti.posteriors.guides.named import Laplace
 from paclti.posteriors.guides.training import SITE, TrainedGuide, unit_model
 from paclti.sampling.compiled import TRACING
+from paclti.sampling.user_model import bare
 
 
 @dataclass(frozen=True)
@@ -85,8 +86,3 @@ def _checked(build: Callable[..., object], dimension: int) -> Any:
             "such as AutoNormal, AutoLowRankMultivariateNormal or AutoIAFNormal."
         )
     return guide
-
-
-def bare(distribution: dist.Distribution) -> dist.Distribution:
-    wrappers = dist.Independent | dist.ExpandedDistribution | dist.MaskedDistribution
-    return bare(distribution.base_dist) if isinstance(distribution, wrappers) else distribution

@@ -1,0 +1,250 @@
+"""How a user's model is called, and what one run of it says of each row."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from numpyro import handlers
+
+from paclti.errors import InputError, suggestion
+from paclti.kinds import Json, PyTree
+from paclti.sampling.user_model import bare
+
+Site = dict[str, Any]  # as NumPyro traces it
+Sites = dict[str, Site]
+Values = dict[str, np.ndarray]  # by the names of sites
+
+
+@dataclass(frozen=True)
+class Argument:
+    """How the outputs or the inputs are handed to the model."""
+
+    name: str | None  # None if the model names no parameters
+    is_flat: bool = False  # as (time,), and not (time, channel)
+    is_whole: bool = False  # as integers
+
+
+@dataclass(frozen=True)
+class Column:
+    """Where in an observed site one output's error is."""
+
+    site: str
+    index: int
+    sign: int  # −1 if the site observes the prediction less the output
+    is_output: bool  # whether the site observes the output itself, and not a residual or a difference
+
+
+@dataclass(frozen=True, kw_only=True)
+class Call:
+    """All that was learned of a model by running it. It is saved with the certificate."""
+
+    y: Argument
+    x: Argument | None  # None if the model is given nothing for x
+    inputs: int
+    offsets: list[float]  # taken off the channels first
+    delays: list[int]
+    arrays: str = "traced"  # or "numpy" or "jax" constants, for a model that needs the data's values while it is traced
+    shapes: dict[str, list[int]] = field(default_factory=dict)  # of the latent sites
+    time_axes: dict[str, int] = field(default_factory=dict)  # of the sites that observe row by row
+    long_sites: list[str] = field(default_factory=list)  # deterministic sites that grow with the record
+    other_likelihoods: list[str] = field(default_factory=list)  # observed sites that read the data, but not by rows
+    improper_sites: list[str] = field(default_factory=list)
+    param_names: list[str] = field(default_factory=list)
+    records_matrices: bool = False
+    columns: list[Column] = field(default_factory=list)  # one an output; none if the likelihood is a bare factor
+    start: int = 0  # the rows before it only start the recursion
+    memory: int | None = None  # as in `Predictors`
+    params: Json = field(default_factory=dict)  # trained values of its `numpyro.param` sites
+
+
+@dataclass(frozen=True, eq=False)
+class OwnModel:
+    function: Callable[..., object]
+    keywords: Mapping[str, object]  # its further arguments
+    call: Call
+
+    def prepared(self, rows: np.ndarray) -> np.ndarray:
+        """Recorded rows as the model sees them."""
+        delays = np.array(self.call.delays)
+        earlier = (np.arange(len(rows))[:, None] - delays).clip(0)
+        return np.take_along_axis(rows, earlier, axis=0) - self.call.offsets
+
+    def arguments(self, rows: PyTree) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """For prepared rows. They go by position where they can, so that a guide may name them otherwise."""
+        call = self.call
+        given = [(call.y, self._handed(rows[:, call.inputs :], call.y))]
+        if call.x:
+            given.append((call.x, self._handed(rows[:, : call.inputs], call.x) if call.inputs else None))
+        if call.y.name is None:
+            return tuple(value for _, value in given), dict(self.keywords)
+        bound = signature_of(self.function).bind_partial()
+        bound.arguments.update({str(argument.name): value for argument, value in given})
+        extra = {name: value for name, value in self.keywords.items() if name not in bound.signature.parameters}
+        bound.arguments.update({name: value for name, value in self.keywords.items() if name not in extra})
+        return bound.args, bound.kwargs | extra
+
+    def _handed(self, columns: PyTree, argument: Argument) -> PyTree:
+        values = columns[:, 0] if argument.is_flat else columns
+        if argument.is_whole:
+            values = values.round().astype(int)
+        if self.call.arrays == "jax":
+            with jax.ensure_compile_time_eval():
+                return jnp.array(values)
+        return values
+
+    def run(self, rows: PyTree, latent: Callable[[Site], PyTree], key: PyTree = 0, is_trained: bool = True) -> Sites:
+        """One run, with each latent site at the value that `latent` gives it, or at a random one if it gives None."""
+
+        def value_of(site: Site) -> PyTree:
+            if site["type"] == "plate":  # every row counts, so nothing is subsampled
+                size, subsample = site["args"]
+                site["args"] = size, None
+                return None if subsample is None else jnp.arange(size)
+            if site["type"] == "param" and is_trained and site["name"] in self.call.params:
+                return jax.tree.map(jnp.asarray, as_arrays(self.call.params[site["name"]]))
+            return latent(site) if is_latent(site) else None
+
+        positional, by_name = self.arguments(rows)
+        model = handlers.substitute(handlers.seed(self.function, key), substitute_fn=value_of)
+        return dict(handlers.trace(model).get_trace(*positional, **by_name))
+
+    def at(self, rows: PyTree, values: Mapping[str, PyTree]) -> Sites:
+        return self.run(rows, lambda site: values[site["name"]])
+
+
+def signature_of(function: Callable[..., object]) -> inspect.Signature:
+    """Of the model inside any of NumPyro's handlers."""
+    while isinstance(function, handlers.Messenger) and function.fn:
+        function = function.fn
+    return inspect.signature(function)
+
+
+def data_parameters(
+    function: Callable[..., object], keywords: Mapping[str, object], y_name: str | None, x_name: str | None, inputs: int
+) -> tuple[Argument, Argument | None]:
+    """Which parameters take y and x."""
+    parameters = signature_of(function).parameters.values()
+    named = {each.name: each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
+    if not named and any(each.kind is each.VAR_POSITIONAL for each in parameters):
+        return Argument(None), Argument(None) if inputs else None
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
+    for name in filter(None, [y_name, x_name, *([] if takes_any else keywords)]):
+        if name not in named:
+            raise InputError(
+                f"The model has no parameter {name!r}.{suggestion(name, named)} It has: {', '.join(named)}."
+            )
+    free = [name for name in named if name not in keywords]
+    x_name = x_name or ("x" if "x" in free and y_name != "x" and len(free) > 1 else None)
+    y_name = y_name or ("y" if "y" in free else next((name for name in free if name != x_name), None))
+    x_name = x_name or next((name for name in free if name != y_name), None)
+    if y_name is None or y_name in keywords or (inputs and x_name is None):
+        raise InputError(
+            f"The model has no parameter left for {'the inputs' if y_name in free else 'the outputs'}: it takes "
+            f"({', '.join(named)}). Give it one, and keep the data out of model_kwargs."
+        )
+    if not inputs and x_name not in (None, "x") and named[str(x_name)].default is not inspect.Parameter.empty:
+        x_name = None
+    if missing := [
+        name for name in free if name not in (y_name, x_name) and named[name].default is inspect.Parameter.empty
+    ]:
+        raise InputError(f"The model needs {missing[0]!r}. Give it, as in model_kwargs={{{missing[0]!r}: ...}}.")
+    return Argument(y_name), Argument(x_name) if x_name else None
+
+
+def as_arrays(tree: Any) -> Any:
+    return {name: as_arrays(each) for name, each in tree.items()} if isinstance(tree, Mapping) else np.array(tree)
+
+
+def as_lists(tree: Any) -> Any:
+    return (
+        {name: as_lists(each) for name, each in tree.items()}
+        if isinstance(tree, Mapping)
+        else np.asarray(tree).tolist()
+    )
+
+
+def is_latent(site: Site) -> bool:
+    return site["type"] == "sample" and not site["is_observed"]
+
+
+def is_observed(site: Site) -> bool:
+    return site["type"] == "sample" and site["is_observed"]
+
+
+def log_density_of(site: Site) -> jax.Array:
+    """What the site adds to the model's."""
+    return jnp.sum(scale_of(site) * site["fn"].log_prob(site["value"]))
+
+
+def scale_of(site: Site) -> PyTree:
+    return 1.0 if site["scale"] is None else site["scale"]
+
+
+def centre_of(distribution: Any) -> jax.Array | None:
+    """Its mean or, where it has none, its median."""
+    distribution = bare(distribution)
+    centred = dist.Cauchy | dist.StudentT | dist.MultivariateStudentT
+    if isinstance(distribution, centred):
+        return jnp.asarray(distribution.loc)
+    for read in (lambda: distribution.mean, lambda: distribution.icdf(0.5)):
+        try:
+            return jnp.asarray(read())
+        except NotImplementedError:
+            continue
+    return None
+
+
+def whole_shape(site: Site) -> tuple[int, ...]:
+    """Of an observed site's value and distribution, broadcast together."""
+    return jnp.broadcast_shapes(jnp.shape(site["value"]), site["fn"].shape())
+
+
+class ByRow(NamedTuple):
+    """An observed site, whose values run through time along `axis`."""
+
+    site: Site
+    axis: int
+
+    def table(self, values: PyTree) -> jax.Array:
+        """As (row, column)."""
+        rows = jnp.moveaxis(jnp.broadcast_to(values, whole_shape(self.site)), self.axis, 0)
+        return rows.reshape(len(rows), -1).astype(float)
+
+    def errors(self) -> jax.Array:
+        return self.table(self.site["value"] - centre_of(self.site["fn"]))
+
+    def log_densities(self, value: PyTree = None, scale: PyTree = 1.0) -> jax.Array:
+        """(row,): of the observed values, or of another `value`."""
+        distribution = self.site["fn"]
+        shape = whole_shape(self.site)
+        terms = _terms(distribution, self.site["value"] if value is None else value)
+        terms = _along_batch(scale, distribution) * terms
+        rows = jnp.moveaxis(jnp.broadcast_to(terms, shape[: len(shape) - bare(distribution).event_dim]), self.axis, 0)
+        return rows.reshape(len(rows), -1).sum(axis=1)
+
+    def noise(self, key: jax.Array) -> jax.Array:
+        """A draw from the distribution, less what was observed."""
+        distribution = bare(self.site["fn"])
+        shape = whole_shape(self.site)
+        drawn = distribution.expand(shape[: len(shape) - distribution.event_dim]).sample(key)
+        return self.table(drawn - self.site["value"])
+
+
+def _along_batch(values: PyTree, distribution: dist.Distribution) -> jax.Array:
+    """From the distribution's batch shape to that of the bare one."""
+    return jnp.reshape(values, jnp.shape(values) + (1,) * (distribution.event_dim - bare(distribution).event_dim))
+
+
+def _terms(distribution: Any, value: PyTree) -> jax.Array:
+    """The log density before `to_event` sums it."""
+    if distribution is bare(distribution):
+        return distribution.log_prob(value)
+    terms = _terms(distribution.base_dist, value)
+    if isinstance(distribution, dist.MaskedDistribution):
+        return jnp.where(_along_batch(distribution._mask, distribution), terms, 0)
+    return terms

@@ -1,0 +1,69 @@
+"""Draws that the user made, as a rung of the ladder."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from paclti.assumptions import clear
+from paclti.checks.sampler import site_faults
+from paclti.divergence.chains import error_of_mean
+from paclti.divergence.traces import groups_of, variable_of
+from paclti.errors import InputError
+from paclti.kinds import UserData
+from paclti.own_model.call import Values
+from paclti.own_model.shapes import MisfitError
+from paclti.own_model.target import OwnModelTarget
+from paclti.posteriors.external import sampler_statistics
+from paclti.sampling.ladder import Rung
+
+FEWEST_DRAWS = 10  # a chain
+_FAR_OFF = 0.3  # standard deviations, by which the draws' mean or spread must be wrong for them to be refused
+
+
+def latent_values(given: UserData, shapes: dict[str, list[int]]) -> Values:
+    """As (chain, draw, ...)."""
+    values = {}
+    for name, shape in shapes.items():
+        found = variable_of(given, name, 1.0)
+        if found is not None and found.ndim == 1 + len(shape) and isinstance(given, Mapping) and not groups_of(given):
+            found = found[None]  # one chain's samples
+        if found is None or list(found.shape[2:]) != shape or found.shape[1] < FEWEST_DRAWS:
+            seen = "lack it" if found is None else f"have shape {found.shape}"
+            raise MisfitError(
+                f"The draws are too few, or of another model: its site {name!r} has shape {tuple(shape)}, and they "
+                f"{seen}. Give at least {FEWEST_DRAWS} draws of this model, as an MCMC object, its dict of samples or "
+                f"an "
+                "ArviZ trace.",
+                progress=3,
+            )
+        values[name] = found
+    return values
+
+
+def adopted(given: UserData, target: OwnModelTarget, rng: np.random.Generator) -> tuple[Rung, bool]:
+    """The rung at t = 1, and whether it follows the model's posterior. If not, its chains show why."""
+    latent = latent_values(given, target.model.call.shapes)
+    shape = next(iter(latent.values())).shape[:2]
+    flat = target.positions_of({name: np.concatenate(each) for name, each in latent.items()})
+    potential, gradient = target.sampler.energy(target.data(1.0))(flat)
+    positions = flat.reshape(*shape, -1)
+    statistics = sampler_statistics(given, 1.0, shape) | {"lp": -potential.reshape(shape)}
+    is_finite = np.isfinite(flat).all(axis=0) & np.isfinite(gradient).all(axis=0)
+    is_off = _is_off(positions, gradient.reshape(positions.shape)) if is_finite.all() else ~is_finite
+    if is_off.any() and not (is_finite.all() and site_faults(latent, statistics["diverging"])):
+        raise InputError(
+            f"The draws of {target.site_of_coordinate()[is_off.argmax()]!r} are not from this model's posterior given "
+            "these data: they are of another model or other data. Sample the model on all the rows that are not held "
+            "out, with the same model_kwargs; or leave posterior out, and it is sampled here."
+        )
+    return Rung(positions, statistics, target.complete(positions, 1.0, rng)), not is_off.any()
+
+
+def _is_off(positions: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+    """For each coordinate, by Stein's identities: draws of exp(−V) have E ∂V = 0 and E (θ − E θ) ∂V = 1."""
+    errors_allowed = clear(4 * positions.shape[-1])
+    found = []
+    for position, gradient in zip(np.moveaxis(positions, -1, 0), np.moveaxis(gradients, -1, 0), strict=True):
+        both = gradient / max(gradient.std(), 1e-300), (position - position.mean()) * (gradient - gradient.mean()) - 1
+        found.append(any(abs(each.mean()) > max(_FAR_OFF, errors_allowed * error_of_mean(each)) for each in both))
+    return np.array(found)

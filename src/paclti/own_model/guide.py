@@ -1,0 +1,128 @@
+"""A guide for a user's own model, in their own coordinates and precision."""
+
+import copy
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from numpyro import handlers
+from numpyro.infer import SVI, Trace_ELBO, autoguide, init_to_value
+from numpyro.infer.util import log_density
+
+from paclti.errors import InputError
+from paclti.kinds import PyTree
+from paclti.own_model.call import OwnModel, Values, is_latent
+from paclti.own_model.target import Portion, likelihood_of_others
+from paclti.sampling.compiled import TRACING, compiled_as_given
+from paclti.sampling.user_model import bare
+
+_STEPS = 5000
+_PARTICLES = 4
+
+
+class SiteDraws(NamedTuple):
+    sites: dict[str, np.ndarray]
+    log_density: np.ndarray
+
+
+class UsersGuide(NamedTuple):
+    guide: Callable[..., Any]
+    params: Mapping[str, Any]
+    arguments: tuple[tuple[Any, ...], dict[str, Any]]  # the model's
+    losses: np.ndarray  # of its training, if they are known
+
+    @classmethod
+    def of(cls, guide: Any, params: Any, model: OwnModel, data: Portion, start: Values, seed: int) -> "UsersGuide":
+        """`params` may be what `SVI.run` returned. Without any, the guide is trained here by the ELBO, from `start`."""
+        # Copies in the user's own precision, because an array that float64 code has met breaks float32 code.
+        handed = replace(
+            model, call=replace(model.call, arrays="jax" if model.call.arrays == "traced" else model.call.arrays)
+        )
+        positional, by_name = arguments = handed.arguments(data.longest.rows[0].copy())
+        if params is not None:
+            return cls(guide, trained_values(params), arguments, np.asarray(getattr(params, "losses", ()), float))
+        if inspect.isclass(guide):
+            if guide is autoguide.AutoIAFNormal and sum(map(math.prod, model.call.shapes.values())) == 1:
+                guide = autoguide.AutoMultivariateNormal  # a flow needs two dimensions
+            is_auto = issubclass(guide, autoguide.AutoGuide)
+            located = (
+                {"init_loc_fn": init_to_value(values=jax.tree.map(jnp.asarray, start))} if is_auto and start else {}
+            )
+            guide = cast(Any, guide)(model.function, **located)
+
+        def with_all_segments(*positional: Any, **by_name: Any) -> None:
+            with handlers.trace() as sites:
+                model.function(*positional, **by_name)
+            if data.others:
+                values = {name: site["value"] for name, site in sites.items() if is_latent(site)}
+                with handlers.block(hide_fn=lambda site: site["type"] != "param"):
+                    others = likelihood_of_others(model, jax.tree.map(np.array, data), values)
+                numpyro.factor("paclti_other_segments", others)
+
+        optimiser = numpyro.optim.ClippedAdam(lambda step: 0.05 * 0.002 ** (step / _STEPS))
+        svi = SVI(with_all_segments, guide, optimiser, Trace_ELBO(_PARTICLES, vectorize_particles=False))
+        with TRACING:
+            first = svi.init(jax.random.PRNGKey(seed), *positional, **by_name)
+            train = compiled_as_given(
+                lambda: jax.lax.scan(
+                    lambda state, _: svi.stable_update(state, *positional, **by_name), first, length=_STEPS
+                )
+            )
+            state, losses = train()
+            return cls(guide, svi.get_params(state), arguments, np.asarray(losses, float))
+
+    def draw(self, shapes: Mapping[str, list[int]], count: int, rng: np.random.Generator) -> SiteDraws:
+        """Independent draws of the latent sites, which have these `shapes`, with their log density."""
+        with TRACING:
+            guide = self._with_density(shapes)
+
+            def one(key: jax.Array) -> tuple[PyTree, PyTree]:
+                density, sites = log_density(handlers.seed(guide, key), *self.arguments, dict(self.params))
+                return {name: sites[name]["value"] for name in shapes}, density
+
+            keys = jax.random.split(jax.random.PRNGKey(rng.integers(2**31)), count)
+            sites, density = compiled_as_given(lambda: jax.lax.map(one, keys))()
+        return SiteDraws({name: np.asarray(each, float) for name, each in sites.items()}, np.asarray(density, float))
+
+    def _with_density(self, shapes: Mapping[str, list[int]]) -> Callable[..., Any]:
+        guide = self.guide
+        if isinstance(guide, autoguide.AutoLaplaceApproximation):  # it is trained as a point
+            gaussian = guide.get_posterior(self.params)
+            guide = copy.copy(guide)
+            guide._get_posterior = lambda: gaussian
+        traced = handlers.trace(handlers.substitute(handlers.seed(guide, 0), data=dict(self.params))).get_trace(
+            *self.arguments[0], **self.arguments[1]
+        )
+        if unset := [name for name, site in traced.items() if site["type"] == "param" and name not in self.params]:
+            raise InputError(
+                f"params lacks {unset[0]!r}, which the guide needs. Give what training this guide returned."
+            )
+        sites = {name: site for name, site in traced.items() if site["type"] == "sample"}
+        for name, shape in shapes.items():
+            if name not in sites or np.shape(sites[name]["value"]) != tuple(shape):
+                raise InputError(f"The guide is of another model: it must sample the site {name!r} with shape {shape}.")
+        random = {name: site for name, site in sites.items() if not isinstance(bare(site["fn"]), dist.Delta)}
+        # An autoguide states the Jacobian of whatever it computes from its noise. Of another guide we cannot know that.
+        is_transform = isinstance(guide, autoguide.AutoContinuous) and len(random) == 1
+        if not (is_transform or set(random) == set(shapes)) or not all(
+            site["fn"].has_rsample or name in shapes for name, site in random.items()
+        ):
+            raise InputError(
+                "The guide has no density that can be evaluated, so its divergence from the prior is unknown: it is a "
+                "point, or has auxiliary noise. Let it sample each of the model's sites, as AutoNormal does."
+            )
+        return guide
+
+
+def trained_values(params: Any) -> Mapping[str, Any]:
+    found = getattr(params, "params", params)
+    if not isinstance(found, Mapping):
+        raise InputError(f"params must be what SVI.run returned, or its dict, but is a {type(params).__name__}.")
+    return found

@@ -1,0 +1,383 @@
+"""The ordinary posterior of a user's model, sampled by us or by them, or approximated by their guide.
+
+Unstable linear predictors have no useful bound, so π and ρ are then both kept to the stable ones. Draws of a density
+that lie in a set are draws of that density kept to the set, so every formula holds for those that are left.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from paclti import registry
+from paclti.assumptions import Assumption, Finding, advice, departure
+from paclti.checks.sampler import sampler_health, site_faults
+from paclti.core.evidence import Evidence
+from paclti.core.losses import Losses
+from paclti.core.predictors import Predictors
+from paclti.core.problem import Problem
+from paclti.divergence.chains import error_of_mean
+from paclti.divergence.estimate import Divergence, gibbs_divergence
+from paclti.divergence.mbar import Mbar
+from paclti.divergence.tilt import Tilt
+from paclti.divergence.traces import Groups, draws_group
+from paclti.errors import InputError
+from paclti.evidence.evidence import evidence_of
+from paclti.families.density import log_prior_normaliser
+from paclti.kinds import UserData
+from paclti.own_model.call import Values
+from paclti.own_model.causality import Probed, memory_of, require_causal
+from paclti.own_model.draws import ModelDraws, Runner
+from paclti.own_model.given_draws import FEWEST_DRAWS, adopted
+from paclti.own_model.groups import base_prior, future_scores, model_groups, predictions
+from paclti.own_model.guide import UsersGuide
+from paclti.own_model.linearity import MOST_STATES, Form, Impulses, errs_alike, recorded_systems
+from paclti.own_model.target import OwnModelTarget
+from paclti.posteriors import external
+from paclti.posteriors.cut import LEAST_KEPT, PILOT_DRAWS, cut_divergence, enough_draws, log_ceiling
+from paclti.posteriors.guide_facts import guide_facts, guide_findings
+from paclti.posteriors.guides.training import has_settled
+from paclti.posteriors.posterior import DrawDetails, Fit, Foreign, PriorDetails, SiteLabels
+from paclti.progress import Progress
+from paclti.results.codec import to_json
+from paclti.sampling.ladder import Ladder, Rung, Sampling
+from paclti.systems.filters import Framing, Systems, systems_of
+from paclti.systems.lti import StateSpace, is_shared, spectral_radius
+
+_CHECKED_DRAWS = 8
+_SLOWEST_DERIVED = 0.999  # unless max_pole is given: nobody chose a cap for matrices that the user never wrote
+_LEAST_STABLE = 0.95  # of such a posterior. With less, its stable part would be another posterior than the user's
+_ASTRAY = "The draws do not follow the model's posterior, so its divergence from the prior is unknown."
+
+
+class _Linear(NamedTuple):
+    """How the draws become systems."""
+
+    form: Form
+    cap: float  # on their poles
+
+
+class OwnLadder:
+    """From the model's posterior given the prior rows, at t = 0, through the ordinary one at t = 1, to t = 2."""
+
+    def __init__(self, probed: Probed, problem: Problem, given: UserData, labels: SiteLabels | None) -> None:
+        """`given` holds the user's own draws at t = 1, if there are any."""
+        self.problem = problem
+        self._probed = probed
+        self._labels = labels
+        self._progress = Progress(problem.settings.progress)
+        with self._progress.stage("Compiling the model"):
+            self.target = OwnModelTarget(probed, problem.record, problem.settings)
+        self._rows = self.target.whole.longest.rows[0]
+        self._runner = Runner(probed.model, len(self._rows))
+        self._impulses = Impulses(self._runner, self._rows)
+        self._given: Rung | None = None
+        self._follows = True
+        if given is not None:
+            self._given, self._follows = adopted(given, self.target, problem.rng(4))
+        self._ladder = Ladder(self.target, Sampling.of(problem.settings), self._progress)
+
+    @cached_property
+    def _rungs(self) -> dict[float, Rung]:
+        reported = self._ladder.span(1.0, self._given) if self._follows else self._given
+        assert reported
+        return dict(sorted((self._ladder.rungs | {1.0: reported}).items()))
+
+    @property
+    def likeliest(self) -> Values:
+        rung = self._rungs[1.0]
+        place = np.unravel_index(np.argmax(rung.statistics["lp"]), rung.positions.shape[:2])
+        return {name: rung.draws.values[name][place] for name in self._probed.model.call.shapes}
+
+    def prior_check(self) -> Groups:
+        """The prior's groups, for which nothing beyond π is sampled."""
+        record = self.problem.record
+        if not self._probed.model.call.columns:
+            raise InputError(
+                "The model's likelihood is a bare factor, from which nothing can be drawn. Observe y row by row."
+            )
+        evidence = Evidence(record, self.problem.settings, self.problem.weights)
+        values = self._ladder.rungs[0.0].draws.values
+        base = base_prior(self._runner, self.target.early.longest.rows[0], self.problem.rng(10))
+        draws = {"prior": ModelDraws(self._runner, self._latent(values)), "base_prior": base}
+        sources = {name: Losses(evidence, each, np.zeros(each.shape)) for name, each in draws.items() if each}
+        return {"prior": draws_group(values)} | predictions(self.problem, self._runner, sources, record.learning_spans)
+
+    @cached_property
+    def sampled(self) -> Fit:
+        call = self._probed.model.call
+        if call.columns:
+            few = self._latent(self._few)
+            require_causal(self._runner, few, self._rows, call.start)
+            memory = None if self._linear else memory_of(self._runner, few, self._rows)
+            self._runner.model = replace(self._runner.model, call=replace(call, memory=memory))
+        kept = {at: self._stable_part(rung, at) for at, rung in self._rungs.items()}
+        rungs = {
+            at: external.Rung(self._losses(each.draws.values), each.draws.tilt, each.statistics)
+            for at, each in kept.items()
+        }
+        divergence = Divergence(math.inf, math.inf, math.inf, math.inf, problems=(_ASTRAY,))
+        if self._follows:
+            divergence = gibbs_divergence({at: each.tilt for at, each in rungs.items()}, 1.0)
+        values = kept[1.0].draws.values
+        faults = site_faults(self._latent(values), kept[1.0].statistics["diverging"])
+        remedy = " ".join(faults) or "Raise draws and warmup, or narrow the priors."
+        fit = external.ladder_posterior(rungs, 1.0, divergence, self.problem, remedy)
+        can_score = call.columns and self.problem.record.split.prior and self._follows
+        fit = replace(
+            fit,
+            method=registry.NUMPYRO,
+            prior=PriorDetails(sites=self._own_sites(kept[0.0].draws.values)),
+            scores=future_scores(self._runner, self._ladder, self.problem.record) if can_score else None,
+        )
+        return self._described(fit, values, float(self._is_stable(self._rungs[1.0].draws.values).mean()))
+
+    def guided(self, guide: UsersGuide) -> Fit:
+        sampled = self.sampled
+        rng = self.problem.rng(6)
+        prior = self._rungs[0.0]
+        shapes = self._probed.model.call.shapes
+        shape = self.problem.settings.chains, self.problem.settings.draws
+        count = math.prod(shape)
+        log_normaliser, normaliser_error = log_prior_normaliser(self.target, prior, self.problem.rng(5))
+        stable_prior = self._is_stable(prior.draws.values).astype(float)
+        log_normaliser += math.log(stable_prior.mean())
+        normaliser_error = math.hypot(normaliser_error, error_of_mean(stable_prior) / stable_prior.mean())
+
+        wanted = PILOT_DRAWS + enough_draws(count, 0.9 * LEAST_KEPT)
+        drawn = wanted
+        while True:
+            latent, log_density = guide.draw(shapes, drawn, rng)
+            tempered, log_prior, sites = self.target.evaluate(self.target.positions_of(latent))
+            stable = self._is_stable({name: each[None] for name, each in sites.items()})[0]
+            self._require_stable_draws(stable.mean() * FEWEST_DRAWS**2, 1.0)
+            if stable.sum() >= wanted:
+                break
+            drawn = math.ceil(1.1 * wanted / stable.mean())
+        share = float(stable.mean())
+        uncut = np.nan_to_num(log_density - math.log(share) - log_prior + log_normaliser, nan=np.inf, posinf=np.inf)[
+            stable
+        ]
+        if math.isinf(ceiling := log_ceiling(uncut[:PILOT_DRAWS])):
+            raise InputError(
+                "Most of the guide's draws lie where the model has no density. Constrain it as the model's sites are."
+            )
+        is_kept = uncut[PILOT_DRAWS:] <= ceiling
+        chosen = PILOT_DRAWS + np.flatnonzero(is_kept)[:count].reshape(shape)
+        share_error = math.sqrt((1 - share) / len(uncut))
+        divergence = cut_divergence(uncut[PILOT_DRAWS:], is_kept, math.hypot(normaliser_error, share_error))
+        log_ratio = uncut[chosen] - math.log(is_kept.mean())
+        places = np.flatnonzero(stable)[chosen]
+
+        values = {name: each[places] for name, each in sites.items()}
+        draws = self._losses(values)
+        log_z = Mbar({at: each.tilt for at, each in sampled.ladder.items()}).log_z(1.0)
+        diverging = [each.statistics["diverging"] for each in self._rungs.values()]
+        health, findings = sampler_health(
+            draws.loss, None, 0, diverging, sampled.health.converged, "Raise draws and warmup."
+        )
+        facts = guide_facts(
+            objective="elbo",
+            converged=not len(guide.losses) or has_settled(guide.losses),
+            approximates="the model's latent sites",
+            excess=log_ratio + tempered[places] + log_z if math.isfinite(sampled.divergence.kl) else None,
+            divergence=divergence,
+            kept=float(is_kept.mean()),
+            spreads=(self._latent(values), self._latent(self._rungs[1.0].draws.values)),
+        )
+        most_likely = draws.likeliest(log_density[places])
+        fit = replace(
+            sampled,
+            sample=sampled.sample._replace(posterior=draws, squared=draws.with_weights(log_ratio)),
+            divergence=divergence,
+            log_ratio=log_ratio,
+            most_likely=most_likely,
+            health=health,
+            findings=(*findings, *guide_findings(facts)),
+            details=DrawDetails(sample_stats={"lp": log_density[places]}, training=guide.losses),
+            guide=facts,
+        )
+        return self._described(fit, values, share)
+
+    def _described(self, fit: Fit, values: Values, stable_share: float) -> Fit:
+        """With all that depends on which draws are reported."""
+        call = self._runner.model.call
+        systems = systems_of(fit.draws)
+        mean = {name: each.mean(axis=(0, 1), keepdims=True) for name, each in values.items()}
+        has_mean = self._is_stable(mean).all() and np.isfinite((at_mean := self._losses(mean)).loss).all()
+        return replace(
+            fit,
+            mean=at_mean if has_mean else fit.most_likely,
+            findings=(*fit.findings, *self._findings(stable_share)),
+            details=replace(fit.details, sites=self._own_sites(values)),
+            foreign=Foreign(
+                order=systems.system.A.shape[-1] if systems else 0,
+                stable_share=stable_share,
+                labels=self._labels,
+                has_own_matrices=call.records_matrices,
+                call=to_json(call),
+            ),
+            own_groups=model_groups(self.problem, self._runner, self._latent(values), fit.draws, fit.sample.prior),
+        )
+
+    def _findings(self, stable_share: float) -> Iterator[Finding]:
+        if self._linear and stable_share < 1:
+            yield advice(
+                "unstable_draws",
+                f"In {1 - stable_share:.1%} of the draws the predictor has a pole beyond "
+                f"max_pole={self._linear.cap:g}. "
+                "They were left out: the trace and every figure are of the posterior given that it is stable.",
+            )
+        if self._probed.trained_mean:
+            yield departure(
+                "trained_parameters",
+                Assumption.BLIND_PRIOR,
+                "the predictions use parameters that were trained on the scored rows",
+                f"numpyro.param gives {', '.join(map(repr, self._probed.model.call.params))} no prior, so no "
+                f"divergence pays for fitting them",
+                "Give them priors with numpyro.sample. If they were trained on other rows, fix them in the model with "
+                "handlers.substitute.",
+            )
+
+    def _latent(self, values: Values) -> Values:
+        return {name: values[name] for name in self._probed.model.call.shapes}
+
+    def _own_sites(self, values: Values) -> Values:
+        ours = "ABKCD" if self._probed.model.call.records_matrices and self._linear else ""
+        return {name: each for name, each in values.items() if name not in set(ours)}
+
+    def _recorded(self, flat: Values) -> StateSpace | None:
+        record = self.problem.record
+        call = self._probed.model.call
+        matrices = {name: each for name, each in flat.items() if name in set("ABKCD") and name not in call.shapes}
+        return recorded_systems(matrices, record.n_inputs, record.n_outputs) if call.records_matrices else None
+
+    @cached_property
+    def _few(self) -> Values:
+        """Flat draws of the posterior: some of those with the highest density, which are stable if any are."""
+        rung = self._rungs[1.0]
+        order = np.argsort(-rung.statistics["lp"], axis=None)
+        picked = order[np.linspace(0, len(order) // 2, _CHECKED_DRAWS).astype(int)]
+        return {name: each[picked] for name, each in _flat(rung.draws.values).items()}
+
+    @property
+    def _linear(self) -> _Linear | None:
+        return self._linearity if isinstance(self._linearity, _Linear) else None
+
+    @cached_property
+    def _linearity(self) -> _Linear | str:
+        """Or else why the bounds for linear predictors do not apply."""
+        call = self._probed.model.call
+        settings = self.problem.settings
+        recorded = self._recorded(self._few)
+        cap = settings.max_pole if recorded or "max_pole" in settings.as_given else _SLOWEST_DERIVED
+        if not call.columns:
+            return _Linear(Form(), cap)
+        few = self._latent(self._few)
+        form = Form(lags=1) if recorded else self._impulses.form(self._impulses.responses(few)[0])
+        if form.states > MOST_STATES:
+            return f"it is no linear system of up to {MOST_STATES} states"
+        if not self._impulses.responds_alike(few, self._impulses.realised(few, form, recorded)[0]):
+            if recorded:
+                raise InputError(
+                    "The recorded matrices A, B, K, C and D contradict the model's likelihood: they do not give its "
+                    "means. Delete them, or give them other names. The predictor is then read from the likelihood."
+                )
+            return "its mean is not linear and time-invariant in the data"
+        linear = _Linear(form, cap)
+        shares = {at: self._realised(rung.draws.values, linear).is_stable for at, rung in self._rungs.items()}
+        if not recorded and (
+            shares[1.0].mean() < _LEAST_STABLE or min(each.sum(axis=1).min() for each in shares.values()) < FEWEST_DRAWS
+        ):
+            return f"many of its draws have a pole beyond max_pole={cap:g}, and so hardly forget their start"
+        some = {name: each[None] for name, each in self._few.items()}
+        if (stable := self._realised(some, linear).is_stable[0]).any():
+            draws = self._predictors({name: each[:, stable] for name, each in some.items()}, linear)
+            assert isinstance(draws, ModelDraws)
+            if not errs_alike(draws, self.problem.record):
+                return "its mean has a term in time, or a start that has not died away by the scored rows"
+        return linear
+
+    def _realised(self, values: Values, linear: _Linear) -> "_Realised":
+        flat = _flat(values)
+        systems = self._recorded(flat)
+        at_rest = None
+        if self._probed.model.call.columns:
+            systems, at_rest = self._impulses.realised(self._latent(flat), linear.form, systems)
+        assert systems
+        is_finite = np.all(
+            [
+                np.isfinite(each[:1] if is_shared(each) else each).all(axis=(1, 2)) & np.ones(len(each), bool)
+                for each in systems
+            ],
+            axis=0,
+        )
+        poles = spectral_radius(np.nan_to_num(systems.A[:1] if is_shared(systems.A) else systems.A))
+        shape = next(iter(values.values())).shape[:2]
+        return _Realised(systems, at_rest, (is_finite & (poles <= linear.cap)).reshape(shape), float(poles.max()))
+
+    def _is_stable(self, values: Values) -> np.ndarray:
+        if self._linear:
+            return self._realised(values, self._linear).is_stable
+        return np.ones(next(iter(values.values())).shape[:2], bool)
+
+    def _predictors(self, values: Values, linear: _Linear | None) -> Predictors:
+        if not linear:
+            return ModelDraws(self._runner, self._latent(values))
+        record = self.problem.record
+        found = self._realised(values, linear)
+        shape = found.is_stable.shape
+        systems = Systems(found.systems.reshaped(*shape), Framing.of(record), slowest_pole=found.slowest_pole)
+        if found.at_rest is None:
+            return systems
+        intercepts = self._impulses.intercepts(found.systems, found.at_rest, record.offsets).reshape(*shape, -1)
+        return ModelDraws(self._runner, self._latent(values), replace(systems, intercept=intercepts))
+
+    @cached_property
+    def _evidence(self) -> Evidence:
+        if self._linear:
+            return evidence_of(self.problem)
+        reason = f"the model is no stable linear predictor ({self._linearity})"
+        if self.problem.settings.horizons and max(self.problem.settings.horizons) > 1:
+            raise InputError(f"Errors further ahead cannot be certified, because {reason}. Leave horizons out.")
+        seen = (
+            "renyi, weighted, kl, the plant, horizons and export need one, and the verdict is by the model-free bound"
+        )
+        obstacle = departure("not_linear", Assumption.RIGHT_CONSTANTS, reason, seen, "")
+        return Evidence(self.problem.record, self.problem.settings, self.problem.weights, obstacle)
+
+    def _losses(self, values: Values) -> Losses:
+        return Losses.of(self._evidence, self._predictors(values, self._linear))
+
+    def _stable_part(self, rung: Rung, temperature: float) -> Rung:
+        """Every chain keeps as many draws as the one with the fewest."""
+        is_stable = self._is_stable(rung.draws.values)
+        count = int(is_stable.sum(axis=1).min())
+        self._require_stable_draws(count, temperature)
+        kept = np.arange(len(is_stable))[:, None], np.argsort(~is_stable, axis=1, kind="stable")[:, :count]
+        tempered = rung.draws.loss[kept]
+        values = {name: each[kept] for name, each in rung.draws.values.items()}
+        draws = rung.draws._replace(tilt=Tilt.of_loss(tempered), loss=tempered, values=values)
+        return Rung(rung.positions[kept], {name: each[kept] for name, each in rung.statistics.items()}, draws)
+
+    def _require_stable_draws(self, count: float, temperature: float) -> None:
+        if self._linear and count < FEWEST_DRAWS:
+            raise InputError(
+                f"Almost no draw of the {'posterior' if temperature else 'prior'} is stable: the predictor must have "
+                f"its "
+                f"poles within max_pole={self._linear.cap:g}. Raise that, or let the priors keep it stable."
+            )
+
+
+class _Realised(NamedTuple):
+    systems: StateSpace  # flat
+    at_rest: np.ndarray | None  # None if the likelihood is a bare factor
+    is_stable: np.ndarray  # (chain, draw)
+    slowest_pole: float
+
+
+def _flat(values: Values) -> Values:
+    return {name: np.concatenate(each) for name, each in values.items()}

@@ -1,0 +1,160 @@
+"""What the shapes of a model's sites show, when it is traced on two lengths of the record. Nothing is computed."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from numpyro.distributions.transforms import biject_to
+
+from paclti.errors import InputError, suggestion
+from paclti.kinds import PyTree
+from paclti.own_model.call import OwnModel, Site, centre_of, is_latent, is_observed, whole_shape
+from paclti.sampling.compiled import TRACING
+from paclti.sampling.user_model import bare
+
+_SHORTER_BY = 3
+_NEEDS_VALUES = jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError
+_FILTER_IT = (
+    "Its posterior would depend on each row's own output, so the errors would look smaller than they are. Filter that "
+    "state out inside the model, as models/local_level.py does, or sum it out."
+)
+
+
+class MisfitError(InputError):
+    """The model does not work when it is called in one way. Of several ways, the one that got furthest is reported."""
+
+    def __init__(self, message: str, progress: int = 0) -> None:
+        super().__init__(message)
+        self.progress = progress
+
+
+class _Seen(NamedTuple):
+    kind: str  # "latent", "observed", "factor", "deterministic" or "param"
+    shape: tuple[int, ...]
+    event_axes: int = 0  # the last ones, which its bare distribution does not take one value at a time
+    has_centre: bool = True
+    is_improper: bool = False
+
+
+def ways_to_call(model: OwnModel, outputs: int) -> Iterator[OwnModel]:
+    """One channel may be written for as (T,) or as (T, 1)."""
+    call = model.call
+    for flat_y in (True, False)[outputs > 1 :]:
+        for flat_x in (flat_y, not flat_y) if call.inputs == 1 else (False,):
+            x = call.x and replace(call.x, is_flat=flat_x)
+            yield replace(model, call=replace(call, y=replace(call.y, is_flat=flat_y), x=x))
+
+
+def with_shapes(model: OwnModel, rows: np.ndarray, observed: str | None) -> OwnModel:
+    """`rows` are prepared. `observed` names the site that observes y, if the user did."""
+    model, whole = _traceable(model, rows)
+    try:
+        shorter = _sites(model, rows[:-_SHORTER_BY])
+    except InputError:
+        raise
+    except Exception as error:
+        raise MisfitError(
+            f"The model failed on fewer rows: {error}. It is run on the prior rows alone too, so let it take the "
+            "length from y, and give whatever else has a value for each row as x.",
+            progress=1,
+        ) from error
+    if odd := sorted(set(whole) ^ set(shorter)):
+        cure = _FILTER_IT if (whole | shorter)[odd[0]].kind == "latent" else "Observe all rows in one site, with scan."
+        raise MisfitError(f"The model has a site for each row, such as {odd[0]!r}. {cure}", progress=3)
+    growing = {
+        name: [axis for axis, size in enumerate(seen.shape) if size != shorter[name].shape[axis]]
+        for name, seen in whole.items()
+    }
+    time_axes = {}
+    for name, seen in whole.items():
+        axes = growing[name]
+        if axes and seen.kind == "latent":
+            raise MisfitError(f"The site {name!r} has one latent for each row. {_FILTER_IT}", progress=3)
+        if len(axes) > 1 and seen.kind == "observed":
+            raise MisfitError(
+                f"The site {name!r} has shape {seen.shape}, because a mean and a value of different shapes were "
+                "broadcast against each other. Let it observe one value for each row and output.",
+                progress=2,
+            )
+        if axes and seen.kind == "observed" and axes[0] < len(seen.shape) - seen.event_axes and seen.has_centre:
+            time_axes[name] = axes[0]
+    if observed is not None and observed not in time_axes:
+        raise MisfitError(
+            f"observed={observed!r} is no site that observes row by row.{suggestion(observed, time_axes)} Those are: "
+            f"{', '.join(time_axes) or 'none'}.",
+            progress=3,
+        )
+    shapes = {name: list(seen.shape) for name, seen in whole.items() if seen.kind == "latent"}
+    if not shapes:
+        raise InputError("The model samples nothing. Draw its parameters with numpyro.sample.")
+    recorded = {name for name, seen in whole.items() if seen.kind == "deterministic"}
+    call = replace(
+        model.call,
+        shapes=shapes,
+        time_axes=time_axes,
+        long_sites=[name for name in whole if name in recorded and growing[name]],
+        records_matrices=recorded >= {"A", "C"} and bool(recorded & set("BKD")),
+        improper_sites=[name for name in shapes if whole[name].is_improper],
+        param_names=[name for name, seen in whole.items() if seen.kind == "param"],
+    )
+    return replace(model, call=call)
+
+
+def _traceable(model: OwnModel, rows: np.ndarray) -> tuple[OwnModel, dict[str, _Seen]]:
+    """Traced data compile once for any rows. A model that applies NumPy or `float` to them needs constants."""
+    failures = []
+    for arrays in ("traced", "numpy", "jax"):
+        tried = replace(model, call=replace(model.call, arrays=arrays))
+        try:
+            return tried, _sites(tried, rows)
+        except InputError:
+            raise
+        except Exception as error:  # the user's code may raise anything
+            failures.append(error)
+            if not isinstance(error, _NEEDS_VALUES):
+                break
+    positional, by_name = model.arguments(rows)
+    shapes = " and ".join(str(each.shape) for each in (*positional, *by_name.values()) if isinstance(each, np.ndarray))
+    raise MisfitError(
+        f"The model failed when it was called with data of shape {shapes}: {failures[-1]}. Check that it runs under "
+        "NumPyro's own MCMC, and that y_name, x_name and model_kwargs say where its arguments go."
+    ) from failures[-1]
+
+
+def unconstrained_shape(site: Site) -> tuple[int, ...]:
+    return biject_to(site["fn"].support).inverse_shape(tuple(site["kwargs"]["sample_shape"]) + site["fn"].shape())
+
+
+def _sites(model: OwnModel, rows: np.ndarray) -> dict[str, _Seen]:
+    found = {}
+
+    def anywhere(site: Site) -> PyTree:
+        if site["fn"].support.is_discrete:
+            raise InputError(
+                f"The site {site['name']!r} is discrete, and NUTS cannot move it. Sum it out of the model."
+            )
+        return biject_to(site["fn"].support)(jnp.zeros(unconstrained_shape(site)))
+
+    def inspect(traced: PyTree) -> None:
+        for name, site in model.run(traced if model.call.arrays == "traced" else rows, anywhere).items():
+            if is_observed(site) and not isinstance(distribution := bare(site["fn"]), dist.Unit):
+                has_centre = centre_of(distribution) is not None
+                found[name] = _Seen("observed", whole_shape(site), distribution.event_dim, has_centre)
+            elif is_observed(site):
+                found[name] = _Seen("factor", site["fn"].batch_shape)
+            elif is_latent(site):
+                found[name] = _Seen(
+                    "latent", jnp.shape(site["value"]), is_improper=isinstance(bare(site["fn"]), dist.ImproperUniform)
+                )
+            elif site["type"] == "deterministic":
+                found[name] = _Seen("deterministic", jnp.shape(site["value"]))
+            elif site["type"] == "param":
+                found[name] = _Seen("param", ())
+
+    with TRACING, jax.enable_x64(True):
+        jax.eval_shape(inspect, rows)
+    return found

@@ -1,0 +1,379 @@
+"""One or two lags and a dead time from each input, fitted to every row by prediction error.
+
+The level is estimated in each stretch. So is the starting state, unless the first rows show rest, or agree with it
+where a free start would be costly: after one step at the very start, nothing else could tell that state from the
+response.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+import scipy.optimize
+import scipy.signal
+from scipy.special import chdtrc
+
+from paclti.assumptions import LARGE_FACTOR, LEVEL
+from paclti.data.split.record import Record
+from paclti.plant.noise import Regressed, Whitening, averaged, regressed
+from paclti.plant.pairs import has_effect
+from paclti.settings import LONGEST_DELAY
+from paclti.systems.first_order import FASTEST_LAG
+
+_MOST_ROWS = 20_000
+_MOST_STRETCHES = 8
+FEWEST_ROWS = 50  # in a stretch, and in all for each input
+_HARMONICS = 4  # of each season
+_SELECTION = 1.1  # on every standard error, because the lags, the start and the noise are chosen on the same rows
+_TURNS = 4
+_WEAK = 0.15  # of the RMS of the largest input's response
+_WEAK_SLOWEST = 1 / 3  # of the record
+_FEWEST_AT_REST = 5
+_STILL = 0.15  # of the output's range: what the first rows' slope may add up to, over a time constant
+_MANY_MOVES = 10
+_COSTLY = 1.5  # by which a start may widen a gain's interval before the rows must call for it
+_STEP = 1e-5  # of a difference quotient
+_NOTABLY = 1.1  # by which a start must shrink the misfit as well: a coarse sensor's errors upset that test
+_CALLED_FOR = 0.02  # the level at which the rows contradict a start from rest
+
+
+class Stretch(NamedTuple):
+    inputs: np.ndarray
+    rows: np.ndarray  # those with a measured output
+    output: np.ndarray  # at those rows
+    seasons: np.ndarray  # (row, term), likewise
+
+
+def stretches_of(record: Record, output: int) -> list[Stretch]:
+    """The longest first. `record` holds the rows as they were recorded."""
+    dataset = record.dataset
+    trend = record.origin.trend
+    found = []
+    room = _MOST_ROWS
+    for segment in sorted(range(len(dataset.segments)), key=lambda each: -len(dataset.segments[each]))[
+        :_MOST_STRETCHES
+    ]:
+        z = record.window(segment, 0, min(len(dataset.segments[segment]), room))
+        rows = np.arange(len(z)) if dataset.measured is None else dataset.measured[segment]
+        rows = rows[rows < len(z)]
+        if len(rows) >= FEWEST_ROWS:
+            steps = dataset.place(segment).step + rows
+            cycles = {
+                Fraction(k, period): period
+                for period in trend.periods
+                for k in range(1, min(_HARMONICS, period // 2) + 1)
+            }
+            angles = [2 * np.pi * float(rate) * trend.phases(steps, period) for rate, period in cycles.items()]
+            seasons = np.reshape([np.cos(angles), np.sin(angles)], (-1, len(rows))).T
+            found.append(Stretch(z[:, : record.n_inputs], rows, z[rows, record.n_inputs + output], seasons))
+            room -= len(z)
+    return found
+
+
+def lagged(signal: np.ndarray, dead_time: float, log_lags: np.ndarray) -> np.ndarray:
+    """The change in a plant of unit gain, for a signal that is held between rows and stood at its first value
+    before."""
+    whole, part = divmod(dead_time, 1)
+    late = np.concatenate([np.full(int(whole), signal[0]), signal])[: len(signal)] - signal[0]
+
+    def through(lag: float) -> np.ndarray:
+        pole = math.exp(-1 / lag)
+        within = math.exp(-(1 - part) / lag)
+        return lag * scipy.signal.lfilter([0, 1 - within, within - pole], [1, -pole], late)
+
+    first, *second = np.exp(log_lags)
+    if not second:
+        return through(first) / first
+    other = second[0] if abs(second[0] / first - 1) > 1e-4 else first * (1 - 1e-4)
+    return (through(first) - through(other)) / (first - other)
+
+
+@dataclass(frozen=True, eq=False)
+class ProcessModel:
+    """For one output. All that is linear is solved for exactly."""
+
+    stretches: list[Stretch]
+    shapes: np.ndarray  # for each input a dead time, and the logs of one or two time constants
+    whitening: Whitening = Whitening()  # noqa: RUF009 (it is immutable)
+    has_start: bool = False
+    weak: tuple[int, ...] = ()  # inputs that explain so little that their shapes would serve to fit the noise
+    plain_gains: np.ndarray | None = None  # of one lag each, by plain least squares
+
+    @property
+    def length(self) -> int:
+        return len(self.stretches[0].inputs)
+
+    def _start_terms(self, channel: int) -> int:
+        return self.shapes.shape[1] * (self.has_start and channel not in self.weak)
+
+    def _own_columns(self, channel: int, shape: np.ndarray) -> list[np.ndarray]:
+        """For each stretch: an input's response, and in each stretch what is left of its unknown past.
+
+        That is the response to a step just before the first row, and a decay for each lag.
+        """
+        found = []
+        for number, (inputs, rows, _, _) in enumerate(self.stretches):
+            start = np.zeros((len(rows), len(self.stretches), self._start_terms(channel)))
+            if start.size:
+                start[:, number, 0] = lagged(np.sign(np.arange(len(inputs) + 1.0)), shape[0], shape[1:])[1 + rows]
+                start[:, number, 1:] = np.exp(-rows[:, None] / np.exp(shape[1:]))
+            response = lagged(inputs[:, channel], shape[0], shape[1:])[rows]
+            found.append(np.column_stack([response, start.reshape(len(rows), -1)]))
+        return found
+
+    def tables(self) -> list[np.ndarray]:
+        """For each stretch: each input's columns, the seasons, the levels, and the output."""
+        by_input = [self._own_columns(channel, shape) for channel, shape in enumerate(self.shapes)]
+        levels = np.eye(len(self.stretches))
+        return [
+            np.column_stack(
+                [
+                    *(own[number] for own in by_input),
+                    each.seasons,
+                    np.tile(levels[number], (len(each.rows), 1)),
+                    each.output,
+                ]
+            )
+            for number, each in enumerate(self.stretches)
+        ]
+
+    @property
+    def gain_columns(self) -> np.ndarray:
+        widths = [1 + len(self.stretches) * self._start_terms(channel) for channel in range(len(self.shapes))]
+        return np.cumsum([0, *widths[:-1]])
+
+    def solved(self) -> Regressed:
+        return regressed(self.tables(), self.whitening)
+
+    def linearised(self) -> list[np.ndarray]:
+        """`tables`, after a column for the slope by each entry of `shapes`."""
+        tables = self.tables()
+        coefficients = regressed(tables, self.whitening).coefficients
+        slopes: list[list[np.ndarray]] = [[] for _ in tables]
+        for channel, entry in np.ndindex(self.shapes.shape):
+            moved = self._own_columns(channel, self.shapes[channel] + _STEP * np.eye(self.shapes.shape[1])[entry])
+            own = slice(first := self.gain_columns[channel], first + moved[0].shape[1])
+            for found, table, columns in zip(slopes, tables, moved, strict=True):
+                found.append((columns - table[:, own]) @ coefficients[own] / _STEP)
+        return [np.column_stack([*own, table]) for own, table in zip(slopes, tables, strict=True)]
+
+    def refined(self) -> "ProcessModel":
+        """By variable projection."""
+        size = self.shapes.size
+        others = self.shapes.shape[1] - 1
+        lowest = np.resize([0, *[math.log(FASTEST_LAG)] * others], size)
+        slowest = np.log(
+            [self.length * (_WEAK_SLOWEST if each in self.weak else 4) for each in range(len(self.shapes))]
+        )
+        highest = np.column_stack([np.full(len(slowest), _longest_delay(self.length) + 1), *[slowest] * others]).ravel()
+
+        def at(flat: np.ndarray) -> "ProcessModel":
+            return replace(self, shapes=flat.reshape(self.shapes.shape))
+
+        def errors(flat: np.ndarray) -> np.ndarray:
+            table = self.whitening.applied(at(flat).tables())
+            return _unexplained(table[:, -1], table[:, :-1]) / unit
+
+        def slopes(flat: np.ndarray) -> np.ndarray:
+            table = self.whitening.applied(at(flat).linearised())
+            return -_unexplained(table[:, :size], table[:, size:-1]) / unit
+
+        unit = math.sqrt(self.solved().variance)
+        start = np.clip(self.shapes.ravel(), lowest + 0.01, highest - 0.01)
+        scales = np.where(
+            np.arange(size) % (others + 1), 1.0, 1 + np.exp(self.shapes[:, 1:].max(axis=1)).repeat(others + 1) / 4
+        )
+        return at(
+            scipy.optimize.least_squares(
+                errors, start, slopes, (lowest, highest), x_scale=scales, ftol=1e-6, max_nfev=25
+            ).x
+        )
+
+    def with_own_noise(self) -> "ProcessModel":
+        """The response and the noise, in turns."""
+        model = self
+        for _ in range(_TURNS):
+            before = model.solved().variance
+            model = replace(model, whitening=averaged(model.linearised()).whitening).refined()
+            if len(self.stretches[0].rows) * math.log(before / model.solved().variance) < 1:
+                break
+        return model
+
+    def skipping(self, rows: int) -> "ProcessModel":
+        """Without each stretch's first rows, as far as enough are left."""
+        kept = [(each, each.rows >= min(rows, each.rows[-FEWEST_ROWS // 2])) for each in self.stretches]
+        return replace(
+            self, stretches=[Stretch(each.inputs, *(part[later] for part in each[1:])) for each, later in kept]
+        )
+
+    def draws(self, count: int) -> np.ndarray:
+        """(draw, input, parameter): the gain, and then its shape. They come in mirrored pairs about the estimate."""
+        size = self.shapes.size
+        tables = self.linearised()
+        held = self._idle_lags(regressed(tables, self.whitening))
+        free = np.setdiff1d(np.arange(tables[0].shape[1]), held)
+        tables = [each[:, free] for each in tables]
+        found = averaged(tables)
+        wanted = np.column_stack([size + self.gain_columns, np.arange(size).reshape(self.shapes.shape)]).ravel()
+        picking = (wanted[:, None] == free[:-1]).astype(float)
+        covariance = picking @ (_SELECTION**2 * found.covariance) @ picking.T
+        sizes = np.sqrt(np.diag(covariance)).clip(1e-60)
+        values, axes = np.linalg.eigh(covariance / np.outer(sizes, sizes))
+        noise = (
+            np.random.default_rng(0).standard_normal((count // 2, len(wanted)))
+            @ (axes * np.sqrt(values.clip(0))).T
+            * sizes
+        )
+        estimate = np.column_stack([self.solved().coefficients[self.gain_columns], self.shapes])
+        return estimate + np.stack([noise, -noise], axis=1).reshape(-1, *estimate.shape)
+
+    def allowances(self, estimate: np.ndarray, count: int) -> np.ndarray:
+        """To add to `draws`, for the errors that more rows would not shrink."""
+        half = self._rounding(estimate, count // 2) + self._misfit(estimate, count // 2)
+        return np.stack([half, -half], axis=1).reshape(-1, *estimate.shape)
+
+    def _misfit(self, estimate: np.ndarray, count: int) -> np.ndarray:
+        """Draws of what a wrong structure does. If it is right, the plainest fit gives much the same gain.
+
+        The initial slope is the best known, so the slowest lag moves in proportion.
+        """
+        gaps = np.abs((estimate[:, 0] if self.plain_gains is None else self.plain_gains) - estimate[:, 0]) / math.sqrt(
+            2
+        )
+        sizes = np.zeros_like(estimate)
+        sizes[:, 0] = np.sign(estimate[:, 0]) * gaps
+        sizes[np.arange(len(sizes)), 2 + estimate[:, 2:].argmax(axis=1)] = np.minimum(
+            gaps / np.abs(estimate[:, 0]).clip(1e-60), 1
+        )
+        return sizes * np.random.default_rng(2).standard_normal((count, len(estimate), 1))
+
+    def _rounding(self, estimate: np.ndarray, count: int) -> np.ndarray:
+        """Draws of what a coarse sensor does to the figures. Without noise to dither it, it does not average out."""
+        inputs, _, output, _ = self.stretches[0]
+        step = np.diff(np.unique(output)).min(initial=np.ptp(output))
+        errors = self.tables()[0] @ np.append(-self.solved().coefficients, 1)
+        dither = max(np.var(np.diff(errors)) / 2 - step**2 / 12, 0)
+        level_error = step / math.sqrt(6) * math.exp(-2 * math.pi**2 * dither / max(step**2, 1e-300))
+        gain_errors = level_error / np.ptp(inputs, axis=0).clip(1e-60)
+        shares = np.minimum(gain_errors / np.abs(estimate[:, 0]).clip(1e-60), 1)
+        sizes = np.zeros_like(estimate)
+        sizes[:, 0], sizes[:, 1], sizes[:, 2] = gain_errors, shares * np.exp(estimate[:, 2]) / 2, shares
+        return sizes * np.random.default_rng(1).standard_normal((count, *estimate.shape))
+
+    def is_at_slowest(self, channel: int) -> bool:
+        return bool(self.shapes[channel, 1:].max() > math.log(0.95 * _WEAK_SLOWEST * self.length))
+
+    def slow_gain(self, channel: int) -> tuple[float, float]:
+        """An input's gain and its standard error, if it acted as slowly as the record could show."""
+        shapes = self.shapes.copy()
+        shapes[channel] = 0, *(math.log(self.length / 4) - 2 * np.arange(shapes.shape[1] - 1))
+        own = channel * shapes.shape[1] + np.arange(shapes.shape[1])
+        found = averaged([np.delete(each, own, axis=1) for each in replace(self, shapes=shapes).linearised()])
+        place = shapes.size - len(own) + self.gain_columns[channel]
+        return float(found.coefficients[place]), math.sqrt(found.covariance[place, place])
+
+    def _idle_lags(self, linearised: Regressed) -> np.ndarray:
+        """A second lag that is next to nothing, or equal to the first, hardly changes the response.
+
+        Its variance then comes out huge, and its draws absurd, so it is held at its estimate.
+        """
+        if self.shapes.shape[1] == 2:
+            return np.zeros(0, int)
+        shorter = 3 * np.arange(len(self.shapes)) + 1 + self.shapes[:, 1:].argmin(axis=1)
+        return shorter[LARGE_FACTOR * np.sqrt(linearised.covariance[shorter, shorter]) > 1]
+
+
+def _unexplained(wanted: np.ndarray, design: np.ndarray) -> np.ndarray:
+    unit = design / np.linalg.norm(design, axis=0).clip(1e-60)
+    return wanted - unit @ np.linalg.lstsq(unit.T @ unit, unit.T @ wanted, rcond=1e-12)[0]
+
+
+def _longest_delay(length: int) -> int:
+    return min(length // 4, LONGEST_DELAY)
+
+
+def _searched(stretch: Stretch, has_start: bool) -> tuple[np.ndarray, tuple[int, ...]]:
+    """A rough first-order shape for each input in turn, over every dead time; and which inputs are weak."""
+    inputs, rows, output, _ = stretch
+    shapes = np.zeros((inputs.shape[1], 2))
+    parts = np.zeros((inputs.shape[1], len(rows)))
+    log_lags = np.arange(0, math.log(len(inputs) / 2), 0.5)
+    is_measured = np.bincount(rows, minlength=len(inputs)).astype(float)
+    # For each lag, an orthonormal basis of the level and the start, as (term, lag, row).
+    free = np.exp(-np.arange(1 + has_start) * (np.arange(len(inputs)) / np.exp(log_lags)[:, None])[..., None])
+    bases = np.linalg.qr(is_measured[:, None] * free)[0].transpose(2, 0, 1)
+
+    def at_each_delay(series: np.ndarray, responses: np.ndarray) -> np.ndarray:
+        sums = scipy.signal.fftconvolve(np.atleast_2d(series), responses[:, ::-1], axes=1)
+        return sums[:, len(inputs) - 1 : len(inputs) + _longest_delay(len(inputs))]
+
+    for channel in list(range(inputs.shape[1])) * min(3, inputs.shape[1]):
+        signal = inputs[:, channel]
+        rest = np.bincount(rows, output - parts.sum(axis=0) + parts[channel], len(inputs))
+        rest = rest - np.einsum("kl,klr->lr", bases @ rest, bases)
+        responses = np.array([lagged(signal, 0, each[None]) for each in log_lags])
+        energy = at_each_delay(is_measured, responses**2) - sum(at_each_delay(each, responses) ** 2 for each in bases)
+        products = at_each_delay(rest, responses)
+        gains = products / energy.clip(1e-9 * energy.max() + 1e-300)
+        best = np.unravel_index(np.argmax(gains * products - np.sum(rest**2, axis=1, keepdims=True)), gains.shape)
+        shapes[channel] = best[1], log_lags[best[0]]
+        parts[channel] = gains[best] * lagged(signal, float(best[1]), shapes[channel, 1:])[rows]
+    return shapes, tuple(np.flatnonzero(parts.std(axis=1) < _WEAK * parts.std(axis=1).max()).tolist())
+
+
+def _fits_better(larger: ProcessModel, smaller: ProcessModel, level: float) -> bool:
+    """By the likelihood ratio, on the same rows."""
+    rows = sum(len(each.rows) for each in larger.stretches)
+    fits = larger.solved(), smaller.solved()
+    squares = [fit.variance * (rows - len(fit.coefficients)) for fit in fits]
+    extra = len(fits[0].coefficients) - len(fits[1].coefficients) + larger.shapes.size - smaller.shapes.size
+    return bool(chdtrc(max(extra, 1), max(0, rows * math.log(squares[1] / squares[0]))) < level)
+
+
+def _fitted(stretches: list[Stretch], has_start: bool) -> ProcessModel:
+    # An unknown earlier input reaches the rows up to the dead time, which is not known either at first.
+    whole = ProcessModel(stretches, np.zeros(0), has_start=has_start)
+    later = whole.skipping(whole.length // 8 * has_start)
+    shapes, weak = _searched(later.stretches[0], has_start)
+    # One that seldom moves has probably stood still, and its first rows are too telling to lose.
+    is_busy = np.count_nonzero(np.diff(stretches[0].inputs, axis=0), axis=0) >= _MANY_MOVES
+    unknown = np.delete(shapes[:, 0] * is_busy, weak).max(initial=0) * has_start
+    model = replace(whole, shapes=shapes, weak=weak).skipping(math.ceil(unknown)).refined()
+    model = replace(model, plain_gains=model.solved().coefficients[model.gain_columns]).with_own_noise()
+    dead_time, log_lag = model.shapes.T
+    two_lags = np.column_stack([(dead_time - np.exp(log_lag) / 8).clip(0), log_lag, log_lag - 2])
+    doubled = replace(model, shapes=two_lags).refined()
+    return doubled.with_own_noise() if _fits_better(doubled, model, LEVEL) else model
+
+
+def _begins_at_rest(stretch: Stretch, model: ProcessModel) -> bool:
+    """Whether the output is seen to stand still until the first move takes effect.
+
+    A free start would then only serve to fit the plant's slower or nonlinear parts, at the gain's expense.
+    """
+    strong = np.setdiff1d(np.arange(len(model.shapes)), model.weak)
+    has_moved = (stretch.inputs != stretch.inputs[0]).any(axis=1)
+    is_before = stretch.rows <= has_moved.argmax() + model.shapes[strong, 0].min()
+    if is_before.sum() < _FEWEST_AT_REST:
+        return False
+    (slope, _), covariance = np.polyfit(stretch.rows[is_before], stretch.output[is_before], 1, cov=True)
+    reach = max(np.exp(model.shapes[strong, 1:]).max(), is_before.sum())
+    return bool((abs(slope) + 2 * math.sqrt(covariance[0, 0])) * reach < _STILL * np.ptp(stretch.output))
+
+
+def fit_process_model(stretches: list[Stretch]) -> ProcessModel:
+    at_rest = _fitted(stretches, has_start=False)
+    if all(_begins_at_rest(each, at_rest) for each in stretches):
+        return at_rest
+    started = _fitted(stretches, has_start=True)
+    strong = np.setdiff1d(np.arange(len(started.shapes)), started.weak)
+    gains = [each.draws(200)[:, strong, 0] for each in (at_rest, started)]
+    if not any(map(has_effect, gains[1].T)):
+        return at_rest
+    rival = replace(at_rest, stretches=started.stretches)  # on the same rows
+    rms = [math.sqrt(replace(each, whitening=Whitening()).solved().variance) for each in (rival, started)]
+    is_called_for = rms[0] > _NOTABLY * rms[1] and _fits_better(started, rival, _CALLED_FOR)
+    is_cheap = (gains[1].std(axis=0) < _COSTLY * gains[0].std(axis=0)).all() and _fits_better(started, rival, 0.99)
+    return started if is_called_for or is_cheap else at_rest
