@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
-from typing import TypedDict
+from typing import TYPE_CHECKING, TypedDict
 
 from numpy.typing import ArrayLike
 
 from paclti.kinds import Json, UserData
 from paclti.output import FilePath
-from paclti.systems.generator import Generator
-from paclti.systems.limits import Limits
+
+if TYPE_CHECKING:
+    from paclti.systems.generator import Generator
+    from paclti.systems.limits import Limits
 
 
 class ModelKeywords(TypedDict, total=False):
@@ -29,8 +31,8 @@ class ModelKeywords(TypedDict, total=False):
     missing: float | Sequence[float]
     real: float | Sequence[float]
     offsets: str | Mapping[str, float]
-    generator: Generator | Json | FilePath | None
-    limits: Limits | Json | FilePath | None
+    generator: "Generator | Json | FilePath | None"
+    limits: "Limits | Json | FilePath | None"
     gaussian: bool
     sample_time: float | None
     seed: int

@@ -27,6 +27,8 @@ EVIDENCE = {
     "assumed": "evidence.assumed:Assumed",
     "estimated": "evidence.estimated:Estimated",
 }
+STATED = {"generator": "systems.generator:Generator", "limits": "systems.limits:Limits"}  # what the first two rest on
+
 # The first is the default.
 FAMILIES = {
     "state-space": FamilyEntry("families.state_space.family:Lattice", highest_order=30),

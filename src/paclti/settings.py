@@ -1,21 +1,22 @@
-"""Every keyword of `certify`, with its default and its check."""
+"""Every keyword of `certify`: its default, meaning and check. Its docstring and its flag are made from them."""
 
 import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, fields
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from paclti import values
+from paclti import registry, values
 from paclti.errors import InputError
 from paclti.kinds import Keywords, UserData
 from paclti.registry import BOUNDS, FAMILIES, GUIDES, METHODS, MODEL_FREE
-from paclti.systems.generator import Generator
-from paclti.systems.limits import Limits
 
+if TYPE_CHECKING:  # they describe linear processes, which nothing at this level knows
+    from paclti.systems.generator import Generator
+    from paclti.systems.limits import Limits
 DEFAULT_FAMILY = next(iter(FAMILIES))
 MOST_GAINS = 1000
 LONGEST_DELAY = 1000
@@ -23,57 +24,160 @@ LONGEST_HORIZON = 1000
 MOST_DRAWS = 2_000_000  # in all chains together
 LOWEST_CAP = 1e-6
 HIGHEST_CAP = 0.9995
-Stated = TypeVar("Stated", Generator, Limits)
+SWITCH = "on|off"
 _SCALE_RANGES = {"prior_scale": (1e-12, 1e12), "pole_scale": (1e-6, 1e3)}
+
+
+def _setting(default: Any, meaning: str, flag: str | None = None) -> Any:
+    """`flag` shows how its value is written on the command line; None if it is only for Python."""
+    return field(default=default, metadata={"meaning": meaning, "flag": flag})
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """The keywords, checked as far as they can be without the data."""
 
-    order: int | str = "auto"
-    family: str | None = None
-    past_outputs: bool = True
-    feedthrough: bool = False
-    delay: int | tuple[int, ...] | None = None
-    difference: int = 0
-    seasons: tuple[int, ...] | None = None
-    season_clock: str = "auto"
-    weights: ArrayLike | str | None = None
-    horizons: tuple[int, ...] | None = None
-    holdout: float = 0.0
-    against: Mapping[str, object] | None = None
-    confidence: float = 0.95
-    bound: str = "auto"
-    memory: int | str = "auto"
-    inverse_temperature: float | str = "auto"
-    prior_fraction: float = 0.5
-    prior_inverse_temperature: float | str = "bayes"
-    prior_scale: float | str = "auto"
-    lag_prior: str = "auto"
-    pole_scale: float | str = "auto"
-    prior: Callable[..., Any] | None = None
-    max_pole: float = 0.99
-    washout: int | str = "auto"
-    standardize: bool = True
-    missing: tuple[float, ...] = ()
-    real: tuple[float, ...] = ()
-    offsets: str | Mapping[str, float] = "auto"
-    generator: Generator | None = None
-    limits: Limits | None = None
-    gaussian: bool = False
-    method: str | Callable[..., object] = "nuts"
-    objective: str = "elbo"
-    exact_gains: bool | None = None
-    log_likelihood: bool = False
-    sample_time: float | None = None
-    chains: int = 4
-    draws: int = 1000
-    warmup: int = 150
-    target_accept_prob: float | None = None
-    seed: int = 0
-    progress: bool | None = None
-    executor: Executor | None = None
+    order: int | str = _setting("auto", 'The number of states, or of lags for ARX; or "auto".', flag="N|auto")
+    family: str | None = _setting(
+        None,
+        '"state-space" or "arx". Unnamed it is state-space, and order="auto" may pick either.',
+        flag="|".join(FAMILIES),
+    )
+    past_outputs: bool = _setting(True, "False gives a predictor that reads the inputs only.", flag=SWITCH)
+    feedthrough: bool = _setting(False, "Let the present input act on the present prediction.", flag=SWITCH)
+    delay: int | tuple[int, ...] | None = _setting(
+        None, "By how many rows the inputs act late; one number, or one an input.", flag="N[,N...]"
+    )
+    difference: int = _setting(
+        0, "1 or 2 models the outputs' differences. Everything is still reported for y itself.", flag="0|1|2"
+    )
+    seasons: tuple[int, ...] | None = _setting(
+        None, "Periods in rows. Each channel's means over them, from the prior rows, are taken off.", flag="N[,N...]"
+    )
+    season_clock: str = _setting(
+        "auto",
+        'Whether daily and weekly seasons follow the "local" clock through summer time, or "elapsed" time. "auto"'
+        ' lets the prior rows choose, and is "elapsed" where they hold no change of clock.',
+        flag="auto|local|elapsed",
+    )
+    weights: ArrayLike | str | None = _setting(
+        None,
+        'W in the loss ‖W(y − ŷ)‖²: a matrix, its diagonal, or "noise" to whiten the errors.',
+        flag="noise|W[,W...]",
+    )
+    horizons: tuple[int, ...] | None = _setting(
+        None, "Further k for which the k-step error is certified.", flag="K[,K...]"
+    )
+    holdout: float = _setting(
+        0.0, "The share of the last rows that nothing is fitted to, and that the report tests on.", flag="P"
+    )
+    against: Mapping[str, object] | None = _setting(
+        None,
+        "Further baselines for `skill`, by name: a number of rows, for the value that long ago, or a model or "
+        "certificate.",
+        flag="NAME=ROWS|FILE,...",
+    )
+    confidence: float = _setting(0.95, "The probability with which each bound holds.", flag="P")
+    bound: str = _setting(
+        "auto",
+        '"model-free", "kl", "weighted" or "renyi": the one that λ minimises and the verdict quotes. "auto" is '
+        "model-free, but kl with a generator or limits, without prior rows, or on a record too short for that "
+        "theorem.",
+        flag="|".join(["auto", *BOUNDS]),
+    )
+    memory: int | str = _setting(
+        "auto", 'The rows skipped before each stretch of the model-free bound, or "auto".', flag="N|auto"
+    )
+    inverse_temperature: float | str = _setting(
+        "auto",
+        'How sharply the posterior favours a low error, λ in exp(−λL̂): a number, "bayes", or "auto" for the '
+        "highest λ, up to Bayes's, whose bound is within 2% of the least.",
+        flag="X|auto|bayes",
+    )
+    prior_fraction: float = _setting(
+        0.5, "The share of rows that teach the prior and are not scored; 0 for a fixed prior.", flag="P"
+    )
+    prior_inverse_temperature: float | str = _setting(
+        "bayes", 'λ₀, with which the prior learns from those rows, or "bayes".', flag="X|bayes"
+    )
+    prior_scale: float | str = _setting(
+        "auto", 'The standard deviation of the standardised gains in the base prior, or "auto".', flag="X|auto"
+    )
+    lag_prior: str = _setting(
+        "auto",
+        'For ARX, "learned" gives each group of lags its own prior variance, and "flat" gives all the same. '
+        '"auto" lets the prior rows choose.',
+        flag="auto|learned|flat",
+    )
+    pole_scale: float | str = _setting(
+        "auto",
+        'The standard deviation of the lattice parameters u, which set the poles, in the base prior; or "auto".',
+        flag="X|auto",
+    )
+    prior: Callable[..., Any] | None = _setting(
+        None, "A NumPyro function from a dict of shapes to a dict of parameters, in place of the base prior."
+    )
+    max_pole: float = _setting(0.99, "The cap on the radius of the predictor's poles.", flag="R")
+    washout: int | str = _setting(
+        "auto", 'Rows run but not scored at each segment\'s start; "auto" is a tenth, at most 50.', flag="N|auto"
+    )
+    standardize: bool = _setting(True, "Centre and scale each channel internally.", flag=SWITCH)
+    missing: tuple[float, ...] = _setting((), "Values that stand for a missing one, such as -999.")
+    real: tuple[float, ...] = _setting(
+        (), "Values that look like placeholders, but were really measured.", flag="X[,X...]"
+    )
+    offsets: str | Mapping[str, float] = _setting(
+        "auto",
+        'What is taken off each channel: "auto" (the prior rows\' operating point), "mean" (theirs), "start" (the '
+        "first row), or a value for each name.",
+        flag="auto|mean|start|NAME=X,...",
+    )
+    generator: "Generator | None" = _setting(
+        None, "A `Generator` or the path of its file, for `known` evidence.", flag="FILE"
+    )
+    limits: "Limits | None" = _setting(None, "A `Limits` or the path of its file, for `assumed` evidence.", flag="FILE")
+    gaussian: bool = _setting(False, "Your word that all the noise is Gaussian, the input's included.", flag=SWITCH)
+    method: str | Callable[..., object] = _setting(
+        "nuts",
+        '"nuts", "optimal" (the renyi bound\'s minimiser among all densities), or a guide: "diagonal", "full", '
+        '"laplace", "flow", a NumPyro autoguide class, or a function from a model to a guide.',
+        flag="|".join(METHODS),
+    )
+    objective: str = _setting(
+        "elbo", 'What a guide is trained on: "elbo", or the chosen "bound" itself.', flag="elbo|bound"
+    )
+    exact_gains: bool | None = _setting(
+        None,
+        "Let a guide approximate only the lattice parameters, and leave the gains exact. Unnamed, it is true for "
+        "state-space predictors.",
+        flag=SWITCH,
+    )
+    log_likelihood: bool = _setting(
+        False,
+        'Add ArviZ\'s `log_likelihood` and `log_prior` groups, over the scored rows. λ is then "bayes" unless named.',
+        flag=SWITCH,
+    )
+    sample_time: float | None = _setting(
+        None, "The time between rows, for plots and export; by default from a time index.", flag="X"
+    )
+    chains: int = _setting(4, "Chains on each rung of the ladder.", flag="N")
+    draws: int = _setting(
+        1000,
+        "Draws in each chain. The prior and the other rungs get half as many, but not under 500 unless you ask "
+        "for fewer.",
+        flag="N",
+    )
+    warmup: int = _setting(150, "Warm-up steps of each chain.", flag="N")
+    target_accept_prob: float | None = _setting(
+        None, "What NUTS tunes its step size for. By default it is raised while transitions diverge.", flag="P"
+    )
+    seed: int = _setting(0, "The same seed gives the same certificate.", flag="N")
+    progress: bool | None = _setting(
+        None, "Whether to show progress on stderr; by default only on a terminal or in a notebook."
+    )
+    executor: Executor | None = _setting(
+        None, 'A `concurrent.futures.Executor` on which order="auto" fits its candidates.'
+    )
     as_given: Mapping[str, Any] = field(default_factory=dict, repr=False)  # no setting: the keywords before any choice
 
     @classmethod
@@ -149,8 +253,8 @@ class Settings:
             "prior_inverse_temperature": values.positive(
                 "prior_inverse_temperature", self.prior_inverse_temperature, ("bayes",), zero=True
             ),
-            "generator": loaded("generator", self.generator, Generator),
-            "limits": loaded("limits", self.limits, Limits),
+            "generator": loaded("generator", self.generator),
+            "limits": loaded("limits", self.limits),
             "chains": values.whole("chains", self.chains, 1, 64),
             "draws": values.whole("draws", self.draws, 10, 10**5),
             "warmup": values.whole("warmup", self.warmup, 4, 10**5),
@@ -244,9 +348,12 @@ def _named_baselines(against: UserData) -> Keywords:
     return dict(against)
 
 
-def loaded(name: str, value: object, kind: type[Stated]) -> Stated | None:
+def loaded(name: str, value: object) -> Any:
     """A `Generator` or `Limits` from itself, its keys, or the path of its file."""
-    if value is None or isinstance(value, kind):
+    if value is None:
+        return None
+    kind = registry.load(registry.STATED[name])
+    if isinstance(value, kind):
         return value
     if isinstance(value, Mapping):
         return kind.from_dict(dict(value))

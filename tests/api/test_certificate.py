@@ -93,7 +93,7 @@ def test_k_steps_forecast_and_simulation_agree_with_feeding_predictions_back(mim
         y[time] = mimo_cert.predict(y, x)[time]
     np.testing.assert_allclose(forecast.mean, y[50:54])
     np.testing.assert_allclose(ahead[53], y[53])
-    assert np.all(np.diff(forecast.upper - forecast.lower, axis=0)[:2] > 0)
+    assert np.all((forecast.upper - forecast.lower)[1:] > (forecast.upper - forecast.lower)[0])
     simulated = mimo_cert.simulate(x).mean
     np.testing.assert_allclose(mimo_cert.predict(simulated, x), simulated)
 

@@ -2,7 +2,6 @@ import inspect
 import json
 import math
 import re
-from dataclasses import fields
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -13,7 +12,7 @@ from oracles import QUICK, TINY, codes, draw_predictions, real_record
 import paclti
 from paclti.divergence.traces import arviz
 from paclti.keywords import CertifyKeywords
-from paclti.settings import Settings
+from paclti.settings import SETTINGS
 
 
 def test_the_summary_keeps_the_contract(cert):
@@ -32,7 +31,8 @@ def test_the_summary_keeps_the_contract(cert):
 
 def test_the_renyi_bound_is_the_theorems_formula(cert):
     summary = cert.to_dict()
-    (K, G1, G2, delta), N = summary["constants"].values(), summary["rows_scored"]
+    (K, G1, G2, delta, least), N = summary["constants"].values(), summary["rows_scored"]
+    assert cert.empirical_loss < least <= cert.bounds["renyi"].value
     assert (K, delta) == pytest.approx((0.25 * math.sqrt(8), 0.025))
     d2 = math.exp(summary["divergence"]["log_d2"])
     assert cert.bounds["renyi"].r_n == pytest.approx(K / math.sqrt(delta * N) * d2 * (G1 + 4 * G2 / math.sqrt(N)))
@@ -239,7 +239,7 @@ def test_arviz_works_on_the_trace(cert):
 
 
 def test_editors_see_every_keyword():
-    assert set(CertifyKeywords.__annotations__) == {field.name for field in fields(Settings)}
+    assert set(CertifyKeywords.__annotations__) == set(SETTINGS)
 
 
 def test_every_public_argument_is_documented():

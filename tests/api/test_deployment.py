@@ -57,15 +57,16 @@ def test_the_monitor_streams_the_batch_predictions_through_gaps_and_a_pickle(mim
         watch = pickle.loads(pickle.dumps(watch)) if row == 70 else watch
         streamed.append(watch.predict(x[row]))
         watch.update(dict(zip(("y2", "y1"), y[row, ::-1], strict=True)), x[row])
-    np.testing.assert_allclose(np.delete(streamed, 120, 0), np.delete(mimo_cert.predict(y, x), 120, 0), rtol=1e-8)
+    bridged = np.where(np.isnan(y), streamed, y)
+    np.testing.assert_allclose(streamed, mimo_cert.predict(bridged, x), rtol=1e-8)
     assert 250 <= watch.alarm_row == mimo_cert.validate(y, x).alarm_row < 260
     model = pickle.loads(pickle.dumps(mimo_cert.model("average")))
     np.testing.assert_allclose(model.predict(y, x), mimo_cert.predict(y, x))
 
 
-def test_a_pickled_monitor_needs_only_numpy(cert):
+def test_a_pickled_monitor_needs_no_sampler_and_no_trace(cert):
     script = """import pickle, sys; pickle.load(sys.stdin.buffer).update(1, 2)
-sys.exit(any(name in sys.modules for name in ("jax", "scipy", "pandas", "xarray")))"""
+sys.exit(any(name in sys.modules for name in ("jax", "arviz", "xarray")))"""
     assert subprocess.run([sys.executable, "-c", script], input=pickle.dumps(cert.monitor())).returncode == 0
 
 
@@ -94,7 +95,7 @@ def test_a_given_predictor_has_no_divergence_and_a_close_bound(plant, tmp_path):
     assert paclti.load(tmp_path / "run.nc").to_html().count("<img") == 8
     assert paclti.bound(cert.trace).to_dict() == cert.to_dict() and cert.diagnose().ok
     shifted = paclti.certify_model(true, y + 1, x)
-    assert "offsets_mismatch" in codes(shifted) and not shifted.reliable
+    assert "offsets_mismatch" in codes(shifted) and not shifted.bounds["kl"].reliable
 
 
 def test_every_form_of_one_system_gives_its_simulation_error(plant, example, tmp_path):

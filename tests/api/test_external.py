@@ -7,7 +7,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from numpyro.infer import MCMC, NUTS
-from oracles import QUICK, TINY, arx_design, codes, draw_predictions, exact_divergences
+from oracles import QUICK, TINY, arx_design, codes, draw_predictions, exact_divergences, fit
 from scipy import stats
 
 import paclti
@@ -58,7 +58,7 @@ def test_an_exact_ladder_gives_the_closed_form_and_a_whole_certificate(plant, da
     assert cert.reliable and "you vouch that their prior has not seen the scored rows" in cert.verdict
     cert.save(tmp_path / "run.nc")
     loaded = paclti.load(tmp_path / "run.nc")
-    assert loaded.to_html().count("<img") == 8 and len(loaded.diagnose().rungs) == 5
+    assert loaded.to_html().count("<img") == 9 and len(loaded.diagnose().rungs) == 5
     np.testing.assert_allclose(loaded.predict(y, x), ours.predict(y, x), atol=0.15)
     assert paclti.bound(loaded.trace).to_dict() == cert.to_dict()
 
@@ -169,7 +169,7 @@ def test_the_log_likelihood_is_gaussian_and_serves_loo(data):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # ArviZ divides by the variance of the matrices' constant entries
         assert arviz().compare({"poor": poor.trace, "good": good.trace}).index[0] == "good"
-    assert good.trace["log_prior"]["parameters"].shape == (4, 1000) and "not_bayesian" not in codes(good)
+    assert set(good.trace["log_prior"]) == {"gains", "prior_rows"} and "not_bayesian" not in codes(good)
     assert "not_bayesian" in codes(paclti.certify(y, x, order=1, inverse_temperature=1.0, log_likelihood=True, **TINY))
 
 
@@ -182,6 +182,10 @@ def test_the_base_prior_predicts_far_more_widely_than_the_learned_one(cert):
     plt.close("all")
 
 
-def test_unequal_noise_is_warned_of_unless_it_is_whitened(mimo_data):
-    assert "unequal_noise" in codes(paclti.certify(*mimo_data, order=3, **TINY))
-    assert "unequal_noise" not in codes(paclti.certify(*mimo_data, order=3, weights="noise", **TINY))
+def test_an_outputs_unit_does_not_change_how_well_another_is_learned():
+    x, first, second = np.random.default_rng(0).normal(size=(3, 1500))
+    y = np.column_stack([np.roll(x, 1) + 0.3 * first, 2 * np.roll(x, 1) + 0.1 * second])
+    alike, unlike = (fit(y * [unit, 1], x, log_likelihood=True, draws=500) for unit in (1, 1e5))
+    spreads = [each.trace["posterior"]["impulse_response"].values[..., 0, 1, 0].std() for each in (alike, unlike)]
+    assert spreads == pytest.approx([0.1 / np.sqrt(1450)] * 2, rel=0.15)
+    assert unlike.to_dict()["loss_per_output"]["y2"] == pytest.approx(0.01, rel=0.15)

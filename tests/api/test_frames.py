@@ -129,7 +129,9 @@ def test_a_placeholder_inside_a_trend_is_noticed(first):
     y = np.linspace(first, 420, 790) + np.random.default_rng(0).normal(size=790)
     assert "outliers" not in codes(fit(y)) | codes(fit((y + 200 * (np.arange(790) // 100 % 2)).round(1)))
     y[[0, 5, 73, 74, 789]] = -99.99
-    assert says(fit(y), "-99.99")
+    with pytest.raises(paclti.InputError, match=r"missing=-99\.99"):
+        fit(y)
+    assert "gaps" in codes(fit(y, missing=-99.99)) and "gaps" not in codes(fit(y, real=-99.99))
 
 
 def test_a_copy_that_was_rounded_or_has_another_unit_is_noticed():

@@ -65,7 +65,10 @@ def test_the_holdout_is_unseen_and_its_figures_are_the_plain_ones(example):
     assert [held["loss"], *held["fit"]["one_step"], *held["fit"]["simulation"]] == pytest.approx(
         [np.mean(errors**2), *fits]
     )
-    assert held["band_coverage"] == pytest.approx([np.mean((free.lower < y[700:]) & (y[700:] < free.upper))], abs=0.01)
+    curves = cert.trace["holdout"]
+    np.testing.assert_allclose(curves["simulated"], free.mean)
+    assert held["band_coverage"] == [np.mean((curves["lower"].values < y[700:]) & (y[700:] < curves["upper"].values))]
+    assert held["band_coverage"] == pytest.approx([0.9], abs=0.08)
     broken = paclti.certify(y * np.where(np.arange(1000) < 800, 1, 4)[:, None], x, order=3, holdout=0.3, **TINY)
     assert 800 <= broken.to_dict()["holdout"]["alarm_row"] < 850
     assert "past_outputs=False" in dict(broken.warnings)["poor_simulation"]
@@ -116,7 +119,7 @@ def test_seasons_and_a_drift_are_carried_everywhere(seasonal, tmp_path):
         cert.simulate(u.values, start=0.5)
     ahead = cert.forecast(y[:2500], u[:2500], u[2500:2530])
     assert ahead.mean.iloc[-1] == pytest.approx(cert.predict(y, u, steps=30).iloc[2529])
-    model, watch = cert.model(), cert.monitor()
+    model, watch = cert.model(), cert.monitor(start=0)
     baseline = model.baseline(3000)
     exported = (
         signal.dlsim(model.to_scipy("predictor"), seasonal[["u", "y"]].to_numpy() - baseline)[1] + baseline[:, 1:]

@@ -16,7 +16,6 @@ from scipy.signal import lfilter
 from scipy.special import logsumexp
 
 import paclti
-from paclti.api.numpyro_model import fit_ordinary
 from paclti.divergence.traces import arviz
 
 pytestmark = pytest.mark.versions
@@ -119,16 +118,16 @@ def test_an_mcmc_object_a_hand_written_guide_and_autoguides():
 @pytest.mark.long
 def test_unstable_draws_are_left_out_and_counted():
     def with_pole(y, x):
-        """Its matrices are not those of its likelihood, which is noticed too."""
+        """Its likelihood is a bare factor, so the predictor is the one that it records."""
         a = numpyro.sample("a", dist.Normal(0, 0.5).expand([1]).to_event(1))
         for name in "AK":
             numpyro.deterministic(name, a[None])
         numpyro.deterministic("C", jnp.ones((1, 1)))
-        numpyro.sample("y", dist.Normal(a[0] * y[:-1, 0], 1.0), obs=y[1:, 0])
+        numpyro.factor("y", -jnp.sum((y[1:, 0] - a[0] * y[:-1, 0]) ** 2) / 2)
 
     cap = float(np.quantile(exact_draws()["a"], 0.7))
     cert, kept = paclti.certify_numpyro(with_pole, Y, max_pole=cap, chains=2), np.abs(GRID) <= cap
-    assert cert.trace["posterior"]["A"].max() <= cap and {"unstable_draws", "other_predictor"} <= codes(cert)
+    assert cert.trace["posterior"]["A"].max() <= cap and "unstable_draws" in codes(cert)
     assert cert.to_dict()["stable_share"] == pytest.approx(np.exp(log_posterior(400))[kept].sum() * 1e-4, abs=0.05)
     assert_divergences(cert, log_posterior(400, kept), kept)
 
@@ -140,15 +139,13 @@ def test_reported_errors_hold_over_twenty_seeds():
 
     errors = []
     for seed in range(20):
-        sampled, guided = (
-            each.trace.findings for each in fit_ordinary(model, Y, None, QUICK | {"seed": seed}, [(guide, {})])
-        )
+        sampled, guided = paclti.compare(Y, model=model, guides=[(guide, {})], seed=seed, **QUICK).values()
         for found, log_density in ((sampled, log_posterior(400)), (guided, stats.norm.logpdf(GRID, 0.6, 0.03))):
             log_ratio, mass = (
-                log_density - log_posterior(400 - found.description.rows_scored),
+                log_density - log_posterior(400 - found.to_dict()["rows_scored"]),
                 np.exp(log_density) * 1e-4,
             )
-            own = found.divergence
+            own = paclti.renyi_divergence(found.trace)
             errors.append(
                 [
                     (own.kl - mass @ log_ratio) / own.kl_mcse,
@@ -168,14 +165,10 @@ def scales_its_matrices(y, x):
     numpyro.sample("y", dist.Normal(a[0] * y[:-1, 0], 1.0), obs=y[1:, 0])
 
 
-def scales_its_prior(y, x):
-    numpyro.sample("spare", dist.HalfNormal(y.std()))
-    model(y, x)
-
-
-def has_a_site_for_each_row(y, x):
-    numpyro.sample("shocks", dist.Normal().expand([len(y)]).to_event(1))
-    model(y, x)
+def records_another(y, x):
+    a = numpyro.sample("a", dist.Normal(0, 0.5).expand([1]).to_event(1))
+    record(-a)
+    numpyro.sample("y", dist.Normal(a[0] * y[:-1, 0], 1.0), obs=y[1:, 0])
 
 
 @pytest.mark.parametrize(
@@ -183,12 +176,9 @@ def has_a_site_for_each_row(y, x):
     [
         (ignores_its_arguments, {}, "ignores its argument"),
         (scales_its_matrices, {}, "'K' depends on the data"),
-        (scales_its_prior, {}, "'spare' depends on the data"),
-        (has_a_site_for_each_row, {}, "'shocks' depends on the data"),
-        (lambda y, x: numpyro.sample("a", dist.Normal()), {}, "does not record its predictor"),
-        (model, {"posterior": {"b": np.ones((100, 1))}}, "of another model"),
+        (lambda y: numpyro.factor("fit", -jnp.sum((y - numpyro.sample("a", dist.Normal())) ** 2)), {}, "no mean"),
+        pytest.param(records_another, QUICK, "contradict", marks=pytest.mark.long),
         pytest.param(model, {"posterior": {"a": exact_draws()["a"] - 0.05}}, "other data", marks=pytest.mark.long),
-        (model, {"order": 2}, "'order' is not known"),
     ],
 )
 def test_what_would_void_the_certificate_is_refused(refused, keywords, message):
@@ -232,8 +222,7 @@ def test_at_the_bayes_temperature_a_model_of_too_low_an_order_has_its_own_noise(
     assert cert.trace["log_likelihood"]["y"].mean().item() == pytest.approx(expected, abs=0.08)
     lattice = paclti.certify(y, x, max_pole=0.01, **keywords, **QUICK)
     assert lattice.inverse_temperature == pytest.approx(cert.inverse_temperature, rel=0.03)
-    parts = lattice.trace["log_prior"]
-    np.testing.assert_allclose(parts["gains"] + parts["poles"] + parts["prior_rows"], parts["parameters"])
+    assert set(lattice.trace["log_prior"]) == {"gains", "poles", "prior_rows"}
 
 
 def test_the_steady_state_gain_is_a_named_variable_and_the_prior_can_be_checked_first(cert, example):
@@ -244,7 +233,7 @@ def test_the_steady_state_gain_is_a_named_variable_and_the_prior_can_be_checked_
 
 
 @pytest.mark.long
-def test_taking_off_the_level_makes_the_matrices_those_of_a_model_with_an_intercept():
+def test_recorded_matrices_get_their_intercept_with_or_without_offsets():
     def with_intercept(y, x):
         a = numpyro.sample("a", dist.Normal(0, 0.5).expand([1]).to_event(1))
         intercept = numpyro.sample("intercept", dist.Normal(0, 5))
@@ -252,6 +241,8 @@ def test_taking_off_the_level_makes_the_matrices_those_of_a_model_with_an_interc
         numpyro.sample("y", dist.Normal(intercept + a[0] * y[:-1, 0], 1.0), obs=y[1:, 0])
 
     raised = Y + 5
-    assert "offsets='mean'" in dict(paclti.certify_numpyro(with_intercept, raised, **QUICK).warnings)["other_predictor"]
-    cured = paclti.certify_numpyro(with_intercept, raised, offsets="mean", **QUICK)
-    assert "other_predictor" not in codes(cured) and cured.reliable
+    for keywords in ({}, {"offsets": "mean"}):
+        cert = paclti.certify_numpyro(with_intercept, raised, **keywords, **QUICK)
+        assert cert.reliable and 1 < cert.bounds["kl"].value < 1.8
+        np.testing.assert_allclose(cert.predict(raised)[1:], 2 + 0.6 * raised[:-1], atol=0.3)
+    assert abs(cert.trace["posterior"]["intercept"].mean()) < 0.2

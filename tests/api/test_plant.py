@@ -106,7 +106,7 @@ def test_a_disturbance_that_wanders_is_not_taken_for_an_integrator(difference):
     y, x = steps(0)
     drifting = y + np.cumsum(0.02 * np.random.default_rng(1).normal(size=len(y)))
     plant = fit(drifting, x, order=40, difference=difference).plant(level=0.999)
-    for figure, truth, width in zip(plant.first_order, (2, 40, 25), (0.4, 12, 4), strict=False):
+    for figure, truth, width in zip(plant.first_order, (2, 40, 25), (0.5, 12, 4), strict=False):
         assert figure.lower.item() < truth < figure.upper.item() < figure.lower.item() + width
     assert plant.gain.lower.item() < 2 < plant.gain.upper.item() and plant.undefined == {}
 

@@ -88,7 +88,7 @@ def test_a_certificates_anchored_value_by_plain_loops(example):
     assert cert.bounds["model-free"].value == pytest.approx(anchor_bound + step_bound + added)
     assert summary["anchor"]["bound"] + summary["anchor"]["step"] == pytest.approx(cert.bounds["model-free"].value)
     assert step.cap >= 4 * plan.guess / plan.rows and summary["model_free"]["stretches"] == int(count)
-    assert cert.reliable and summary["model_free"]["exact"] and "capped at" in cert.verdict
+    assert cert.reliable and summary["model_free"]["exact"] and "counts as at most" in cert.verdict
     assert "by the kl bound" in " ".join(str(cert.model()).split())
 
 
@@ -117,16 +117,22 @@ def test_the_scored_rows_change_nothing_that_it_chooses(example):
     assert not second.reliable and "For the long run it should not be relied on" in second.verdict
 
 
-def test_it_is_offered_when_the_chosen_bound_is_disowned():
+def test_it_is_the_default_and_nothing_that_it_plans_sees_a_scored_row():
     rng = np.random.default_rng(0)
     x, noise = rng.normal(size=8000), rng.normal(size=8000) * np.repeat(rng.choice([0.1, 0.3], 400), 20)
-    cert = paclti.certify(lfilter([0, 1], [1, -0.5], x) + lfilter([1], [1, -0.5], noise), x, order=1, **TINY)
-    assert not cert.reliable and "The model-free bound stands" in cert.verdict and "90%" in cert.verdict
-    assert not cert.to_dict()["model_free"]["exact"]
+    y = lfilter([0, 1], [1, -0.5], x) + lfilter([1], [1, -0.5], noise)
+    cert, other = (paclti.certify(y + late * (np.arange(8000) > 4100), x, order=1, **TINY) for late in (0, 5))
+    assert cert.bound == "model-free" and cert.reliable and not cert.bounds["kl"].reliable
+    assert cert.to_dict()["model_free"]["exact"] and cert.to_dict()["offsets"] == other.to_dict()["offsets"]
+    for own, theirs in (
+        (cert.bounds["model-free"], other.bounds["model-free"]),
+        (cert.skill["last"], other.skill["last"]),
+    ):
+        assert (own.cap, own.step_cap, own.stretch_rows) == (theirs.cap, theirs.step_cap, theirs.stretch_rows)
 
 
 def test_no_number_without_prior_rows_or_enough_stretches(example):
-    for keywords, reason in (({"prior_fraction": 0}, "no prior rows"), ({"memory": 100}, "fewer than 10 stretches")):
+    for keywords, reason in (({"prior_fraction": 0}, "no prior rows"), ({"memory": 100}, "which needs about")):
         cert = paclti.certify(*example, order=2, **keywords, **TINY)
         assert cert.bounds["model-free"].value == math.inf
         assert reason in " ".join(cert.details().split())

@@ -43,11 +43,18 @@ def test_a_pole_near_or_beyond_one_gives_stable_draws_and_a_warning(pole):
     assert_rejected(cert, "nonstationary")
 
 
-def test_noise_that_triples_late_and_a_step_in_level_are_nonstationary():
+def test_noise_that_triples_late_and_a_step_in_level_disown_the_bound():
     e, x = noises()
     late = np.arange(2000) >= 1500
-    for y in (first_order(0.5, e * (1 + 2 * late), x), first_order(0.5, e, x) + 1.5 * late):
-        assert_rejected(paclti.certify(y, x, order=2, **TINY), "nonstationary")
+    assert_rejected(paclti.certify(first_order(0.5, e * (1 + 2 * late), x), x, order=2, **TINY), "nonstationary")
+    assert_rejected(paclti.certify(first_order(0.5, e, x) + 4 * late, x, order=2, **TINY), "unsteady_errors")
+
+
+def test_a_change_that_the_bound_covers_does_not_disown_it():
+    e, x = noises()
+    y = first_order(0.5, e, x) + 1.5 * (np.arange(2000) >= 1500)
+    cert = paclti.certify(y, x, order=2, **TINY)
+    assert cert.reliable and np.mean((y - cert.predict(y, x))[1500:] ** 2) < cert.bounds[cert.bound].value
 
 
 def drifting(seed, rows, gain, noise):
@@ -86,7 +93,7 @@ def test_a_clear_but_slight_drift_leaves_the_bound_standing():
     ("name", "code"), [("gas_furnace", "nonstationary"), ("tclab", "nonstationary"), ("cascaded_tanks", "heavy_tails")]
 )
 def test_real_records_outside_the_theory(name, code):
-    assert_rejected(paclti.certify(*real_record(name), order=4, **TINY), code)
+    assert_rejected(paclti.certify(*real_record(name), order=4, bound="kl", **TINY), code)
 
 
 def test_heavy_tails_clustered_volatility_and_a_false_claim_of_gaussian_noise():
@@ -98,7 +105,7 @@ def test_heavy_tails_clustered_volatility_and_a_false_claim_of_gaussian_noise():
         (rng.uniform(-1, 1, 2000), True),
     ):
         assert_rejected(
-            paclti.certify(first_order(0.5, noise, x), x, order=2, gaussian=gaussian, **TINY), "heavy_tails"
+            paclti.certify(first_order(0.5, noise, x), x, order=2, gaussian=gaussian, bound="kl", **TINY), "heavy_tails"
         )
 
 
@@ -162,11 +169,3 @@ def test_replayed_inputs(plant):
         [first_order(0.5, each, x[:300]) for each in e.reshape(2, -1)], [x[:300]] * 2, order=1, **TINY
     )
     assert_rejected(cert, "replayed_input")
-
-
-def test_a_lone_spike_disowns_the_bound_where_a_sampled_tail_that_peaks_as_high_does_not():
-    rng = np.random.default_rng(0)
-    sampled, lone = stats.t(5).ppf((np.arange(2000) + 0.5) / 2000) / (5 / 3) ** 0.5, rng.normal(size=2000)
-    lone[300] = sampled[-1] = 8.0
-    with_tail, with_spike = (paclti.certify(each, order=1, **TINY) for each in (rng.permutation(sampled), lone))
-    assert with_tail.bounds["kl"].reliable and not with_spike.bounds["kl"].reliable

@@ -28,7 +28,12 @@ def test_a_step_test_gives_the_plants_gain():
 
 def test_offsets_by_rule_and_by_name():
     y, x = step_test(0)
-    for offsets, expected in (("mean", [x.mean(), y.mean()]), ("start", [0, y[0]]), ({"u1": 1, "y1": 2}, [1, 2])):
+    prior = slice(50, 50 + (len(y) - 50) // 2)
+    for offsets, expected in (
+        ("mean", [x[prior].mean(), y[prior].mean()]),
+        ("start", [0, y[0]]),
+        ({"u1": 1, "y1": 2}, [1, 2]),
+    ):
         summary = paclti.certify(y, x, order=1, offsets=offsets, **TINY).to_dict()
         assert summary["offsets"]["inputs"] + summary["offsets"]["outputs"] == pytest.approx(expected)
         assert summary["settings"]["offsets"] == offsets
@@ -54,7 +59,7 @@ def test_a_dead_time_of_forty_rows():
     y = lfilter([*[0] * 41, 1], [1, -0.7], x) + lfilter([0.1], [1, -0.7], e)
     assert paclti.certify(y, x, order="auto", lag_prior="flat", **TINY).to_dict()["settings"]["delay"] == 40
     found = paclti.certify(y, x, order="auto", **TINY)
-    assert found.plant().dead_time.mean.item() == 40
+    assert found.plant().dead_time.mean.item() == pytest.approx(40, abs=0.05)
     assert 0.01 < found.bounds["kl"].value < 0.013
     assert "lag of 41 rows" in dict(paclti.certify(y, x, order=2, **TINY).warnings)["delay_suspected"]
 

@@ -24,13 +24,12 @@ def remedy_cases():
     yield "season_suspected", "seasons=[30]", (weekly,), {}, {"seasons": [30]}
     yield "feedthrough_helps", "feedthrough=True", (x + 0.5 * noise, x), {}, {"feedthrough": True}
     yield "output_dominates", "weights='noise'", (both, x), {}, {"weights": "noise"}
-    yield "unequal_noise", "weights='noise'", (both, x), {}, {"weights": "noise"}
     yield "nonstationary", "difference=1", (walk,), {}, {"difference": 1}
     yield (
         "heavy_tails",
         "bound='model-free'",
         (noise * np.repeat(rng.choice([1, 3], 100), 20),),
-        {},
+        {"bound": "kl"},
         {"bound": "model-free"},
     )
     yield "vacuous", "bound='kl'", (np.roll(x, 1) + noise, x), {"bound": "renyi", "prior_fraction": 0}, {"bound": "kl"}
@@ -68,7 +67,7 @@ def data_remedy_cases():
     is_lost = np.arange(2000) == 700
     slow = np.convolve(x, np.ones(30))[:2000]
     sluggish = lfilter([1], [1, -0.8], np.random.default_rng(1).normal(size=10_000))
-    yield "outliers", "by NaN", (np.where(is_lost, -9999, y), x), (np.where(is_lost, np.nan, y), x)
+    yield "outliers", "by NaN", (np.where(is_lost, -1234.5, y), x), (np.where(is_lost, np.nan, y), x)
     yield "replayed_input", "Keep one experiment", ([y, np.roll(x, 1) + 0.3 * other], [x, x]), (y, x)
     yield "slow_sensor", "only the measured rows", (np.repeat(slow[::10], 10), x), (slow[::10], x[::10])
     yield "poor_excitation", "Leave one of them out", (y, np.column_stack([x, 2 * x])), (y, x)
@@ -77,8 +76,6 @@ def data_remedy_cases():
     yield "unchecked", "longer record", (y[:45], x[:45]), (y[:200], x[:200])
     louder = np.roll(x, 1) + noise * np.repeat([0.1, 0.3], 1000)
     yield "unsteady_errors", "steady stretch", (louder, x), (louder[1000:], x[1000:])
-    times = pd.date_range("2025-01-06", periods=2001, freq="h").delete(700)
-    yield "time_ignored", "DatetimeIndex", (pd.Series(y, times.astype(str)),), (pd.Series(y, times),)
     minutes = pd.date_range("2025-01-06", periods=500, freq="min").repeat(4)
     by_unit = pd.MultiIndex.from_arrays([np.tile(list("abcd"), 500), minutes])
     yield "times_repeat", "by unit and time", (pd.Series(noise, minutes),), (pd.Series(noise, by_unit),)

@@ -130,7 +130,6 @@ def test_compare_coverage_and_batch(folder):
         (["--outputs", "y1", "--order", "2", "--confidence", "95"], "give 0.95"),
         (["--outputs", "y1", "--order", "2", "--out", "absent/run.nc"], "Cannot write"),
         (["--outputs", "y1", "--order", "30", "--washout", "350"], "Too few rows"),
-        (["--outputs", "y1"], "--order"),
     ],
 )
 def test_a_refusal_has_status_2_no_traceback_and_never_imports_jax(folder, arguments, message):

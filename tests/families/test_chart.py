@@ -11,7 +11,7 @@ from paclti.families.state_space.family import Lattice
 from paclti.families.state_space.normal_form import unwound
 from paclti.families.state_space.straightening import Straightened
 from paclti.sampling.modes import Mode
-from paclti.sampling.target import Run
+from paclti.sampling.run import Run
 
 SHAPES = [(1, 1), (5, 1), (4, 2), (5, 3), (3, 3), (2, 4)]
 

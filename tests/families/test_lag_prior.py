@@ -74,7 +74,10 @@ def test_a_shared_shift_register_gives_what_plain_matrices_give(lags, inputs, ou
     ours, theirs = folded(shared, difference), folded(plain, difference)
     np.testing.assert_allclose(lti.impulse_response(ours, 12), lti.impulse_response(theirs, 12), atol=1e-12)
     signal = rng.normal(size=(15, inputs + outputs))
-    np.testing.assert_allclose(forecast.free_runs(ours, signal, 8), forecast.free_runs(theirs, signal, 8), atol=1e-10)
+    intercepts = rng.normal(size=(3, outputs))
+    np.testing.assert_allclose(
+        *(forecast.free_runs(each, signal, 8, intercepts) for each in (ours, theirs)), atol=1e-10
+    )
     assert lti.is_shared(ours.A)
 
 

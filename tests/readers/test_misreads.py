@@ -112,7 +112,8 @@ def test_it_gives_the_clean_table(read, name):
 
 
 def test_placeholders_and_status_words(read):
-    assert "'u' is -9999 in row 151" in dict(read(csv(with_cells(-9999))).notices)["outliers"]
+    with pytest.raises(paclti.InputError, match=r"'u' is -9999 in 2 row.*row 151.*missing=-9999"):
+        paclti.certify(read(csv(with_cells(-9999))), family="arx")
     for word in ("Bad", "Off"):
         with pytest.raises(paclti.InputError, match=f"line 152.*--missing '{word}'"):
             read(csv(with_cells(word)))
@@ -125,7 +126,7 @@ def test_placeholders_and_status_words(read):
 def test_day_first_dates_that_show_their_order_late(read):
     dates = pd.date_range("2024-03-01", periods=20000, freq="min")
     data = read(csv(pd.concat([CLEAN] * 90, ignore_index=True)[:20000], t=dates.strftime("%d/%m/%Y %H:%M")), **TIME)
-    assert (len(data.segments), data.sample_time, data.calendar.origin) == (1, 60, dates[0].timestamp())
+    assert (len(data.segments), data.sample_time, data.clock.origin) == (1, 60, dates[0].timestamp())
 
 
 @pytest.mark.parametrize("frequency", ["B", "bh"])
@@ -141,21 +142,15 @@ def test_a_calendar_that_skips_is_joined_unless_the_sample_time_is_given(read, f
 def test_indexes_of_periods_and_of_text():
     periods = as_dataset(CLEAN.y.set_axis(pd.period_range("2024-01-01", periods=ROWS, freq="10min")))
     assert (len(periods.segments), periods.sample_time) == (1, 600)
-    assert codes(as_dataset(CLEAN.y.set_axis(SKIPPING.astype(str)))) == ["time_ignored"]
+    assert codes(as_dataset(CLEAN.y.set_axis(SKIPPING.astype(str)))) == ["gaps"]
     assert codes(as_dataset(CLEAN.y.set_axis(MINUTES.astype(str)))) == []
 
 
-@pytest.mark.parametrize(
-    ("content", "seen"),
-    [
-        (saved(CLEAN.set_index(SKIPPING).to_parquet), "1 gap(s), first after row 150"),
-        (csv(Date=MINUTES[::-1]), "runs backwards"),
-        (csv(**{"Time (s)": np.r_[0:100, 110:250] / 2}), "after row 100"),
-    ],
-    ids=range(3),
-)
-def test_an_unused_time_is_still_looked_at(read, content, seen):
-    assert seen in dict(read(content).notices)["time_ignored"]
+def test_an_unused_time_is_still_obeyed(read):
+    assert [len(each) for each in read(saved(CLEAN.set_index(SKIPPING).to_parquet)).segments] == [150, 90]
+    assert [len(each) for each in read(csv(**{"Time (s)": np.r_[0:100, 110:250] / 2})).segments] == [100, 140]
+    with pytest.raises(paclti.InputError, match="backwards"):
+        read(csv(Date=MINUTES[::-1]))
 
 
 def test_files_must_agree_on_units_and_columns(tmp_path):

@@ -4,6 +4,7 @@ import json
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from oracles import ROOT
 
@@ -39,7 +40,7 @@ def test_format_2_gives_the_figures_that_it_was_saved_with(plant):
     )
     y, x = (part[:30] for part in plant.simulate(400))
     assert loaded.to_dict() == expected["summary"]
-    np.testing.assert_allclose(loaded.predict(y, x, steps=3), expected["predict"], atol=1e-10)
+    np.testing.assert_allclose(loaded.predict(y, x, steps=3, start=0), expected["predict"], atol=1e-10)
     assert paclti.bound(loaded.trace, confidence=0.8).horizons[3].value == pytest.approx(expected["lax"])
     assert loaded.to_html().count("<img") == 11
 
@@ -59,7 +60,21 @@ def test_format_3_gives_the_figures_that_it_was_saved_with(mimo):
 
 def test_a_monitor_that_an_earlier_release_pickled_goes_on():
     expected = json.loads((FILES / "monitor2.json").read_text(encoding="utf-8"))
-    watch = pickle.loads((FILES / "monitor2.pickle").read_bytes())
+    watch = paclti.Monitor.load(FILES / "monitor2.pickle")
     watch.update(0.3, -0.2)
     assert watch.predict(1.0) == pytest.approx(expected)
     assert watch.update(np.inf, 0.0)
+
+
+def test_a_monitor_of_the_third_release_goes_on_with_or_without_its_certificate(plant, tmp_path):
+    expected = json.loads((FILES / "monitor3.json").read_text(encoding="utf-8"))
+    y, x = (each[:, 0] for each in plant.simulate(640, seed=3))
+    times = pd.date_range("2025-01-06", periods=640, freq="h")
+    rows = pd.DataFrame({"u": x, "y": y + 5 + 2 * np.sin(np.arange(640) * np.pi / 6)}, times)
+    cert = paclti.load(FILES / "monitor3.nc")
+    for watch in (paclti.Monitor.load(FILES / "monitor3.pickle"), cert.monitor(state=FILES / "monitor3.pickle")):
+        assert watch.run(rows[600:621]).rows_skipped == 20 and watch.rows == expected["rows"]
+        assert watch.predict(rows.iloc[621]) == pytest.approx(expected["predict"])
+    (tmp_path / "other.pickle").write_bytes(pickle.dumps(print))
+    with pytest.raises(paclti.InputError, match=r"builtins\.print"):
+        paclti.Monitor.load(tmp_path / "other.pickle")

@@ -14,7 +14,7 @@ from paclti.families.state_space.family import Lattice
 from paclti.families.state_space.target import programs
 from paclti.sampling.modes import find_modes
 from paclti.sampling.nuts import Sampler
-from paclti.sampling.target import Run
+from paclti.sampling.run import Run
 
 pytestmark = pytest.mark.versions
 

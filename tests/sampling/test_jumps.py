@@ -9,7 +9,7 @@ from paclti.divergence.chains import effective_size, error_of_mean
 from paclti.sampling.jumps import proposal
 from paclti.sampling.modes import Coordinates, Mode, find_modes
 from paclti.sampling.nuts import Sampler
-from paclti.sampling.target import Run
+from paclti.sampling.run import Run
 
 
 def banana(position, data):

@@ -1,30 +1,27 @@
-"""Our kernel under NumPyro's own `MCMC`, and the compiler option that keeps its answers right."""
+"""Our sampler on a plain potential, and the compiler option that keeps its answers right."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpyro.infer import MCMC
 
 from paclti.divergence.chains import error_of_mean
 from paclti.sampling import compiled
-from paclti.sampling.jumps import proposal
-from paclti.sampling.kernel import JumpingNUTS
-from paclti.sampling.modes import Coordinates, Mode
+from paclti.sampling.modes import Mode
+from paclti.sampling.nuts import Sampler
+from paclti.sampling.run import Run
 
 
 @pytest.mark.long
-def test_plain_mcmc_gives_two_far_modes_their_weights_and_widths():
-    def potential(position):
+def test_the_sampler_gives_two_far_modes_their_weights_and_widths():
+    def potential(position, data):
         near, far = -2 * jnp.sum((position + 8) ** 2) + 2 * np.log(2), -0.5 * jnp.sum((position - 8) ** 2)
         return -jnp.logaddexp(np.log(0.8) + near, np.log(0.2) + far)
 
     modes = [Mode(np.full(2, centre), 0.0, np.eye(2)) for centre in (-8.0, 8.0)]
-    mixture = proposal(modes, Coordinates(np.zeros(2), np.eye(2)), np.zeros((0, 2)))
-    with jax.enable_x64(True):
-        mcmc = MCMC(JumpingNUTS(potential, mixture), num_warmup=200, num_samples=4000, progress_bar=False)
-        mcmc.run(jax.random.key(0))
-        first, diverging = np.asarray(mcmc.get_samples())[None, :, 0], np.asarray(mcmc.get_extra_fields()["diverging"])
+    run = Run((1, 4000), 200, np.random.SeedSequence(0), lambda count: None, np.zeros((0, 2)))
+    positions, statistics = Sampler(potential).sample(np.zeros(()), modes, run)
+    first, diverging = positions[..., 0], statistics["diverging"]
     for series, expected in ((1.0 * (first > 0), 0.2), ((np.abs(first) - 8) ** 2, 0.8 * 0.25 + 0.2)):
         assert series.mean() == pytest.approx(expected, abs=4 * error_of_mean(series))
     assert error_of_mean(1.0 * (first > 0)) < 0.02

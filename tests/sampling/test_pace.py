@@ -8,7 +8,7 @@ from scipy.special import digamma
 from paclti.divergence.chains import error_of_mean
 from paclti.sampling.modes import find_modes
 from paclti.sampling.nuts import Sampler
-from paclti.sampling.target import Run
+from paclti.sampling.run import Run
 
 SIZE, SHAPE = 20, 4.0
 

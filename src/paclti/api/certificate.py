@@ -25,7 +25,8 @@ from paclti.results.codec import to_json
 from paclti.results.findings import STORED_KINDS
 from paclti.results.free_runs import forecast, simulate
 from paclti.results.monitor import Monitor
-from paclti.results.monitoring import certified_bound, fresh_monitor, resumed_monitor, unwatched_rows
+from paclti.results.monitoring import certified_bound, fresh_monitor, unwatched_rows
+from paclti.results.old_monitors import resumed_monitor
 from paclti.results.plant import PlantFigures, plant_figures
 from paclti.results.prediction import Forecaster, forecaster_of
 from paclti.results.single import model_bounds

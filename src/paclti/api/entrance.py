@@ -1,7 +1,10 @@
 """The public functions that make a certificate. Each is a few lines on the one route."""
 
 import inspect
+import re
+import textwrap
 from collections.abc import Callable, Mapping
+from dataclasses import fields
 from typing import Any, TypeVar, Unpack
 
 from paclti import registry, values
@@ -36,11 +39,23 @@ def takes_settings(function: Function) -> Function:
     return function
 
 
+def _explains_settings(function: Function) -> Function:
+    entries = [
+        f"    {each.name}\n{textwrap.indent(textwrap.fill(each.metadata['meaning'], 100), ' ' * 8)}\n"
+        for each in fields(Settings)
+        if each.metadata
+    ]
+    text = textwrap.indent(inspect.cleandoc(function.__doc__ or ""), "    ")
+    function.__doc__ = re.sub(r"    settings\n.*\n", lambda _: "".join(entries), text).lstrip()
+    return function
+
+
 def problem_of(y: UserData, x: UserData, settings: Mapping[str, object]) -> FamilyProblem:
     checked = Settings.from_keywords(settings)
     return prepare(screened(as_dataset(y, x, checked.sample_time), checked), checked)
 
 
+@_explains_settings
 @takes_settings
 def certify(
     y: UserData,
@@ -59,97 +74,8 @@ def certify(
         NaN marks a missing value. `x` may be left out, and `y` may be the result of `read_data`.
     outputs, inputs
         With one frame as `y`, the names of its columns to use.
-    order
-        The number of states, or of lags for ARX; or "auto".
-    family
-        "state-space" or "arx". Unnamed it is state-space, and order="auto" may pick either.
-    past_outputs
-        False gives a predictor that reads the inputs only.
-    feedthrough
-        Let the present input act on the present prediction.
-    delay
-        By how many rows the inputs act late; one number, or one an input.
-    difference
-        1 or 2 models the outputs' differences. Everything is still reported for y itself.
-    seasons
-        Periods in rows. Each channel's means over them, from the prior rows, are taken off.
-    season_clock
-        Whether daily and weekly seasons follow the "local" clock through summer time, or "elapsed" time. "auto" lets
-        the prior rows choose, and is "elapsed" where they hold no change of clock.
-    horizons
-        Further k for which the k-step error is certified.
-    holdout
-        The share of the last rows that nothing is fitted to, and that the report tests on.
-    weights
-        W in the loss ‖W(y − ŷ)‖²: a matrix, its diagonal, or "noise" to whiten the errors.
-    confidence
-        The probability with which each bound holds.
-    bound
-        "model-free", "kl", "weighted" or "renyi": the one that λ minimises and the verdict quotes. "auto" is
-        model-free, but kl with a generator or limits, without prior rows, or on a record too short for that theorem.
-    memory
-        The rows skipped before each stretch of the model-free bound, or "auto".
-    inverse_temperature
-        λ in exp(−λL̂): a number, "bayes", or "auto": the highest λ, up to Bayes's, whose bound is within 2% of the
-        least.
-    prior_fraction
-        The share of rows that teach the prior and are not scored; 0 for a fixed prior.
-    prior_inverse_temperature
-        λ₀, with which the prior learns from those rows, or "bayes".
-    prior_scale
-        The standard deviation of the standardised gains in the base prior, or "auto".
-    lag_prior
-        For ARX, "learned" gives each group of lags its own prior variance, and "flat" gives all the same. "auto" lets
-        the prior rows choose.
-    against
-        Further baselines for `skill`, as {name: baseline}: a number of rows, for the value that long ago, or whatever
-        `certify_model` takes, made without the scored rows.
-    pole_scale
-        Likewise for the lattice parameters u, which set the poles.
-    prior
-        A NumPyro function from a dict of shapes to a dict of parameters, in place of the base prior.
-    max_pole
-        The cap on the radius of the predictor's poles.
-    washout
-        Rows run but not scored at each segment's start; "auto" is a tenth, at most 50.
-    standardize
-        Centre and scale each channel internally.
-    missing, real
-        Values that stand for a missing one, such as −999; and values that look like that, but were really measured.
-    offsets
-        What is taken off each channel: "auto" (the prior rows' operating point), "mean", "start" (the first row), or
-        {name: value}.
-    generator
-        A `Generator` or the path of its file, for `known` evidence.
-    limits
-        A `Limits` or the path of its file, for `assumed` evidence.
-    gaussian
-        Your word that all the noise is Gaussian, the input's included.
-    method
-        "nuts", "optimal" (the renyi bound's minimiser among all densities), or a guide: "diagonal", "full",
-        "laplace", "flow", a NumPyro autoguide class, or a function from a model to a guide.
-    objective
-        What a guide is trained on: "elbo", or the chosen "bound" itself.
-    exact_gains
-        Let a guide approximate only the lattice parameters, and leave the gains exact. Unnamed, it is true for
-        state-space predictors.
-    log_likelihood
-        Add ArviZ's `log_likelihood` and `log_prior` groups, over the scored rows. λ is then "bayes" unless named.
-    sample_time
-        The time between rows, for plots and export; by default from a time index.
-    chains, draws, warmup
-        `draws` and `warmup` are for each chain. The prior and the other rungs get half the draws, but not under 500
-        unless you ask for fewer.
-    target_accept_prob
-        What NUTS tunes its step size for. By default it is 0.92, or lower in many dimensions until a transition
-        diverges.
-    seed
-        The same seed gives the same certificate.
-    progress
-        Whether to show progress on stderr; by default only on a terminal or in a notebook.
-    executor
-        A `concurrent.futures.Executor` on which order="auto" fits its candidates.
-
+    settings
+        Any of those in the reference's table, such as `order`, `horizons` and `holdout`.
     Returns
     -------
     Certificate

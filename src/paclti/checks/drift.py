@@ -156,7 +156,6 @@ def offsets_mismatch(case: Case) -> Iterator[Finding]:
             Assumption.RIGHT_CONSTANTS,
             "the data's mean is not at the offsets",
             "; ".join(f"{dataset.names[each]!r} has mean {mean[each]:.4g}, not {offsets[each]:.4g}" for each in far),
-            "Give the offsets that the model was made with, use data from its own operating point, or use "
-            "bound='model-free'.",
+            "Give the offsets that the model was made with, or use data from its own operating point.",
             loss=math.inf if is_large else loss,
         )

@@ -9,55 +9,13 @@ from typing import Any
 
 import click
 
-from paclti import registry
 from paclti.kinds import Keywords
 from paclti.output import check_writable, protecting
 from paclti.readers.request import Reading, listed
-from paclti.settings import Settings
+from paclti.settings import SWITCH, Settings
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
-_HELP = {
-    "order": ("N|auto", "The number of states, or of lags for ARX."),
-    "family": ("|".join(registry.FAMILIES), "Unnamed, it is state-space, and --order auto may pick either."),
-    "past_outputs": (None, "Let the predictor read past outputs."),
-    "feedthrough": (None, "Let the present input act on the present prediction."),
-    "delay": ("N[,N...]", "By how many rows the inputs act late."),
-    "difference": ("0|1|2", "Model the outputs' differences, for outputs that wander."),
-    "seasons": ("N[,N...]", "Periods in rows, whose means are taken off."),
-    "season_clock": ("auto|local|elapsed", "Whether daily and weekly seasons follow the clock through summer time."),
-    "horizons": ("K[,K...]", "Also certify the error of predicting this many steps ahead."),
-    "holdout": ("P", "The share of the last rows that nothing is fitted to, and that the report tests on."),
-    "weights": ("noise|W[,W...]", "Output weights: 'noise', a diagonal, or a matrix as [[1,0],[0,2]]."),
-    "confidence": ("P", "The probability with which each bound holds."),
-    "bound": ("|".join(registry.BOUNDS), "The bound to quote; auto is model-free, or kl with a generator or limits."),
-    "memory": ("N|auto", "Rows skipped before each stretch of the model-free bound."),
-    "inverse_temperature": ("X|auto|bayes", "How sharply the posterior favours a low error."),
-    "prior_fraction": ("P", "The share of rows that teach the prior; 0 for a fixed prior."),
-    "prior_inverse_temperature": ("X|bayes", "How sharply the prior learns from those rows."),
-    "prior_scale": ("X|auto", "The spread of the standardised gains in the base prior."),
-    "lag_prior": ("auto|learned|flat", "For ARX: whether the prior rows teach the prior which lags matter."),
-    "against": ("NAME=ROWS|FILE,...", "Further baselines: the value so many rows ago, or a model or certificate."),
-    "pole_scale": ("X|auto", "The spread of the poles' parameters in the base prior. Less is faster."),
-    "max_pole": ("R", "The cap on the radius of the predictor's poles."),
-    "washout": ("N|auto", "Rows run but not scored at each segment's start."),
-    "standardize": (None, "Centre and scale each channel internally."),
-    "real": ("X[,X...]", "Values that look like placeholders, but were really measured."),
-    "offsets": ("auto|mean|start|NAME=X,...", "What is taken off each channel; auto is the operating point."),
-    "generator": ("FILE", "The TOML file of the true generator, for known evidence."),
-    "limits": ("FILE", "A TOML file of limits on the process, for assumed evidence."),
-    "gaussian": (None, "Your word that all the noise is Gaussian, the input's included."),
-    "method": ("NAME", f"One of {', '.join(registry.METHODS)}."),
-    "objective": ("elbo|bound", "What a guide is trained on."),
-    "exact_gains": (None, "Let a guide leave the gains exact. Unnamed, it does for state-space predictors."),
-    "log_likelihood": (None, "Save ArviZ's log_likelihood and log_prior groups too."),
-    "sample_time": ("X", "The time between rows, if no --time column gives it."),
-    "chains": ("N", "Chains on each rung."),
-    "draws": ("N", "Draws in each chain."),
-    "warmup": ("N", "Warm-up steps of each chain."),
-    "target_accept_prob": ("P", "What NUTS tunes its step size for. Raise it after divergences."),
-    "seed": ("N", "The same seed gives the same result."),
-}
 _PATHS = ("generator", "limits")
 
 
@@ -100,14 +58,14 @@ def settings(without: Collection[str] = (), defaults: Keywords | None = None) ->
     """`defaults` only changes what the help shows: a flag that is not given is not passed on."""
     options = []
     for field in fields(Settings):
-        if field.name in _HELP and field.name not in without:
-            metavar, description = _HELP[field.name]
+        if (metavar := field.metadata.get("flag")) and field.name not in without:
+            description = field.metadata["meaning"].replace("`", "")
             flag = field.name.replace("_", "-")
             default = (defaults or {}).get(field.name, field.default)
             if default not in (None, MISSING, ()):
                 shown = ("yes" if default else "no") if isinstance(default, bool) else default
                 description += f"  [default: {shown}]"
-            name = f"--{flag}" if metavar else f"--{flag}/--no-{flag}"
+            name, metavar = (f"--{flag}/--no-{flag}", None) if metavar == SWITCH else (f"--{flag}", metavar)
             options.append(click.option(name, metavar=metavar, help=description, default=None))
     return stack(*options, click.option("--progress/--no-progress", default=True, help="Show progress on stderr."))
 

@@ -103,7 +103,7 @@ def read_text(stream: IO[bytes], columns: Sequence[Column], reading: Reading, la
     encoding = encoding_of(start, label)
     stream.seek(0)
     text = io.TextIOWrapper(stream, encoding, errors="replace", newline=None)
-    characters_a_line = len(start) / (1 + start.count(b"\n") + start.count(b"\r"))
+    characters_a_line = (1 + len(start)) / (1 + start.count(b"\n") + start.count(b"\r"))
     head = _lines(
         text,
         int(

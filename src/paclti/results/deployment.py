@@ -10,6 +10,7 @@ from paclti.results.bands import ErrorShape
 from paclti.systems.forecast import noise_variance
 
 _LARGEST_START_UP = 0.5  # of the noise's sd: with more, a forecast errs by over a tenth more than it should
+LARGEST_DOUBT = 2.0  # standard deviations of a signal: a guess of a missing value is seldom further off
 CLUSTERS_IN_A_STRETCH = 8  # of large errors, over which the monitor averages
 
 

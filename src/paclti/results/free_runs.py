@@ -10,7 +10,7 @@ from paclti.data.time.labels import continued
 from paclti.errors import InputError
 from paclti.kinds import UserData
 from paclti.results.bands import BAND_LEVEL, MOST_STEPS, Prediction, Tracker, gaussian_width, tracked_steps
-from paclti.results.deployment import rows_needed, too_short
+from paclti.results.deployment import LARGEST_DOUBT, rows_needed, too_short
 from paclti.results.new_data import Future, Given
 from paclti.results.prediction import Forecaster
 from paclti.systems.filters import Linear, Systems
@@ -42,8 +42,9 @@ def forecast(
     z = signals.z.copy()
     z[: len(rows)] = _bridged(model.linear, np.where(np.isnan(rows), np.nan, z[: len(rows)]))
     mean, sd = free_run(model, signals._replace(z=z), len(rows), ahead.steps)
+    guessed = _from_guesses(model, np.isnan(rows), count) if np.isnan(rows).any() else 0
     tracker = _tracked(model, z[: len(rows)], ~np.isnan(rows).any(axis=1), every_step, level, count)
-    half = tracker.widths(count) * np.hypot(sd, unknown)
+    half = tracker.widths(count) * np.hypot(sd, unknown + guessed)
     return Prediction(*(model.matcher.like(record.y, each, ahead.labels) for each in (mean, mean - half, mean + half)))
 
 
@@ -126,6 +127,21 @@ def _bridged(linear: Linear, z: np.ndarray) -> np.ndarray:
         padded[row, is_missing] = padded[row - 1, is_missing]
         padded[row, -outputs:] -= is_missing[-outputs:] * linear.last_error(padded[: row + 1])
     return padded[linear.history + 1 :]
+
+
+def _from_guesses(model: Forecaster, is_missing: np.ndarray, count: int) -> np.ndarray:
+    """(step, output): at most the sd that the bridged values of a history add to the forecasts that follow it."""
+    linear = model.linear
+    noise = model.noise_sizes(1)[0]
+    outputs = len(noise)
+    sizes = np.array(model.deployment.channel_sizes or [*[1.0] * (is_missing.shape[1] - outputs), *10 * noise])
+    sensitivity = linear.sensitivity(is_missing.shape[1], outputs)
+    doubts = np.pad(is_missing[-2 * len(sensitivity) :] * LARGEST_DOUBT * sizes, ((0, count), (0, 0)))
+    for row in np.flatnonzero(doubts[:, -outputs:].any(axis=1)):
+        moved = np.einsum("koc,kc->o", sensitivity[: row + 1], doubts[row::-1][: len(sensitivity)])
+        doubts[row, -outputs:] = np.minimum(doubts[row, -outputs:], noise + moved)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return apply_response(np.abs(model.carried(count)), apply_response(sensitivity, doubts)[-count:])
 
 
 def _tracked(

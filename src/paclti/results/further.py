@@ -21,12 +21,17 @@ from paclti.results.trace import Trace
 def horizon_bounds(trace: Trace, described: Description, divergence: Divergence) -> dict[str, Bound] | None:
     """By the bound that was chosen when the draws were made, because only its statistics were kept."""
     found = {}
-    name = trace.findings.description.bound
     for steps in described.settings.horizons or ():
         key = horizon_key(steps)
-        bound = trace.claim(key).bound(name, divergence, described.alpha, described.output_variance)
+        bound = trace.claim(key).bound(_bound_for(trace, key), divergence, described.alpha, described.output_variance)
         found[str(steps)] = replace(bound, skill=skills(trace, key, divergence, described.alpha))
     return found or None
+
+
+def _bound_for(trace: Trace, key: str) -> str:
+    """A claim on errors that outlast the stretches of the model-free bound has another than the verdict's."""
+    rules = trace.findings.claims[key].rules
+    return trace.findings.description.bound if trace.findings.description.bound in rules else next(iter(rules))
 
 
 def skills(trace: Trace, key: str, divergence: Divergence, alpha: float) -> dict[str, Skill]:
@@ -52,11 +57,10 @@ def output_bounds(trace: Trace, described: Description, divergence: Divergence) 
     found = {}
     for index, output in enumerate(described.outputs):
         key = output_key(index)
-        name = trace.findings.description.bound
         if np.array_equal(described.weights, [[1]]):
             key = ONE_STEP
-            name = described.bound
         if key in trace.findings.claims:
+            name = described.bound if key == ONE_STEP else _bound_for(trace, key)
             variance = (trace.findings.output_variances or [described.output_variance])[index]
             found[output] = trace.claim(key).bound(name, divergence, described.alpha, variance)
     return found

@@ -27,7 +27,7 @@ from paclti.results.findings import ATTRIBUTE, DRAW, FORMAT, ONE_STEP, STORED_KI
 from paclti.results.packing import unpacked
 from paclti.results.summary import Summary
 from paclti.results.trace import Trace, saved_claims, statistics_group
-from paclti.systems.predictor import channel_delays
+from paclti.systems.structure import channel_delays
 from paclti.systems.trend import Trend
 
 # Before format 3 a warning's code said what it disowned.

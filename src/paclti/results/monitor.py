@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from paclti import values
+from paclti import registry, values
 from paclti.core.predictors import Predictors, squared
 from paclti.data.tables import arrays
 from paclti.data.tables.dataset import Experiment
@@ -19,7 +19,7 @@ from paclti.kinds import UserData
 from paclti.output import FilePath, write_text
 from paclti.results.alarm import Alarm
 from paclti.results.bands import FURTHEST_USUAL, MOST_STEPS, Prediction, Tracker, tracked_steps
-from paclti.results.deployment import noise_sizes, rows_needed, too_short
+from paclti.results.deployment import LARGEST_DOUBT, noise_sizes, rows_needed, too_short
 from paclti.results.new_data import Future, Given, Matcher
 from paclti.results.service_report import Report, alarm_sentence
 from paclti.results.watch_state import Alert, WatchPlan, WatchState, read_state, state_text
@@ -35,7 +35,6 @@ _FAR_LONGER = 10
 _COLUMNS = ["squared_error", "covered", "alarm"]
 _SHORT_GAP = 10  # rows: so much is taken for granted, also where the record had no gap
 _UNKNOWN_STILL = 100  # rows, for a certificate before format 4
-_LARGEST_DOUBT = 2.0  # standard deviations of a signal: a guess is seldom further off
 
 
 class Monitor:
@@ -81,7 +80,7 @@ class Monitor:
             steps: each.sensitivity(self._inputs + outputs, outputs) for steps, each in predictors.items()
         }
         sizes = plan.deployment.channel_sizes or [*[1.0] * self._inputs, *_FAR_LONGER * self._noise[0]]
-        self._largest_doubts = _LARGEST_DOUBT * np.array(sizes)
+        self._largest_doubts = LARGEST_DOUBT * np.array(sizes)
         self._most_still = _FAR_LONGER * np.array(plan.deployment.longest_still or [_UNKNOWN_STILL] * outputs)
         self._most_absent = _FAR_LONGER * max(plan.deployment.longest_gap, _SHORT_GAP)
         lags = max(1, *(each.memory or 0 for each in predictors.values()), *map(len, self._sensitivities.values()))
@@ -119,6 +118,27 @@ class Monitor:
         >>> cert.monitor().save("site.json")
         """
         write_text(path, state_text(self._plan, self._predictors, self._state))
+
+    @staticmethod
+    def load(path: FilePath) -> "Monitor":
+        """Go on from a state file, or from a monitor that any release pickled, without its certificate. No code is run.
+
+        Parameters
+        ----------
+        path
+            The file.
+
+        Returns
+        -------
+        Monitor
+            With its past, its evidence and its alarm.
+
+        Examples
+        --------
+        >>> cert.monitor().save("site.json")
+        >>> watch = paclti.Monitor.load("site.json")
+        """
+        return registry.load("results.old_monitors:loaded_monitor")(path)
 
     def __getstate__(self) -> tuple[str, dict[int, Predictors]]:
         with_code = {steps: each for steps, each in self._predictors.items() if not isinstance(each, Filter)}

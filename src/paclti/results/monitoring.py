@@ -1,24 +1,18 @@
-"""A monitor for a certificate: a fresh one, or one that goes on from a file."""
+"""A fresh monitor for a certificate."""
 
 import math
 from dataclasses import replace
-from pathlib import Path
-from typing import cast
 
 from paclti import values
 from paclti.core.predictors import Predictors
 from paclti.errors import InputError
-from paclti.output import FilePath
 from paclti.results.deployment import Deployment
 from paclti.results.monitor import Monitor
-from paclti.results.old_monitors import carry_on, is_of, unpickled
 from paclti.results.prediction import Forecaster
 from paclti.results.summary import Summary
-from paclti.results.watch_state import Watched, WatchPlan, read_state
+from paclti.results.watch_state import Watched, WatchPlan
 from paclti.systems.filters import Filter
 from paclti.systems.lti import shortened
-
-_PICKLE = b"\x80"
 
 
 def fresh_monitor(
@@ -43,33 +37,6 @@ def fresh_monitor(
     plan = WatchPlan(digest, model.deployment, summary.weights, model.error_covariance, watched, patience, level)
     predictors = {each: _short(model.certified[each]) for each in {1, *(own.steps for own in watched)}}
     return Monitor(plan, predictors)
-
-
-def resumed_monitor(model: Forecaster, digest: str, summary: Summary, path: FilePath, level: float) -> Monitor:
-    try:
-        content: bytes | str = Path(path).expanduser().read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. To start afresh, leave state out.") from None
-    another = InputError(
-        f"{path} is the state of another certificate's monitor. Give that certificate, or start afresh with "
-        "another file."
-    )
-    if content[:1] == _PICKLE:
-        old = unpickled(cast(bytes, content), str(path))
-        if "state" not in old:
-            steps = old.get("steps", 1)
-            if steps not in model.certified:
-                raise another
-            fresh = fresh_monitor(model, digest, summary, steps, old["patience"], level)
-            if not is_of(old, fresh):
-                raise another
-            carry_on(old, fresh)
-            return fresh
-        content = old["state"][0]
-    plan, filters, state = read_state(content, str(path))
-    if plan.certificate != digest:
-        raise another
-    return Monitor(plan, filters or model.certified, state)
 
 
 def certified_bound(summary: Summary, steps: int) -> float:

@@ -15,7 +15,7 @@ from paclti.data.tables.dataset import Dataset, Experiment, HeldOutputs, Place
 from paclti.data.tables.frames import as_pandas
 from paclti.data.tables.names import default_names, positions_of, require_same_unit
 from paclti.data.tables.placeholders import WithoutPlaceholders
-from paclti.data.tables.segments import Run, cut, skipped_rows
+from paclti.data.tables.segments import Unbroken, cut, skipped_rows
 from paclti.data.time.clock import DAY, Clock, Times, clock_of, is_near
 from paclti.data.time.labels import continued, index_of, times_of
 from paclti.errors import InputError
@@ -29,7 +29,7 @@ class Given(NamedTuple):
     """One experiment."""
 
     rows: np.ndarray
-    runs: list[Run]
+    runs: list[Unbroken]
     steps: np.ndarray  # of every row
     times: Times | None
     y: UserData  # as the user gave it

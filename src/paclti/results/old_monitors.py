@@ -1,22 +1,33 @@
-"""Pickled monitors, read without running code: only NumPy's arrays and the names that a release wrote are allowed."""
+"""A monitor from a file. A pickle is read without running code: it may name only arrays and what a release wrote."""
 
 import io
 import math
 import pickle
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from paclti.data.split.preprocessing import Preprocessing
 from paclti.errors import InputError
 from paclti.kinds import Json
+from paclti.output import FilePath
+from paclti.results.bands import BAND_LEVEL
+from paclti.results.codec import from_json
+from paclti.results.deployment import Deployment, Widening
+from paclti.results.migration import preprocessing_from_format_3
 from paclti.results.monitor import Monitor
-from paclti.results.watch_state import Alert
-from paclti.systems.filters import Filter
+from paclti.results.monitoring import fresh_monitor
+from paclti.results.prediction import Forecaster
+from paclti.results.summary import Summary
+from paclti.results.watch_state import Alert, Watched, WatchPlan, read_state
+from paclti.systems.filters import Filter, Framing
 from paclti.systems.lti import response_difference
 from paclti.systems.predictor import complement
 
+_PICKLE = b"\x80"
 _OF_NUMPY = {"_reconstruct", "ndarray", "dtype", "scalar", "_frombuffer"}
 _OF_RELEASES = {
     ("paclti", "Monitor"),
@@ -57,9 +68,7 @@ def is_of(old: Json, fresh: Monitor) -> bool:
     predictor = fresh._predictors[fresh.steps]
     if not isinstance(predictor, Filter):
         return False
-    gains = old["_past_gains" if "_past_gains" in old else "_memory"]
-    outputs, channels = len(gains), len(old["_offsets"])
-    theirs = gains.reshape(outputs, -1, channels).transpose(1, 0, 2)[::-1]
+    theirs = _past_gains(old)
     ours = complement(predictor.on_rows[0])[1:]
     if ours.shape[1:] != theirs.shape[1:] or not math.isclose(old["bound"], fresh.bound, rel_tol=1e-6):
         return False
@@ -85,3 +94,89 @@ def carry_on(old: Json, fresh: Monitor) -> None:
     state.next_step = old["_start"] + old["rows"] if is_placed else None
     if old["alarm_row"] is not None:
         state.alert = Alert(old["alarm_row"], None, "the error has outgrown its bound, or a reading was infinite")
+
+
+def alone(old: Json) -> Monitor:
+    """Without its certificate. Its bands start from the bound, since it kept nothing else of the errors' size."""
+    channels = len(old["_offsets"])
+    if "_preprocessing" in old:
+        stored = preprocessing_from_format_3(_plain(old["_preprocessing"]))
+    else:
+        names = {"inputs": old["_inputs"], "outputs": old["_outputs"], "numbers": {}, "trend": _plain(old["_trend"])}
+        stored = names | {"offsets": old["_offsets"].tolist(), "delays": [], "reads_outputs": True}
+        stored |= {"sample_time": None, "clock": None, "unsettled_rows": 0}
+    preprocessing = from_json(stored, Preprocessing)
+    outputs = len(preprocessing.outputs)
+    direct = np.pad(old["_direct"], ((0, 0), (0, outputs)))
+    framing = Framing(old["_offsets"], preprocessing.trend, np.zeros(channels, int))
+    steps = old.get("steps", 1)
+    predictor = Filter(complement(np.concatenate([direct[None], _past_gains(old)])), np.zeros(outputs), framing, steps)
+    deployment = Deployment(
+        preprocessing=preprocessing,
+        widening=Widening([1], [[1.0] * outputs]),
+        monitor_rows=old["stretch_rows"],
+        settling=old["washout"],
+    )
+    weights = old["_weights"]
+    covariance = old["bound"] / outputs * np.linalg.pinv(weights.T @ weights) + 1e-300 * np.eye(outputs)
+    watched = [Watched(steps, old["bound"], old["stretch_rows"], old["washout"])]
+    monitor = Monitor(
+        WatchPlan("", deployment, weights, covariance, watched, old["patience"], BAND_LEVEL),
+        {1: predictor, steps: predictor},
+    )
+    carry_on(old, monitor)
+    return monitor
+
+
+def _plain(stored: Any) -> Any:
+    return {name: _plain(each) for name, each in vars(stored).items()} if isinstance(stored, _Stored) else stored
+
+
+def _past_gains(old: Json) -> np.ndarray:
+    """(lag from 1, output, channel)."""
+    gains = old["_past_gains" if "_past_gains" in old else "_memory"]
+    return gains.reshape(len(gains), -1, len(old["_offsets"])).transpose(1, 0, 2)[::-1]
+
+
+def resumed_monitor(model: Forecaster, digest: str, summary: Summary, path: FilePath, level: float) -> Monitor:
+    content: bytes | str = _content(path)
+    another = InputError(
+        f"{path} is the state of another certificate's monitor. Give that certificate, or start afresh with "
+        "another file."
+    )
+    if content[:1] == _PICKLE:
+        old = unpickled(cast(bytes, content), str(path))
+        if "state" not in old:
+            steps = old.get("steps", 1)
+            if steps not in model.certified:
+                raise another
+            fresh = fresh_monitor(model, digest, summary, steps, old["patience"], level)
+            if not is_of(old, fresh):
+                raise another
+            carry_on(old, fresh)
+            return fresh
+        content = old["state"][0]
+    plan, filters, state = read_state(content, str(path))
+    if plan.certificate != digest:
+        raise another
+    return Monitor(plan, filters or model.certified, state)
+
+
+def loaded_monitor(path: FilePath) -> Monitor:
+    content: bytes | str = _content(path)
+    if content[:1] == _PICKLE:
+        old = unpickled(cast(bytes, content), str(path))
+        if "state" not in old:
+            return alone(old)
+        content = old["state"][0]
+    plan, filters, state = read_state(content, str(path))
+    if not filters:
+        raise InputError(f"{path} watches a model that is not linear, and holds no code. Use cert.monitor(state=).")
+    return Monitor(plan, filters, state)
+
+
+def _content(path: FilePath) -> bytes:
+    try:
+        return Path(path).expanduser().read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. To start afresh, leave state out.") from None

@@ -14,7 +14,7 @@ from paclti.data.split.preprocessing import LONGEST_AUTO_WASHOUT
 from paclti.errors import Notice
 from paclti.kinds import Json
 from paclti.posteriors.posterior import GuideFacts, OptimalFacts
-from paclti.systems.predictor import channel_delays
+from paclti.systems.structure import channel_delays
 
 JSON_FORMAT = 1  # keys are only ever added
 

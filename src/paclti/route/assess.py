@@ -109,9 +109,7 @@ def _variant(case: Case, changed: Callable[[Losses], Losses]) -> Case:
     sample = case.sample
     prior, posterior, squared = map(changed, (sample.prior, sample.posterior, sample.squared))
     ahead = Sample(prior, posterior, squared, replace(posterior.evidence.terms, inflation=posterior.inflation))
-    claim = Claim.of(
-        ahead, planned_rules([chosen_bound(sample.prior, problem.alpha)], prior, ahead.terms, problem.alpha)
-    )
+    claim = Claim.of(ahead, planned_rules([chosen_bound(prior, problem.alpha)], prior, ahead.terms, problem.alpha))
     loss = Estimate.of_mean(posterior.affordable_on_rows.scored_losses())
     return Case(problem, ahead, replace(claim, empirical_loss=loss.value, loss_error=loss.error))
 

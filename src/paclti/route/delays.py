@@ -11,7 +11,7 @@ from paclti.data.statistics.cross_correlation import correlation_peak, innovatio
 from paclti.data.statistics.regression import lagged_rows
 from paclti.families.family import FamilyProblem
 from paclti.settings import LONGEST_DELAY
-from paclti.systems.predictor import channel_delays
+from paclti.systems.structure import channel_delays
 
 _SEARCHED_ROWS = 50000
 _RISE = 12  # rows by which a response may start before its correlation peak

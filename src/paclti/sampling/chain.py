@@ -14,7 +14,7 @@ from paclti.sampling.programs import CHUNK, ChunkInput
 
 class ChainDraws(NamedTuple):
     positions: np.ndarray
-    whitened: Point  # the same in the coordinates's coordinates, with the gradient there
+    whitened: Point  # the same in whitened coordinates, with the gradient there
     transitions: Transition
 
 

@@ -12,7 +12,7 @@ from paclti.sampling.jumps import StudentMixture, masses, proposal
 from paclti.sampling.kernel import CAREFUL, StepPolicy
 from paclti.sampling.modes import FEW_DIMENSIONS, Coordinates, Energy, Mode
 from paclti.sampling.programs import CHUNK, ChunkInput
-from paclti.sampling.target import Chains, Run
+from paclti.sampling.run import Chains, Run
 from paclti.threads import in_threads
 
 # For a nearly Gaussian density. Seven long steps cross it, and NUTS would go on to fifteen for little gain.

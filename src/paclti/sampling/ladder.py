@@ -11,7 +11,8 @@ from paclti.divergence.estimate import MOST_RUNGS, link
 from paclti.divergence.mbar import Mbar
 from paclti.divergence.tilt import Tilt
 from paclti.progress import Progress
-from paclti.sampling.target import Draws, Run, Target
+from paclti.sampling.run import Run
+from paclti.sampling.target import Draws, Target
 from paclti.settings import Settings
 
 _MOST_BRIDGES = 10

@@ -15,7 +15,7 @@ from paclti.sampling.jumps import proposal
 from paclti.sampling.kernel import JUMPS
 from paclti.sampling.modes import Coordinates, Energy, Mode
 from paclti.sampling.programs import CHUNK, Potential
-from paclti.sampling.target import Chains, Run
+from paclti.sampling.run import Chains, Run
 
 _BATCH = CHUNK * JUMPS  # gradients in one call
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from paclti.kinds import PyTree
 from paclti.sampling.jumps import StudentMixture
-from paclti.sampling.kernel import JumpingNUTS, Offers, Point, StepPolicy, StepSize, Transition, choose, member
+from paclti.sampling.kernel import Offers, Point, StepPolicy, StepSize, Transition, choose, jumping_step, member
 from paclti.sampling.modes import Coordinates
 
 Potential = Callable[[jax.Array, Any], jax.Array]  # of a position, and of data
@@ -42,15 +42,19 @@ def gradients(
 def advance(
     potential: Potential, chunk: ChunkInput, coordinates: Coordinates, mixture: StudentMixture, data: PyTree
 ) -> tuple[StepSize, tuple[Point, Transition]]:
-    """The new step size, and each transition with the point that it reached, in the coordinates's coordinates."""
-    kernel = JumpingNUTS(lambda w: potential(coordinates.centre + coordinates.root @ w, data), mixture)
+    """The new step size, and each transition with the point that it reached, in whitened coordinates."""
+
+    def whitened(w: jax.Array) -> jax.Array:
+        return potential(coordinates.centre + coordinates.root @ w, data)
 
     def step(index: jax.Array, carried: PyTree) -> PyTree:
         point, step_size, rows = carried
         # Philox compiles to far fewer operations than the default does.
         key = jax.random.wrap_key_data(chunk.keys[index], impl="philox4x32")
         is_short = jnp.exp(step_size.averaged) > chunk.policy.long_step
-        point, transition = kernel.step(point, jnp.exp(step_size.current), member(chunk.offers, index), key, is_short)
+        point, transition = jumping_step(
+            whitened, mixture, point, jnp.exp(step_size.current), member(chunk.offers, index), key, is_short
+        )
         step_size = choose(
             chunk.adapt, step_size.updated(transition.acceptance_rate, chunk.policy.acceptance), step_size
         )

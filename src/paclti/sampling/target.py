@@ -1,7 +1,6 @@
 """What a ladder needs of the family of densities that it climbs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from paclti.divergence.tilt import Tilt
 from paclti.kinds import PyTree
 from paclti.sampling.modes import Mode
+from paclti.sampling.run import Chains, Run
 
 if TYPE_CHECKING:  # a target that is drawn from directly needs no JAX
     from paclti.sampling.nuts import Sampler
@@ -20,23 +20,6 @@ class Draws(NamedTuple):
     tilt: Tilt
     loss: np.ndarray
     values: dict[str, np.ndarray]  # the model's sites, by name
-
-
-class Run(NamedTuple):
-    """What is asked of the chains on one rung."""
-
-    shape: tuple[int, int]  # chains, and draws
-    warmup: int
-    seed: np.random.SeedSequence
-    tick: Callable[[int], None]  # counts finished transitions
-    hints: np.ndarray  # positions that roughly follow the target, if any are known
-    is_helper: bool = False  # such a rung feeds only a few means, which carry their own errors
-    acceptance: float | None = None  # what warm-up aims at, if the user states it
-
-
-class Chains(NamedTuple):
-    positions: np.ndarray  # (chain, draw, dimension)
-    statistics: dict[str, np.ndarray]
 
 
 def standard_normal_density(values: np.ndarray) -> np.ndarray:

@@ -109,7 +109,7 @@ def coverage(
     --------
     >>> found = paclti.coverage(paclti.running_example(), rows=200, repeats=2, order=2, family="arx")
     """
-    source = loaded("generator", generator, Generator)
+    source = loaded("generator", generator)
     if source is None or "limits" in settings:
         raise InputError(
             "coverage needs a generator, and takes no limits: use evidence='assumed' for the generator's own."

@@ -1,6 +1,5 @@
 """One predictor, as users hold it: plain matrices in their own units."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +9,7 @@ from paclti import values
 from paclti.errors import InputError
 from paclti.kinds import UserData
 from paclti.systems.lti import Response, StateSpace, delayed, full_response, spectral_radius
+from paclti.systems.structure import channel_delays
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,11 +46,6 @@ class Predictor:
     @property
     def delays(self) -> np.ndarray:
         return channel_delays(self.delay, len(self.C))
-
-
-def channel_delays(delay: Iterable[int], n_outputs: int) -> np.ndarray:
-    """The delay of every channel: those of the inputs, then zero for the outputs."""
-    return np.array([*delay, *[0] * n_outputs], dtype=int)
 
 
 def matrix_shapes(states: int, inputs: int, outputs: int) -> dict[str, tuple[int, int]]:

@@ -1,6 +1,9 @@
 """What a predictor may read."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+
+import numpy as np
 
 
 @dataclass(frozen=True)
@@ -34,3 +37,8 @@ class Structure:
     def rows_needed(self) -> int:
         """Scored rows: a few more than the parameters that each output has."""
         return 10 + self.order * (self.n_driving + 1)
+
+
+def channel_delays(delay: Iterable[int], n_outputs: int) -> np.ndarray:
+    """The delay of every channel: those of the inputs, then zero for the outputs."""
+    return np.array([*delay, *[0] * n_outputs], dtype=int)

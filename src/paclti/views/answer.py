@@ -93,10 +93,12 @@ def _capped(bound: Bound, name: str) -> str:
     return f" Here {caps(bound, _unit(name))}." if bound.stretch_rows else ""
 
 
-def _further(label: str, bound: Bound, name: str) -> str:
+def _further(summary: Summary, label: str, bound: Bound, name: str) -> str:
     if math.isinf(bound.value):
         return f"{label}: no bound."
     remark = "; do not rely on it" if not bound.reliable else "; no better than the mean" if bound.vacuous else ""
+    if summary.bound == MODEL_FREE != bound.bound:
+        remark += "; approximate, because the record is too short for the theorem"
     return f"{label}: {_size(bound.value, bound.empirical_loss, name)}{remark}.{_capped(bound, name)}"
 
 
@@ -115,9 +117,9 @@ def _errors(summary: Summary) -> list[str]:
         f"{_size(bound.value, summary.empirical_loss, whose)}.{_capped(bound, whose)}"
     ]
     for output, each in [] if is_plain else list(summary.per_output.items())[:MOST_LISTED]:
-        lines.append(_further(f"{output} alone", each, output))
+        lines.append(_further(summary, f"{output} alone", each, output))
     for steps, ahead in list((summary.horizons or {}).items())[:MOST_LISTED]:
-        lines.append(_further(f"{steps} steps ahead", ahead, whose))
+        lines.append(_further(summary, f"{steps} steps ahead", ahead, whose))
     return lines
 
 

@@ -50,10 +50,10 @@ def against_temperature(summary: Summary, curve: Curve, axes: Axes | None) -> Ax
 def horizons(summary: Summary, axes: Axes | None) -> Axes:
     panel = grid(axes, size=(7.4, 3.2)).item()
     further = {int(k): each for k, each in (summary.horizons or {}).items()}
-    name = next(iter(further.values())).bound
+    name = summary.bound
     measured = {1: summary.empirical_loss} | {steps: each.empirical_loss for steps, each in further.items()}
     bounds = {1: summary.bounds[name].value} | {steps: each.value for steps, each in further.items()}
-    panel.semilogy(list(bounds), list(bounds.values()), "o:", color=BOUND_COLOURS[name], label=f"{name} bound")
+    panel.semilogy(list(bounds), list(bounds.values()), "o:", color=BOUND_COLOURS[name], label="bound")
     panel.semilogy(list(measured), list(measured.values()), "o:", color=BLACK, label="measured error")
     panel.axhline(summary.output_variance, color=GREY, linestyle=":", label="variance of the outputs")
     panel.set(xlabel="steps ahead", ylabel="mean squared error")

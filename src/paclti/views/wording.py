@@ -111,13 +111,17 @@ def _cap_notes(bounds: dict[str, Bound]) -> list[str]:
 
 def _horizons(summary: Summary, horizons: dict[str, Bound]) -> Section:
     rows = [["steps ahead", "measured error", "bound", "its RMS", "MC error", ""]]
-    name = next(iter(horizons.values())).bound
     for steps, each in horizons.items():
         remarks = ["vacuous"] if each.vacuous and math.isfinite(each.value) else []
         remarks += ["do not rely on it"] if each.doubts else []
+        remarks += [f"by the {each.bound} bound"] if each.bound != summary.bound else []
         figures = [number(each.empirical_loss), upward(each.value), upward(root(each.value)), upward(each.mcse, 2)]
         rows.append([steps, *figures, ", ".join(remarks)])
-    notes = [f"By the {name} bound, with the inputs known. Each horizon holds on its own."]
+    notes = ["With the inputs known. Each horizon holds on its own."]
+    if summary.bound == MODEL_FREE and any(each.bound != MODEL_FREE for each in horizons.values()):
+        notes.append(
+            "Where the record is too short for the model-free bound, the kl bound is given, and is approximate."
+        )
     notes += _cap_notes({f"At {steps} step(s)": each for steps, each in horizons.items()})
     for doubts, alike in itertools.groupby(horizons, lambda steps: horizons[steps].doubts):
         if doubts:

@@ -15,8 +15,7 @@ from paclti.data.tables.dataset import Dataset, Stretch
 from paclti.data.tables.segments import running_on
 from paclti.errors import InputError
 from paclti.settings import Settings
-from paclti.systems.predictor import channel_delays
-from paclti.systems.structure import Structure
+from paclti.systems.structure import Structure, channel_delays
 from paclti.systems.trend import Trend
 
 _FEWEST_HELD = 10

@@ -66,9 +66,9 @@ def _placeholders(column: np.ndarray, far_rows: np.ndarray, real: Sequence[float
     apart.
     """
     distinct = np.unique(column[np.isfinite(column)])
-    if len(distinct) < 1 / _FEW:
-        return []
     values, counts = np.unique(column[far_rows], return_counts=True)
+    if len(distinct) < 1 / _FEW:  # a switched signal repeats all its values
+        return list(filter(_is_customary, values))
     is_repeated = (counts > 1) & (counts < _FEW * len(column))
     found = [value for value, again in zip(values, is_repeated, strict=True) if again or _is_customary(value)]
     spread = np.ptp(np.quantile(distinct, [_FEW, 1 - _FEW]))

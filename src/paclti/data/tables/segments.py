@@ -18,7 +18,7 @@ _GAPS_LISTED = 20
 _FAULTS_LISTED = 5
 
 
-class Run(NamedTuple):
+class Unbroken(NamedTuple):
     """Complete, consecutive rows of an experiment."""
 
     start: int
@@ -27,7 +27,7 @@ class Run(NamedTuple):
 
 
 class Cut(NamedTuple):
-    runs: list[Run]
+    runs: list[Unbroken]
     lost: int
 
 
@@ -71,7 +71,7 @@ def cut(experiment: Experiment, clock: Clock | None, needed: int | None = None) 
     starts = steps = edges[:-1][whole]
     if times and clock and clock.places(times) and len(starts):
         steps = clock.steps_of(times._replace(values=np.vstack([times.values[row : row + 1] for row in starts])))
-    runs = map(Run, starts.tolist(), edges[1:][whole].tolist(), steps.astype(int).tolist())
+    runs = map(Unbroken, starts.tolist(), edges[1:][whole].tolist(), steps.astype(int).tolist())
     return Cut(list(runs), len(bad) + int(skipped.sum()))
 
 
@@ -157,7 +157,7 @@ def running_on(dataset: Dataset) -> Dataset:
     return dataset if is_whole else again
 
 
-def gap_places(runs: Sequence[Run], length: int) -> list[str]:
+def gap_places(runs: Sequence[Unbroken], length: int) -> list[str]:
     """As the user counts rows."""
     places = []
     for stop, start in zip([0, *(run.stop for run in runs)], [*(run.start for run in runs), length], strict=True):

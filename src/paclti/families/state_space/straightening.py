@@ -12,7 +12,7 @@ from paclti.families.state_space.normal_form import unwound
 from paclti.sampling.compiled import on_device
 from paclti.sampling.modes import Energy, Mode, find_modes
 from paclti.sampling.nuts import Sampler
-from paclti.sampling.target import Chains, Run
+from paclti.sampling.run import Chains, Run
 
 _PROBES = 64
 _EDGE_PROBES = 1024  # these need no gradient

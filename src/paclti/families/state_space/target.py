@@ -20,7 +20,7 @@ from paclti.kinds import PyTree
 from paclti.sampling.compiled import Compiled
 from paclti.sampling.modes import FEW_DIMENSIONS, Energy, Mode, explore, find_modes
 from paclti.sampling.nuts import Sampler
-from paclti.sampling.target import Chains, Run
+from paclti.sampling.run import Chains, Run
 
 _START_ROWS = 20000
 _UNVISITED_NATS = 5.0
