@@ -8,8 +8,8 @@ from common import MODELS, RESULTS, header, row, run
 from processes import garch
 
 import paclti
-from paclti.registry import BOUNDS
-from paclti.rounding import number
+from paclti.common.registry import BOUNDS
+from paclti.common.rounding import number
 
 REPEATS = 100
 HORIZONS = (5, 20)
@@ -91,7 +91,7 @@ def outside():
 
 
 def segments():
-    from paclti.studies.truth import posterior_true_loss
+    from paclti.api.studies.coverage import posterior_true_loss
 
     header("record", "evidence", *BOUNDS)
     plant = paclti.running_example()

@@ -9,7 +9,7 @@ from processes import LIGHT, draws_errors, first_order, garch, gaussian, second_
 from scipy.signal import lfilter
 
 import paclti
-from paclti.studies.truth import posterior_true_loss
+from paclti.api.studies.coverage import posterior_true_loss
 
 REPEATS = 100
 FRESH = 100_000

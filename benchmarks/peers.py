@@ -10,7 +10,7 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro.infer import NUTS, init_to_uniform
 
-from paclti.divergence.chains import effective_size, r_hat
+from paclti.inference.diagnostics import effective_size, r_hat
 
 CHAINS, WARMUP, DRAWS = 2, 300, 300
 

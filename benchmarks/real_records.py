@@ -11,7 +11,7 @@ import numpy as np
 from common import field_windows, header, laboratory_records, least_squares_error, record, row, run
 
 import paclti
-from paclti.rounding import number, share_down, upward
+from paclti.common.rounding import number, share_down, upward
 
 # The order and later error of a prediction-error fit of our state-space class.
 PEM = {

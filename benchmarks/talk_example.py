@@ -12,7 +12,7 @@ from common import RESULTS, ROOT, header, machine, row
 
 import paclti
 from paclti.bounds.rule import Charges
-from paclti.results.findings import ONE_STEP
+from paclti.certificate.findings import ONE_STEP
 from paclti.views.canvas import BLACK, BOUND_COLOURS, GREY, PINK
 
 ROWS = [10**2, 10**3, 10**4, 10**5, 10**6]

@@ -17,7 +17,7 @@ def one_core_for_each_worker(worker_id):
     with threadpool_limits(1), pytest.MonkeyPatch.context() as patch:
         if worker_id != "master":
             patch.setenv("OMP_NUM_THREADS", "1")
-            patch.setattr("paclti.threads.cores", lambda: 1)
+            patch.setattr("paclti.common.threads.cores", lambda: 1)
         yield
 
 

@@ -14,7 +14,7 @@ from oracles import MODELS, ROOT, TINY
 
 import paclti
 from paclti.cli.main import commands
-from paclti.settings import Settings
+from paclti.common.settings import Settings
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"```(python|sh)\n(.*?)```", re.DOTALL)

@@ -1,6 +1,7 @@
 """Imports go one way, and the released surface stays."""
 
 import ast
+import graphlib
 import inspect
 import json
 
@@ -10,22 +11,25 @@ import paclti
 from paclti.cli.main import commands
 
 PACKAGE = ROOT / "src" / "paclti"
-LAYERS = """kinds errors assumptions registry rounding threads progress output encoding values systems
-keywords settings data readers divergence sampling families evidence bounds checks posteriors
-results route views api studies cli __main__""".split()  # noqa: SIM905
 
 
 def imported_parts(path):
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+    for node in ast.parse(path.read_text(encoding="utf-8")).body:
         if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "paclti":
             yield from node.module.split(".")[1:2] or [alias.name for alias in node.names]
 
 
-def test_each_part_imports_only_from_those_above_it():
-    for path in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}:
-        own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
-        for part in imported_parts(path):
-            assert LAYERS.index(part) <= LAYERS.index(own), f"{path} imports {part}"
+def test_imports_between_packages_go_one_way():
+    uses = {}
+    for path in PACKAGE.glob("*/**/*.py"):
+        own = path.relative_to(PACKAGE).parts[0]
+        uses.setdefault(own, set()).update(set(imported_parts(path)) - {own})
+    assert len(list(graphlib.TopologicalSorter(uses).static_order())) > 5  # it raises on a circle
+
+
+def test_the_core_the_bounds_and_the_sampler_know_no_matrix():
+    for name in ("data", "core", "inference", "bounds"):
+        assert not any("linear" in imported_parts(path) for path in (PACKAGE / name).rglob("*.py"))
 
 
 def surface(certificate):

@@ -11,7 +11,7 @@ from oracles import ROOT, TINY, draw_predictions, loop_predictions
 from scipy import signal
 
 import paclti
-from paclti.divergence.traces import arviz, groups_of
+from paclti.inference.traces import arviz, groups_of
 
 
 @pytest.fixture(scope="module")

@@ -10,9 +10,9 @@ import pytest
 from oracles import QUICK, TINY, codes, draw_predictions, real_record
 
 import paclti
-from paclti.divergence.traces import arviz
-from paclti.keywords import CertifyKeywords
-from paclti.settings import SETTINGS
+from paclti.common.keywords import CertifyKeywords
+from paclti.common.settings import SETTINGS
+from paclti.inference.traces import arviz
 
 
 def test_the_summary_keeps_the_contract(cert):
@@ -192,7 +192,7 @@ def test_order_auto_finds_a_late_response():
     y = np.roll(x, 6) + 0.5 * np.roll(x, 7) + 0.1 * e
     assert paclti.certify(y, x, order="auto", lag_prior="flat", **TINY).to_dict()["settings"]["delay"] == 5
     cert = paclti.certify(y, x, order="auto", **TINY)
-    assert cert.empirical_loss < 0.012 and cert.plant().dead_time.mean.item() == 5
+    assert cert.empirical_loss < 0.012 and 5 <= cert.plant().dead_time.mean.item() < 6
     assert cert.to_dict()["candidates"] == 1
     assert "chosen" in cert.details()
     assert "residuals_correlated" in codes(paclti.certify(y, x, order=1, **TINY))

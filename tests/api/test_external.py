@@ -11,7 +11,7 @@ from oracles import QUICK, TINY, arx_design, codes, draw_predictions, exact_dive
 from scipy import stats
 
 import paclti
-from paclti.divergence.traces import arviz, as_trace, draws_group, groups_of
+from paclti.inference.traces import arviz, as_trace, draws_group, groups_of
 
 pytestmark = pytest.mark.versions
 

@@ -7,7 +7,7 @@ from oracles import QUICK, TINY, codes, draw_predictions, real_record
 from scipy import signal
 
 import paclti
-from paclti.studies.truth import posterior_true_loss
+from paclti.api.studies.coverage import posterior_true_loss
 
 
 def draw_ahead(cert, y, x, index, steps):

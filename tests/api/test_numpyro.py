@@ -16,7 +16,7 @@ from scipy.signal import lfilter
 from scipy.special import logsumexp
 
 import paclti
-from paclti.divergence.traces import arviz
+from paclti.inference.traces import arviz
 
 pytestmark = pytest.mark.versions
 Y = lfilter([1], [1, -0.6], np.random.default_rng(0).normal(size=400))[:, None]

@@ -8,8 +8,8 @@ from oracles import closed_loop, codes, first_order_response, fit, says, two_inp
 from scipy.signal import lfilter
 
 import paclti
-from paclti.results.alarm import Alarm
-from paclti.systems.first_order import fit_lag, unit_step
+from paclti.certificate.alarm import Alarm
+from paclti.plant.pairs import fit_lag, unit_step
 
 X = ["u", "w"]
 

@@ -13,10 +13,9 @@ from paclti.bounds import kl
 from paclti.bounds.renyi import Renyi
 from paclti.bounds.rule import Charges, Sample
 from paclti.core.evidence import Terms
-from paclti.evidence.constants import in_series
-from paclti.systems.lti import Response
-from paclti.systems.noise import Noise
-from paclti.systems.process import Process, independent_fourth_moments
+from paclti.linear.constants import in_series
+from paclti.linear.lti import Response
+from paclti.linear.process import Noise, Process, independent_fourth_moments
 
 RUNS = 200000
 

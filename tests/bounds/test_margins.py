@@ -10,9 +10,9 @@ from scipy.signal import lfilter
 import paclti
 from paclti.bounds.claim import Claim
 from paclti.bounds.kl import Kl, KlStatistics
-from paclti.bounds.weighted import Weighted, WeightedStatistics
+from paclti.bounds.renyi import Weighted, WeightedStatistics
 from paclti.core.evidence import Terms
-from paclti.divergence.estimate import Divergence
+from paclti.inference.divergence import Divergence
 
 LAGS = 200
 TERMS = Terms(lengths=(300, 100), gaussian=False, variance=1.0, fourth_moment=3.0, scale=1.0, inflation=1.5)

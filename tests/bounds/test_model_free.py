@@ -13,7 +13,7 @@ import paclti
 from paclti.bounds.model_free import ModelFree
 from paclti.bounds.rule import Charges, means_of
 from paclti.bounds.stretches import Plan, Stretches, bet, stretch_starts
-from paclti.results.findings import ONE_STEP
+from paclti.certificate.findings import ONE_STEP
 
 
 def value_for(losses, plan, alpha):

@@ -10,8 +10,8 @@ from scipy.signal import lfilter
 
 import paclti
 from paclti.api.entrance import problem_of
-from paclti.checks.plant_drift import plant_drift
-from paclti.data.statistics.residuals import settled_residuals
+from paclti.checks.drift import plant_drift
+from paclti.core.residuals import settled_residuals
 
 
 def noises(rows=2000):

@@ -7,7 +7,7 @@ from oracles import QUICK, closed_loop, codes, first_order_response, fit, two_re
 from scipy.signal import lfilter
 
 import paclti
-from paclti.families.state_space import search
+from paclti.linear.state_space import search
 
 SHORT_CHAINS = {"draws": 15, "warmup": 10}
 

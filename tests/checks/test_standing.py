@@ -8,9 +8,9 @@ from oracles import codes, fit, two_inputs
 from scipy.signal import dlti, lfilter
 
 import paclti
-from paclti.assumptions import Assumption, advice, departure, doubts
-from paclti.families.state_space.target import LatticeTarget
-from paclti.sampling.modes import Mode
+from paclti.common.assumptions import Assumption, advice, departure, doubts
+from paclti.inference.modes import Mode
+from paclti.linear.state_space.target import LatticeTarget
 
 X = ["u", "w"]
 
@@ -84,7 +84,7 @@ def test_chains_that_stray_from_the_priors_optima_withhold_the_divergence(exampl
     target._prior_modes, target._unvisited = ([Mode(np.array([at]), 0.0, np.eye(1))] for at in (0.0, 10.0))
     home, away = np.zeros((2, 100, 1)), np.where(np.arange(100) < 5, 10.0, 0.0).reshape(1, 100, 1)
     assert target.strays([home, away]) and not target.strays([home, home]) and not target.strays([away, away])
-    monkeypatch.setattr("paclti.sampling.target.Target.strays", lambda self, rungs: True)
+    monkeypatch.setattr("paclti.inference.target.Target.strays", lambda self, rungs: True)
     cert = fit(*example)
     assert math.isinf(cert.bounds["kl"].value) and not cert.reliable and not cert.skill["last"].shown
     with pytest.warns(RuntimeWarning, match="never visited"):

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.signal import lfilter
 
-from paclti.divergence.chains import effective_size, pareto_k, r_hat
-from paclti.divergence.traces import arviz
+from paclti.inference.diagnostics import effective_size, pareto_k, r_hat
+from paclti.inference.traces import arviz
 
 
 @settings(derandomize=True, max_examples=150, deadline=None)

@@ -5,8 +5,8 @@ import pytest
 from scipy.signal import lfilter
 
 import paclti
-from paclti.divergence.chains import pareto_k
-from paclti.divergence.traces import as_trace, draws_group
+from paclti.inference.diagnostics import pareto_k
+from paclti.inference.traces import as_trace, draws_group
 
 DIMENSION = 4
 

@@ -5,11 +5,11 @@ from scipy import stats
 
 import paclti
 from paclti.api.entrance import problem_of
-from paclti.evidence.autoregression import fit_autoregression
-from paclti.evidence.constants import limit_constants, process_constants
-from paclti.systems.generator import process_of
-from paclti.systems.lti import StateSpace, full_response
-from paclti.systems.predictor import error_filter, predictor_response
+from paclti.linear.constants import limit_constants, process_constants
+from paclti.linear.estimated import fit_autoregression
+from paclti.linear.generator import process_of
+from paclti.linear.lti import StateSpace, full_response
+from paclti.linear.predictor import error_filter, predictor_response
 
 LAGS = 400
 

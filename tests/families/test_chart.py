@@ -5,13 +5,13 @@ import pytest
 from oracles import dense_lattice
 
 from paclti.api.entrance import problem_of
-from paclti.divergence.chains import error_of_mean
-from paclti.families.state_space.chart import Chart
-from paclti.families.state_space.family import Lattice
-from paclti.families.state_space.normal_form import unwound
-from paclti.families.state_space.straightening import Straightened
-from paclti.sampling.modes import Mode
-from paclti.sampling.run import Run
+from paclti.inference.diagnostics import error_of_mean
+from paclti.inference.modes import Mode
+from paclti.inference.run import Run
+from paclti.linear.state_space.chart import Chart
+from paclti.linear.state_space.family import Lattice
+from paclti.linear.state_space.lattice import unwound
+from paclti.linear.state_space.straightening import Straightened
 
 SHAPES = [(1, 1), (5, 1), (4, 2), (5, 3), (3, 3), (2, 4)]
 
@@ -63,7 +63,7 @@ def test_no_chart_is_used_around_poles_at_the_cap(size):
 @pytest.mark.parametrize(("widths_to_the_cap", "is_used"), [(1.8, False), (4.0, True)])
 def test_no_chart_is_used_where_draws_would_run_off_it(widths_to_the_cap, is_used, monkeypatch):
     """With one state the pole is ±tanh u, so this density is Gaussian in the chart and skewed in u."""
-    monkeypatch.setattr("paclti.families.state_space.straightening._HARMLESS_NATS", 0)
+    monkeypatch.setattr("paclti.linear.state_space.straightening._HARMLESS_NATS", 0)
     best = np.array([2.0])
     width = (1 - np.tanh(best)) / widths_to_the_cap
     mode = Mode(best, 0.0, np.diag(width * np.cosh(best) ** 2))

@@ -10,8 +10,8 @@ from scipy.signal import butter, lfilter, sosfilt
 
 import paclti
 from paclti.api.entrance import problem_of
-from paclti.systems import forecast, lti
-from paclti.systems.differences import folded
+from paclti.linear import forecast, lti
+from paclti.linear.predictor import folded
 
 SETTINGS = {"order": 30, "family": "arx", "lag_prior": "learned", "standardize": False}
 

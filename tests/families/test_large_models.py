@@ -11,12 +11,12 @@ from oracles import QUICK, TINY, codes, dense_lattice
 from scipy.signal import lfilter
 
 import paclti
-from paclti import progress
 from paclti.api.entrance import problem_of
-from paclti.divergence.traces import arviz, groups_of
-from paclti.families.state_space.lattice import lattice
-from paclti.results import packing
-from paclti.sampling.compiled import Compiled
+from paclti.common import progress
+from paclti.inference.compiled import Compiled
+from paclti.inference.traces import arviz, groups_of
+from paclti.linear.state_space.lattice import lattice
+from paclti.storage import packing
 
 
 @pytest.mark.long

@@ -7,8 +7,8 @@ from hypothesis.extra.numpy import arrays
 from oracles import dense_lattice
 
 import paclti
-from paclti.families.state_space.normal_form import lattice_parameters
-from paclti.sampling.compiled import Compiled
+from paclti.inference.compiled import Compiled
+from paclti.linear.state_space.lattice import lattice_parameters
 
 lattice = Compiled(paclti.stable_predictor)
 SHAPES = [(1, 1), (4, 1), (3, 2), (2, 3)]

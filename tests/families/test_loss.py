@@ -6,23 +6,22 @@ from oracles import dense_lattice, loop_predictions, real_record
 from scipy.signal import butter, lfilter, sosfilt
 
 from paclti.api.entrance import problem_of
-from paclti.data.split.record import Origin, Record, split_rows
-from paclti.data.statistics.regression import lagged_rows
-from paclti.data.tables.dataset import Dataset
-from paclti.families.arx import Arx
-from paclti.families.marginal import Parameters, Scales
-from paclti.families.state_space.family import Lattice
-from paclti.families.state_space.lag_loss import lag_table
-from paclti.families.state_space.lag_sums import forgetting_rows, lag_sums
-from paclti.families.state_space.model import Tempered, loss_at
-from paclti.families.state_space.row_loss import RowTable, row_table
-from paclti.families.state_space.tables import LossTables
-from paclti.families.state_space.target import LatticeTarget, programs
-from paclti.families.state_space.whitened_loss import WhitenedTable, whitened_table
-from paclti.families.state_space.whitening import whitened_sums, whitener_for
-from paclti.sampling.compiled import Compiled
-from paclti.systems.predictor import Predictor
-from paclti.systems.trend import Trend
+from paclti.data.dataset import Dataset
+from paclti.data.record import Origin, Record, split_rows
+from paclti.data.regression import lagged_rows
+from paclti.data.trend import Trend
+from paclti.inference.compiled import Compiled
+from paclti.linear.families.arx import Arx
+from paclti.linear.families.marginal import Parameters, Scales
+from paclti.linear.predictor import Predictor
+from paclti.linear.state_space.family import Lattice
+from paclti.linear.state_space.lag_loss import lag_table
+from paclti.linear.state_space.lag_sums import forgetting_rows, lag_sums
+from paclti.linear.state_space.model import Tempered, loss_at
+from paclti.linear.state_space.root_loss import RowTable, WhitenedTable, row_table, whitened_table
+from paclti.linear.state_space.tables import LossTables
+from paclti.linear.state_space.target import LatticeTarget, programs
+from paclti.linear.state_space.whitening import whitened_sums, whitener_for
 
 pytestmark = pytest.mark.versions
 
@@ -131,7 +130,7 @@ def two_tones(rows):
 @pytest.mark.long
 @pytest.mark.parametrize("make", [smooth_plant, two_tones])
 def test_a_long_nearly_noise_free_record_keeps_its_digits(monkeypatch, make):
-    monkeypatch.setattr("paclti.families.state_space.search.restarts", lambda dimension: 0)
+    monkeypatch.setattr("paclti.linear.state_space.search.restarts", lambda dimension: 0)
     problem = problem_of(*make(8000), {"order": 3})
     target, rng = LatticeTarget(problem), np.random.default_rng(0)
     assert make is two_tones or isinstance(target.data(0).table, WhitenedTable)  # tones may take either form
@@ -160,13 +159,13 @@ def test_the_rows_are_kept_where_whitening_would_lose_digits(monkeypatch):
 
     assert isinstance(table_of(smooth_plant(8000), washout=2), RowTable)
     assert isinstance(table_of(smooth_plant(4000)), RowTable)
-    monkeypatch.setattr("paclti.families.state_space.whitening._LENGTHS", (2,))  # too short to whiten two tones
+    monkeypatch.setattr("paclti.linear.state_space.whitening._LENGTHS", (2,))  # too short to whiten two tones
     assert isinstance(table_of(two_tones(8000)), RowTable)
 
 
 @pytest.mark.long
 def test_the_loss_keeps_its_digits_on_a_nearly_noise_free_record(monkeypatch):
-    monkeypatch.setattr("paclti.families.state_space.search.restarts", lambda dimension: 0)  # any good optimum will do
+    monkeypatch.setattr("paclti.linear.state_space.search.restarts", lambda dimension: 0)  # any good optimum will do
     problem = problem_of(*real_record("robot_arm"), {"order": 6})
     target, rng = LatticeTarget(problem), np.random.default_rng(0)
     draws = target.complete(np.tile(target.modes(0)[0].position, (1, 3, 1)), problem.bayes_temperature, rng)

@@ -8,7 +8,7 @@ from oracles import TINY, real_file, real_record
 from scipy.io import savemat
 
 import paclti
-from paclti.data.tables import spool
+from paclti.data import rows
 
 pytestmark = pytest.mark.versions
 
@@ -157,9 +157,9 @@ def test_a_file_on_disk_gives_the_certificate_of_the_arrays(tmp_path, plant, mon
     y, x = plant.simulate(36000)
     y[35000] = np.nan
     np.savetxt(tmp_path / "long.csv", np.hstack([x, y]), delimiter=",", header="u1,y1", comments="")
-    monkeypatch.setattr(spool, "IN_MEMORY_VALUES", 1000)
+    monkeypatch.setattr(rows, "IN_MEMORY_VALUES", 1000)
     data = paclti.read_data(tmp_path / "long.csv", outputs="y1", inputs="u1")
-    assert isinstance(data.segments[0]._source, spool.DiskRows)
+    assert isinstance(data.segments[0]._source, rows.DiskRows)
     assert paclti.certify(data, order=2, **TINY).to_dict() == paclti.certify(y, x, order=2, **TINY).to_dict()
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy.io import savemat
 
 import paclti
-from paclti.data.tables.arrays import as_dataset
+from paclti.data.arrays import as_dataset
 
 ROWS = 240
 RNG = np.random.default_rng(0)

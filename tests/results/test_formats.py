@@ -9,7 +9,7 @@ import pytest
 from oracles import ROOT
 
 import paclti
-from paclti.divergence.traces import arviz
+from paclti.inference.traces import arviz
 
 pytestmark = pytest.mark.versions
 

@@ -9,12 +9,12 @@ from numpyro.infer import MCMC, NUTS
 from oracles import QUICK, TINY, arx_design, dense_lattice, exact_divergences, lattice_design
 
 import paclti
-from paclti.divergence.chains import error_of_mean
-from paclti.families.state_space.family import Lattice
-from paclti.families.state_space.target import programs
-from paclti.sampling.modes import find_modes
-from paclti.sampling.nuts import Sampler
-from paclti.sampling.run import Run
+from paclti.inference.diagnostics import error_of_mean
+from paclti.inference.modes import find_modes
+from paclti.inference.nuts import Sampler
+from paclti.inference.run import Run
+from paclti.linear.state_space.family import Lattice
+from paclti.linear.state_space.target import programs
 
 pytestmark = pytest.mark.versions
 
@@ -136,7 +136,7 @@ def test_jumps_give_separate_modes_their_true_weights():
 def test_the_number_of_cores_changes_no_figure(short, monkeypatch):
     found = []
     for cores in (1, 5):
-        monkeypatch.setattr("paclti.threads.cores", lambda cores=cores: cores)
+        monkeypatch.setattr("paclti.common.threads.cores", lambda cores=cores: cores)
         found.append(paclti.certify(*short, order=2, **QUICK).to_dict())
     assert found[0] == found[1]
 

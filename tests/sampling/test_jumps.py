@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from paclti.divergence.chains import effective_size, error_of_mean
-from paclti.sampling.jumps import proposal
-from paclti.sampling.modes import Coordinates, Mode, find_modes
-from paclti.sampling.nuts import Sampler
-from paclti.sampling.run import Run
+from paclti.inference.diagnostics import effective_size, error_of_mean
+from paclti.inference.jumps import proposal
+from paclti.inference.modes import Coordinates, Mode, find_modes
+from paclti.inference.nuts import Sampler
+from paclti.inference.run import Run
 
 
 def banana(position, data):

@@ -5,11 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from paclti.divergence.chains import error_of_mean
-from paclti.sampling import compiled
-from paclti.sampling.modes import Mode
-from paclti.sampling.nuts import Sampler
-from paclti.sampling.run import Run
+from paclti.inference import compiled
+from paclti.inference.diagnostics import error_of_mean
+from paclti.inference.modes import Mode
+from paclti.inference.nuts import Sampler
+from paclti.inference.run import Run
 
 
 @pytest.mark.long

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from scipy.special import digamma
 
-from paclti.divergence.chains import error_of_mean
-from paclti.sampling.modes import find_modes
-from paclti.sampling.nuts import Sampler
-from paclti.sampling.run import Run
+from paclti.inference.diagnostics import error_of_mean
+from paclti.inference.modes import find_modes
+from paclti.inference.nuts import Sampler
+from paclti.inference.run import Run
 
 SIZE, SHAPE = 20, 4.0
 

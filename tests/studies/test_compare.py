@@ -7,8 +7,8 @@ from oracles import QUICK, arx_design, codes
 from scipy import stats
 
 import paclti
-from paclti.posteriors.cut import cut_divergence, log_ceiling
-from paclti.posteriors.guides.training import has_settled
+from paclti.inference.cut import cut_divergence, log_ceiling
+from paclti.inference.guides import has_settled
 
 pytestmark = pytest.mark.versions
 

@@ -4,9 +4,9 @@ from oracles import MODELS, loop_predictions
 from scipy import stats
 
 import paclti
-from paclti.systems.generator import process_of
-from paclti.systems.lti import StateSpace, full_response, impulse_response
-from paclti.systems.noise import LAWS, Noise
+from paclti.linear.generator import process_of
+from paclti.linear.lti import StateSpace, full_response, impulse_response
+from paclti.linear.process import LAWS, Noise
 
 
 def test_running_example_has_its_stated_figures(plant):

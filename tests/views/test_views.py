@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from oracles import TINY
 
 import paclti
-from paclti.rounding import upward, with_interval
+from paclti.common.rounding import upward, with_interval
 
 
 @pytest.fixture(autouse=True)

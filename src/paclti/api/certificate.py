@@ -8,31 +8,30 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from paclti import registry, values
 from paclti.api.model import Model
-from paclti.api.plant import Plant
-from paclti.api.validation import Validation
+from paclti.api.results import Plant, Validation
+from paclti.certificate.alarm import ROWS_BETWEEN_FALSE_ALARMS, Alarm
+from paclti.certificate.bands import BAND_LEVEL, Prediction
+from paclti.certificate.codec import to_json
+from paclti.certificate.findings import STORED_KINDS
+from paclti.certificate.plant import PlantFigures, plant_figures
+from paclti.certificate.statements import model_bounds
+from paclti.certificate.summary import Summary
+from paclti.certificate.trace import Trace
+from paclti.common import registry, values
+from paclti.common.errors import InputError
+from paclti.common.kinds import ArviZTrace, Json, UserData
+from paclti.common.output import FilePath
 from paclti.core.predictors import Predictors
-from paclti.divergence.chains import error_of_mean
-from paclti.divergence.traces import as_trace, copied, groups_of
-from paclti.errors import InputError
-from paclti.kinds import ArviZTrace, Json, UserData
-from paclti.output import FilePath
-from paclti.results import storage
-from paclti.results.alarm import ROWS_BETWEEN_FALSE_ALARMS, Alarm
-from paclti.results.bands import BAND_LEVEL, Prediction
-from paclti.results.codec import to_json
-from paclti.results.findings import STORED_KINDS
-from paclti.results.free_runs import forecast, simulate
-from paclti.results.monitor import Monitor
-from paclti.results.monitoring import certified_bound, fresh_monitor, unwatched_rows
-from paclti.results.old_monitors import resumed_monitor
-from paclti.results.plant import PlantFigures, plant_figures
-from paclti.results.prediction import Forecaster, forecaster_of
-from paclti.results.single import model_bounds
-from paclti.results.summary import Summary
-from paclti.results.trace import Trace
-from paclti.route.skill_on_new_data import NewDataComparison
+from paclti.inference.diagnostics import error_of_mean
+from paclti.inference.traces import as_trace, copied, groups_of
+from paclti.route.skill import NewDataComparison
+from paclti.service.free_runs import forecast, simulate
+from paclti.service.monitor import Monitor
+from paclti.service.monitoring import certified_bound, fresh_monitor, unwatched_rows
+from paclti.service.prediction import Forecaster, forecaster_of
+from paclti.storage import files
+from paclti.storage.monitors import resumed_monitor
 from paclti.views import answer, html, plant, text, wording
 from paclti.views.diagnosis import Diagnosis, diagnose
 from paclti.views.plots import Plots, time_unit
@@ -182,7 +181,7 @@ class Certificate:
         >>> cert.save("run.nc")
         """
         groups = self._own.groups if self._handed_out is None else groups_of(self._handed_out)
-        storage.write(path, groups, self._json)
+        files.write(path, groups, self._json)
 
     def diagnose(self) -> Diagnosis:
         """The health of every rung, and for each failure what to change.
@@ -468,7 +467,7 @@ class Certificate:
         >>> newer = cert.refit(*paclti.running_example().simulate(1000, seed=1), family="arx")
         >>> is_better = newer.skill["previous"].shown
         """
-        return registry.load("api.refitting:refit")(self, y, x, changes)
+        return registry.load("api.entrance:refit")(self, y, x, changes)
 
     def model(self, kind: str = "map") -> Model:
         """One predictor, with its own bounds.

@@ -1,29 +1,39 @@
-"""The public functions that make a certificate. Each is a few lines on the one route."""
+"""The public functions that make a certificate, or read a divergence. Each is a few lines on the one route."""
 
+import functools
 import inspect
 import re
 import textwrap
+import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any, TypeVar, Unpack
 
-from paclti import registry, values
 from paclti.api.certificate import Certificate, Making
-from paclti.data.split.screening import screened
-from paclti.data.tables.arrays import as_dataset, by_name
-from paclti.divergence.traces import as_trace, copied, groups_of
-from paclti.errors import InputError
-from paclti.families.family import FamilyProblem
-from paclti.keywords import CertifyKeywords
-from paclti.kinds import ArviZTrace, UserData
-from paclti.output import FilePath
-from paclti.results import storage
-from paclti.results.migration import verified_trace
-from paclti.results.trace import Trace, is_ours
-from paclti.results.verdict import summarise
+from paclti.certificate.codec import to_json
+from paclti.certificate.trace import Trace, is_ours
+from paclti.certificate.verdict import summarise
+from paclti.common import registry, values
+from paclti.common.errors import InputError
+from paclti.common.keywords import MODEL_SETTINGS, CertifyKeywords, ModelKeywords
+from paclti.common.kinds import ArviZTrace, Keywords, UserData
+from paclti.common.output import FilePath
+from paclti.common.registry import EXTERNAL, GIVEN, NUMPYRO
+from paclti.common.settings import SETTINGS, Settings
+from paclti.data.arrays import as_dataset, by_name
+from paclti.data.screening import screened
+from paclti.inference.divergence import Divergence, gibbs_divergence
+from paclti.inference.mbar import Tilt
+from paclti.inference.traces import as_trace, copied, groups_of, loss_of
+from paclti.linear.families.family import FamilyProblem
+from paclti.posteriors.external import given_posterior
+from paclti.route.elsewhere import Reads, assess_elsewhere, problem_for
 from paclti.route.fitting import fit, prior_check
+from paclti.route.other_models import given_model, opened, unseen_rows
 from paclti.route.problem import prepare
-from paclti.settings import SETTINGS, Settings
+from paclti.service.new_data import seen_before
+from paclti.storage import files
+from paclti.storage.old_formats import read_trace, verified_trace
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -228,6 +238,121 @@ def load(path: FilePath, *, model: UserData = None, model_kwargs: Mapping[str, o
     >>> cert.save("run.nc")
     >>> again = paclti.load("run.nc")
     """
-    saved = storage.read(path)
+    saved = files.read(path)
     making = None if model is None else registry.load("api.numpyro_model:restored")(saved.trace, model, model_kwargs)
     return Certificate(saved.trace, saved.summary, saved.json, making)
+
+
+def certify_model(system: UserData, y: UserData, x: UserData = None, **settings: Unpack[ModelKeywords]) -> Certificate:
+    """Bound the long-run error of a model made elsewhere, on data that it was not fitted to.
+
+    Parameters
+    ----------
+    system
+        A python-control or SciPy system, whose simulation error is bounded; a `Predictor`, `Model` or `Certificate`,
+        whose one-step error is; or the path of a saved certificate or of a file of matrices. A continuous system is
+        discretised at the data's sample time.
+    y, x
+        As in `certify`.
+    settings
+        Those of `certify` that do not shape or sample a model. The prior rows only set the offsets, the weights and
+        the model-free bound's choices, so `prior_fraction=0` gives the other bounds more rows.
+
+    Returns
+    -------
+    Certificate
+        Nothing was learned, so KL = 0 and D̄₂ = 1, and r_N pays only for the record being finite.
+
+    Examples
+    --------
+    >>> later = paclti.certify_model(cert, *paclti.running_example().simulate(1000, seed=1))
+    """
+    values.check_keys(settings, MODEL_SETTINGS)
+    stated = values.sample_time(settings.get("sample_time"))
+    dataset = as_dataset(y, x, stated)
+    model = given_model(system, replace(dataset, sample_time=stated or dataset.sample_time))
+    predictor = model.predictor
+    if predictor.offsets is not None and "offsets" in settings:
+        raise InputError("The model has offsets of its own, which are kept. Leave offsets out.")
+    if any(predictor.delay) and settings.get("delay") is not None:
+        raise InputError("The model has a delay of its own, which is kept. Leave delay out.")
+    own = {"delay": predictor.delay or None} | dict(settings) | {"sample_time": model.sample_time}
+    problem = problem_for(dataset, Reads.of(predictor.system, len(dataset.inputs)), own, predictor.offsets, model.trend)
+    if unseen_rows(opened(system), problem.record, "The model") != problem.record.split.scored:
+        raise seen_before("The model")
+    trace = assess_elsewhere(problem, functools.partial(given_posterior, predictor.system))
+    return Certificate(trace, summarise(trace))
+
+
+def refit(old: Certificate, y: UserData, x: UserData, changes: Keywords) -> Certificate:
+    summary = old._summary
+    making = old._making
+    asked = old._own.findings.asked
+    if asked is None:  # before format 4 only the resolved settings were saved
+        resolved = to_json(summary.settings) | {"order": summary.order, "family": summary.family}
+        chosen_anew = {"prior_inverse_temperature", "prior_scale", "pole_scale", "against", "exact_gains"}
+        asked = {name: value for name, value in resolved.items() if name not in chosen_anew}
+        asked |= {"confidence": summary.confidence, "bound": "auto" if summary.bound == "kl" else summary.bound}
+    against = {name: each for name, each in (summary.settings.against or {}).items() if name != "previous"}
+    settings: Keywords = asked | {"against": against} | dict(making.keywords) | changes
+    settings["against"] = dict(settings["against"] or {}) | {"previous": old}
+    if summary.method in (GIVEN, EXTERNAL):
+        raise InputError("This certificate's model was made elsewhere, so it cannot be fitted again here. Use certify.")
+    if summary.method == NUMPYRO and making.remake is None:
+        raise InputError("A file holds no code. Give the model again: paclti.load(path, model=model).")
+    if summary.method != NUMPYRO and summary.custom_prior and "prior" not in settings:
+        raise InputError("This certificate has a prior of your own, which a file does not hold. Give it, with prior=.")
+    preprocessing = old._own.findings.deployment.preprocessing
+    channels = {*preprocessing.inputs, *preprocessing.outputs}
+    if x is None and channels <= set(map(str, getattr(y, "columns", ()))):
+        y, x = by_name(y, None, preprocessing.outputs, preprocessing.inputs)
+    return (making.remake or certify)(y, x, **settings)
+
+
+def renyi_divergence(traces: ArviZTrace, inverse_temperature: float | None = None) -> Divergence:
+    """Estimate ln D̄₂ and KL between a posterior and its prior.
+
+    Where the draws cannot support a number it is inf; `problems` then says what to add, and a
+    `RuntimeWarning` repeats that.
+
+    Parameters
+    ----------
+    traces
+        A trace from `paclti.sample`, or a dict {λ: trace} of anyone's ArviZ traces of π·exp(−λ·loss), each with the
+        untempered `loss` in its posterior group. The rungs must run from 0 to twice `inverse_temperature`, and
+        neighbours must overlap.
+    inverse_temperature
+        The λ of interest. For our own trace it is the trace's by default.
+
+    Returns
+    -------
+    Divergence
+        D̄₂² = Z(2λ) / Z(λ)² and KL = −λ E_ρ L̂ − ln Z(λ), where Z(λ) = E_π exp(−λ L̂).
+
+    Raises
+    ------
+    InputError
+        If there is no rung at 0, or none at 2λ or above.
+
+    Examples
+    --------
+    >>> log_d2 = paclti.renyi_divergence(cert.trace).log_d2
+    """
+    if inverse_temperature is not None:
+        inverse_temperature = values.positive("inverse_temperature", inverse_temperature, zero=True)
+    if is_ours(traces):
+        divergence = read_trace(groups_of(traces)).divergence(inverse_temperature)
+    elif groups_of(traces) or not isinstance(traces, Mapping) or not traces:
+        raise InputError(
+            "One trace cannot give D̄₂: the estimate would be a harmonic mean, which errs low. Give a dict "
+            "{λ: trace} with rungs at 0, λ and 2λ, and inverse_temperature=λ."
+        )
+    elif inverse_temperature is None:
+        raise InputError("inverse_temperature is missing. Say at which λ of the ladder D̄₂ is wanted.")
+    else:
+        rungs = {values.positive("Each key of the ladder", key, zero=True): trace for key, trace in traces.items()}
+        tilts = {temperature: Tilt.of_loss(loss_of(trace, temperature)) for temperature, trace in rungs.items()}
+        divergence = gibbs_divergence(tilts, inverse_temperature)
+    if divergence.problems:
+        warnings.warn(f"The divergence is unreliable. {' '.join(divergence.problems)}", RuntimeWarning, stacklevel=2)
+    return divergence

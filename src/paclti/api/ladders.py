@@ -7,28 +7,28 @@ from dataclasses import replace
 
 import numpy as np
 
-from paclti import values
-from paclti.api.gibbs_model import GibbsModel
+from paclti.api.blocks import GibbsModel
+from paclti.certificate.trace import Trace
+from paclti.common import values
+from paclti.common.errors import InputError
+from paclti.common.keywords import MODEL_SETTINGS
+from paclti.common.kinds import ArviZTrace, Keywords, UserData
 from paclti.core.evidence import Evidence
 from paclti.core.problem import Problem
-from paclti.data.split.prepare import without_holdout
-from paclti.data.split.record import count_rows, split_rows
-from paclti.data.tables.arrays import as_dataset
-from paclti.data.tables.dataset import Dataset
-from paclti.divergence.estimate import require_span
-from paclti.divergence.traces import groups_of, variable_of
-from paclti.errors import InputError
-from paclti.families.family import FamilyProblem
-from paclti.families.joint import parameter_shapes
-from paclti.families.marginal import Parameters
-from paclti.keywords import MODEL_SETTINGS
-from paclti.kinds import ArviZTrace, Keywords, UserData
+from paclti.data.arrays import as_dataset
+from paclti.data.dataset import Dataset
+from paclti.data.prepare import without_holdout
+from paclti.data.record import count_rows, split_rows
+from paclti.inference.divergence import require_span
+from paclti.inference.traces import groups_of, variable_of
+from paclti.linear.families.family import FamilyProblem
+from paclti.linear.families.joint import parameter_shapes
+from paclti.linear.families.marginal import Parameters
+from paclti.linear.lti import StateSpace
+from paclti.linear.predictor import matrix_shapes
 from paclti.posteriors.external import external_posterior
-from paclti.posteriors.posterior import Fit, Foreign, PriorDetails
-from paclti.results.trace import Trace
+from paclti.posteriors.fit import Fit, Foreign, PriorDetails
 from paclti.route.elsewhere import Reads, assess_elsewhere, problem_for, with_zero_offsets
-from paclti.systems.lti import StateSpace
-from paclti.systems.predictor import matrix_shapes
 
 
 def trace_of_ladder(

@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 import scipy
 
-from paclti import values
-from paclti.errors import InputError, PacltiError
-from paclti.kinds import UserData
-from paclti.results.prediction import Forecaster
-from paclti.results.single import ModelBounds
-from paclti.results.summary import Summary
-from paclti.rounding import number, percent, upward
-from paclti.systems.filters import without_intercept
-from paclti.systems.forecast import plant_of, with_delay_states
-from paclti.systems.lti import Response, StateSpace, advanced, realisation
-from paclti.systems.predictor import Predictor, complement
+from paclti.certificate.statements import ModelBounds
+from paclti.certificate.summary import Summary
+from paclti.common import values
+from paclti.common.errors import InputError, PacltiError
+from paclti.common.kinds import UserData
+from paclti.common.rounding import number, percent, upward
+from paclti.linear.filters import without_intercept
+from paclti.linear.forecast import plant_of, with_delay_states
+from paclti.linear.lti import Response, StateSpace, advanced, realisation
+from paclti.linear.predictor import Predictor, complement
+from paclti.service.prediction import Forecaster
 from paclti.views import text
 
 if TYPE_CHECKING:  # python-control is optional

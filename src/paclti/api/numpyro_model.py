@@ -11,17 +11,22 @@ from typing import Any, Unpack
 import numpy as np
 import xarray as xr
 
-from paclti import values
 from paclti.api.certificate import Certificate, Making
+from paclti.certificate.codec import from_json
+from paclti.certificate.trace import Trace
+from paclti.certificate.verdict import summarise
+from paclti.common import values
+from paclti.common.errors import InputError
+from paclti.common.keywords import SAMPLER_SETTINGS, SamplerKeywords
+from paclti.common.kinds import Json, Keywords, UserData
+from paclti.common.registry import NUMPYRO
+from paclti.common.threads import single_threaded_blas
 from paclti.core.predictors import Predictors
 from paclti.core.problem import Problem
-from paclti.data.split.record import Record, count_rows
-from paclti.data.tables.arrays import as_dataset, is_several
-from paclti.data.tables.dataset import Dataset
-from paclti.divergence.traces import DRAW, Groups, groups_of
-from paclti.errors import InputError
-from paclti.keywords import SAMPLER_SETTINGS, SamplerKeywords
-from paclti.kinds import Json, Keywords, UserData
+from paclti.data.arrays import as_dataset, is_several
+from paclti.data.dataset import Dataset
+from paclti.data.record import Record, count_rows
+from paclti.inference.traces import DRAW, Groups, groups_of
 from paclti.own_model.call import Call, OwnModel, as_lists, data_parameters
 from paclti.own_model.causality import Probed, probe
 from paclti.own_model.draws import ModelDraws, Runner
@@ -31,14 +36,9 @@ from paclti.own_model.guide import UsersGuide
 from paclti.own_model.posterior import OwnLadder
 from paclti.own_model.shapes import MisfitError, ways_to_call, with_shapes
 from paclti.own_model.target import whole_record
-from paclti.posteriors.posterior import Fit, SiteLabels
-from paclti.registry import NUMPYRO
-from paclti.results.codec import from_json
-from paclti.results.trace import Trace
-from paclti.results.verdict import summarise
+from paclti.posteriors.fit import Fit, SiteLabels
 from paclti.route.assess import assess
 from paclti.route.elsewhere import Reads, problem_for, with_zero_offsets
-from paclti.threads import single_threaded_blas
 
 _FEW_LAGS = 3  # of the least-squares fit that gives the weights and the noise
 

@@ -16,7 +16,6 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from paclti.assumptions import ANY_LONG_RUN, LARGE_FACTOR, LINEAR_PROCESS, STRETCHES
 from paclti.bounds.kl import Kl, best_eta, psi
 from paclti.bounds.model_free import ModelFree, cuts_for_loss
 from paclti.bounds.rule import AnyRule, BoundRule, Caps, Charges, Margin, Sample
@@ -32,6 +31,7 @@ from paclti.bounds.stretches import (
     stretches_of,
     stretches_of_average,
 )
+from paclti.common.assumptions import ANY_LONG_RUN, LARGE_FACTOR, LINEAR_PROCESS, STRETCHES
 from paclti.core.evidence import Constants, Terms
 from paclti.core.losses import Losses
 

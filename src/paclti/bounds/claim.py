@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from paclti.assumptions import LINEAR_PROCESS, Finding, doubts
 from paclti.bounds.anchored import ANCHORED, anchored
 from paclti.bounds.model_free import ModelFree
 from paclti.bounds.renyi import RenyiStatistics
 from paclti.bounds.rule import AnyRule, Charges, Margin, Sample, Unavailable, means_of, rule_named
 from paclti.bounds.skill import Contest, Skill
+from paclti.common.assumptions import LINEAR_PROCESS, Finding, doubts
+from paclti.common.registry import MODEL_FREE
 from paclti.core.evidence import Terms
 from paclti.core.losses import Losses
-from paclti.divergence.chains import Estimate, error_of_mean
-from paclti.divergence.estimate import Divergence
-from paclti.registry import MODEL_FREE
+from paclti.inference.diagnostics import Estimate, error_of_mean
+from paclti.inference.divergence import Divergence
 
 _NUDGE = 1e-4  # of a standard error, by which a part is moved to see how r_N answers
 

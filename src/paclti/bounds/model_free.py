@@ -7,7 +7,6 @@ from typing import Self
 
 import numpy as np
 
-from paclti.assumptions import ANY_LONG_RUN, STRETCHES, Assumption
 from paclti.bounds.rule import EXPECTED_KL, BoundRule, Caps, Charges, Margin, Sample
 from paclti.bounds.stretches import (
     Bet,
@@ -20,6 +19,7 @@ from paclti.bounds.stretches import (
     plan_for_loss,
     stretches_of,
 )
+from paclti.common.assumptions import ANY_LONG_RUN, STRETCHES, Assumption
 from paclti.core.evidence import Terms
 from paclti.core.losses import Losses
 

@@ -8,8 +8,8 @@ from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 
-from paclti import registry
-from paclti.assumptions import ANY_LONG_RUN, LINEAR_PROCESS, Assumption
+from paclti.common import registry
+from paclti.common.assumptions import ANY_LONG_RUN, LINEAR_PROCESS, Assumption
 from paclti.core.evidence import Terms
 from paclti.core.losses import Losses
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from paclti.assumptions import ANY_LONG_RUN, ANY_PERIOD, STRETCHES, Finding, doubts
 from paclti.bounds.stretches import Plan, Stretches, best_option, bet, cuts_to_try, plan_for_difference
+from paclti.common.assumptions import ANY_LONG_RUN, ANY_PERIOD, STRETCHES, Finding, doubts
 
 ASSUMES = ANY_LONG_RUN | STRETCHES
 

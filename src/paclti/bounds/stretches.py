@@ -14,7 +14,7 @@ from scipy.stats import rankdata
 
 from paclti.core.losses import Losses
 from paclti.core.predictors import running_totals
-from paclti.data.split.record import Span, count_rows
+from paclti.data.record import Span, count_rows
 
 FEWEST_STRETCHES = 10
 _MOST_STRETCHES = 2000  # more would not tighten the bound, and longer ones need a lower cap

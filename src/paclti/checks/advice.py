@@ -5,14 +5,14 @@ from itertools import combinations
 
 import numpy as np
 
-from paclti.assumptions import Finding, advice
 from paclti.checks.case import Case
-from paclti.data.split.detrending import holds_a_change_of_clock, local_time
-from paclti.data.split.record import count_rows, with_history
-from paclti.data.statistics.regression import lagged_rows
-from paclti.families.family import Family
-from paclti.systems.filters import systems_of
-from paclti.systems.lti import spectral_radius
+from paclti.common.assumptions import Finding, advice
+from paclti.data.detrending import holds_a_change_of_clock, local_time
+from paclti.data.record import count_rows, with_history
+from paclti.data.regression import lagged_rows
+from paclti.linear.families.family import Family
+from paclti.linear.filters import systems_of
+from paclti.linear.lti import spectral_radius
 
 _SWAMPING = 0.95
 _AT_THE_CAP = 0.005  # the distance from max_pole

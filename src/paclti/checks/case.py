@@ -11,9 +11,9 @@ from paclti.bounds.claim import Claim
 from paclti.bounds.rule import Sample
 from paclti.core.losses import Losses
 from paclti.core.problem import Problem
-from paclti.data.split.record import Record
-from paclti.data.statistics.regression import LaggedRows, long_regression, with_lags
-from paclti.data.statistics.residuals import Residuals, settled_residuals
+from paclti.core.residuals import Residuals, settled_residuals
+from paclti.data.record import Record
+from paclti.data.regression import LaggedRows, long_regression, with_lags
 
 FEWEST_LAGS = 10
 

@@ -1,28 +1,34 @@
-"""Do the errors stay as they are? A long record fails any test, so a change must also be large enough to matter."""
+"""Do the errors, the plant and a lead stay as they are? A long record fails any test, so a change must also matter."""
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import chdtrc
 
-from paclti.assumptions import LARGE_FACTOR, LEVEL, Assumption, Finding, clear, departure
+from paclti.bounds.skill import Contest
 from paclti.checks.case import Case
-from paclti.checks.plant_drift import FURTHER_SHARE, plant_drift
 from paclti.checks.series_tests import UNIT_ROOT_CRITICAL, dickey_fuller
+from paclti.common.assumptions import LARGE_FACTOR, LEVEL, Assumption, Finding, clear, departure
+from paclti.common.rounding import number
 from paclti.core.predictors import running_totals
-from paclti.data.split.record import row_in
-from paclti.data.statistics.batches import batch_means
-from paclti.data.statistics.operating_point import NO_UNIT_ROOT
-from paclti.data.statistics.regression import with_lags
-from paclti.rounding import number
-from paclti.systems.filters import linear_form
+from paclti.core.residuals import Residuals, batch_means
+from paclti.data.pilot import NO_UNIT_ROOT
+from paclti.data.record import Record, row_in
+from paclti.data.regression import with_lags
+from paclti.linear.filters import linear_form
+from paclti.linear.forecast import delay_inputs
 
+FURTHER_SHARE = 0.25  # of the rows, over which a drift is carried on
+_ROWS_A_REGRESSOR = 50
+_MOST_REGRESSORS = 32
 BLOCKS = 32
 _MEAN_BATCHES = 12
 FEWEST_TIME_CONSTANTS = 20  # a fit to a random walk finds more in one record of a hundred
 _FEWEST_SETTLINGS = 5  # time constants in the record, for a plant whose inputs show its pole precisely
-
 nonstationary = functools.partial(
     departure,
     "nonstationary",
@@ -30,6 +36,60 @@ nonstationary = functools.partial(
     remedy="Future error may be unlike the past. Use a steady stretch or a longer record, or, for an output that "
     "wanders, difference=1.",
 )
+_REMEDY = "Compare on a steady stretch of the record, or on a longer one."
+
+
+class PlantDrift(NamedTuple):
+    p_value: float
+    final_loss: float  # with the plant as it is in the last row
+    later_loss: float  # if the drift goes on for `FURTHER_SHARE` of the rows
+
+
+def plant_drift(residuals: Residuals, record: Record, weights: np.ndarray) -> PlantDrift:
+    """A score test of whether the errors' regression on the recent signals moves in proportion to time.
+
+    Its variance is Wooldridge's (1990), so noise of changing size does not pass for a changing plant.
+    """
+    errors = residuals.errors @ weights.T
+    lags = max(2, min(len(errors) // _ROWS_A_REGRESSOR, _MOST_REGRESSORS) // record.n_channels)
+    rows = len(errors) - lags - int(record.delays.max())
+    if rows < 4 * lags * record.n_channels:
+        return PlantDrift(1.0, 0.0, 0.0)
+
+    def past(values: np.ndarray, delays: np.ndarray) -> np.ndarray:
+        return with_lags(delay_inputs(values, delays)[:-1], lags - 1)[-rows:]
+
+    time = np.linspace(-1, 1, rows)[:, None]
+    recent = errors[-rows:]
+    signals = _basis(past(residuals.signals, record.delays))
+    # A moving mean is judged elsewhere, and the errors' own past makes what is left of them white.
+    allowed = _basis(np.hstack([signals, time, past(errors, np.zeros(errors.shape[1], int))]))
+    white, moving = (each - each.mean(axis=0) - allowed @ (allowed.T @ each) for each in (recent, time * signals))
+    scores = (moving * each[:, None] for each in white.T)
+    statistic = max(map(_score_statistic, scores))
+
+    slope = np.linalg.lstsq(moving, white, rcond=1e-8)[0]
+    level = signals.T @ (recent - time * signals @ slope)
+    unexplained = np.sum((recent - signals @ level - time * signals @ slope) ** 2)
+
+    def loss(at: float) -> float:
+        return float(unexplained + np.sum((level + at * slope) ** 2)) / rows
+
+    p_value = min(1.0, len(weights) * float(chdtrc(signals.shape[1], statistic)))
+    return PlantDrift(p_value, loss(1.0), loss(1 + 2 * FURTHER_SHARE))
+
+
+def _score_statistic(scores: np.ndarray) -> float:
+    """The sum of squares that the scores (row, regressor) explain of a column of ones."""
+    coefficients = np.linalg.lstsq(scores, np.ones(len(scores)), rcond=1e-8)[0]
+    return float(np.sum(scores @ coefficients))
+
+
+def _basis(columns: np.ndarray) -> np.ndarray:
+    """Orthonormal, for the columns less their means."""
+    centred = columns - columns.mean(axis=0)
+    left, sizes, _ = np.linalg.svd(centred / np.abs(centred).max(axis=0).clip(1e-300), full_matrices=False)
+    return left[:, sizes > 1e-7 * sizes[0]]
 
 
 def _coarse(blocks: np.ndarray) -> np.ndarray:
@@ -159,3 +219,16 @@ def offsets_mismatch(case: Case) -> Iterator[Finding]:
             "Give the offsets that the model was made with, or use data from its own operating point.",
             loss=math.inf if is_large else loss,
         )
+
+
+def checked_contest(contest: Contest, differences: Callable[[np.ndarray], np.ndarray], rows: int) -> Contest:
+    """`differences` sums our squared errors less the baseline's over the first so many of the `rows`."""
+    marks = np.linspace(0, rows, min(BLOCKS, rows // 4) + 1).astype(int)
+    totals = differences(marks)
+    blocks = np.diff(totals) / np.diff(marks)
+    found = []
+    for cut in clear_cuts(blocks)[:1]:
+        loss = contest.baseline_loss + max(blocks[:cut].mean(), blocks[cut:].mean())
+        seen = f"it changes {cut / len(blocks):.0%} into the rows that were compared"
+        found.append(departure("no_skill", Assumption.STEADY_ERRORS, "the lead is not steady", seen, _REMEDY, loss))
+    return replace(contest, findings=tuple(found))

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from enum import Enum, auto
 
-from paclti.assumptions import Finding
 from paclti.bounds.claim import Claim
-from paclti.checks import advice, drift, experiment, repeats, steadiness, tails, whiteness
+from paclti.checks import advice, drift, errors, experiment
 from paclti.checks.case import Case
+from paclti.common.assumptions import Finding
 
 
 class Scope(Enum):
@@ -24,22 +24,22 @@ def _against_evidence(case: Case) -> Iterable[Finding]:
 
 CHECKS: dict[Callable[[Case], Iterable[Finding]], Scope] = {
     advice.of_the_data: Scope.FIT,
-    repeats.replayed_inputs: Scope.FIT,
-    repeats.shared_rows: Scope.FIT,
-    repeats.copied_outputs: Scope.FIT,
+    experiment.replayed_inputs: Scope.FIT,
+    experiment.shared_rows: Scope.FIT,
+    experiment.copied_outputs: Scope.FIT,
     drift.wandering: Scope.ONE_STEP,
     drift.changing_size: Scope.EACH_CLAIM,
     drift.changing_mean: Scope.EACH_CLAIM,
     drift.changing_plant: Scope.EACH_OUTPUT,
     drift.offsets_mismatch: Scope.FIT,
-    steadiness.unforeseen_errors: Scope.EACH_CLAIM,
-    steadiness.binding_cap: Scope.FIT,
-    tails.heavy_tails: Scope.EACH_OUTPUT,
-    tails.clusters: Scope.EACH_OUTPUT,
+    errors.unforeseen_errors: Scope.EACH_CLAIM,
+    errors.binding_cap: Scope.FIT,
+    errors.heavy_tails: Scope.EACH_OUTPUT,
+    errors.clusters: Scope.EACH_OUTPUT,
     _against_evidence: Scope.ONE_STEP,
-    whiteness.correlated_errors: Scope.ONE_STEP,
-    whiteness.periods: Scope.ONE_STEP,
-    whiteness.late_inputs: Scope.ONE_STEP,
+    errors.correlated_errors: Scope.ONE_STEP,
+    errors.periods: Scope.ONE_STEP,
+    errors.late_inputs: Scope.ONE_STEP,
     advice.excitation: Scope.FIT,
     advice.repeating_times: Scope.FIT,
     advice.season_clock: Scope.FIT,
@@ -54,7 +54,7 @@ CHECKS: dict[Callable[[Case], Iterable[Finding]], Scope] = {
 def checked(case: Case, widest: Scope, *others: Finding) -> Claim:
     """The case's claim, with `others` and with what the checks from the `widest` scope on find."""
     scopes = {scope for scope in Scope if scope.value >= widest.value}
-    if case.residuals.rows < steadiness.FEWEST_ERRORS:
+    if case.residuals.rows < errors.FEWEST_ERRORS:
         scopes &= {Scope.FIT}
     found = [finding for check, scope in CHECKS.items() if scope in scopes for finding in check(case)]
-    return replace(case.claim, findings=(*found, *steadiness.too_few_errors(case), *others))
+    return replace(case.claim, findings=(*found, *errors.too_few_errors(case), *others))

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from scipy.special import chdtrc
 
-from paclti.assumptions import LARGE_FACTOR
-from paclti.data.statistics.regression import with_lags
+from paclti.common.assumptions import LARGE_FACTOR
+from paclti.data.regression import with_lags
 
 UNIT_ROOT_CRITICAL = -3.43  # MacKinnon's 1% point for a regression with a constant
 

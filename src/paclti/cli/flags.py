@@ -9,10 +9,10 @@ from typing import Any
 
 import click
 
-from paclti.kinds import Keywords
-from paclti.output import check_writable, protecting
-from paclti.readers.request import Reading, listed
-from paclti.settings import SWITCH, Settings
+from paclti.common.kinds import Keywords
+from paclti.common.output import check_writable, protecting
+from paclti.common.settings import SWITCH, Settings
+from paclti.data.readers.request import Reading, listed
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 

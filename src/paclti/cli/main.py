@@ -11,16 +11,16 @@ import numpy as np
 import pandas as pd
 
 import paclti
-from paclti import registry
 from paclti.cli import flags, runtime
 from paclti.cli.predicting import predict, refit, watch
 from paclti.cli.remedies import as_flags
-from paclti.data.tables.names import default_names
-from paclti.keywords import MODEL_SETTINGS
-from paclti.kinds import Keywords, UserData
-from paclti.output import write_text
-from paclti.registry import GUIDES
-from paclti.settings import Settings
+from paclti.common import registry
+from paclti.common.keywords import MODEL_SETTINGS
+from paclti.common.kinds import Keywords, UserData
+from paclti.common.output import write_text
+from paclti.common.registry import GUIDES
+from paclti.common.settings import Settings
+from paclti.data.names import default_names
 
 _DATA_SUFFIXES = {".csv", ".tsv", ".dat", ".txt", ".gz", ".xlsx", ".xls", ".ods", ".parquet", ".mat", ".npz", ".npy"}
 _save = click.option("--out", metavar="FILE", help="Save the certificate and its trace here, as NetCDF.")
@@ -229,7 +229,7 @@ def batch(
     reading = flags.take_reading(given)
     with runtime.workers(jobs, scheduler) as executor:
         results = paclti.certify_files(files, out_dir=out_dir, executor=executor, **reading, **flags.given(given))
-    table = registry.load("studies.batch:table")  # not imported above, so that --help loads no statistics library
+    table = registry.load("api.studies.batch:table")  # not imported above, so that --help loads no statistics library
     runtime.show(json.dumps({"files": results}, indent=2, allow_nan=False) if as_json else table(results))
     if any("error" in result for result in results.values()):
         sys.exit(2)

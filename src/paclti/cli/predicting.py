@@ -13,17 +13,17 @@ from filelock import FileLock
 import paclti
 from paclti.cli import flags, runtime
 from paclti.cli.remedies import as_flags
-from paclti.data.split.preprocessing import Preprocessing
-from paclti.data.tables.dataset import Dataset, Experiment
-from paclti.data.tables.names import matches, require_same_unit
-from paclti.data.tables.placeholders import outliers
-from paclti.data.time.labels import index_of
-from paclti.kinds import Keywords, UserData
-from paclti.output import check_writable
-from paclti.readers.files import read_file, read_files
-from paclti.readers.request import Reading, like_earlier
-from paclti.results.monitor import Monitor
-from paclti.results.watch_state import read_state
+from paclti.common.kinds import Keywords, UserData
+from paclti.common.output import check_writable
+from paclti.data.dataset import Dataset, Experiment
+from paclti.data.names import matches, require_same_unit
+from paclti.data.placeholders import outliers
+from paclti.data.readers.files import read_file, read_files
+from paclti.data.readers.request import Reading, like_earlier
+from paclti.data.record import Preprocessing
+from paclti.data.times import index_of
+from paclti.service.monitor import Monitor
+from paclti.service.state import read_state
 
 _ALARM_STATUS = 3
 

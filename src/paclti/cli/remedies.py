@@ -3,8 +3,8 @@
 import re
 from dataclasses import fields
 
-from paclti.readers.request import Reading
-from paclti.settings import Settings
+from paclti.common.settings import Settings
+from paclti.data.readers.request import Reading
 
 _OTHERS = ("start", "steps", "initial")
 _NAMES = "|".join([*(field.name for kind in (Settings, Reading) for field in fields(kind)), *_OTHERS])

@@ -20,9 +20,9 @@ import click
 import pandas as pd
 
 from paclti.cli.remedies import as_flags
-from paclti.errors import InputError, PacltiError
-from paclti.kinds import Keywords
-from paclti.output import replacing
+from paclti.common.errors import InputError, PacltiError
+from paclti.common.kinds import Keywords
+from paclti.common.output import replacing
 
 _CACHE_BYTES = 200 * 2**20  # beyond this, JAX drops the programs that were used least recently
 _DASK_SECONDS = 10

@@ -7,11 +7,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from paclti.assumptions import Finding
+from paclti.common.assumptions import Finding
+from paclti.common.settings import Settings
 from paclti.core.predictors import Predictors
-from paclti.data.split.record import Record
-from paclti.data.statistics.residuals import Residuals
-from paclti.settings import Settings
+from paclti.core.residuals import Residuals
+from paclti.data.record import Record
 
 
 class Constants(NamedTuple):

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from paclti.common.settings import Settings
+from paclti.common.threads import in_threads
 from paclti.core.evidence import Constants, Evidence
 from paclti.core.predictors import Predictors, errors_over, running_totals, squared
+from paclti.core.residuals import Scores, score
+from paclti.data.record import Record, Span, count_rows, last_rows
 from paclti.data.rows import CHUNK_ROWS
-from paclti.data.split.record import Record, Span, count_rows, last_rows
-from paclti.data.statistics.residuals import Scores, score
-from paclti.settings import Settings
-from paclti.threads import in_threads
 
 _BATCH_VALUES = 2**19  # held at once by one thread
 _WORK_BUDGET = 3e6  # values, for all draws' constants

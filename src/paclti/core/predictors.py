@@ -7,9 +7,9 @@ from typing import Self
 
 import numpy as np
 
-from paclti.data.split.record import Span, pieces_of
-from paclti.data.tables.dataset import Dataset
-from paclti.errors import InputError
+from paclti.common.errors import InputError
+from paclti.data.dataset import Dataset
+from paclti.data.record import Span, pieces_of
 
 DrawIndex = tuple[slice | np.ndarray, slice | np.ndarray]  # of (chain, draw)
 

@@ -6,13 +6,13 @@ from typing import Protocol
 
 import numpy as np
 
+from paclti.common.kinds import Json
+from paclti.common.settings import Settings
 from paclti.core.predictors import Predictors
-from paclti.data.split.record import Record, Span, count_rows
-from paclti.data.statistics.pilot import Pilot
-from paclti.data.tables.dataset import Dataset
-from paclti.kinds import Json
-from paclti.settings import Settings
-from paclti.systems.structure import Structure
+from paclti.data.dataset import Dataset
+from paclti.data.pilot import Pilot
+from paclti.data.record import Record, Span, count_rows
+from paclti.data.structure import Structure
 
 
 class Rival(Protocol):

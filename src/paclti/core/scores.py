@@ -9,7 +9,7 @@ import xarray as xr
 from scipy.special import logsumexp
 
 from paclti.core.predictors import squared
-from paclti.data.split.record import Record, Split, last_rows
+from paclti.data.record import Record, Split, last_rows
 
 MOST_ROWS = 5000  # scored rows: on so many, a lead of a fiftieth of a nat a row shows
 _PLANNING_ROWS = 2000

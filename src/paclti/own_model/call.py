@@ -11,9 +11,9 @@ import numpy as np
 import numpyro.distributions as dist
 from numpyro import handlers
 
-from paclti.errors import InputError, suggestion
-from paclti.kinds import Json, PyTree
-from paclti.sampling.user_model import bare
+from paclti.common.errors import InputError, suggestion
+from paclti.common.kinds import Json, PyTree
+from paclti.inference.loss_model import bare
 
 Site = dict[str, Any]  # as NumPyro traces it
 Sites = dict[str, Site]

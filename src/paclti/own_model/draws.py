@@ -11,13 +11,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from paclti.common.kinds import PyTree
 from paclti.core.predictors import DrawIndex, Predictors
-from paclti.data.split.record import Span, pieces_of
-from paclti.data.tables.dataset import Dataset
-from paclti.kinds import PyTree
+from paclti.data.dataset import Dataset
+from paclti.data.record import Span, pieces_of
+from paclti.inference.compiled import Compiled
+from paclti.inference.loss_model import bare
 from paclti.own_model.call import ByRow, OwnModel, Values, log_density_of
-from paclti.sampling.compiled import Compiled
-from paclti.sampling.user_model import bare
 
 _BLOCK_VALUES = 2**18  # rows × draws in one compiled call
 _LARGEST_BLOCK = 32

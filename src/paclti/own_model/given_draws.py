@@ -4,17 +4,17 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from paclti.assumptions import clear
-from paclti.checks.sampler import site_faults
-from paclti.divergence.chains import error_of_mean
-from paclti.divergence.traces import groups_of, variable_of
-from paclti.errors import InputError
-from paclti.kinds import UserData
+from paclti.common.assumptions import clear
+from paclti.common.errors import InputError
+from paclti.common.kinds import UserData
+from paclti.inference.diagnostics import error_of_mean
+from paclti.inference.health import site_faults
+from paclti.inference.ladder import Rung
+from paclti.inference.traces import groups_of, variable_of
 from paclti.own_model.call import Values
 from paclti.own_model.shapes import MisfitError
 from paclti.own_model.target import OwnModelTarget
 from paclti.posteriors.external import sampler_statistics
-from paclti.sampling.ladder import Rung
 
 FEWEST_DRAWS = 10  # a chain
 _FAR_OFF = 0.3  # standard deviations, by which the draws' mean or spread must be wrong for them to be refused

@@ -9,18 +9,18 @@ import jax
 import numpy as np
 import xarray as xr
 
+from paclti.common.errors import InputError
+from paclti.common.kinds import PyTree
 from paclti.core.losses import Losses
 from paclti.core.predictors import Predictors
 from paclti.core.problem import Problem
 from paclti.core.scores import FutureScores, from_draws, rows_to_score
-from paclti.data.split.record import Record, Span
-from paclti.divergence.traces import DRAW, Groups, Variables, draws_group, group
-from paclti.errors import InputError
-from paclti.kinds import PyTree
+from paclti.data.record import Record, Span
+from paclti.inference.ladder import Ladder
+from paclti.inference.traces import DRAW, Groups, Variables, draws_group, group
 from paclti.own_model.call import Call, OwnModel, Values, is_latent
 from paclti.own_model.draws import ModelDraws, Program, Runner
-from paclti.route.predictive import gaussian_noise, predictive_groups
-from paclti.sampling.ladder import Ladder
+from paclti.route.groups import gaussian_noise, predictive_groups
 
 _BASE_DRAWS = 100
 _CHECKED_ROWS = 200

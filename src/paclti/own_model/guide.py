@@ -16,12 +16,12 @@ from numpyro import handlers
 from numpyro.infer import SVI, Trace_ELBO, autoguide, init_to_value
 from numpyro.infer.util import log_density
 
-from paclti.errors import InputError
-from paclti.kinds import PyTree
+from paclti.common.errors import InputError
+from paclti.common.kinds import PyTree
+from paclti.inference.compiled import TRACING, compiled_as_given
+from paclti.inference.loss_model import bare
 from paclti.own_model.call import OwnModel, Values, is_latent
 from paclti.own_model.target import Portion, likelihood_of_others
-from paclti.sampling.compiled import TRACING, compiled_as_given
-from paclti.sampling.user_model import bare
 
 _STEPS = 5000
 _PARTICLES = 4

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from paclti.common.errors import InputError
 from paclti.core.predictors import errors_over
-from paclti.data.split.record import Record
-from paclti.errors import InputError
+from paclti.data.record import Record
+from paclti.linear.lti import StateSpace, apply_responses, impulse_response, is_shared, shift_register
+from paclti.linear.predictor import complement, matrix_shapes
 from paclti.own_model.call import Values
 from paclti.own_model.draws import ModelDraws, Runner
-from paclti.systems.lti import StateSpace, apply_responses, impulse_response, is_shared, shift_register
-from paclti.systems.predictor import complement, matrix_shapes
 
 MOST_STATES = 50  # unless the response ends, as an autoregression's does
 _WINDOW = (512, 4096)  # rows of an impulse experiment. In its first half the model's start dies away

@@ -12,22 +12,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paclti import registry
-from paclti.assumptions import Assumption, Finding, advice, departure
-from paclti.checks.sampler import sampler_health, site_faults
+from paclti.certificate.codec import to_json
+from paclti.common import registry
+from paclti.common.assumptions import Assumption, Finding, advice, departure
+from paclti.common.errors import InputError
+from paclti.common.kinds import UserData
+from paclti.common.progress import Progress
 from paclti.core.evidence import Evidence
 from paclti.core.losses import Losses
 from paclti.core.predictors import Predictors
 from paclti.core.problem import Problem
-from paclti.divergence.chains import error_of_mean
-from paclti.divergence.estimate import Divergence, gibbs_divergence
-from paclti.divergence.mbar import Mbar
-from paclti.divergence.tilt import Tilt
-from paclti.divergence.traces import Groups, draws_group
-from paclti.errors import InputError
-from paclti.evidence.evidence import evidence_of
-from paclti.families.density import log_prior_normaliser
-from paclti.kinds import UserData
+from paclti.inference.cut import LEAST_KEPT, PILOT_DRAWS, cut_divergence, enough_draws, log_ceiling
+from paclti.inference.diagnostics import error_of_mean
+from paclti.inference.divergence import Divergence, gibbs_divergence
+from paclti.inference.guides import has_settled
+from paclti.inference.health import sampler_health, site_faults
+from paclti.inference.ladder import Ladder, Rung, Sampling
+from paclti.inference.mbar import Mbar, Tilt
+from paclti.inference.traces import Groups, draws_group
+from paclti.linear.evidence import evidence_of
+from paclti.linear.families.density import log_prior_normaliser
+from paclti.linear.filters import Framing, Systems, systems_of
+from paclti.linear.lti import StateSpace, is_shared, spectral_radius
 from paclti.own_model.call import Values
 from paclti.own_model.causality import Probed, memory_of, require_causal
 from paclti.own_model.draws import ModelDraws, Runner
@@ -37,15 +43,8 @@ from paclti.own_model.guide import UsersGuide
 from paclti.own_model.linearity import MOST_STATES, Form, Impulses, errs_alike, recorded_systems
 from paclti.own_model.target import OwnModelTarget
 from paclti.posteriors import external
-from paclti.posteriors.cut import LEAST_KEPT, PILOT_DRAWS, cut_divergence, enough_draws, log_ceiling
+from paclti.posteriors.fit import DrawDetails, Fit, Foreign, PriorDetails, SiteLabels
 from paclti.posteriors.guide_facts import guide_facts, guide_findings
-from paclti.posteriors.guides.training import has_settled
-from paclti.posteriors.posterior import DrawDetails, Fit, Foreign, PriorDetails, SiteLabels
-from paclti.progress import Progress
-from paclti.results.codec import to_json
-from paclti.sampling.ladder import Ladder, Rung, Sampling
-from paclti.systems.filters import Framing, Systems, systems_of
-from paclti.systems.lti import StateSpace, is_shared, spectral_radius
 
 _CHECKED_DRAWS = 8
 _SLOWEST_DERIVED = 0.999  # unless max_pole is given: nobody chose a cap for matrices that the user never wrote

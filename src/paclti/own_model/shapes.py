@@ -10,11 +10,11 @@ import numpy as np
 import numpyro.distributions as dist
 from numpyro.distributions.transforms import biject_to
 
-from paclti.errors import InputError, suggestion
-from paclti.kinds import PyTree
+from paclti.common.errors import InputError, suggestion
+from paclti.common.kinds import PyTree
+from paclti.inference.compiled import TRACING
+from paclti.inference.loss_model import bare
 from paclti.own_model.call import OwnModel, Site, centre_of, is_latent, is_observed, whole_shape
-from paclti.sampling.compiled import TRACING
-from paclti.sampling.user_model import bare
 
 _SHORTER_BY = 3
 _NEEDS_VALUES = jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError

@@ -14,19 +14,19 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions.transforms import biject_to
 
-from paclti.data.split.record import Record, Span
-from paclti.data.tables.dataset import Dataset
-from paclti.divergence.tilt import Tilt
-from paclti.kinds import PyTree
+from paclti.common.kinds import PyTree
+from paclti.common.settings import Settings
+from paclti.data.dataset import Dataset
+from paclti.data.record import Record, Span
+from paclti.inference.compiled import Compiled
+from paclti.inference.loss_model import WIDEST
+from paclti.inference.mbar import Tilt
+from paclti.inference.modes import Mode, evidence_bound, explore, find_modes, gaussian_fit
+from paclti.inference.nuts import Sampler
+from paclti.inference.target import Draws, Target
 from paclti.own_model.call import ByRow, OwnModel, Site, Sites, Values, is_latent, is_observed, log_density_of, scale_of
 from paclti.own_model.causality import Probed, near_centre
 from paclti.own_model.draws import block_for, in_blocks
-from paclti.sampling.compiled import Compiled
-from paclti.sampling.modes import Mode, evidence_bound, explore, find_modes, gaussian_fit
-from paclti.sampling.nuts import Sampler
-from paclti.sampling.target import Draws, Target
-from paclti.sampling.user_model import WIDEST
-from paclti.settings import Settings
 
 _DESCENTS = 8
 _MOST_KEPT = 2**23  # rows × draws, up to which deterministic sites with a value for each row stay in the trace

@@ -7,9 +7,9 @@ import numpy as np
 import scipy.signal
 from scipy.linalg import solve_triangular
 
-from paclti.assumptions import clear
-from paclti.data.split.record import Record, with_history
-from paclti.data.statistics.regression import long_regression, triangle
+from paclti.common.assumptions import clear
+from paclti.data.record import Record, with_history
+from paclti.data.regression import long_regression, triangle
 
 _MOST_LAGS = 60
 _MOST_TERMS = 300

@@ -15,12 +15,11 @@ import scipy.optimize
 import scipy.signal
 from scipy.special import chdtrc
 
-from paclti.assumptions import LARGE_FACTOR, LEVEL
-from paclti.data.split.record import Record
+from paclti.common.assumptions import LARGE_FACTOR, LEVEL
+from paclti.common.settings import LONGEST_DELAY
+from paclti.data.record import Record
 from paclti.plant.noise import Regressed, Whitening, averaged, regressed
-from paclti.plant.pairs import has_effect
-from paclti.settings import LONGEST_DELAY
-from paclti.systems.first_order import FASTEST_LAG
+from paclti.plant.pairs import FASTEST_LAG, has_effect
 
 _MOST_ROWS = 20_000
 _MOST_STRETCHES = 8
@@ -275,14 +274,14 @@ class ProcessModel:
         return float(found.coefficients[place]), math.sqrt(found.covariance[place, place])
 
     def _idle_lags(self, linearised: Regressed) -> np.ndarray:
-        """A second lag that is next to nothing, or equal to the first, hardly changes the response.
+        """A lag within a row, or a second one that is next to nothing or equal to the first, hardly shows.
 
         Its variance then comes out huge, and its draws absurd, so it is held at its estimate.
         """
-        if self.shapes.shape[1] == 2:
-            return np.zeros(0, int)
-        shorter = 3 * np.arange(len(self.shapes)) + 1 + self.shapes[:, 1:].argmin(axis=1)
-        return shorter[LARGE_FACTOR * np.sqrt(linearised.covariance[shorter, shorter]) > 1]
+        is_vague = LARGE_FACTOR**2 * np.diag(linearised.covariance)[: self.shapes.size].reshape(self.shapes.shape) > 1
+        is_minor = (self.shapes < 0) | (self.shapes < self.shapes[:, 1:].max(axis=1, keepdims=True))
+        is_minor[:, 0] = False
+        return np.flatnonzero(is_vague & is_minor)
 
 
 def _unexplained(wanted: np.ndarray, design: np.ndarray) -> np.ndarray:
@@ -299,7 +298,7 @@ def _searched(stretch: Stretch, has_start: bool) -> tuple[np.ndarray, tuple[int,
     inputs, rows, output, _ = stretch
     shapes = np.zeros((inputs.shape[1], 2))
     parts = np.zeros((inputs.shape[1], len(rows)))
-    log_lags = np.arange(0, math.log(len(inputs) / 2), 0.5)
+    log_lags = np.r_[-2, -1, np.arange(0, math.log(len(inputs) / 2), 0.5)]
     is_measured = np.bincount(rows, minlength=len(inputs)).astype(float)
     # For each lag, an orthonormal basis of the level and the start, as (term, lag, row).
     free = np.exp(-np.arange(1 + has_start) * (np.arange(len(inputs)) / np.exp(log_lags)[:, None])[..., None])

@@ -1,4 +1,4 @@
-"""A Gibbs posterior from someone else's ladder of traces."""
+"""Posteriors made elsewhere: one given model, or someone else's ladder of traces."""
 
 import math
 from collections.abc import Mapping
@@ -7,26 +7,42 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paclti import registry
 from paclti.bounds.claim import planned_rules
 from paclti.bounds.rule import Sample
-from paclti.checks.sampler import sampler_health
+from paclti.common import registry
+from paclti.common.errors import InputError
+from paclti.common.kinds import ArviZTrace
 from paclti.core.evidence import Evidence
 from paclti.core.losses import Losses
 from paclti.core.problem import Problem
-from paclti.divergence.estimate import Divergence, gibbs_divergence
-from paclti.divergence.mbar import Mbar
-from paclti.divergence.tilt import Tilt
-from paclti.divergence.traces import loss_of, variable_of
-from paclti.errors import InputError
-from paclti.families.family import IMPULSE_LAGS
-from paclti.kinds import ArviZTrace
-from paclti.posteriors.posterior import DrawDetails, Fit, RungTrace
-from paclti.systems.filters import Framing, Systems, systems_of
-from paclti.systems.generator import SLOWEST_POLE
-from paclti.systems.lti import StateSpace, first_terms, spectral_radius
+from paclti.inference.divergence import Divergence, gibbs_divergence
+from paclti.inference.health import Health, sampler_health
+from paclti.inference.mbar import Mbar, Tilt
+from paclti.inference.traces import loss_of, variable_of
+from paclti.linear.families.family import IMPULSE_LAGS
+from paclti.linear.filters import Framing, Systems, systems_of
+from paclti.linear.generator import SLOWEST_POLE
+from paclti.linear.lti import StateSpace, first_terms, spectral_radius
+from paclti.posteriors.fit import DrawDetails, Fit, Foreign, RungTrace
 
 _MOST_CHECKED = 2e8  # draws × rows, in one rung
+
+
+def given_posterior(system: StateSpace, problem: Problem, evidence: Evidence) -> Fit:
+    point = Losses.of(evidence, Systems.one(system, Framing.of(problem.record)))
+    terms = replace(evidence.terms, inflation=point.inflation)
+    return Fit(
+        method=registry.GIVEN,
+        inverse_temperature=0.0,
+        sample=Sample(point, point, point, terms),
+        rules=planned_rules(registry.BOUNDS, point, terms, problem.alpha),
+        divergence=Divergence(0.0, 0.0, 0.0, 0.0),
+        log_ratio=np.zeros((1, 1)),
+        most_likely=point,
+        mean=point,
+        health=Health(r_hat=1.0, ess=1.0, divergences=0, ladder_divergences=0, rungs=0, converged=True),
+        foreign=Foreign(len(system.A)),
+    )
 
 
 def external_posterior(

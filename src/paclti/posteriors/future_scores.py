@@ -9,13 +9,13 @@ from scipy.special import logsumexp
 
 from paclti.core.predictors import errors_over
 from paclti.core.scores import FutureScores, from_draws, gaussian_log_density, rows_to_score
-from paclti.data.split.record import count_rows
-from paclti.data.statistics.regression import LaggedRows, stacked_chunks, triangle
-from paclti.families.family import FamilyProblem
-from paclti.families.gains import Conditional
-from paclti.families.marginal import Parameters
-from paclti.sampling.ladder import Pool
-from paclti.systems.filters import Framing, Systems
+from paclti.data.record import count_rows
+from paclti.data.regression import LaggedRows, stacked_chunks, triangle
+from paclti.inference.ladder import Pool
+from paclti.linear.families.family import FamilyProblem
+from paclti.linear.families.gains import Conditional
+from paclti.linear.families.marginal import Parameters
+from paclti.linear.filters import Framing, Systems
 
 _BLOCK_VALUES = 128  # outputs that are predicted by one Cholesky factor
 _DRAWS = 192  # at each of three temperatures

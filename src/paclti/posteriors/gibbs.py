@@ -7,30 +7,30 @@ from functools import cached_property
 
 import numpy as np
 
-from paclti import registry
-from paclti.assumptions import Finding
 from paclti.bounds.claim import chosen_bound, planned_rules
 from paclti.bounds.rule import Sample
-from paclti.checks.sampler import Health, local_optimum, sampler_health
+from paclti.common import registry
+from paclti.common.assumptions import Finding
+from paclti.common.progress import Progress
+from paclti.common.threads import cores
 from paclti.core.evidence import Evidence
 from paclti.core.losses import Losses
 from paclti.core.scores import FutureScores
-from paclti.divergence.chains import Estimate
-from paclti.divergence.estimate import Divergence, gibbs_divergence
-from paclti.families.density import evaluate, joint_mode, log_marginal_prior, log_prior_normaliser
-from paclti.families.family import FamilyProblem
-from paclti.families.marginal import BLOCK_OF_DRAWS, MarginalTarget, Parameters, hyperparameters
-from paclti.families.own_noise import target_with_own_noise
+from paclti.inference.diagnostics import Estimate
+from paclti.inference.divergence import Divergence, gibbs_divergence
+from paclti.inference.health import Health, local_optimum, sampler_health
+from paclti.inference.ladder import Ladder, Rung, Sampling
+from paclti.inference.modes import Mode
+from paclti.inference.target import Draws, Target
+from paclti.linear.families.density import evaluate, joint_mode, log_marginal_prior, log_prior_normaliser
+from paclti.linear.families.family import FamilyProblem
+from paclti.linear.families.marginal import BLOCK_OF_DRAWS, MarginalTarget, Parameters, hyperparameters
+from paclti.linear.families.own_noise import target_with_own_noise
+from paclti.linear.filters import Framing, Systems, systems_of
+from paclti.linear.lti import first_terms
+from paclti.posteriors.fit import DrawDetails, Fit, PriorDetails, RungTrace
 from paclti.posteriors.future_scores import by_importance, by_recursion
-from paclti.posteriors.posterior import DrawDetails, Fit, PriorDetails, RungTrace
 from paclti.posteriors.temperature import BoundCurve
-from paclti.progress import Progress
-from paclti.sampling.ladder import Ladder, Rung, Sampling
-from paclti.sampling.modes import Mode
-from paclti.sampling.target import Draws, Target
-from paclti.systems.filters import Framing, Systems, systems_of
-from paclti.systems.lti import first_terms
-from paclti.threads import cores
 
 _SHORTER = "A lower order, fewer draws or channels, or more cores would shorten it; family='arx' takes seconds."
 _STRAYED = (
@@ -43,7 +43,7 @@ def _target(problem: FamilyProblem) -> tuple[FamilyProblem, Target]:
     """The problem comes back with its model's own noise."""
     if (prior := problem.settings.prior) is None:
         return target_with_own_noise(problem)
-    from paclti.families.own_prior import OwnPriorTarget  # here, because ARX otherwise needs no JAX
+    from paclti.linear.families.joint import OwnPriorTarget  # here, because ARX otherwise needs no JAX
 
     if problem.settings.inverse_temperature == "bayes" or problem.settings.log_likelihood:
         problem = target_with_own_noise(problem)[0]

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from paclti.assumptions import Finding, advice
-from paclti.divergence.chains import pareto_k
-from paclti.divergence.estimate import Divergence
-from paclti.posteriors.posterior import GuideFacts
+from paclti.common.assumptions import Finding, advice
+from paclti.inference.diagnostics import pareto_k
+from paclti.inference.divergence import Divergence
+from paclti.posteriors.fit import GuideFacts
 
 _NARROW = 0.5  # an interval of half the width covers two runs in three where it promises 95%
 

@@ -10,19 +10,14 @@ from scipy.special import logsumexp, softmax, xlogy
 from paclti.bounds.claim import Claim
 from paclti.bounds.renyi import Renyi
 from paclti.bounds.rule import Charges
-from paclti.divergence.estimate import Divergence
-from paclti.divergence.tilt import Tilt
-from paclti.families.marginal import Parameters
+from paclti.inference.divergence import Divergence
+from paclti.inference.ladder import systematic
+from paclti.inference.mbar import Tilt
+from paclti.inference.target import Draws
+from paclti.linear.families.marginal import Parameters
+from paclti.linear.lti import is_shared, members
+from paclti.posteriors.fit import BestGibbs, DrawDetails, Fit, OptimalFacts
 from paclti.posteriors.gibbs import GibbsLadder
-from paclti.posteriors.posterior import (
-    BestGibbs,
-    DrawDetails,
-    Fit,
-    OptimalFacts,
-)
-from paclti.sampling.ladder import systematic
-from paclti.sampling.target import Draws
-from paclti.systems.lti import is_shared, members
 
 
 def threshold(loss: np.ndarray, prior_weights: np.ndarray, price: float) -> float:

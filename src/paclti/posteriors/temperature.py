@@ -11,11 +11,11 @@ from paclti.bounds.claim import Rules
 from paclti.bounds.rule import Charges, Sample, means_of
 from paclti.core.evidence import Terms
 from paclti.core.losses import Losses
-from paclti.divergence.estimate import point_estimates
-from paclti.families.family import FamilyProblem
-from paclti.posteriors.posterior import Curve
-from paclti.sampling.ladder import NEAR, Ladder, Pool
-from paclti.sampling.target import Draws
+from paclti.inference.divergence import point_estimates
+from paclti.inference.ladder import NEAR, Ladder, Pool
+from paclti.inference.target import Draws
+from paclti.linear.families.family import FamilyProblem
+from paclti.posteriors.fit import Curve
 
 _STEPS_PER_OCTAVE = 3
 _OCTAVES_BETWEEN_KNOTS = 4

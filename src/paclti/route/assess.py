@@ -7,20 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from paclti.assumptions import Finding
 from paclti.bounds.claim import Claim, chosen_bound, planned_rules
 from paclti.bounds.rule import Sample
-from paclti.checks.case import Case
-from paclti.checks.every import Scope, checked
-from paclti.checks.sampler import heaviest_tail, unreliable_constants
-from paclti.core.losses import Losses
-from paclti.core.problem import Problem
-from paclti.data.statistics.residuals import Residuals
-from paclti.divergence.chains import Estimate
-from paclti.plant.fitting import fitted_pairs, response_group
-from paclti.posteriors.posterior import Fit
-from paclti.registry import GIVEN
-from paclti.results.findings import (
+from paclti.certificate.findings import (
     DRAW,
     FORMAT,
     ONE_STEP,
@@ -31,13 +20,23 @@ from paclti.results.findings import (
     horizon_key,
     output_key,
 )
-from paclti.results.summary import Candidate
-from paclti.results.trace import Trace, saved_claims, statistics_group
+from paclti.certificate.summary import Candidate
+from paclti.certificate.trace import Trace, saved_claims, statistics_group
+from paclti.checks.case import Case
+from paclti.checks.every import Scope, checked
+from paclti.common.assumptions import Finding
+from paclti.common.registry import GIVEN
+from paclti.core.losses import Losses
+from paclti.core.problem import Problem
+from paclti.core.residuals import Residuals
+from paclti.inference.diagnostics import Estimate
+from paclti.inference.health import heaviest_tail, unreliable_constants
+from paclti.plant.fitting import fitted_pairs, response_group
+from paclti.posteriors.fit import Fit
 from paclti.route.deployment import deployment
 from paclti.route.description import asked_settings, describe, fingerprint, model_free_facts
-from paclti.route.groups import groups_for
+from paclti.route.groups import groups_for, likelihood_findings
 from paclti.route.holdout import with_holdout
-from paclti.route.likelihood import likelihood_findings
 from paclti.route.skill import contests
 
 _CORRELATION_LAGS = 25

@@ -7,19 +7,18 @@ import numpy as np
 from scipy.signal import fftconvolve
 from scipy.stats import rankdata
 
+from paclti.certificate.bands import LEVELS, ErrorShape
+from paclti.certificate.deployment import CLUSTERS_IN_A_STRETCH, Deployment, Widening
 from paclti.checks.case import Case
 from paclti.checks.series_tests import ljung_box
+from paclti.data.dataset import Dataset
+from paclti.data.record import last_rows
 from paclti.data.rows import CHUNK_ROWS
-from paclti.data.split.record import last_rows
-from paclti.data.tables.dataset import Dataset
-from paclti.divergence.chains import effective_size
-from paclti.results.bands import LEVELS, ErrorShape
-from paclti.results.deployment import CLUSTERS_IN_A_STRETCH, Deployment, Widening
-from paclti.systems.filters import Linear, linear_form
-from paclti.systems.forecast import noise_variance
-from paclti.systems.horizon import carried_forward
-from paclti.systems.lti import delayed
-from paclti.systems.predictor import complement
+from paclti.inference.diagnostics import effective_size
+from paclti.linear.filters import Linear, linear_form
+from paclti.linear.forecast import carried_forward, noise_variance
+from paclti.linear.lti import delayed
+from paclti.linear.predictor import complement
 
 _LONGEST_MEASURED = 512
 _START_UP_SAMPLES = 300

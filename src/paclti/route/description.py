@@ -10,25 +10,25 @@ import numpy as np
 from paclti.bounds.anchored import AnchoredModelFree
 from paclti.bounds.claim import chosen_bound
 from paclti.bounds.model_free import ModelFree
+from paclti.certificate.findings import Fingerprint
+from paclti.certificate.summary import JSON_FORMAT, Candidate, Description, ModelFreeFacts, Offsets, Resolved
 from paclti.checks.case import Case
 from paclti.checks.drift import wandering_outputs
-from paclti.checks.steadiness import FEWEST_ERRORS
+from paclti.checks.errors import FEWEST_ERRORS
+from paclti.common.kinds import Json
+from paclti.common.registry import MODEL_FREE, NONLINEAR
+from paclti.common.settings import DEFAULT_FAMILY, Settings
 from paclti.core.problem import Problem
-from paclti.data.split.preprocessing import washout_rows
-from paclti.data.statistics.residuals import persistence_loss
-from paclti.data.tables.dataset import Dataset
-from paclti.data.tables.landmarks import checksum
-from paclti.data.time.clock import Times, seconds
-from paclti.divergence.chains import Estimate
-from paclti.families.family import Family, FamilyProblem
-from paclti.kinds import Json
-from paclti.posteriors.posterior import Fit
-from paclti.registry import MODEL_FREE, NONLINEAR
-from paclti.results.findings import Fingerprint
-from paclti.results.summary import JSON_FORMAT, Candidate, Description, ModelFreeFacts, Offsets, Resolved
-from paclti.settings import DEFAULT_FAMILY, Settings
-from paclti.systems.generator import Generator
-from paclti.systems.limits import Limits
+from paclti.core.residuals import persistence_loss
+from paclti.data.clock import Times, seconds
+from paclti.data.dataset import Dataset
+from paclti.data.landmarks import checksum
+from paclti.data.record import washout_rows
+from paclti.inference.diagnostics import Estimate
+from paclti.linear.families.family import Family, FamilyProblem
+from paclti.linear.generator import Generator
+from paclti.linear.process import Limits
+from paclti.posteriors.fit import Fit
 
 
 def describe(problem: Problem, posterior: Fit, selection: list[Candidate] | None) -> Description:

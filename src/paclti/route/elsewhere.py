@@ -6,21 +6,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from paclti.certificate.trace import Trace
+from paclti.common.errors import InputError
+from paclti.common.kinds import Keywords
+from paclti.common.settings import Settings
+from paclti.common.threads import single_threaded_blas
 from paclti.core.evidence import Evidence
 from paclti.core.problem import Problem
-from paclti.data.split.screening import screened
-from paclti.data.tables.dataset import Dataset
-from paclti.errors import InputError
-from paclti.evidence.evidence import evidence_of
-from paclti.kinds import Keywords
-from paclti.posteriors.posterior import Fit
-from paclti.results.trace import Trace
+from paclti.data.dataset import Dataset
+from paclti.data.screening import screened
+from paclti.data.trend import Trend
+from paclti.linear.evidence import evidence_of
+from paclti.linear.lti import StateSpace
+from paclti.posteriors.fit import Fit
 from paclti.route.assess import assess
 from paclti.route.problem import problem_of_rows, settled
-from paclti.settings import Settings
-from paclti.systems.lti import StateSpace
-from paclti.systems.trend import Trend
-from paclti.threads import single_threaded_blas
 
 _FEW_LAGS = 3
 

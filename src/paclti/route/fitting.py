@@ -4,17 +4,17 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from paclti import registry
-from paclti.divergence.traces import Groups
-from paclti.evidence.evidence import evidence_of
-from paclti.families.family import FamilyProblem
+from paclti.certificate.trace import Trace
+from paclti.common import registry
+from paclti.common.progress import Progress
+from paclti.common.threads import single_threaded_blas
+from paclti.inference.traces import Groups
+from paclti.linear.evidence import evidence_of
+from paclti.linear.families.family import FamilyProblem
 from paclti.posteriors.gibbs import GibbsLadder
-from paclti.progress import Progress
-from paclti.results.trace import Trace
 from paclti.route.assess import assess
 from paclti.route.groups import prior_groups
 from paclti.route.selection import select
-from paclti.threads import single_threaded_blas
 
 
 class Fitted(NamedTuple):

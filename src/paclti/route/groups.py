@@ -1,23 +1,153 @@
 """The groups of a trace. docs/files.md describes them."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
+from scipy import stats
 
+from paclti.certificate.trace import without_repeats
+from paclti.common.assumptions import Finding, advice
 from paclti.core.losses import Losses
+from paclti.core.predictors import Predictors, errors_over
 from paclti.core.problem import Problem
 from paclti.core.scores import scores_group
-from paclti.divergence.traces import DRAW, Groups, Variables, draws_group, group, ladder_variables
-from paclti.families.family import IMPULSE_LAGS, Family
-from paclti.posteriors.posterior import Fit, RungTrace, SiteLabels
-from paclti.results.trace import without_repeats
-from paclti.route.likelihood import likelihood_groups
-from paclti.route.predictive import gaussian_noise, predictive_groups
-from paclti.systems.differences import folded
-from paclti.systems.filters import Systems, systems_of
-from paclti.systems.forecast import steady_state_gains
-from paclti.systems.lti import StateSpace, first_terms
+from paclti.data.record import Piece, Record, Span, pieces_of
+from paclti.inference.traces import DRAW, Groups, Variables, draws_group, group, ladder_variables
+from paclti.linear.families.family import IMPULSE_LAGS, Family, FamilyProblem
+from paclti.linear.families.marginal import Parameters, Scales
+from paclti.linear.filters import Systems, systems_of
+from paclti.linear.forecast import steady_state_gains
+from paclti.linear.lti import StateSpace, first_terms
+from paclti.linear.predictor import folded
+from paclti.posteriors.fit import Fit, RungTrace, SiteLabels
+
+_ROWS = 300
+_DRAWS = 25  # a chain
+_BATCH = 200
+# (draw, row, output): what each draw would have had on these rows, less what was observed.
+Noise = Callable[[Predictors, Sequence[Span], np.random.Generator], np.ndarray]
+
+
+def _recorded(record: Record, piece: Piece) -> np.ndarray:
+    segment, start, stop = piece.span
+    return record.origin.dataset.segments[segment][start:stop][piece.picked]
+
+
+def _dates(record: Record, segment: int, rows: np.ndarray) -> np.ndarray | None:
+    place = record.dataset.place(segment)
+    times = record.dataset.experiments[place.experiment].times if record.dataset.experiments else None
+    if not (times and times.dated):
+        return None
+    own = times.values[place.row + rows[0] : place.row + rows[-1] + 1][rows - rows[0]]
+    return times._replace(values=own).dates.tz_localize(None).round("ms").to_numpy("datetime64[ms]")
+
+
+def _spans(pieces: Sequence[Piece]) -> list[Span]:
+    found = []
+    for span, picked in pieces:
+        rows = np.arange(span.start, span.stop)[picked]
+        runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
+        found += [Span(span.segment, int(run[0]), int(run[-1]) + 1) for run in runs]
+    return found
+
+
+def gaussian_noise(record: Record, covariance: np.ndarray) -> Noise:
+    def noise(draws: Predictors, spans: Sequence[Span], rng: np.random.Generator) -> np.ndarray:
+        errors = np.concatenate(list(errors_over(draws, record.origin.dataset, spans)), axis=1)
+        return (
+            rng.multivariate_normal(np.zeros(len(covariance)), covariance, errors.shape[:2], check_valid="ignore")
+            - errors
+        )
+
+    return noise
+
+
+def predictive_groups(
+    problem: Problem, sources: Mapping[str, Losses | None], spans: Sequence[Span], noise: Noise
+) -> Groups:
+    """`y` holds the last rows of `spans`.
+
+    With a `log_likelihood`, the posterior has all its draws, and each output a variable over the likelihood's rows.
+    """
+    record = problem.record
+    rng = problem.rng(8)
+    inputs = problem.record.n_inputs
+    last = max(reversed(list(pieces_of(spans))), key=lambda piece: min(piece.span.rows, _ROWS))
+    rows = np.arange(last.span.start, last.span.stop)[last.picked][-_ROWS:]
+    shown = Piece(last.span._replace(start=int(rows[0])), rows - rows[0])
+    labels = {"input": list(record.dataset.inputs), "output": list(record.dataset.outputs), "time": rows}
+    groups = {"observed_data": group({"y": (("time", "output"), _recorded(record, shown)[:, inputs:])}, labels)}
+    if (dates := _dates(record, last.span.segment, rows)) is not None:
+        groups["observed_data"] = groups["observed_data"].assign_coords(date=("time", dates))
+    if inputs:
+        groups["constant_data"] = group({"x": (("time", "input"), _recorded(record, shown)[:, :inputs])}, labels)
+
+    def noisy(draws: Losses, step: int, pieces: list[Piece]) -> np.ndarray:
+        some = draws.predictors.thinned(step)
+        observed = np.concatenate([_recorded(record, each)[:, inputs:] for each in pieces])
+        predicted = observed + np.concatenate([noise(batch, _spans(pieces), rng) for batch in some.batches(_BATCH)])
+        return predicted.reshape(len(draws.loss), -1, *predicted.shape[1:])
+
+    for name, draws in sources.items():
+        if draws is None:
+            continue
+        is_whole = name == "posterior" and problem.settings.log_likelihood
+        count = draws.loss.shape[1]
+        step = 1 if is_whole else max(1, count // _DRAWS)
+        variables: Variables = {"y": ((*DRAW, "time", "output"), noisy(draws, step, [shown]))}
+        if is_whole:
+            pieces = list(pieces_of(spans))
+            observed = np.concatenate([_recorded(record, each)[:, inputs:] for each in pieces])
+            predicted = noisy(draws, step, pieces)
+            for index, output in enumerate(record.dataset.outputs):
+                own = f"{output}_scored".replace("/", ".")
+                variables[own] = (*DRAW, "scored_row"), predicted[..., index]
+                groups["observed_data"] = groups["observed_data"].merge(
+                    group({own: (("scored_row",), observed[:, index])})
+                )
+        groups[f"{name}_predictive"] = group(variables, labels | {"draw": np.arange(0, count, step)})
+    return groups
+
+
+def likelihood_groups(problem: Problem, posterior: Fit) -> Groups:
+    """The errors count as independent between outputs, unless they were whitened together."""
+    noise = problem.pilot.noise
+    draws = posterior.draws
+    whitening = np.linalg.inv(np.linalg.cholesky(noise if problem.settings.noise_weights else np.diag(np.diag(noise))))
+    whitened = replace(draws, evidence=draws.evidence.with_weights(whitening))
+    squared = np.diff(whitened.totals(problem.record.split.scored, np.arange(problem.rows + 1)))
+    log_volume = np.linalg.slogdet(whitening / math.sqrt(2 * math.pi))[1]
+    groups = {"log_likelihood": group({"y": ((*DRAW, "scored_row"), log_volume - squared / 2)})}
+    details = posterior.details
+    if details.log_prior is not None:
+        scales = posterior.prior.scales
+        parts = _prior_parts(details.log_prior, details.parameters, scales) if scales and details.parameters else {}
+        groups["log_prior"] = draws_group(parts or {"parameters": details.log_prior})  # never both: psense adds them up
+    return groups
+
+
+def _prior_parts(log_prior: np.ndarray, parameters: Parameters, scales: Scales) -> dict[str, np.ndarray]:
+    """They add up to the whole. What the prior rows taught includes a learned lag prior."""
+    parts = {"gains": stats.norm.logpdf(parameters.gains, scale=scales.gains).sum(axis=-1)}
+    if parameters.u.size:
+        parts["poles"] = stats.norm.logpdf(parameters.u, scale=scales.u).sum(axis=-1)
+    return parts | {"prior_rows": log_prior - sum(parts.values())}
+
+
+def likelihood_findings(problem: Problem, posterior: Fit) -> Iterator[Finding]:
+    """Only a temperature that the user has named can be another than Bayes's."""
+    if not (problem.settings.log_likelihood and isinstance(problem, FamilyProblem)):
+        return
+    if not math.isclose(posterior.inverse_temperature, problem.bayes_temperature, rel_tol=0.01):
+        yield advice(
+            "not_bayesian",
+            "The log_likelihood group is valid for loo, compare and prior sensitivity only at the Bayes temperature, "
+            f"{problem.bayes_temperature:.4g}, and these draws are at {posterior.inverse_temperature:.4g}. "
+            "Use inverse_temperature='bayes' for those. The bounds are unaffected.",
+        )
 
 
 def groups_for(problem: Problem, posterior: Fit, models: Mapping[str, Losses]) -> Groups:

@@ -6,21 +6,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from paclti.assumptions import LARGE_FACTOR, Assumption, Finding, advice, at_least, departure
+from paclti.certificate.bands import BAND_LEVEL, gaussian_width
+from paclti.certificate.findings import ONE_STEP, HeldOut, horizon_key
+from paclti.certificate.summary import FitPercent
+from paclti.certificate.trace import Trace
+from paclti.common.assumptions import LARGE_FACTOR, Assumption, Finding, advice, at_least, departure
+from paclti.common.errors import InputError
+from paclti.common.rounding import number
 from paclti.core.predictors import Predictors, errors_over
 from paclti.core.problem import Problem
-from paclti.data.split.record import Span, count_rows, measured_parts
-from paclti.data.tables.dataset import Dataset
-from paclti.divergence.chains import error_of_mean
-from paclti.divergence.traces import group
-from paclti.errors import InputError
-from paclti.results.bands import BAND_LEVEL, gaussian_width
-from paclti.results.findings import ONE_STEP, HeldOut, horizon_key
-from paclti.results.free_runs import free_run
-from paclti.results.prediction import Forecaster, forecaster_of
-from paclti.results.summary import FitPercent
-from paclti.results.trace import Trace
-from paclti.rounding import number
+from paclti.data.dataset import Dataset
+from paclti.data.record import Span, count_rows, measured_parts
+from paclti.inference.diagnostics import error_of_mean
+from paclti.inference.traces import group
+from paclti.service.free_runs import free_run
+from paclti.service.prediction import Forecaster, forecaster_of
 
 _PLOTTED_ROWS = 2000
 _POOR_FIT = 60.0

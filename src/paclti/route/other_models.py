@@ -8,25 +8,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paclti import values
+from paclti.certificate.codec import from_json
+from paclti.common import values
+from paclti.common.errors import InputError
+from paclti.common.kinds import UserData
 from paclti.core.predictors import Predictors
 from paclti.core.problem import Rival
-from paclti.data.split.preprocessing import Preprocessing
-from paclti.data.split.record import Record, Span, with_history
-from paclti.data.tables.dataset import Dataset
-from paclti.errors import InputError
-from paclti.kinds import UserData
-from paclti.readers.model_file import read_model
-from paclti.results import storage
-from paclti.results.codec import from_json
-from paclti.results.new_data import seen_before
-from paclti.results.prediction import Forecaster, forecaster_of
-from paclti.systems.baseline import Baseline
-from paclti.systems.filters import without_intercept
-from paclti.systems.foreign import foreign_model
-from paclti.systems.lti import StateSpace, advanced, realisation, shortened
-from paclti.systems.predictor import Predictor, complement, predictor_response
-from paclti.systems.trend import Trend
+from paclti.data.dataset import Dataset
+from paclti.data.record import Preprocessing, Record, Span, with_history
+from paclti.data.trend import Trend
+from paclti.linear.filters import Baseline, without_intercept
+from paclti.linear.foreign import foreign_model, read_model
+from paclti.linear.lti import StateSpace, advanced, realisation, shortened
+from paclti.linear.predictor import Predictor, complement, predictor_response
+from paclti.service.new_data import seen_before
+from paclti.service.prediction import Forecaster, forecaster_of
+from paclti.storage import files
 
 _REGISTER_TOLERANCE = 1e-10  # of a response's sum: what is left off, so that its shift register stays short
 
@@ -34,7 +31,7 @@ _REGISTER_TOLERANCE = 1e-10  # of a response's sum: what is left off, so that it
 def opened(given: UserData) -> object:
     """A `Forecaster` for a certificate or a model of ours, the keys of a model file, and anything else as it is."""
     if isinstance(given, str | os.PathLike):
-        return forecaster_of(storage.read(given).trace) if Path(given).suffix == ".nc" else read_model(given)
+        return forecaster_of(files.read(given).trace) if Path(given).suffix == ".nc" else read_model(given)
     return getattr(given, "_forecaster", given)
 
 

@@ -6,25 +6,25 @@ from typing import TypeVar
 
 import numpy as np
 
-from paclti import values
-from paclti.assumptions import LEVEL
+from paclti.common import values
+from paclti.common.assumptions import LEVEL
+from paclti.common.errors import InputError
+from paclti.common.registry import MODEL_FREE
+from paclti.common.settings import DEFAULT_FAMILY, MOST_GAINS, Settings
+from paclti.common.threads import available_bytes
 from paclti.core.problem import Problem
-from paclti.data.split.prepare import record_of, structure_of, without_holdout
-from paclti.data.split.record import count_rows
-from paclti.data.statistics.pilot import fit_pilot, lags_that_matter
-from paclti.data.statistics.regression import lagged_rows
-from paclti.data.tables.dataset import Dataset
-from paclti.data.tables.segments import running_on
-from paclti.errors import InputError
-from paclti.evidence.evidence import evidence_for
-from paclti.families.arx import Arx
-from paclti.families.family import Family, FamilyProblem, family_named
-from paclti.families.lag_prior import advantage, learn_lag_prior
-from paclti.registry import MODEL_FREE
+from paclti.data.dataset import Dataset
+from paclti.data.pilot import fit_pilot, lags_that_matter
+from paclti.data.prepare import record_of, structure_of, without_holdout
+from paclti.data.record import count_rows
+from paclti.data.regression import lagged_rows
+from paclti.data.segments import running_on
+from paclti.data.trend import Trend
+from paclti.linear.evidence import evidence_for
+from paclti.linear.families.arx import Arx
+from paclti.linear.families.family import Family, FamilyProblem, family_named
+from paclti.linear.families.lag_prior import advantage, learn_lag_prior
 from paclti.route.other_models import baseline_of, opened, unseen_rows
-from paclti.settings import DEFAULT_FAMILY, MOST_GAINS, Settings
-from paclti.systems.trend import Trend
-from paclti.threads import available_bytes
 
 AnyProblem = TypeVar("AnyProblem", bound=Problem)
 

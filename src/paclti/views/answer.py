@@ -4,12 +4,12 @@ import math
 from typing import NamedTuple
 
 from paclti.bounds.claim import Bound
-from paclti.data.tables.names import unit_of
-from paclti.errors import Notice
-from paclti.registry import MODEL_FREE, NONLINEAR
-from paclti.results.summary import Summary
-from paclti.results.verdict import BASELINES, VOUCHED, caps, lead, why_approximate
-from paclti.rounding import number, percent, upward
+from paclti.certificate.summary import Summary
+from paclti.certificate.verdict import BASELINES, VOUCHED, caps, lead, why_approximate
+from paclti.common.errors import Notice
+from paclti.common.registry import MODEL_FREE, NONLINEAR
+from paclti.common.rounding import number, percent, upward
+from paclti.data.names import unit_of
 from paclti.views.wording import root
 
 MOST_LISTED = 4  # outputs, horizons or pairs of channels; the long report has them all

@@ -8,12 +8,12 @@ import xarray as xr
 
 from paclti.bounds.claim import Claim
 from paclti.bounds.rule import Charges
-from paclti.divergence.estimate import LEAST_OVERLAP, link
-from paclti.divergence.traces import ladder_tilts
-from paclti.kinds import Axes
-from paclti.posteriors.posterior import Curve
-from paclti.results.summary import Summary
-from paclti.rounding import number, upward
+from paclti.certificate.summary import Summary
+from paclti.common.kinds import Axes
+from paclti.common.rounding import number, upward
+from paclti.inference.divergence import LEAST_OVERLAP, link
+from paclti.inference.traces import ladder_tilts
+from paclti.posteriors.fit import Curve
 from paclti.views.canvas import (
     BLACK,
     BLUE,

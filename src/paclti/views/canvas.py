@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from paclti import registry
-from paclti.errors import InputError
-from paclti.kinds import Axes
+from paclti.common import registry
+from paclti.common.errors import InputError
+from paclti.common.kinds import Axes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes as Panel

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from paclti.errors import Notice
-from paclti.registry import NUMPYRO
-from paclti.results.summary import Summary
-from paclti.results.verdict import on_evidence
-from paclti.rounding import number, percent, upward
+from paclti.certificate.summary import Summary
+from paclti.certificate.verdict import on_evidence
+from paclti.common.errors import Notice
+from paclti.common.registry import NUMPYRO
+from paclti.common.rounding import number, percent, upward
 from paclti.views.wording import Table
 
 

@@ -10,15 +10,15 @@ import numpy as np
 import xarray as xr
 from arviz_stats.base import array_stats
 
-from paclti.checks.sampler import site_faults
-from paclti.divergence.chains import effective_size, r_hat
-from paclti.divergence.estimate import link
-from paclti.divergence.traces import ladder_tilts
-from paclti.kinds import Json
-from paclti.registry import NUMPYRO
-from paclti.results.summary import Summary
-from paclti.results.trace import Trace
-from paclti.rounding import number
+from paclti.certificate.summary import Summary
+from paclti.certificate.trace import Trace
+from paclti.common.kinds import Json
+from paclti.common.registry import NUMPYRO
+from paclti.common.rounding import number
+from paclti.inference.diagnostics import effective_size, r_hat
+from paclti.inference.divergence import link
+from paclti.inference.health import site_faults
+from paclti.inference.traces import ladder_tilts
 from paclti.views import html, text
 
 

@@ -8,9 +8,9 @@ from html import escape
 
 import numpy as np
 
-from paclti.errors import Notice
-from paclti.kinds import Axes
-from paclti.results.summary import Summary
+from paclti.certificate.summary import Summary
+from paclti.common.errors import Notice
+from paclti.common.kinds import Axes
 from paclti.views import answer, wording
 from paclti.views import comparison as compared
 from paclti.views.canvas import pyplot

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
+from paclti.certificate.plant import Interval, PlantFigures
+from paclti.certificate.summary import Summary
+from paclti.common.registry import GIVEN
+from paclti.common.rounding import downward, number, percent, with_interval
 from paclti.plant.pairs import POOR_FIT
-from paclti.registry import GIVEN
-from paclti.results.plant import Interval, PlantFigures
-from paclti.results.summary import Summary
-from paclti.rounding import downward, number, percent, with_interval
 from paclti.views.answer import MOST_LISTED
 from paclti.views.wording import Section, Table
 

@@ -5,17 +5,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from paclti import values
-from paclti.errors import InputError, not_linear
-from paclti.kinds import Axes
-from paclti.results.findings import ONE_STEP
-from paclti.results.plant import plant_figures
-from paclti.results.summary import Summary
-from paclti.results.trace import Trace
-from paclti.systems.first_order import unit_step
-from paclti.systems.forecast import plant_of, settling_lags
-from paclti.systems.generator import Generator
-from paclti.systems.lti import StateSpace, delayed, impulse_response, spectral_radius
+from paclti.certificate.findings import ONE_STEP
+from paclti.certificate.plant import plant_figures
+from paclti.certificate.summary import Summary
+from paclti.certificate.trace import Trace
+from paclti.common import values
+from paclti.common.errors import InputError, not_linear
+from paclti.common.kinds import Axes
+from paclti.linear.forecast import plant_of, settling_lags
+from paclti.linear.generator import Generator
+from paclti.linear.lti import StateSpace, delayed, impulse_response, spectral_radius
+from paclti.plant.pairs import unit_step
 from paclti.views import bound_plots
 from paclti.views.canvas import BLACK, BLUE, GREY, MOST_PANELS, RED, band, grid, handed_back, label, show_dates, title
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from paclti.kinds import Axes
+from paclti.common.kinds import Axes
 from paclti.views.canvas import BLACK, BLUE, RED, grid, show_dates
 
 _POINTS = 40  # running means of about so many lengths cover the rows

@@ -2,8 +2,8 @@
 
 import textwrap
 
-from paclti.errors import Notice
-from paclti.results.summary import Summary
+from paclti.certificate.summary import Summary
+from paclti.common.errors import Notice
 from paclti.views import answer, wording
 from paclti.views import comparison as compared
 

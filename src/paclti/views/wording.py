@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from paclti.assumptions import at_least
 from paclti.bounds.claim import Bound
-from paclti.registry import EXTERNAL, GIVEN, MODEL_FREE, NONLINEAR, NUMPYRO
-from paclti.results.codec import to_json
-from paclti.results.findings import Fingerprint
-from paclti.results.summary import Candidate, Holdout, ModelFreeFacts, Summary
-from paclti.results.verdict import caps, model_free_standing, skill_caps
-from paclti.rounding import number, share_down, upward
+from paclti.certificate.codec import to_json
+from paclti.certificate.findings import Fingerprint
+from paclti.certificate.summary import Candidate, Holdout, ModelFreeFacts, Summary
+from paclti.certificate.verdict import caps, model_free_standing, skill_caps
+from paclti.common.assumptions import at_least
+from paclti.common.registry import EXTERNAL, GIVEN, MODEL_FREE, NONLINEAR, NUMPYRO
+from paclti.common.rounding import number, share_down, upward
 
 Table = list[list[str]]
 

@@ -1,0 +1,112 @@
+"""A certificate for each of many files."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from paclti.api.certificate import Certificate
+from paclti.api.entrance import certify, takes_settings
+from paclti.api.studies.parallel import as_finished
+from paclti.certificate.codec import from_json
+from paclti.certificate.summary import Summary
+from paclti.common.errors import InputError, PacltiError
+from paclti.common.kinds import Json, Keywords
+from paclti.common.output import FilePath, check_writable, protecting
+from paclti.common.progress import Progress
+from paclti.common.settings import Settings
+from paclti.data.names import Column
+from paclti.data.readers.files import read_data
+from paclti.data.readers.request import Columns, Reading
+from paclti.views import text, wording
+
+
+def _certify_file(reading: Keywords, settings: Keywords, path: Path) -> Certificate:
+    return certify(read_data(path, **reading), **settings)
+
+
+@takes_settings
+def certify_files(
+    files: Sequence[FilePath],
+    *,
+    outputs: Columns,
+    inputs: Columns = (),
+    time: Columns | None = None,
+    sheet: str | None = None,
+    decimal: str | None = None,
+    header_row: int | None = None,
+    time_format: str | None = None,
+    missing: object = (),
+    time_zone: str | None = None,
+    experiment: Column | None = None,
+    ignore_time: bool = False,
+    sort_times: bool = False,
+    out_dir: FilePath | None = None,
+    **settings: object,
+) -> dict[str, Json]:
+    """Certify each of `files` on its own, on the `executor` if one is given.
+
+    Parameters
+    ----------
+    files
+        One record each.
+    outputs, inputs
+        As in `read_data`, like the other keywords that say how to read.
+    out_dir
+        A folder in which each certificate is saved as soon as it is finished.
+    settings
+        As in `certify`.
+
+    Returns
+    -------
+    dict
+        For each file, its certificate's dict. A file that failed has {"error": message}, and does not stop the others.
+
+    Examples
+    --------
+    >>> found = paclti.certify_files(["a.csv", "b.csv"], outputs="level", order="auto")  # doctest: +SKIP
+    """
+    checked = Settings.from_keywords(settings)
+    paths = {Path(file).resolve(): str(file) for file in files}
+    saved = {path: Path(out_dir) / f"{path.stem}.nc" for path in paths} if out_dir is not None else {}
+    if len(set(saved.values())) < len(saved):
+        raise InputError("Two files have the same name, so one certificate would overwrite the other. Rename one.")
+    for target in saved.values():
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"Cannot make the folder {out_dir}: {error.strerror}. Give another.") from None
+        with protecting(paths):
+            check_writable(target)
+    reading = {
+        "outputs": outputs,
+        "inputs": inputs,
+        **asdict(
+            Reading(
+                time, sheet, decimal, header_row, time_format, missing, time_zone, experiment, ignore_time, sort_times
+            )
+        ),
+    }
+    del reading["usual"]
+    alone = settings | {"generator": checked.generator, "limits": checked.limits, "executor": None, "progress": False}
+    results: dict[Path, Json] = {}
+    with Progress(checked.progress).stage(f"Certifying {len(paths)} files", len(paths)) as tick:
+        for path, outcome in as_finished(
+            functools.partial(_certify_file, reading, alone), list(paths), checked.executor
+        ):
+            if isinstance(outcome, Exception):
+                results[path] = {
+                    "error": str(outcome) if isinstance(outcome, PacltiError) else f"The fit failed: {outcome!r}"
+                }
+            else:
+                if saved:
+                    outcome.save(saved[path])
+                results[path] = outcome.to_dict()
+            tick(1)
+    return {name: results[path] for path, name in paths.items()}
+
+
+def table(results: dict[str, Json]) -> str:
+    """The result of `certify_files`, as text."""
+    typed = {name: result.get("error") or from_json(result, Summary) for name, result in results.items()}
+    return text.table(wording.batch_table(typed))

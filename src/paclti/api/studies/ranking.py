@@ -1,0 +1,176 @@
+"""`compare_models`: certificates of one record, ranked by how well each row was predicted from those before it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+
+from paclti.api.certificate import Certificate
+from paclti.bounds.lead import log_evidence_of_lead
+from paclti.certificate.codec import to_json
+from paclti.common import values
+from paclti.common.errors import InputError
+from paclti.common.kinds import Axes, Json
+from paclti.common.rounding import percent
+from paclti.inference.diagnostics import error_of_mean
+from paclti.views import html, text
+from paclti.views.canvas import BLACK, BLUE, GREY, grid, label
+
+_FEWEST_EFFECTIVE = 30  # draws behind a row's score. With fewer it errs low, and a lead over it may be that alone
+
+
+@dataclass(frozen=True)
+class Ranked:
+    elpd: float  # the sum of the rows' scores
+    difference: float  # by how much the best model's is higher
+    standard_error: float  # of that difference
+    rank: int  # 0 for the best, as in ArviZ
+    beats: list[str]
+    elpd_standard_error: float
+    effective_draws: float  # the fewest behind any row's score; infinite if the scores are exact
+    reliable: bool
+
+
+@dataclass(frozen=True, repr=False)
+class Ranking:
+    """What `compare_models` returns. Print it for the table.
+
+    Examples
+    --------
+    >>> best = next(iter(paclti.compare_models({"old": cert, "new": cert}).models))
+    """
+
+    models: dict[str, Ranked]  # the best first
+    rows: int
+    confidence: float
+
+    def to_dict(self) -> Json:
+        """{"models": {name: its figures}, "rows": how many were scored, "confidence": that of `beats`}."""
+        return to_json(self)
+
+    def plot(self, axes: Axes | None = None) -> Axes:
+        """Each model's score less the best one's, with one and two standard errors of that difference."""
+        panel = grid(axes, size=(6.4, 1.3 + 0.45 * len(self.models))).item()
+        places = np.arange(len(self.models))
+        behind, errors = np.transpose([(-each.difference, each.standard_error) for each in self.models.values()])
+        panel.axvline(0, color=GREY, linestyle="--")
+        panel.errorbar(behind, places, xerr=2 * errors, fmt="none", color=BLUE, linewidth=1)
+        panel.errorbar(behind, places, xerr=errors, fmt="o", color=BLACK, ecolor=BLUE, elinewidth=3)
+        panel.set_yticks(places, [label(name) for name in self.models])
+        panel.set(xlabel="leave-future-out elpd, less the best model's", ylim=(len(places) - 0.5, -0.5))
+        return panel
+
+    def _table(self) -> list[list[str]]:
+        rows = [["", "rank", "elpd", "difference", "standard error", "shown to beat"]]
+        for name, each in self.models.items():
+            figures = (f"{value:,.1f}" for value in (each.elpd, each.difference, each.standard_error))
+            rows.append([name, str(each.rank), *figures, ", ".join(each.beats) or "-"])
+        return rows
+
+    def _notes(self) -> list[str]:
+        notes = [
+            f"elpd sums the log density of each of {self.rows:,} rows under the posterior given the rows before it. "
+            f"The "
+            "standard error is of the difference from the best model, and allows for dependence between rows. With "
+            f"{percent(self.confidence)} confidence for all pairs at once, a model was to be expected to score higher "
+            "over the recorded period than those that it is shown to beat, with its worst rows capped."
+        ]
+        doubtful = ", ".join(name for name, each in self.models.items() if not each.reliable)
+        if doubtful:
+            notes.append(
+                f"Nothing is shown against {doubtful}: the sampler has not converged, or some rows' scores rest on "
+                f"under "
+                f"{_FEWEST_EFFECTIVE} effective draws. Raise draws."
+            )
+        return notes
+
+    def __repr__(self) -> str:
+        return "\n\n".join([text.table(self._table()), *map(text.wrapped, self._notes())])
+
+    def _repr_html_(self) -> str:
+        return html.framed(html.table(self._table()) + html.bullets(self._notes()))
+
+
+def compare_models(certificates: Mapping[str, Certificate], *, confidence: float = 0.95) -> Ranking:
+    """Rank models of one record by their leave-future-out scores. Nothing is fitted again.
+
+    Parameters
+    ----------
+    certificates
+        By name: from `certify`, `certify_numpyro` or `load`, all for the same outputs. Their inputs may differ.
+    confidence
+        With which all the leads that are shown hold at once.
+
+    Returns
+    -------
+    Ranking
+        A table and a plot, as ArviZ's `compare` gives, over the rows that all the certificates score.
+
+    Examples
+    --------
+    >>> longer = paclti.certify(y, x, order=5, family="arx")
+    >>> table = paclti.compare_models({"short": cert, "long": longer})
+    """
+    confidence = values.share("confidence", confidence, 0.95)
+    scores = _aligned(certificates)
+    is_scored = np.all([each["is_scored"].values for each in scores.values()], axis=0)
+    is_earlier = ~np.any([each["is_scored"].values for each in scores.values()], axis=0)
+    if is_scored.sum() < 10:
+        raise InputError("These certificates score almost no row in common. Give them the same prior_fraction.")
+    later = {name: each["log_score"].values[is_scored] for name, each in scores.items()}
+    earlier = {name: each["log_score"].values[is_earlier] for name, each in scores.items()}
+    effective = {name: float(each["effective_draws"]) for name, each in scores.items()}
+    reliable = {
+        name: effective[name] >= _FEWEST_EFFECTIVE and each._summary.sampler.converged
+        for name, each in zip(scores, certificates.values(), strict=True)
+    }
+    names = sorted(later, key=lambda name: -later[name].sum())
+    needed = math.log(len(names) * (len(names) - 1) / (1 - confidence))
+    rows = int(is_scored.sum())
+
+    def ranked(name: str) -> Ranked:
+        behind = later[names[0]] - later[name]
+        leads = {
+            other: log_evidence_of_lead(later[name] - later[other], earlier[name] - earlier[other]) for other in names
+        }
+        return Ranked(
+            elpd=float(later[name].sum()),
+            difference=float(behind.sum()),
+            standard_error=rows * error_of_mean(behind[None]),
+            rank=names.index(name),
+            beats=[other for other in names if leads[other] > needed and reliable[other]],
+            elpd_standard_error=rows * error_of_mean(later[name][None]),
+            effective_draws=effective[name],
+            reliable=reliable[name],
+        )
+
+    return Ranking({name: ranked(name) for name in names}, rows, confidence)
+
+
+def _aligned(certificates: Mapping[str, Certificate]) -> dict[str, xr.Dataset]:
+    """Their `scores` groups, on the rows that all have."""
+    if (
+        not isinstance(certificates, Mapping)
+        or len(certificates) < 2
+        or not all(isinstance(each, Certificate) for each in certificates.values())
+    ):
+        raise InputError("compare_models takes two or more certificates by name, as in {'normal': a, 'student': b}.")
+    for name, each in certificates.items():
+        if "scores" not in each._own.groups:
+            raise InputError(
+                f"{name!r} has no leave-future-out scores. They need prior rows, a likelihood for each row, and a fit "
+                f"by "
+                "this release's certify or certify_numpyro. Fit it again so."
+            )
+    groups = xr.align(*(each._own.groups["scores"] for each in certificates.values()), exclude=["output"])
+    lengths = [each._own.findings.fingerprint and each._own.findings.fingerprint.rows for each in certificates.values()]
+    for name, held, length in zip(certificates, groups, lengths, strict=True):
+        if length != lengths[0] or not np.array_equal(held["outputs"].values, groups[0]["outputs"].values):
+            raise InputError(
+                f"{name!r} and {next(iter(certificates))!r} are certificates of different data, so their scores cannot "
+                f"be "
+                "compared. Fit all models to the same outputs, in the same units."
+            )
+    return dict(zip(map(str, certificates), groups, strict=True))

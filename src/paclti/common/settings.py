@@ -1,0 +1,364 @@
+"""Every keyword of `certify`: its default, meaning and check. Its docstring and its flag are made from them."""
+
+# ruff: noqa: RUF009 (`_setting` gives a dataclass field)
+
+import os
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from paclti.common import registry, values
+from paclti.common.errors import InputError
+from paclti.common.kinds import Keywords, UserData
+from paclti.common.registry import BOUNDS, FAMILIES, GUIDES, METHODS, MODEL_FREE
+
+if TYPE_CHECKING:  # they describe linear processes, which nothing at this level knows
+    from paclti.linear.generator import Generator
+    from paclti.linear.process import Limits
+DEFAULT_FAMILY = next(iter(FAMILIES))
+MOST_GAINS = 1000
+LONGEST_DELAY = 1000
+LONGEST_HORIZON = 1000
+MOST_DRAWS = 2_000_000  # in all chains together
+LOWEST_CAP = 1e-6
+HIGHEST_CAP = 0.9995
+SWITCH = "on|off"
+_SCALE_RANGES = {"prior_scale": (1e-12, 1e12), "pole_scale": (1e-6, 1e3)}
+
+
+def _setting(default: Any, meaning: str, flag: str | None = None) -> Any:
+    """`flag` shows how its value is written on the command line; None if it is only for Python."""
+    return field(default=default, metadata={"meaning": meaning, "flag": flag})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The keywords, checked as far as they can be without the data."""
+
+    order: int | str = _setting("auto", 'The number of states, or of lags for ARX; or "auto".', flag="N|auto")
+    family: str | None = _setting(
+        None,
+        '"state-space" or "arx". Unnamed it is state-space, and order="auto" may pick either.',
+        flag="|".join(FAMILIES),
+    )
+    past_outputs: bool = _setting(True, "False gives a predictor that reads the inputs only.", flag=SWITCH)
+    feedthrough: bool = _setting(False, "Let the present input act on the present prediction.", flag=SWITCH)
+    delay: int | tuple[int, ...] | None = _setting(
+        None, "By how many rows the inputs act late; one number, or one an input.", flag="N[,N...]"
+    )
+    difference: int = _setting(
+        0, "1 or 2 models the outputs' differences. Everything is still reported for y itself.", flag="0|1|2"
+    )
+    seasons: tuple[int, ...] | None = _setting(
+        None, "Periods in rows. Each channel's means over them, from the prior rows, are taken off.", flag="N[,N...]"
+    )
+    season_clock: str = _setting(
+        "auto",
+        'Whether daily and weekly seasons follow the "local" clock through summer time, or "elapsed" time. "auto"'
+        ' lets the prior rows choose, and is "elapsed" where they hold no change of clock.',
+        flag="auto|local|elapsed",
+    )
+    weights: ArrayLike | str | None = _setting(
+        None,
+        'W in the loss ‖W(y − ŷ)‖²: a matrix, its diagonal, or "noise" to whiten the errors.',
+        flag="noise|W[,W...]",
+    )
+    horizons: tuple[int, ...] | None = _setting(
+        None, "Further k for which the k-step error is certified.", flag="K[,K...]"
+    )
+    holdout: float = _setting(
+        0.0, "The share of the last rows that nothing is fitted to, and that the report tests on.", flag="P"
+    )
+    against: Mapping[str, object] | None = _setting(
+        None,
+        "Further baselines for `skill`, by name: a number of rows, for the value that long ago, or a model or "
+        "certificate.",
+        flag="NAME=ROWS|FILE,...",
+    )
+    confidence: float = _setting(0.95, "The probability with which each bound holds.", flag="P")
+    bound: str = _setting(
+        "auto",
+        '"model-free", "kl", "weighted" or "renyi": the one that λ minimises and the verdict quotes. "auto" is '
+        "model-free, but kl with a generator or limits, without prior rows, or on a record too short for that "
+        "theorem.",
+        flag="|".join(["auto", *BOUNDS]),
+    )
+    memory: int | str = _setting(
+        "auto", 'The rows skipped before each stretch of the model-free bound, or "auto".', flag="N|auto"
+    )
+    inverse_temperature: float | str = _setting(
+        "auto",
+        'How sharply the posterior favours a low error, λ in exp(−λL̂): a number, "bayes", or "auto" for the '
+        "highest λ, up to Bayes's, whose bound is within 2% of the least.",
+        flag="X|auto|bayes",
+    )
+    prior_fraction: float = _setting(
+        0.5, "The share of rows that teach the prior and are not scored; 0 for a fixed prior.", flag="P"
+    )
+    prior_inverse_temperature: float | str = _setting(
+        "bayes", 'λ₀, with which the prior learns from those rows, or "bayes".', flag="X|bayes"
+    )
+    prior_scale: float | str = _setting(
+        "auto", 'The standard deviation of the standardised gains in the base prior, or "auto".', flag="X|auto"
+    )
+    lag_prior: str = _setting(
+        "auto",
+        'For ARX, "learned" gives each group of lags its own prior variance, and "flat" gives all the same. '
+        '"auto" lets the prior rows choose.',
+        flag="auto|learned|flat",
+    )
+    pole_scale: float | str = _setting(
+        "auto",
+        'The standard deviation of the lattice parameters u, which set the poles, in the base prior; or "auto".',
+        flag="X|auto",
+    )
+    prior: Callable[..., Any] | None = _setting(
+        None, "A NumPyro function from a dict of shapes to a dict of parameters, in place of the base prior."
+    )
+    max_pole: float = _setting(0.99, "The cap on the radius of the predictor's poles.", flag="R")
+    washout: int | str = _setting(
+        "auto", 'Rows run but not scored at each segment\'s start; "auto" is a tenth, at most 50.', flag="N|auto"
+    )
+    standardize: bool = _setting(True, "Centre and scale each channel internally.", flag=SWITCH)
+    missing: tuple[float, ...] = _setting((), "Values that stand for a missing one, such as -999.")
+    real: tuple[float, ...] = _setting(
+        (), "Values that look like placeholders, but were really measured.", flag="X[,X...]"
+    )
+    offsets: str | Mapping[str, float] = _setting(
+        "auto",
+        'What is taken off each channel: "auto" (the prior rows\' operating point), "mean" (theirs), "start" (the '
+        "first row), or a value for each name.",
+        flag="auto|mean|start|NAME=X,...",
+    )
+    generator: "Generator | None" = _setting(
+        None, "A `Generator` or the path of its file, for `known` evidence.", flag="FILE"
+    )
+    limits: "Limits | None" = _setting(None, "A `Limits` or the path of its file, for `assumed` evidence.", flag="FILE")
+    gaussian: bool = _setting(False, "Your word that all the noise is Gaussian, the input's included.", flag=SWITCH)
+    method: str | Callable[..., object] = _setting(
+        "nuts",
+        '"nuts", "optimal" (the renyi bound\'s minimiser among all densities), or a guide: "diagonal", "full", '
+        '"laplace", "flow", a NumPyro autoguide class, or a function from a model to a guide.',
+        flag="|".join(METHODS),
+    )
+    objective: str = _setting(
+        "elbo", 'What a guide is trained on: "elbo", or the chosen "bound" itself.', flag="elbo|bound"
+    )
+    exact_gains: bool | None = _setting(
+        None,
+        "Let a guide approximate only the lattice parameters, and leave the gains exact. Unnamed, it is true for "
+        "state-space predictors.",
+        flag=SWITCH,
+    )
+    log_likelihood: bool = _setting(
+        False,
+        'Add ArviZ\'s `log_likelihood` and `log_prior` groups, over the scored rows. λ is then "bayes" unless named.',
+        flag=SWITCH,
+    )
+    sample_time: float | None = _setting(
+        None, "The time between rows, for plots and export; by default from a time index.", flag="X"
+    )
+    chains: int = _setting(4, "Chains on each rung of the ladder.", flag="N")
+    draws: int = _setting(
+        1000,
+        "Draws in each chain. The prior and the other rungs get half as many, but not under 500 unless you ask "
+        "for fewer.",
+        flag="N",
+    )
+    warmup: int = _setting(150, "Warm-up steps of each chain.", flag="N")
+    target_accept_prob: float | None = _setting(
+        None, "What NUTS tunes its step size for. By default it is raised while transitions diverge.", flag="P"
+    )
+    seed: int = _setting(0, "The same seed gives the same certificate.", flag="N")
+    progress: bool | None = _setting(
+        None, "Whether to show progress on stderr; by default only on a terminal or in a notebook."
+    )
+    executor: Executor | None = _setting(
+        None, 'A `concurrent.futures.Executor` on which order="auto" fits its candidates.'
+    )
+    as_given: Mapping[str, Any] = field(default_factory=dict, repr=False)  # no setting: the keywords before any choice
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> "Settings":
+        values.check_keys(keywords, SETTINGS)
+        return cls(**keywords, as_given=dict(keywords))
+
+    def __post_init__(self) -> None:
+        for name, value in self._checked().items():
+            object.__setattr__(self, name, value)
+        self._refuse_conflicts()
+
+    @property
+    def noise_weights(self) -> bool:
+        return isinstance(self.weights, str)
+
+    def _checked(self) -> Keywords:
+        if self.family is not None:
+            values.choice("family", self.family, FAMILIES)
+        values.choice("bound", self.bound, ("auto", *BOUNDS))
+        if not callable(self.method):
+            values.choice("method, unless it is a NumPyro autoguide class,", self.method, METHODS)
+        values.choice("lag_prior", self.lag_prior, ("auto", "learned", "flat"))
+        values.choice("season_clock", self.season_clock, ("auto", "local", "elapsed"))
+        values.choice("objective", self.objective, ("elbo", "bound"))
+        if self.noise_weights:
+            values.choice("weights, as a word,", self.weights, ("noise",))
+        switches = ("past_outputs", "feedthrough", "standardize", "gaussian", "log_likelihood")
+        checked: Keywords = {name: values.flag(name, getattr(self, name)) for name in switches}
+        if self.exact_gains is not None:
+            checked["exact_gains"] = values.flag("exact_gains", self.exact_gains)
+        if self.order != "auto":
+            highest = FAMILIES[self.family or DEFAULT_FAMILY].highest_order
+            checked["order"] = values.whole("order", self.order, 1, highest, " or 'auto'")
+        if self.washout != "auto":
+            checked["washout"] = values.whole("washout", self.washout, 0, values.MOST_ROWS, " or 'auto'")
+        if self.memory != "auto":
+            checked["memory"] = values.whole("memory", self.memory, 0, values.MOST_ROWS, " or 'auto'")
+        if isinstance(self.offsets, Mapping):
+            checked["offsets"] = {
+                str(name): values.finite(f"The offset of {name!r}", value) for name, value in self.offsets.items()
+            }
+        else:
+            values.choice("offsets, unless it is {name: value},", self.offsets, ("auto", "mean", "start"))
+        if self.delay is not None:
+            delays = [values.whole("delay", lag, 0, LONGEST_DELAY) for lag in np.ravel(self.delay).tolist()]
+            checked["delay"] = tuple(delays) if np.ndim(self.delay) else delays[0]
+        if self.horizons is not None:
+            checked["horizons"] = values.wholes("Each of horizons", self.horizons, 1, LONGEST_HORIZON) or None
+        if self.seasons is not None:
+            checked["seasons"] = values.wholes("Each of seasons", self.seasons, 2, values.MOST_ROWS) or None
+        if self.target_accept_prob is not None:
+            checked["target_accept_prob"] = values.share("target_accept_prob", self.target_accept_prob, 0.95)
+        if self.against is not None:
+            checked["against"] = _named_baselines(self.against) or None
+        for name, allowed in _SCALE_RANGES.items():
+            checked[name] = values.within(name, values.positive(name, getattr(self, name), ("auto",)), *allowed)
+        for name in ("missing", "real"):
+            checked[name] = tuple(np.ravel(values.numeric(name, getattr(self, name), "a number or a list")).tolist())
+        checked["sample_time"] = values.sample_time(self.sample_time)
+        if not values.is_number(self.max_pole) or not LOWEST_CAP <= self.max_pole <= HIGHEST_CAP:
+            raise InputError(
+                f"max_pole must be between {LOWEST_CAP:g} and {HIGHEST_CAP}, so that every predictor is "
+                f"stable, but is {self.max_pole!r}. Try 0.99."
+            )
+        return checked | {
+            "max_pole": float(self.max_pole),
+            "difference": values.whole("difference", self.difference, 0, 2),
+            "holdout": values.share("holdout", self.holdout, 0.3, zero=True),
+            "confidence": values.share("confidence", self.confidence, 0.95),
+            "prior_fraction": values.share("prior_fraction", self.prior_fraction, 0.5, zero=True),
+            "inverse_temperature": values.positive("inverse_temperature", self.inverse_temperature, ("auto", "bayes")),
+            "prior_inverse_temperature": values.positive(
+                "prior_inverse_temperature", self.prior_inverse_temperature, ("bayes",), zero=True
+            ),
+            "generator": loaded("generator", self.generator),
+            "limits": loaded("limits", self.limits),
+            "chains": values.whole("chains", self.chains, 1, 64),
+            "draws": values.whole("draws", self.draws, 10, 10**5),
+            "warmup": values.whole("warmup", self.warmup, 4, 10**5),
+            "seed": values.whole("seed", self.seed, 0),
+        }
+
+    def _refuse_conflicts(self) -> None:
+        is_guide = callable(self.method) or self.method in GUIDES
+        if self.chains * self.draws > MOST_DRAWS:
+            raise InputError(
+                f"{self.chains} chains of {self.draws:,} draws would take many gigabytes of memory, and at most "
+                f"{MOST_DRAWS:,} draws in all are supported. Lower draws or chains; a few thousand usually suffice."
+            )
+        if self.generator and self.limits:
+            raise InputError(
+                "Both generator and limits are given, but a certificate rests on one kind of evidence. "
+                "Keep one of them."
+            )
+        if (self.generator or self.limits) and self.offsets != "auto":
+            raise InputError(
+                "With a generator or limits the offsets are their mean: any other would put a bias into the error "
+                "that the bounds leave out. Leave offsets out, and state input_mean and output_mean there."
+            )
+        if self.seasons and (self.generator or self.limits):
+            raise InputError("A generator or limits describe a process with a constant mean. Leave seasons out.")
+        if self.seasons and not self.prior_fraction:
+            raise InputError("Seasonal means come from the prior rows, and there are none. Raise prior_fraction.")
+        if self.difference and not self.past_outputs:
+            raise InputError(
+                "A predictor of differences adds them to the last output, so it reads past outputs. Leave out "
+                "difference or past_outputs=False."
+            )
+        if self.bound == MODEL_FREE and not self.prior_fraction:
+            raise InputError(
+                "bound='model-free' chooses its stretches and its cap on the prior rows, and there are none. "
+                "Raise prior_fraction above 0."
+            )
+        if self.gaussian and self.generator and not self.generator.gaussian:
+            raise InputError(
+                "gaussian=True contradicts the generator, whose noise is not all Gaussian. Leave gaussian out."
+            )
+        if self.objective == "bound" and (not is_guide or self.method == "laplace"):
+            raise InputError(
+                "objective='bound' trains a guide by its gradient. Use it with method 'diagonal', 'full' or 'flow'."
+            )
+        if self.objective == "bound" and self.exact_gains:
+            raise InputError("objective='bound' trains the gains too. Leave exact_gains out.")
+        if self.exact_gains and not is_guide:
+            raise InputError(f"exact_gains applies to guides. Use it with a method among {', '.join(GUIDES)}.")
+        if any(hasattr(self.prior, name) for name in ("dt", "K")):
+            raise InputError(
+                "prior is a model, not a distribution. To bound a model made elsewhere, use certify_model."
+            )
+        if self.prior is not None and not callable(self.prior):
+            raise InputError(
+                "prior must be a NumPyro function that returns the lattice parameters and the gains. "
+                "For the width of the usual prior, use prior_scale."
+            )
+        if self.log_likelihood and self.method == "optimal":
+            raise InputError(
+                "method='optimal' gives no Bayesian posterior, so loo would be wrong. Leave it or log_likelihood out."
+            )
+        if self.prior is not None and (self.order == "auto" or self.method == "optimal"):
+            raise InputError("A prior of your own needs a fixed order, and method 'nuts' or a guide. Give both.")
+        if self.prior is not None and (self.exact_gains or self.objective == "bound"):
+            raise InputError(
+                "Under a prior of your own a guide is fitted to all parameters, by the ELBO. Leave out exact_gains "
+                "and objective."
+            )
+        if self.lag_prior == "learned" and self.family != "arx" and (self.family or self.order != "auto"):
+            raise InputError("lag_prior='learned' is a prior on the lags of an ARX model. Give family='arx' too.")
+        if self.lag_prior == "learned" and (self.prior or not (self.prior_fraction and self.prior_inverse_temperature)):
+            raise InputError(
+                "lag_prior='learned' is learned from the prior rows, and takes the place of a prior of your own. Keep "
+                "prior_fraction and prior_inverse_temperature above 0, and leave prior out."
+            )
+        if self.executor is not None and not isinstance(self.executor, Executor):
+            raise InputError("executor must be a concurrent.futures.Executor. For Dask, give client.get_executor().")
+
+
+SETTINGS = tuple(each.name for each in fields(Settings) if each.name != "as_given")
+
+
+def _named_baselines(against: UserData) -> Keywords:
+    if not isinstance(against, Mapping) or not all(isinstance(name, str) and name for name in against):
+        raise InputError(
+            f"against must give each baseline a name, as in {{'yesterday': 48, 'old': model}}, but is {against!r}."
+        )
+    if taken := {"last", "mean"} & set(against):
+        raise InputError(f"In against, the name {taken.pop()!r} belongs to a baseline of our own. Choose another.")
+    return dict(against)
+
+
+def loaded(name: str, value: object) -> Any:
+    """A `Generator` or `Limits` from itself, its keys, or the path of its file."""
+    if value is None:
+        return None
+    kind = registry.load(registry.STATED[name])
+    if isinstance(value, kind):
+        return value
+    if isinstance(value, Mapping):
+        return kind.from_dict(dict(value))
+    if isinstance(value, str | os.PathLike):
+        return kind.from_toml(value)
+    raise InputError(f"{name} must be a paclti.{kind.__name__} or the path of its TOML file, but is {value!r}.")

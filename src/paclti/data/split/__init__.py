@@ -1,1 +1,0 @@
-"""The record, preprocessed and split into prior rows and scored rows."""

@@ -1,1 +1,0 @@
-"""Regressions and sums over a record's rows."""

@@ -1,1 +1,0 @@
-"""The user's tables, checked and cut into segments."""

@@ -1,1 +1,0 @@
-"""When the rows were taken: calendars, clocks and indexes."""

@@ -1,1 +1,0 @@
-"""From traces at several temperatures to the divergences from the prior."""

@@ -1,1 +1,0 @@
-"""What the bounds' constants rest on: one file a kind."""

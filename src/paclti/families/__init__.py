@@ -1,1 +1,0 @@
-"""The predictor families: their parameters, their matrices and their loss."""

@@ -1,1 +1,0 @@
-"""Stable state-space predictors in lattice form."""

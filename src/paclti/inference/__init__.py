@@ -1,0 +1,1 @@
+"""NUTS, ladders, guides and divergences, for any target."""

@@ -1,0 +1,96 @@
+"""The one door into JAX: float64, one compilation a shape, and no global setting touched."""
+
+import threading
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import jax
+import numpy as np
+
+from paclti.common.kinds import PyTree
+from paclti.common.threads import return_freed_memory
+
+# NumPyro keeps its handlers on one global stack, so only one model may be traced at a time.
+TRACING = threading.RLock()
+
+# Without this, JAX 0.10.2 compiles some products followed by a sum to WRONG ANSWERS, silently (jax-ml/jax#39103).
+CORRECTNESS_OPTIONS: dict[str, int | str] = {"xla_cpu_experimental_ynn_fusion_type": ""}
+# Our matrices are small, and on them these compile and run fastest.
+_SPEED_OPTIONS: dict[str, int | str] = {
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_parallel_codegen_split_count": 1,
+}
+
+
+# XLA then writes its own kernel for each product. On tiny matrices that is faster, and on others far slower.
+_TINY_OPTIONS: dict[str, int | str] = {"xla_cpu_multi_thread_eigen": False}
+
+
+class Compiled:
+    """A JAX function that takes and returns NumPy arrays, and may be called from any thread."""
+
+    def __init__(self, function: Callable[..., object], is_tiny: bool = True) -> None:
+        self._function = function
+        self._options = CORRECTNESS_OPTIONS | _SPEED_OPTIONS | (_TINY_OPTIONS if is_tiny else {})
+        self._executables: dict[Hashable, Future[jax.stages.Compiled]] = {}
+
+    @property
+    def compilations(self) -> int:
+        return len(self._executables)
+
+    def prepare(self, *arguments: PyTree) -> Future[jax.stages.Compiled]:
+        """Trace now and compile in the background."""
+        return self._executable(*jax.tree.flatten(arguments))
+
+    def __call__(self, *arguments: PyTree) -> PyTree:
+        leaves, tree = jax.tree.flatten(arguments)
+        executable = self._executable(leaves, tree).result()
+        with jax.enable_x64(True):
+            return jax.tree.map(np.asarray, executable(*leaves))
+
+    def in_blocks(self, rows: np.ndarray, size: int, *others: PyTree) -> PyTree:
+        """For a function of `size` rows, its result for any number of them, with no further compilation."""
+        blocks = np.pad(rows, ((0, -len(rows) % size), (0, 0))).reshape(-1, size, rows.shape[1])
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(rows)], *(self(b, *others) for b in blocks))
+
+    def _executable(self, leaves: list[PyTree], tree: PyTree) -> Future[jax.stages.Compiled]:
+        key = (tree, tuple(getattr(leaf, "shape", ()) for leaf in leaves))
+        if key not in self._executables:
+            with TRACING, jax.enable_x64(True):
+                if key not in self._executables:
+                    lowered = self._lowered(leaves, tree)
+                    pool = ThreadPoolExecutor(1)
+                    self._executables[key] = pool.submit(_compile, lowered, self._options)
+                    pool.shutdown(wait=False)
+        return self._executables[key]
+
+    def _lowered(self, leaves: list[PyTree], tree: PyTree) -> PyTree:
+        return jax.jit(lambda *leaves: self._function(*tree.unflatten(leaves))).lower(*leaves)
+
+
+def _compile(lowered: PyTree, for_cpu: dict[str, int | str], is_double: bool = True) -> PyTree:
+    options = for_cpu if jax.default_backend() == "cpu" else {}
+    while True:
+        try:
+            with jax.enable_x64(is_double):
+                executable = lowered.compile(options)
+            return_freed_memory()
+            return executable
+        except RuntimeError as error:  # each version of XLA knows only some of the options
+            known = {name: value for name, value in options.items() if name not in str(error)}
+            if known == options:
+                raise
+            options = known
+
+
+def compiled_as_given(function: Callable[[], object]) -> PyTree:
+    """In the caller's own precision, for a user's guide, which may hold arrays of it."""
+    return _compile(
+        jax.jit(function).lower(), CORRECTNESS_OPTIONS, is_double=jax.numpy.result_type(float).itemsize == 8
+    )
+
+
+def on_device(tree: PyTree) -> PyTree:
+    """A copy for repeated use. An array shared with float32 JAX code would break that code."""
+    with jax.enable_x64(True):
+        return jax.device_put(jax.tree.map(lambda leaf: np.array(leaf, getattr(leaf, "dtype", float)), tree))

@@ -1,0 +1,1 @@
+"""Linear systems: their algebra, the two families, and the constants of a linear process."""

@@ -1,0 +1,287 @@
+"""Linear predictors as `Predictors`: batches of state-space systems, and single impulse responses."""
+
+import math
+from abc import abstractmethod
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy.fft import irfft, next_fast_len, rfft
+
+from paclti.common.kinds import Json
+from paclti.core.losses import Losses
+from paclti.core.predictors import DrawIndex, Predictors
+from paclti.data.record import Record
+from paclti.data.trend import Trend
+from paclti.linear.forecast import carried_forward, errors_ahead, mean_prediction
+from paclti.linear.lti import TAIL_TOLERANCE, Response, StateSpace, apply_response, delayed, full_response, is_shared
+from paclti.linear.predictor import complement, error_filter, on_undifferenced
+
+_INTEGRATES = 1e-8  # an error filter that passes less of a constant has no level
+_BATCH = 50  # draws whose responses are held at once
+
+
+@dataclass(frozen=True, eq=False)
+class Framing:
+    """How a linear predictor reads rows: less `offsets` and `trend`, and with each channel `delays` rows late."""
+
+    offsets: np.ndarray
+    trend: Trend
+    delays: np.ndarray
+    difference: int = 0  # how often it differences the outputs first. A stored system holds that in its own states
+
+    @classmethod
+    def of(cls, record: Record) -> "Framing":
+        origin = record.origin
+        return cls(origin.offsets, origin.trend, record.delays, origin.trend.difference)
+
+
+class Linear(Predictors):
+    """The error is a filter on the rows, plus a constant `bias`."""
+
+    framing: Framing
+
+    @property
+    @abstractmethod
+    def error_filter(self) -> Response:
+        """For each draw in turn, on the signals as they are framed."""
+
+    @property
+    @abstractmethod
+    def bias(self) -> np.ndarray:
+        """(draw, output)."""
+
+    @property
+    def linear(self) -> "Linear":
+        return self
+
+    @property
+    def usual_lags(self) -> int:
+        """Of a response, where it is known to be long."""
+        return 0
+
+    def by_cost(self) -> np.ndarray:
+        return np.arange(np.prod(self.shape))
+
+    @cached_property
+    def on_rows(self) -> np.ndarray:
+        """(draw, lag, output, channel): `error_filter` as it acts on centred rows, neither delayed nor differenced."""
+        outputs, channels = self.error_filter.head.shape[-2:]
+        undifferenced = on_undifferenced(self.error_filter, channels - outputs, self.framing.difference)
+        return delayed(undifferenced.head, self.framing.delays)
+
+    @property
+    def history(self) -> int:
+        return self.on_rows.shape[1] - 1
+
+    def centred(self, rows: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        framing = self.framing
+        return rows - framing.offsets - (0 if framing.trend.is_flat else framing.trend.at(steps))
+
+    def errors(self, rows: np.ndarray, step: int) -> np.ndarray:
+        z = self.centred(rows, step + np.arange(len(rows)))
+        heads = self.on_rows[:, : len(z)]
+        outputs = heads.shape[2]
+        if self.framing.trend.difference:  # it has no level of its own, so it starts from the first row's
+            z[:, -outputs:] -= z[0, -outputs:].copy()
+        if len(heads) == 1:
+            return apply_response(heads[0], z)[None] + self.bias[:, None]
+        size = next_fast_len(heads.shape[1] + len(z), real=True)
+        if size not in self._spectra:
+            self._spectra.clear()
+            self._spectra[size] = rfft(np.moveaxis(heads, 1, -1), size)
+        errors = irfft(np.einsum("decf,cf->def", self._spectra[size], rfft(z.T, size)), size)[..., : len(z)].mT
+        return errors + self.bias[:, None] if self.bias.any() else errors
+
+    def last_error(self, window: np.ndarray) -> np.ndarray:
+        return self._backwards @ window[len(window) - self.history - 1 :].ravel() + self.bias[0]
+
+    def sensitivity(self, channels: int, outputs: int) -> np.ndarray:
+        return np.abs(complement(self.on_rows[0]))
+
+    def settling(self, sizes: np.ndarray, weights: np.ndarray, loss: float) -> int:
+        """Until a start-up error is under a tenth of the noise."""
+        head = complement(linear_form(self.average).error_filter.head[0])
+        energy = np.sum((weights @ head * sizes) ** 2, axis=(1, 2))
+        from_each_lag_on = np.cumsum(energy[::-1])
+        return int(np.sum(from_each_lag_on > 0.01 * loss)) + int(self.framing.delays.max())
+
+    @cached_property
+    def _backwards(self) -> np.ndarray:
+        head = self.on_rows[0]
+        return np.ascontiguousarray(head[::-1].transpose(1, 0, 2).reshape(head.shape[1], -1))
+
+    @cached_property
+    def _spectra(self) -> dict[int, np.ndarray]:
+        """Pieces of a long record have one size, so the filters are transformed once."""
+        return {}
+
+
+def linear_form(predictors: Predictors) -> Linear:
+    assert isinstance(predictors.linear, Linear)
+    return predictors.linear
+
+
+def _ahead(errors: Response, bias: np.ndarray, steps: int, difference: int) -> tuple[Response, np.ndarray]:
+    if steps > 1 and bias.any():
+        bias = np.einsum("dkab,db->da", carried_forward(errors.head, steps, difference), bias)
+    return errors_ahead(errors, steps, difference), bias
+
+
+@dataclass(frozen=True, eq=False)
+class Filter(Linear):
+    """One predictor, by the response (lag, output, channel) of its error."""
+
+    head: np.ndarray
+    constant: np.ndarray  # (output,): what is added to the error
+    framing: Framing
+    steps: int = 1
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return 1, 1
+
+    def select(self, index: DrawIndex) -> Self:
+        return self
+
+    @property
+    def error_filter(self) -> Response:
+        return Response.exact(self.head[None])
+
+    @property
+    def bias(self) -> np.ndarray:
+        return self.constant[None]
+
+    def ahead(self, steps: int) -> "Filter":
+        """Fed its own predictions."""
+        errors, bias = _ahead(self.error_filter, self.bias, steps, self.framing.difference)
+        return Filter(errors.head[0], bias[0], self.framing, steps)
+
+
+@dataclass(frozen=True, eq=False)
+class Systems(Linear):
+    """Draws of state-space predictors. Every array starts with (chain, draw)."""
+
+    system: StateSpace
+    framing: Framing
+    intercept: np.ndarray | None = None  # what is added to each one-step prediction
+    steps: int = 1
+    slowest_pole: float = 0.0  # where it may be so slow that responses are costly
+
+    @classmethod
+    def one(cls, system: StateSpace, framing: Framing) -> "Systems":
+        return cls(system.reshaped(1, 1), framing)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.system.B.shape[:2]
+
+    @property
+    def flat(self) -> StateSpace:
+        return self.system.reshaped(-1)
+
+    def select(self, index: DrawIndex) -> Self:
+        B = self.system.B[index]
+
+        def of(matrices: np.ndarray) -> np.ndarray:
+            is_one = not any(np.array(matrices.strides[:2]) * (np.array(matrices.shape[:2]) > 1))
+            return np.broadcast_to(matrices[0, 0], (*B.shape[:2], *matrices.shape[2:])) if is_one else matrices[index]
+
+        system = StateSpace(of(self.system.A), B, of(self.system.C), self.system.D[index])
+        return replace(self, system=system, intercept=None if self.intercept is None else self.intercept[index])
+
+    def ahead(self, steps: int) -> Self:
+        return replace(self, steps=steps)
+
+    @cached_property
+    def _errors(self) -> tuple[Response, np.ndarray]:
+        outputs = self.system.C.shape[-2]
+        bias = (
+            np.zeros((math.prod(self.shape), outputs))
+            if self.intercept is None
+            else -self.intercept.reshape(-1, outputs)
+        )
+        return _ahead(error_filter(full_response(self.flat)), bias, self.steps, self.framing.difference)
+
+    @property
+    def error_filter(self) -> Response:
+        return self._errors[0]
+
+    @cached_property
+    def bias(self) -> np.ndarray:
+        outputs = self.system.C.shape[-2]
+        if self.intercept is None:
+            return np.zeros((math.prod(self.shape), outputs))
+        if self.steps == 1:
+            return -self.intercept.reshape(-1, outputs)
+        return np.concatenate([batch._errors[1] for batch in self.batches(_BATCH)])
+
+    @cached_property
+    def average(self) -> Filter:
+        """The mean of the draws' own predictions `steps` ahead. That is what a bound on the draws covers."""
+        head = complement(mean_prediction(self.flat, self.steps, self.framing.difference))
+        return Filter(head, self.bias.mean(axis=0), self.framing, self.steps)
+
+    @property
+    def usual_lags(self) -> int:
+        return int(math.log(TAIL_TOLERANCE) / math.log(self.slowest_pole)) if self.slowest_pole else 0
+
+    def by_cost(self) -> np.ndarray:
+        A = self.flat.A
+        if is_shared(A):
+            return super().by_cost()
+        return np.argsort(np.linalg.norm(np.linalg.matrix_power(A, 64), axis=(1, 2)), kind="stable")
+
+
+def systems_of(losses: Losses) -> Systems | None:
+    """None if the draws are not linear."""
+    return linear if isinstance(linear := losses.predictors.linear, Systems) else None
+
+
+def without_intercept(predictor: Linear) -> tuple[np.ndarray, np.ndarray]:
+    """The nearest offsets that take in one predictor's intercept, and what is left of it, as a drift is."""
+    at_rest = predictor.on_rows[0].sum(axis=0)
+    left, sizes, right = np.linalg.svd(at_rest, full_matrices=False)
+    has_level = sizes > _INTEGRATES
+    along = left.T @ predictor.bias[0]
+    shift = -right[has_level].T @ (along / sizes.clip(_INTEGRATES))[has_level]
+    return predictor.framing.offsets + shift, -left[:, ~has_level] @ along[~has_level]
+
+
+@dataclass(frozen=True, eq=False)
+class Baseline:
+    """A fixed predictor, by its response (lag, output, channel) to the user's channels less `offsets` and `trend`."""
+
+    response: np.ndarray
+    offsets: np.ndarray | None  # None if it has none of its own
+    trend: Trend
+    period: int | None = None  # if it only repeats the value so many rows ago
+    intercept: np.ndarray | None = None
+
+    @classmethod
+    def repeating(cls, period: int, inputs: int, outputs: int) -> "Baseline":
+        response = np.zeros((period + 1, outputs, inputs + outputs))
+        response[period, :, inputs:] = np.eye(outputs)
+        return cls(response, None, Trend.none(inputs + outputs), period)
+
+    @classmethod
+    def constant(cls, levels: np.ndarray, outputs: int) -> "Baseline":
+        return cls(np.zeros((1, outputs, len(levels))), levels, Trend.none(len(levels)))
+
+    def predictors(self, offsets: np.ndarray, steps: int) -> Filter:
+        """Further ahead, a repeated value is that of the latest period that is known."""
+        _, outputs, channels = self.response.shape
+        framing = Framing(offsets if self.offsets is None else self.offsets, self.trend, np.zeros(channels, int))
+        constant = np.zeros(outputs) if self.intercept is None else -self.intercept
+        if not self.period:
+            return Filter(complement(self.response), constant, framing).ahead(steps)
+        repeated = self.repeating(-(-steps // self.period) * self.period, channels - outputs, outputs)
+        return Filter(complement(repeated.response), constant, framing, steps)
+
+    def as_setting(self) -> int | Json:
+        """In plain values that `against` takes."""
+        offsets = None if self.offsets is None else self.offsets.tolist()
+        trend = {name: value for name, value in asdict(self.trend).items() if value is not None}
+        intercept = {} if self.intercept is None else {"intercept": self.intercept.tolist()}
+        return self.period or {"response": self.response.tolist(), "offsets": offsets, "trend": trend} | intercept

@@ -1,0 +1,1 @@
+"""The state-space family, and its tuned sampler."""

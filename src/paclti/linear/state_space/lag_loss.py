@@ -1,0 +1,121 @@
+"""The empirical loss as a quadratic in the gains, from lag sums alone."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from paclti.linear.families.family import Family
+from paclti.linear.state_space.lag_sums import LagSums
+from paclti.linear.state_space.series import block_length, blocks_needed, gramians, observed_powers, power_series
+
+
+class LagTable(NamedTuple):
+    """A weighted sum of the prior rows' and the scored rows' lag sums, laid out for `quadratic`."""
+
+    series: np.ndarray  # (block, lag in it, ·): S_{k+1}, then row k of every edge; driving channels only
+    blocks: np.ndarray  # how many blocks are not padding
+    lag_zero: np.ndarray
+    edge_weights: np.ndarray
+
+
+class Quadratic(NamedTuple):
+    """loss(g) = constant − 2 linear·g + gᵀ hessian g."""
+
+    constant: jax.Array
+    linear: jax.Array
+    hessian: jax.Array
+
+
+def lag_table(family: Family, parts: Sequence[LagSums], weights: Sequence[float]) -> LagTable:
+    """The table of Σ weight · loss. Its shape does not depend on the record's length."""
+    driving = family.n_driving
+    lags = len(parts[0].edges)
+    sums = np.sum([weight * part.sums for part, weight in zip(parts, weights, strict=True)], axis=0)
+    edges = np.concatenate([part.edges for part in parts], axis=1)[..., :driving]
+    signs = np.concatenate([weight * part.signs for part, weight in zip(parts, weights, strict=True)])
+    spare = max(4, 1 << (len(signs) - 1).bit_length()) - len(signs)
+    edges = np.pad(edges, ((0, 0), (0, spare), (0, 0)))
+    series = np.concatenate([sums[1:, :, :driving], edges], axis=1).reshape(lags, -1)
+    block = block_length(family.n_states)
+    used = np.flatnonzero(series.any(axis=1)).max(initial=0) // block + 1
+    blocks = np.pad(series, ((0, -lags % block), (0, 0))).reshape(-1, block, series.shape[1])
+    return LagTable(blocks, np.array(used, np.int32), sums[0], np.pad(signs, (0, spare)))
+
+
+def quadratic(family: Family, A: jax.Array, C: jax.Array, metric: jax.Array, table: LagTable) -> Quadratic:
+    """The loss of the predictor (A, C) as a function of its gains. `metric` is WᵀW."""
+    inputs = family.n_inputs
+    direct = family.n_direct
+    weighted, hessian = filtered_moments(family, A, C, metric, table)
+    linear = jnp.einsum("pbpj->jb", weighted[inputs:]).ravel()
+    if direct:
+        mixed = weighted[:direct].transpose(2, 0, 3, 1).reshape(-1, len(hessian))
+        own = jnp.kron(metric, table.lag_zero[:direct, :direct])
+        hessian = jnp.block([[hessian, mixed.T], [mixed, own]])
+        linear = jnp.concatenate([linear, (metric @ table.lag_zero[inputs:, :direct]).ravel()])
+    return Quadratic(jnp.sum(metric * table.lag_zero[inputs:, inputs:]), linear, hessian)
+
+
+def filtered_moments(
+    family: Family, A: jax.Array, C: jax.Array, metric: jax.Array, table: LagTable
+) -> tuple[jax.Array, jax.Array]:
+    """Σ_k S_{k+1} ⊗ metric C A^k as (channel, driving channel, output, state), and the Hessian in the state's gains.
+
+    With O the observability Gramian, the Hessian is O ⊗ S_0 + X + Xᵀ with X = Σ_d (O A^d) ⊗ S_d.
+    That counts the predictor's free response beyond each span's end, and misses what rings on
+    from before its start: both are Eᵀ O E, where E g is the state at that edge. Every one of these
+    terms is Σ_k (A^k)ᵀ Q A^k for a Q that needs only series in C A^k, which are far cheaper than those in A^k.
+    """
+    channels = len(table.lag_zero)
+    driving = family.n_driving
+    stack, jump = observed_powers(A, C, table.series.shape[1])
+    blocks = jnp.minimum(blocks_needed(jump), table.blocks)
+    series = power_series(stack, jump, table.series, blocks).reshape(-1, driving, *C.shape)
+    weighted = jnp.einsum("pq,rbqj->rbpj", metric, series)
+    ahead = weighted[:driving] @ A + table.lag_zero[:driving, :driving, None, None] / 2 * (metric @ C)
+    cross = jnp.einsum("pi,abpj->aibj", C, ahead)
+    ringing = jnp.einsum(
+        "eapi,ebpj->aibj", series[channels:] * table.edge_weights[:, None, None, None], weighted[channels:]
+    )
+    return weighted[:channels], _summed_over_lags(A, cross + cross.transpose(2, 3, 0, 1) + ringing)
+
+
+def _summed_over_lags(A: jax.Array, Q: jax.Array) -> jax.Array:
+    """From a symmetric Q (channel, state, channel, state) to the Hessian, for gains in the order (state, channel)."""
+    channels, states = Q.shape[:2]
+    # Only pairs of channels a ≤ b are summed. They are cut out and not indexed, whose gradient is XLA's slow scatter.
+    cuts = [a * channels + b for a in range(1, channels) for b in (0, a)]
+    pieces = jnp.split(Q.swapaxes(0, 1).reshape(states, -1, states), cuts, axis=1)
+    is_diagonal = np.equal(*np.triu_indices(channels))
+    summed = gramians(A, jnp.concatenate(pieces[::2], axis=1)) / (1 + is_diagonal)[:, None]  # the transpose is added
+    pieces[::2] = jnp.split(summed, np.flatnonzero(is_diagonal)[1:], axis=1)
+    pieces[1::2] = map(jnp.zeros_like, pieces[1::2])
+    half = jnp.concatenate(pieces, axis=1).reshape(-1, channels, states).mT.reshape(channels * states, -1)
+    return half + half.T
+
+
+def _solve(precision: jax.Array, linear: jax.Array, volume: jax.Array) -> tuple[jax.Array, tuple[jax.Array, ...]]:
+    root = jax.lax.linalg.cholesky(precision, symmetrize_input=False)
+    whitened = jax.scipy.linalg.solve_triangular(root, linear, lower=True)
+    return 0.5 * jnp.sum(whitened**2) - volume * jnp.sum(jnp.log(jnp.diag(root))), (root, whitened, volume)
+
+
+@jax.custom_vjp
+def log_gaussian_integral(precision: jax.Array, linear: jax.Array, volume: jax.Array) -> jax.Array:
+    """ln ∫ exp(linear·g − ½ gᵀ precision g) dg, less the constant (dim / 2) ln 2π. With `volume` 0, ln of its peak."""
+    return _solve(precision, linear, volume)[0]
+
+
+def _moments(saved: tuple[jax.Array, ...], cotangent: jax.Array) -> tuple[jax.Array | None, ...]:
+    # The derivatives are the Gaussian's moments, which is cheaper than differentiating Cholesky.
+    root, whitened, volume = saved
+    inverse_root = jax.lax.linalg.triangular_solve(root, jnp.eye(len(root)), left_side=False, lower=True)
+    mean = whitened @ inverse_root
+    covariance = jax.lax.linalg.triangular_solve(root, inverse_root, left_side=True, lower=True, transpose_a=True)
+    return -0.5 * cotangent * (volume * covariance + jnp.outer(mean, mean)), cotangent * mean, None
+
+
+log_gaussian_integral.defvjp(_solve, _moments)

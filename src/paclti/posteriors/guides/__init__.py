@@ -1,1 +1,0 @@
-"""Variational guides: one file each."""

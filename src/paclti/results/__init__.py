@@ -1,1 +1,0 @@
-"""What a fit leaves: its typed summary, its trace, their file, and predictions."""

@@ -1,0 +1,1 @@
+"""A certified predictor on new rows: predictions, forecasts and the monitor."""

@@ -1,0 +1,1 @@
+"""The files, and all knowledge of their older formats."""

@@ -1,0 +1,258 @@
+"""Reading a trace of any format, whole or packed."""
+
+import json
+import math
+from dataclasses import replace
+from datetime import timedelta, timezone
+
+import numpy as np
+import pandas as pd
+
+from paclti.bounds.claim import Bound, Claim
+from paclti.bounds.kl import Kl, KlStatistics, psi, psi_by_projection
+from paclti.bounds.renyi import Renyi, RenyiStatistics, Weighted, WeightedStatistics
+from paclti.certificate.codec import from_json, to_json
+from paclti.certificate.deployment import Widening
+from paclti.certificate.findings import (
+    ATTRIBUTE,
+    DRAW,
+    FORMAT,
+    ONE_STEP,
+    STORED_KINDS,
+    Findings,
+    horizon_key,
+    output_key,
+)
+from paclti.certificate.summary import Summary
+from paclti.certificate.trace import Trace, saved_claims, statistics_group
+from paclti.common.assumptions import ANY_LONG_RUN, LINEAR_PROCESS, STRETCHES, Assumption, Finding, advice
+from paclti.common.errors import InputError
+from paclti.common.kinds import Json
+from paclti.common.registry import GIVEN
+from paclti.core.evidence import Constants, Terms
+from paclti.data.clock import DAY, MONTH
+from paclti.data.record import rows_to_arrive
+from paclti.data.structure import channel_delays
+from paclti.data.trend import Trend
+from paclti.inference.traces import Groups
+from paclti.plant.pairs import Pair, Spread, has_effect, pair_of_lags
+from paclti.storage.packing import unpacked
+
+# Before format 3 a warning's code said what it disowned.
+_DISOWNING = {
+    "nonstationary": "the record does not look stationary",
+    "heavy_tails": "the noise is heavy-tailed or not independent",
+    "generator_mismatch": "the data contradict the generator",
+    "limits_exceeded": "the data exceed the stated limits",
+    "offsets_mismatch": "the data's mean is not at the offsets",
+    "unchecked": "the record is too short to estimate the constants or check the assumptions",
+}
+
+
+def verified_trace(groups: Groups) -> Trace:
+    if ATTRIBUTE not in getattr(groups.get("posterior"), "attrs", {}):
+        raise InputError("The trace has lost its posterior group, or that group's attributes. Use it as it was made.")
+    trace = read_trace(groups)
+    trace.require_unedited()
+    return trace
+
+
+def read_trace(groups: Groups) -> Trace:
+    stored = json.loads(groups["posterior"].attrs[ATTRIBUTE])
+    if stored["format"] > FORMAT:
+        raise InputError(
+            f"The trace has format {stored['format']}, and this paclti reads formats up to {FORMAT}. Upgrade paclti."
+        )
+    if stored["format"] == 1:
+        return _from_format_1(groups, stored)
+    if stored["format"] < FORMAT:
+        stored = _from_format_3(_from_format_2(stored) if stored["format"] == 2 else stored)
+    return unpacked(Trace(groups, from_json(stored, Findings)))
+
+
+def _from_format_3(old: Json) -> Json:
+    preprocessing = preprocessing_from_format_3(old["deployment"]["preprocessing"])
+    if fingerprint := old.get("fingerprint"):
+        preprocessing["landmarks"] = {"whole_rows": fingerprint["rows"], "whole_checksum": fingerprint["sha256"]}
+    preprocessing["was_fitted"] = old["description"]["method"] != GIVEN
+    pairs = {}
+    for output, model in old.get("process_models", {}).items():
+        noise = np.random.default_rng(0).standard_normal((1000, len(model["spread"]))) @ np.transpose(model["spread"])
+        draws = model["parameters"] + np.vstack([noise, -noise]).reshape(-1, *np.shape(model["parameters"]))
+        for source, own in zip(old["description"]["inputs"], draws.transpose(1, 0, 2), strict=True):
+            pairs[output, source] = (
+                pair_of_lags(output, source, own)
+                if has_effect(own[:, 0])
+                else Pair(output, source, gain=Spread.of(own[:, 0]))
+            )
+    pairs |= {(each["output"], each["input"]): Pair(**each) for each in old.get("undetermined", ())}
+    return old | {
+        "deployment": old["deployment"] | {"preprocessing": preprocessing},
+        "plant": to_json(list(pairs.values())),
+    }
+
+
+def preprocessing_from_format_3(old: Json) -> Json:
+    """Its calendar counted from the wall clock's time at a fixed offset, and knew months only by their length."""
+    if (calendar := old["calendar"]) is None:
+        return old | {"clock": None}
+    step = calendar["step"]
+    ahead = calendar.get("zone")
+    zone = calendar.get("zone_name") or (None if ahead is None else str(timezone(timedelta(seconds=ahead))))
+    is_monthly = calendar["dated"] and round(step / MONTH) and abs(step / MONTH - round(step / MONTH)) < 0.05
+    clock = calendar | {
+        "origin": calendar["origin"] - (ahead or 0),
+        "zone": zone,
+        "counts": not calendar["dated"] and step == 1 and old["sample_time"] != 1,
+        "by_wall": calendar["dated"] and bool(calendar.get("slots") or step > 0.9 * DAY),
+    }
+    if is_monthly:
+        first = pd.Timestamp(calendar["origin"], unit="s")
+        offset = "ME" if first.is_month_end else "MS" if first.is_month_start else None
+        clock |= {"months": round(step / MONTH), "step": round(step / MONTH) * MONTH, "exact_step": 0, "offset": offset}
+    return old | {"clock": clock}
+
+
+def _from_format_2(old: Json) -> Json:
+    """Format 2 saved warnings where there are now findings, and the parts of the preprocessing in several places."""
+    described = old["description"]
+    found = []
+    for notice in old["notices"]:
+        code = notice["code"]
+        message = notice["message"]
+        finding = advice(code, message)
+        if code in _DISOWNING and (code != "unchecked" or described["evidence"] == "estimated"):
+            finding = Finding(code, message, LINEAR_PROCESS, _DISOWNING[code])
+        elif code == "replayed_input":
+            finding = Finding(code, message, ANY_LONG_RUN, "the experiments are not independent")
+        elif code == "not_converged" and message.startswith("The sampler"):
+            finding = Finding(code, message, frozenset({Assumption.CONVERGED}), "the sampler has not converged")
+        found.append(finding)
+    for reason in old["model_free"]["reasons"] if old["model_free"] else ():
+        found.append(Finding("unsteady_errors", f"The errors are not steady: {reason}.", STRETCHES, reason))
+    claims = {
+        key: claim | {"findings": to_json(found) if key == ONE_STEP else []} for key, claim in old["claims"].items()
+    }
+    described = with_later_settings(described)
+    settings = described["settings"]
+    deployment = old["deployment"]
+    delays = channel_delays(np.broadcast_to(settings["delay"], len(described["inputs"])), len(described["outputs"]))
+    preprocessing = {
+        **{name: described[name] for name in ("inputs", "outputs")},
+        **{name: deployment[name] for name in ("numbers", "calendar", "trend")},
+        "sample_time": settings["sample_time"],
+        "offsets": described["offsets"]["inputs"] + described["offsets"]["outputs"],
+        "delays": delays.tolist(),
+        "reads_outputs": settings["past_outputs"],
+        "unsettled_rows": max(rows_to_arrive(int(delays.max())), settings["difference"]),
+    }
+    return old | {
+        "claims": claims,
+        "description": described,
+        "deployment": deployment | {"preprocessing": preprocessing},
+    }
+
+
+def _from_format_1(groups: Groups, old: Json) -> Trace:
+    """Format 1 saved its records by position, and of each statistic only the mean and its error."""
+    lengths, _alpha, gaussian, variance, fourth_moment, scale, inflation = old["terms"]
+    G1_squared, G2_squared, pareto_k, beta, squared_v, psi_by_eta = old["ingredients"]
+    terms = Terms(tuple(lengths), gaussian, variance, fourth_moment, scale, inflation)
+    models = old["models"]
+    curve = old["curve"]
+    kl = Kl.on_grid(terms)
+    one_step = {
+        "renyi": RenyiStatistics(_stand_ins(*G1_squared), _stand_ins(*G2_squared)),
+        "weighted": WeightedStatistics(_stand_ins(*beta), _stand_ins(*squared_v)),
+        "kl": KlStatistics(np.stack([_stand_ins(*each) for each in psi_by_eta], axis=-1)),
+    }
+    own = Constants(*(np.full((1, 1), value) for value in models["draw"]["constants"]))
+    psi_as_saved = psi if gaussian else psi_by_projection
+    draw = {
+        "weighted": WeightedStatistics(own.beta, own.v),
+        "kl": KlStatistics(np.stack([psi_as_saved(own, eta, terms) for eta in kl.etas], axis=-1)),
+    }
+    claims = {
+        ONE_STEP: Claim(
+            old["summary"]["empirical_loss"], terms, {"renyi": Renyi(), "weighted": Weighted(), "kl": kl}, one_step
+        ),
+        DRAW: Claim(models["draw"]["empirical_loss"], terms, {"weighted": Weighted(), "kl": kl}, draw),
+    }
+    findings = {
+        "format": FORMAT,
+        "description": old["summary"],
+        "notices": [{"code": code, "message": message} for code, message in old["notices"]],
+        "claims": to_json(saved_claims(claims)),
+        "divergence": old["divergence"],
+        "model_free": None,
+        "constants_pareto_k": pareto_k,
+        "models": {kind: {"distance": 0.0} | models[kind] for kind in (*STORED_KINDS, "average")},
+        "draw_log_ratio": models["draw"]["log_ratio"],
+        "identifiability": models["identifiability"],
+        "error_covariance": old["error_covariance"],
+        "correlations": old["correlations"],
+        "curve": curve | {"bounds": {name: curve[name] for name in one_step}},
+        "deployment": _plain_deployment(old),
+    }
+    return Trace.of(
+        groups | {"statistics": statistics_group(claims)}, from_json(_from_format_3(_from_format_2(findings)), Findings)
+    )
+
+
+def _plain_deployment(old: Json) -> Json:
+    """Format 1 did not measure how its errors cluster, so the monitor goes by its warnings."""
+    inputs, outputs = (len(old["summary"][role]) for role in ("inputs", "outputs"))
+    may_cluster = {code for code, _ in old["notices"]} & {"heavy_tails", "residuals_correlated"}
+    return {
+        "trend": to_json(Trend.none(inputs + outputs)),
+        "calendar": None,
+        "numbers": {},
+        "widening": to_json(Widening([1], [[1.0] * outputs])),
+        "monitor_rows": 50 if may_cluster or not old["summary"]["settings"]["past_outputs"] else 1,
+        "settling": int(np.max(old["summary"]["settings"]["delay"], initial=0)),
+    }
+
+
+def with_later_settings(summary: Json) -> Json:
+    """A summary of any format, with what earlier formats lacked at the values that give their behaviour."""
+    offsets = "mean" if summary["evidence"] == "estimated" and summary["settings"]["standardize"] else "auto"
+    later = {
+        "log_likelihood": False,
+        "pole_scale": 1.0,
+        "memory": "auto",
+        "offsets": offsets,
+        "difference": 0,
+        "seasons": None,
+        "horizons": None,
+        "holdout": 0.0,
+        "lag_prior": "flat",
+        "against": None,
+        "target_accept_prob": None,
+    }
+    return {"anchor": None, "skill": {}, "per_output": {}} | summary | {"settings": later | summary["settings"]}
+
+
+def _stand_ins(mean: float, error: float) -> np.ndarray:
+    """Two draws with this mean and this standard error."""
+    if not math.isfinite(mean + error):
+        return np.full((1, 2), math.inf)
+    return mean + error * math.sqrt(2) * np.array([[-1.0, 1.0]])
+
+
+def with_caps(summary: Summary, trace: Trace) -> Summary:
+    """Before format 4 a bound did not name its caps, which its saved rule holds."""
+
+    def completed(bound: Bound, key: str, name: str) -> Bound:
+        claim = trace.claim(key if key in trace.findings.claims else ONE_STEP)
+        return replace(bound, bound=name, empirical_loss=claim.empirical_loss, **claim.rules[name].caps._asdict())
+
+    outputs = summary.per_output.items()
+    horizons = {k: completed(each, horizon_key(int(k)), each.bound) for k, each in (summary.horizons or {}).items()}
+    return replace(
+        summary,
+        bounds={name: completed(each, ONE_STEP, name) for name, each in summary.bounds.items()},
+        per_output={
+            name: completed(each, output_key(summary.outputs.index(name)), each.bound) for name, each in outputs
+        },
+        horizons=horizons or None,
+    )

@@ -1,0 +1,45 @@
+"""A large trace is stored without what follows from the rest of it, and is made whole again on loading."""
+
+import numpy as np
+
+from paclti.certificate.trace import Trace, follows_from_u, without_repeats
+from paclti.inference.traces import DRAW, Groups
+
+LARGEST_WHOLE = 2**25  # bytes
+_LEFT_OUT = "paclti_left_out"  # an attribute of a group
+_GROUPS = ("posterior", "prior")
+
+
+def packed(groups: Groups) -> Groups:
+    if (
+        "models" not in groups
+        or "posterior_predictors" in groups
+        or sum(groups[name].nbytes for name in _GROUPS if name in groups) <= LARGEST_WHOLE
+    ):
+        return groups
+    result = dict(groups)
+    for name in set(_GROUPS) & set(groups):
+        group = groups[name]
+        left_out = {"impulse_response"} & set(groups[name])
+        group = group.assign({matrix: without_repeats(group[matrix]) for matrix in {"A", "C"} & set(group)})
+        if {"loss", "C"} <= set(group) and follows_from_u(groups, name):
+            left_out.add("A")
+        result[name] = group.drop_vars(left_out).assign_attrs({_LEFT_OUT: " ".join(["variables:", *sorted(left_out)])})
+    return result
+
+
+def unpacked(trace: Trace) -> Trace:
+    groups = dict(trace.groups)
+    for name in [each for each in _GROUPS if each in groups and _LEFT_OUT in groups[each].attrs]:
+        group = groups[name] = groups[name].copy()
+        left_out = group.attrs.pop(_LEFT_OUT).split()
+        batch = group["loss"].shape
+        if "A" in left_out:
+            group["A"] = (*DRAW, "state", "from_state"), trace.a_from_u(name)
+        for matrix in "AC":
+            if (shared := group[matrix]).ndim == 2:
+                group[matrix] = (*DRAW, *shared.dims), np.broadcast_to(shared.values, (*batch, *shared.shape))
+        if "impulse_response" in left_out:
+            response = Trace(groups, trace.findings).responses(name)
+            group["impulse_response"] = (*DRAW, "lag", "output", "channel"), response
+    return Trace(groups, trace.findings)

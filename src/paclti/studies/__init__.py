@@ -1,1 +1,0 @@
-"""Many fits: comparisons, coverage and batches."""

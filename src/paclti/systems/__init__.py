@@ -1,1 +1,0 @@
-"""Linear systems in NumPy: their algebra, predictors and generators."""
