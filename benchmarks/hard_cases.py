@@ -1,12 +1,11 @@
-"""Records that are meant to break the bounds and skill; and the coverage of soft sensors, outputs and ordinary models.
+"""Records that are meant to break the bounds and skill; and the coverage of soft sensors and single outputs.
 
-python benchmarks/hard_cases.py [bounds] [skill] [sensors] [ordinary]
+python benchmarks/hard_cases.py [bounds] [skill] [sensors]
 """
 
 import numpy as np
 from common import MODELS, header, row, run
-from processes import LIGHT, draws_errors, first_order, garch, gaussian, second_order, slow, spikes
-from scipy.signal import lfilter
+from processes import LIGHT, anchor_errors, draws_errors, first_order, garch, gaussian, second_order, slow, spikes
 
 import paclti
 from paclti.api.studies.coverage import posterior_true_loss
@@ -14,68 +13,120 @@ from paclti.api.studies.coverage import posterior_true_loss
 REPEATS = 100
 FRESH = 100_000
 START_UP = 300
+REPLICAS = 20
+
+
+# A process takes one generator for what is hidden and slow, and one for its innovations. Replicas of a record share the
+# first, so their mean error is what was to be expected over the recorded period.
 
 
 def plain(noise):
-    def make(rng, rows, is_fresh):
+    def make(hidden, rng, rows):
         x = gaussian(rng, rows)
-        return second_order(x, noise(rng, rows)), x
+        return second_order(x, noise(hidden, rng, rows)), x
 
     return make
 
 
-def still_then_lively(rng, rows, is_fresh):
-    """The truth is the error under the lively input."""
-    x = gaussian(rng, rows) * (1 if is_fresh else np.where(np.arange(rows) < (rows + START_UP + 50) / 2, 0.01, 1))
+def still_then_lively(hidden, rng, rows):
+    """In the long run the input stays lively."""
+    x = gaussian(rng, rows) * np.where(np.arange(rows) < (600 + 2 * START_UP + 50) / 2, 0.01, 1)
     return second_order(x, gaussian(rng, rows)), x
 
 
-def switching(rng, rows):
+def switching(hidden, rng, rows):
     """The level switches between 1 and 2 every 500 rows on average."""
-    return gaussian(rng, rows) * (1 + (rng.integers(2) + np.cumsum(rng.random(rows) < 1 / 500)) % 2)
+    return gaussian(rng, rows) * (1 + (hidden.integers(2) + np.cumsum(hidden.random(rows) < 1 / 500)) % 2)
 
 
-def slow_disturbance(rng, rows, is_fresh):
+def clustered(hidden, rng, rows):
+    """Stochastic volatility, with a memory of 30 rows."""
+    return gaussian(rng, rows) * np.exp(0.5 * slow(hidden, rows, 0.97) - 0.25)
+
+
+def slow_disturbance(hidden, rng, rows):
     x = gaussian(rng, rows)
     return first_order(x, 1, 3) + slow(rng, rows, 0.99), x
 
 
-def slow_bias(rng, rows, is_fresh):
-    """A sensor's bias whose time constant is 50 times the record's length."""
+def slow_bias(hidden, rng, rows):
+    """A sensor's bias whose time constant is 50 times the record's length. The long run sees its whole range."""
     x = gaussian(rng, rows)
-    bias = np.repeat(gaussian(rng, rows // 2000 + 1), 2000)[:rows] if is_fresh else slow(rng, rows, 1 - 1 / 50_000)
+    bias = np.repeat(gaussian(hidden, rows // 2000), 2000) if rows == FRESH else slow(hidden, rows, 1 - 1 / 50_000)
     return first_order(x, 1, 3) + 0.3 * gaussian(rng, rows) + bias, x
+
+
+def visible(noise):
+    return plain(lambda hidden, rng, rows: noise(rng, rows))
 
 
 CASES = {  # the process, its rows, and the settings
     "input still on the prior rows": (still_then_lively, 600, {"order": 20}),
-    "200 gains, 315 scored rows": (plain(gaussian), 680, {"order": 100, "lag_prior": "flat", "washout": 50}),
-    "100 learned lags": (plain(gaussian), 1000, {"order": 100, "lag_prior": "learned"}),
-    "rare spikes": (plain(spikes), 2000, {"order": 4}),
-    "GARCH noise": (plain(garch), 2000, {"order": 4}),
+    "200 gains, 315 scored rows": (visible(gaussian), 680, {"order": 100, "lag_prior": "flat", "washout": 50}),
+    "100 learned lags": (visible(gaussian), 1000, {"order": 100, "lag_prior": "learned"}),
+    "rare spikes": (visible(spikes), 2000, {"order": 4}),
+    "GARCH noise": (visible(garch), 2000, {"order": 4}),
+    "volatility that clusters": (plain(clustered), 2000, {"order": 4}),
     "noise level that switches rarely": (plain(switching), 2000, {"order": 4}),
     "slow disturbance, 50 steps ahead": (slow_disturbance, 1000, {"order": 4, "horizons": [50]}),
     "slow sensor bias": (slow_bias, 1000, {"order": 4}),
 }
 
 
+def capped_error(cert, bound, y, x, scored):
+    """As the verdict words it: each stretch counts as at most `cap`, and as at most `step_cap` above the anchor."""
+
+    def stretches(errors):
+        totals = np.cumsum(errors[:, scored], axis=1)
+        return (totals[:, bound.stretch_rows :] - totals[:, : -bound.stretch_rows]) / bound.stretch_rows
+
+    counted = np.minimum(stretches(draws_errors(cert, y, x, count=10)), bound.cap)
+    if bound.step_cap:
+        counted = np.minimum(counted, stretches(anchor_errors(cert, y, x)) + bound.step_cap)
+    return counted.mean()
+
+
+def once(make, rows, settings, seed, fresh):
+    """Whether each claim is made, and whether it fails. A baseline's is held against the uncapped gain."""
+
+    def record(innovations):
+        made = make(np.random.default_rng([seed, 0]), np.random.default_rng([seed, innovations]), rows + START_UP)
+        return [each[START_UP:] for each in made]
+
+    cert = paclti.certify(*record(1), seed=seed, **settings | LIGHT)
+    steps = settings.get("horizons", [1])[0]
+    bound, skill = cert.horizons[steps] if steps > 1 else cert.bounds[cert.bound], cert.skill["last"]
+    scored, replicas = slice(-cert.to_dict()["rows_scored"], None), [record(2 + each) for each in range(REPLICAS)]
+    is_claimed = cert.to_dict().get("holds_as_recorded", False)
+    one_step = cert.bounds[cert.bound]
+    recorded = (
+        is_claimed and np.mean([capped_error(cert, one_step, y, x, scored) for y, x in replicas]) > one_step.value
+    )
+    gain = np.mean(
+        [np.mean(np.diff(y)[scored] ** 2) - draws_errors(cert, y, x, count=10)[:, scored].mean() for y, x in replicas]
+    )
+    long_run = draws_errors(cert, *fresh, count=10, steps=steps)[:, 1000:].mean()
+    return (
+        is_claimed,
+        recorded,
+        skill.recorded_gain > max(gain, 0),
+        bound.reliable,
+        bound.reliable and bound.value < long_run,
+    )
+
+
 def bounds():
     header(
         "case",
-        "temperature",
-        *(f"{name} {what}" for name in ("kl", "model-free") for what in ("stands", "stands and fails")),
+        "claimed for the recorded period",
+        "fails as worded",
+        "the baseline's claim fails",
+        "stands for the long run",
+        "and fails, uncapped",
     )
     for name, (make, rows, settings) in CASES.items():
-        fresh, steps = make(np.random.default_rng(REPEATS), FRESH, True), settings.get("horizons", [1])[0]
-        for temperature in ("auto", "bayes"):
-            found = []
-            for seed in range(REPEATS):
-                y, x = (each[START_UP:] for each in make(np.random.default_rng(seed), rows + START_UP, False))
-                cert = paclti.certify(y, x, inverse_temperature=temperature, seed=seed, **settings | LIGHT)
-                truth = draws_errors(cert, *fresh, count=10, steps=steps)[:, START_UP:].mean()
-                claims = [cert.horizons[steps]] if steps > 1 else [cert.bounds["kl"], cert.bounds["model-free"]]
-                found.append([[each.reliable, each.reliable and each.value < truth] for each in claims])
-            row(name, temperature, *[*np.sum(found, axis=0).ravel(), "-", "-"][:4])
+        fresh = make(np.random.default_rng(REPEATS), np.random.default_rng(REPEATS + 1), FRESH)
+        row(name, *np.sum([once(make, rows, settings, seed, fresh) for seed in range(REPEATS)], axis=0))
 
 
 def skill():
@@ -128,27 +179,5 @@ def sensors():
         row(f"the output {name} alone, of two", *counts)
 
 
-def ordinary():
-    """An AR(2) model in NumPyro. Its divergences are held against quadrature in the tests."""
-    import numpyro
-    import numpyro.distributions as dist
-
-    def model(y, x):
-        a = numpyro.sample("a", dist.Normal(0, 0.5).expand([2]).to_event(1))
-        sigma = numpyro.sample("sigma", dist.HalfNormal(1))
-        for name, matrix in paclti.armax_matrices(a).items():
-            numpyro.deterministic(name, matrix)
-        numpyro.sample("y", dist.Normal(a[0] * y[1:-1, 0] + a[1] * y[:-2, 0], sigma), obs=y[2:, 0])
-
-    plant = paclti.Generator(A=[[1.2, 1], [-0.5, 0]], K=[[1.2], [-0.5]], C=[[1, 0]], noise_cov=[[0.25]])
-    ratios = []
-    for seed in range(REPEATS):
-        y = lfilter([0.5], [1, -1.2, 0.5], gaussian(np.random.default_rng(seed), 2000 + START_UP))[START_UP:]
-        cert = paclti.certify_numpyro(model, y, chains=2, draws=250, seed=seed)
-        ratios.append([each.value / posterior_true_loss(cert, plant) for each in cert.bounds.values()])
-    header("an ordinary model, 2,000 rows", *cert.bounds)
-    row("fails (bound ÷ truth)", *(f"{np.sum(each < 1)} ({np.median(each):.2f})" for each in np.transpose(ratios)))
-
-
 if __name__ == "__main__":
-    run(bounds, skill, sensors, ordinary)
+    run(bounds, skill, sensors)

@@ -40,11 +40,20 @@ def first_order(x, gain, time_constant, dead_time=0):
 
 def draws_errors(cert, y, x, count=20, steps=1):
     """(draw, row): the squared errors of some of a one-output ARX certificate's draws, by plain filters."""
-    summary, responses = cert.to_dict(), cert.trace["posterior"]["impulse_response"].values[..., 0, :]
+    responses = np.concatenate(cert.trace["posterior"]["impulse_response"].values[..., 0, :])
+    return _errors(cert, responses[:: len(responses) // count], y, x, steps)
+
+
+def anchor_errors(cert, y, x):
+    """Likewise, of the prior's averaged predictor."""
+    return _errors(cert, cert.trace["prior"]["impulse_response"].values[..., 0, :].mean(axis=(0, 1))[None], y, x, 1)
+
+
+def _errors(cert, responses, y, x, steps):
+    summary, found = cert.to_dict(), []
     y, x = y - summary["offsets"]["outputs"], x - summary["offsets"]["inputs"]
-    responses, found = responses.reshape(-1, *responses.shape[2:]), []
     late = np.zeros(1 + summary["settings"]["delay"])
-    for response in responses[:: len(responses) // count]:
+    for response in responses:
         own = np.r_[1, -response[:, 1:].ravel()]
         errors = lfilter(own, [1], y) - lfilter(np.r_[late, response[:, 0]], [1], x)
         found.append(lfilter(lfilter([1], own, np.eye(steps)[0]), [1], errors) ** 2)

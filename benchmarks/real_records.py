@@ -35,29 +35,25 @@ def fitted(y, x, cut, **settings):
 
 
 def long_run_statement(cert):
-    """The name of a bound that the verdict lets stand for the long run, if there is one."""
-    return next((name for name in (cert.bound, "model-free") if cert.bounds[name].reliable), None)
+    """The name of the verdict's bound, if it stands for the long run."""
+    return cert.bound if cert.reliable else None
 
 
 def standing():
     for records in (field_windows, laboratory_records):
-        figures = "bound ÷ measured", "later ÷ bound", "Bayes bound ÷ bound", "least squares ÷ last", "skill", "s"
+        figures = "bound ÷ measured", "later ÷ bound", "least squares ÷ last", "skill", "s"
         header("record", "order", "later ÷ least squares", "stands", *figures)
         errors, slacks, times = [], [], []
         for name, y, x, cut in records():
             cert, later, seconds = fitted(y, x, cut, order="auto", family="arx")
-            bayes, _, _ = fitted(y, x, cut, order="auto", family="arx", inverse_temperature="bayes")
             stands = long_run_statement(cert)
-            value, at_bayes = (each.bounds[stands or cert.bound].value for each in (cert, bayes))
+            value = cert.bounds[cert.bound].value
             peer = least_squares_error(y, x, cut)
             last = np.sum(np.diff(y, axis=0)[cut - 1 :] ** 2, axis=1).mean()
             errors.append(later / peer)
             slacks += [value / cert.empirical_loss] if stands else []
             times.append(seconds)
-            ratios = (
-                upward(value / cert.empirical_loss),
-                *(number(each, 3) for each in (later / value, at_bayes / value)),
-            )
+            ratios = upward(value / cert.empirical_loss), number(later / value, 3)
             skill = share_down(cert.skill["last"].share) if cert.skill["last"].shown else "-"
             start = name, cert.to_dict()["order"], f"{later / peer:.2f}", stands or "-"
             row(*start, *ratios, number(peer / last, 2), skill, f"{seconds:.1f}")

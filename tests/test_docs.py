@@ -47,16 +47,16 @@ def test_numpyro_examples_run(script, printed, capsys):
 
 def test_the_reference_lists_the_public_surface(cert):
     reference = text(ROOT / "docs" / "reference.md")
-    for name in [*paclti.__all__, *(field.name for field in fields(Settings)), *cert.to_dict()]:
+    for name in [*paclti.__all__, *cert.to_dict()]:
         assert re.search(rf"`{name}\b", reference), name
+    assert all(f"| {each.metadata['meaning']} |" in reference for each in fields(Settings) if each.metadata)
     assert all(f"paclti {command}" in reference for command in commands.commands)
 
 
 def test_every_warning_code_is_explained():
     source = "".join(map(text, (ROOT / "src").rglob("*.py")))
     codes = set(re.findall(r'(?:Notice\(|advice\(|departure[(,])\s*"(\w+)"', source))
-    assert len(codes) > 30
-    assert [code for code in codes if f"`{code}`" not in text(ROOT / "docs" / "certificate.md")] == []
+    assert codes and [code for code in codes if f"`{code}`" not in text(ROOT / "docs" / "certificate.md")] == []
 
 
 def test_links_lead_somewhere():

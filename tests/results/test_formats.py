@@ -78,3 +78,18 @@ def test_a_monitor_of_the_third_release_goes_on_with_or_without_its_certificate(
     (tmp_path / "other.pickle").write_bytes(pickle.dumps(print))
     with pytest.raises(paclti.InputError, match=r"builtins\.print"):
         paclti.Monitor.load(tmp_path / "other.pickle")
+
+
+def test_format_4_gives_the_figures_that_it_was_saved_with():
+    expected = json.loads((FILES / "format4.json").read_text(encoding="utf-8"))
+    loaded = paclti.load(FILES / "format4.nc")
+    y, x = (np.array(each) for each in expected["rows"])
+    assert loaded.to_dict() == expected["summary"] and paclti.compare_models({"a": loaded, "b": loaded}).rows > 100
+    np.testing.assert_allclose(loaded.predict(y, x, steps=3), expected["predict"], atol=1e-10)
+    np.testing.assert_allclose(loaded.plant().gain, expected["gain"])
+    assert paclti.bound(loaded.trace, confidence=0.8).bounds["model-free"].value == pytest.approx(expected["lax"])
+
+
+def test_format_3_keeps_its_plant():
+    expected = json.loads((FILES / "monitor3.json").read_text(encoding="utf-8"))
+    np.testing.assert_allclose(paclti.load(FILES / "monitor3.nc").plant().gain, expected["gain"], rtol=0.03)

@@ -249,7 +249,7 @@ class ProcessModel:
         return sizes * np.random.default_rng(2).standard_normal((count, len(estimate), 1))
 
     def _rounding(self, estimate: np.ndarray, count: int) -> np.ndarray:
-        """Draws of what a coarse sensor does to the figures. Without noise to dither it, it does not average out."""
+        """Draws of what a coarse sensor and a coarse clock do to the figures. Only noise makes rounding average out."""
         inputs, _, output, _ = self.stretches[0]
         step = np.diff(np.unique(output)).min(initial=np.ptp(output))
         errors = self.tables()[0] @ np.append(-self.solved().coefficients, 1)
@@ -259,6 +259,8 @@ class ProcessModel:
         shares = np.minimum(gain_errors / np.abs(estimate[:, 0]).clip(1e-60), 1)
         sizes = np.zeros_like(estimate)
         sizes[:, 0], sizes[:, 1], sizes[:, 2] = gain_errors, shares * np.exp(estimate[:, 2]) / 2, shares
+        # Within a row, lag and dead time cannot be told apart.
+        sizes[:, 1:] += np.outer(estimate[:, 2:].max(axis=1) < 0, [0.3, *[0.7] * (sizes.shape[1] - 2)])
         return sizes * np.random.default_rng(1).standard_normal((count, *estimate.shape))
 
     def is_at_slowest(self, channel: int) -> bool:
