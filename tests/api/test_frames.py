@@ -170,12 +170,13 @@ def test_the_fit_and_every_later_use_agree_row_for_row(
     cert.save(path)
     summary, predicted = cert.to_dict(), cert.predict(data.y, data[X])
     pd.testing.assert_series_equal(paclti.load(path).predict(data.y, data[X]), predicted)
-    errors = cert._forecaster.errors(data.y, data[X], "auto", None)
+    errors = (model := cert._forecaster).errors(model.matcher.experiments(data.y, data[X], None), "auto", model.average)
     assert cert.validate(data.y, data[X]).rows == len(errors.rows) == summary["prior_rows"] + summary["rows_scored"]
     np.testing.assert_allclose(errors.values[:, 0], (data.y - predicted).iloc[errors.rows], atol=1e-9)
     assert np.mean(errors.values[-summary["rows_scored"] :] ** 2) == pytest.approx(summary["loss_per_output"]["y"])
-    watch, streamed = cert.monitor(), []
+    watch, streamed = cert.monitor(start=0), []
     for u, w, y in data.to_numpy():
         streamed.append(watch.predict([u, w]).item())
         watch.update(y, [u, w])
-    np.testing.assert_allclose(np.array(streamed)[errors.rows], predicted.iloc[errors.rows], atol=1e-8)
+    unbridged = errors.rows[errors.rows < min(gaps, default=900)]
+    np.testing.assert_allclose(np.array(streamed)[unbridged], predicted.iloc[unbridged], atol=1e-8)

@@ -12,6 +12,7 @@ import paclti
 from paclti.api.entrance import problem_of
 from paclti.checks.drift import plant_drift
 from paclti.core.residuals import settled_residuals
+from paclti.linear.filters import Filter, Framing
 
 
 def noises(rows=2000):
@@ -38,7 +39,7 @@ def test_sound_data_get_no_warning(cert, mimo):
 @pytest.mark.long
 def test_a_pole_near_or_beyond_one_gives_stable_draws_and_a_warning(pole):
     e, x = noises(1000)
-    cert = paclti.certify(first_order(pole, e, x), x, order=1, **QUICK)
+    cert = paclti.certify(first_order(pole, e, x), x, order=1, bound="kl", **QUICK)
     assert np.abs(cert.trace["posterior"]["A"].values).max() <= 0.99
     assert_rejected(cert, "nonstationary")
 
@@ -78,8 +79,8 @@ def test_a_drifting_gain_is_seen_on_a_short_record_and_its_final_error_is_forese
 def test_growing_noise_does_not_pass_for_a_drifting_plant():
     def p_value(seed):
         problem = problem_of(*drifting(seed, 400, gain=(1, 1), noise=(0.1, 2)), {"order": 1, "family": "arx"})
-        true_response = np.array([[[0, 0]], [[1, 0.5]]])
-        residuals = settled_residuals(problem.record, true_response, problem.weights, 1.0, 2)
+        true = Filter(np.array([[[0, 1]], [[-1, -0.5]]]), np.zeros(1), Framing.of(problem.record))
+        residuals = settled_residuals(problem.record, true, problem.weights, 1.0, 2)
         return plant_drift(residuals, problem.record, problem.weights).p_value
 
     assert stats.kstest(list(map(p_value, range(150))), "uniform").pvalue > 0.001

@@ -18,10 +18,9 @@ def step_test(seed):
 def test_a_step_test_gives_the_plants_gain():
     bands = []
     for seed in range(20):
-        cert = paclti.certify(*step_test(seed), order=1, inverse_temperature="bayes", family="arx", draws=100)
-        b, a = cert.trace["posterior"]["impulse_response"].values.reshape(-1, 2).T
-        bands.append(np.quantile(b / (1 - a), [0.05, 0.5, 0.95]))
-    low, middle, high = np.transpose(bands)
+        cert = paclti.certify(*step_test(seed), order=1, family="arx", draws=100)
+        bands.append(np.ravel(cert.plant().gain))
+    middle, low, high = np.transpose(bands)
     assert np.median(middle) == pytest.approx(2, rel=0.03)
     assert np.sum((low < 2) & (high > 2)) >= 15
 

@@ -17,7 +17,7 @@ SMALL = {"rows": 300, "order": 4, **TINY}
 
 @pytest.mark.long
 def test_bounds_and_single_models_cover_and_the_distance_shrinks(plant):
-    found = paclti.coverage(plant, coverage=10, **SMALL)
+    found = paclti.coverage(plant, repeats=10, **SMALL)
     assert len(found.models) == 8
     # These bounds fail in under one run in a thousand, so any failure here is a fault.
     for name, each in (found.bounds | found.models).items():
@@ -32,7 +32,7 @@ def test_bounds_and_single_models_cover_and_the_distance_shrinks(plant):
 
 def test_failures_are_counted(plant, monkeypatch):
     monkeypatch.setattr("paclti.api.studies.coverage.posterior_true_loss", lambda *_: 2.0)
-    found = paclti.coverage(plant, coverage=3, **SMALL)
+    found = paclti.coverage(plant, repeats=3, **SMALL)
     assert (found.bounds["kl"]["failures"], found.bounds["renyi"]["failures"]) == (3, 0)
     assert found.bounds["kl"]["interval"] == pytest.approx([0.025 ** (1 / 3), 1])
     assert "fails too often" in str(found)
@@ -56,22 +56,22 @@ def test_coverage_resumes_after_an_interruption(plant, tmp_path, monkeypatch):
             raise KeyboardInterrupt
         return original(*arguments)
 
-    whole = paclti.coverage(plant, coverage=4, **SMALL)
+    whole = paclti.coverage(plant, repeats=4, **SMALL)
     monkeypatch.setattr(coverage, "_repeat", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
-        paclti.coverage(plant, coverage=4, checkpoint=journal, **SMALL)
+        paclti.coverage(plant, repeats=4, checkpoint=journal, **SMALL)
     journal.write_text(journal.read_text() + '{"index": 2, "cla')
-    assert paclti.coverage(plant, coverage=4, checkpoint=journal, **SMALL) == whole
+    assert paclti.coverage(plant, repeats=4, checkpoint=journal, **SMALL) == whole
     assert ran == [0, 1, 2, 2, 3]
     with pytest.raises(paclti.InputError, match="not a checkpoint of this same"):
-        paclti.coverage(plant, coverage=4, checkpoint=journal, **SMALL | {"rows": 301})
+        paclti.coverage(plant, repeats=4, checkpoint=journal, **SMALL | {"rows": 301})
 
 
 def test_a_checkpoint_of_format_1_still_opens(tmp_path, monkeypatch):
     (tmp_path / "journal").write_bytes((MODELS.parent / "tests" / "files" / "checkpoint1.jsonl").read_bytes())
     monkeypatch.setattr(coverage, "_repeat", lambda *_: pytest.fail("a finished repeat ran again"))
     assert (
-        paclti.coverage(MODELS / "running_example.toml", coverage=2, checkpoint=tmp_path / "journal", **SMALL).coverage
+        paclti.coverage(MODELS / "running_example.toml", repeats=2, checkpoint=tmp_path / "journal", **SMALL).repeats
         == 2
     )
 
@@ -89,9 +89,9 @@ def test_a_dask_cluster_gives_the_serial_results_and_a_bad_file_stops_nothing(pl
         Client(cluster) as client,
     ):
         results = paclti.certify_files(files, out_dir=tmp_path / "out", executor=client.get_executor(), **settings)
-        covered = paclti.coverage(plant, coverage=2, executor=client.get_executor(), **SMALL)
+        covered = paclti.coverage(plant, repeats=2, executor=client.get_executor(), **SMALL)
     assert results == paclti.certify_files(files, **settings)
-    assert covered == paclti.coverage(plant, coverage=2, **SMALL)
+    assert covered == paclti.coverage(plant, repeats=2, **SMALL)
     assert "line 3" in results[str(tmp_path / "bad.csv")]["error"]
     assert paclti.load(tmp_path / "out" / "1.nc").to_dict() == results[str(tmp_path / "1.csv")]
 

@@ -15,12 +15,20 @@ from paclti.inference.traces import Groups, Variables, group
 from paclti.linear.forecast import carried_forward
 from paclti.plant.long_model import LongModel, fit_long_model
 from paclti.plant.pairs import Pair, Spread, has_effect, pair_of_lags, pair_of_responses
-from paclti.plant.process_model import FEWEST_ROWS, ProcessModel, fit_process_model, lagged, stretches_of
+from paclti.plant.process_model import (
+    FEWEST_ROWS,
+    ProcessModel,
+    fit_process_model,
+    lagged,
+    rough_variance,
+    stretches_of,
+)
 
 _LONGEST_RESPONSE = 1000
 _FAINT = 0.01  # of an input's variance: its spectrum at frequency 0, where a white input has all of it
 _DRAWS = 2000
 _AS_GOOD = 1.05  # times the long model's one-step error. A mild misfit shows as noise, and widens the intervals
+_HOPELESS = 1.6  # likewise, after a quick fit
 _EARLY_BY = 10  # rows, by which the long model looks before a dead time
 _PLOTTED_ROWS = 2000
 
@@ -122,12 +130,12 @@ def _estimates(record: Record, output: int, has_feedthrough: bool) -> Sequence[P
     inputs = record.n_inputs
     stretches = stretches_of(record, output)
     rows = sum(len(each.rows) for each in stretches)
-    if rows < FEWEST_ROWS * inputs:
-        return _of_long_model(record, output, fit_long_model(record, output, has_feedthrough, _DRAWS))
+    rivals = [fit_long_model(record, output, has_feedthrough, _DRAWS)]
+    if rows < FEWEST_ROWS * inputs or rough_variance(stretches) > _HOPELESS * rivals[0].variance:
+        return _of_long_model(record, output, rivals[0])
     short = fit_process_model(stretches)
     pairs = _of_process_model(record, output, short)
     late = [max(0, int(each.onset.mean) - _EARLY_BY) if each and each.onset else 0 for each in pairs]
-    rivals = [fit_long_model(record, output, has_feedthrough, _DRAWS)]
     if any(late):
         delayed = replace(record, delays=np.array(late + [0] * record.n_outputs))
         rivals.append(fit_long_model(delayed, output, has_feedthrough, _DRAWS))

@@ -53,16 +53,16 @@ def regressed(tables: Sequence[np.ndarray], whitening: Whitening) -> Regressed:
     )
 
 
-def _disturbances(rows: int) -> Iterator[Whitening]:
+def _disturbances(rows: int, ratios: Sequence[float]) -> Iterator[Whitening]:
     yield Whitening()
     for memory in 3.0 ** np.arange(1, math.log(10 * rows, 3)):
-        for ratio in _SLOWER_BY:
+        for ratio in ratios:
             if ratio == math.inf or memory / ratio > 0.5:
                 fast = 0.0 if ratio == math.inf else math.exp(-ratio / memory)
                 yield Whitening(np.array([1, -math.exp(-1 / memory)]), np.array([1, -fast]))
 
 
-def _with_autoregression(tables: Sequence[np.ndarray], slow: Regressed) -> Regressed:
+def with_autoregression(tables: Sequence[np.ndarray], slow: Regressed) -> Regressed:
     """Of as many lags as BIC allows, by the Yule–Walker equations, which keep it stable."""
     weights = np.append(-slow.coefficients, 1)
     errors = slow.whitening.applied([each @ weights for each in tables])
@@ -81,10 +81,13 @@ def _with_autoregression(tables: Sequence[np.ndarray], slow: Regressed) -> Regre
     return regressed(tables, slow.whitening._replace(numerator=np.convolve(slow.whitening.numerator, best)))
 
 
-def averaged(tables: Sequence[np.ndarray]) -> Regressed:
+def averaged(tables: Sequence[np.ndarray], is_rough: bool = False) -> Regressed:
     """The likeliest noise, with the coefficients' mean and covariance over all. Half the prior is on no disturbance."""
     rows = max(map(len, tables))
-    fits = [_with_autoregression(tables, regressed(tables, each)) for each in _disturbances(rows)]
+    fits = [
+        with_autoregression(tables, regressed(tables, each))
+        for each in _disturbances(rows, _SLOWER_BY[1::2] if is_rough else _SLOWER_BY)
+    ]
     log_weights = np.array([each.log_evidence for each in fits])
     log_weights[0] += math.log(len(fits))
     weights = softmax(log_weights)

@@ -18,7 +18,7 @@ from scipy.special import chdtrc
 from paclti.common.assumptions import LARGE_FACTOR, LEVEL
 from paclti.common.settings import LONGEST_DELAY
 from paclti.data.record import Record
-from paclti.plant.noise import Regressed, Whitening, averaged, regressed
+from paclti.plant.noise import Regressed, Whitening, averaged, regressed, with_autoregression
 from paclti.plant.pairs import FASTEST_LAG, has_effect
 
 _MOST_ROWS = 20_000
@@ -195,7 +195,7 @@ class ProcessModel:
         model = self
         for _ in range(_TURNS):
             before = model.solved().variance
-            model = replace(model, whitening=averaged(model.linearised()).whitening).refined()
+            model = replace(model, whitening=averaged(model.linearised(), is_rough=True).whitening).refined()
             if len(self.stretches[0].rows) * math.log(before / model.solved().variance) < 1:
                 break
         return model
@@ -207,14 +207,14 @@ class ProcessModel:
             self, stretches=[Stretch(each.inputs, *(part[later] for part in each[1:])) for each, later in kept]
         )
 
-    def draws(self, count: int) -> np.ndarray:
+    def draws(self, count: int, is_rough: bool = False) -> np.ndarray:
         """(draw, input, parameter): the gain, and then its shape. They come in mirrored pairs about the estimate."""
         size = self.shapes.size
         tables = self.linearised()
         held = self._idle_lags(regressed(tables, self.whitening))
         free = np.setdiff1d(np.arange(tables[0].shape[1]), held)
         tables = [each[:, free] for each in tables]
-        found = averaged(tables)
+        found = regressed(tables, self.whitening) if is_rough else averaged(tables)
         wanted = np.column_stack([size + self.gain_columns, np.arange(size).reshape(self.shapes.shape)]).ravel()
         picking = (wanted[:, None] == free[:-1]).astype(float)
         covariance = picking @ (_SELECTION**2 * found.covariance) @ picking.T
@@ -333,6 +333,25 @@ def _fits_better(larger: ProcessModel, smaller: ProcessModel, level: float) -> b
     return bool(chdtrc(max(extra, 1), max(0, rows * math.log(squares[1] / squares[0]))) < level)
 
 
+def _with_second_lags(model: ProcessModel) -> ProcessModel:
+    dead_time, log_lag = model.shapes.T
+    return replace(
+        model, shapes=np.column_stack([(dead_time - np.exp(log_lag) / 8).clip(0), log_lag, log_lag - 2])
+    ).refined()
+
+
+def rough_variance(stretches: list[Stretch]) -> float:
+    """Of a quick fit's innovations, on the later rows, which no unknown start reaches."""
+    shapes, weak = _searched(stretches[0], has_start=False)
+    model = ProcessModel(stretches, shapes, weak=weak)
+    for _ in range(2):
+        tables = model.tables()
+        model = replace(model, whitening=with_autoregression(tables, regressed(tables, Whitening())).whitening)
+        model = model.refined() if model.shapes.shape[1] > 2 else _with_second_lags(model)
+    errors = model.whitening.applied([model.tables()[0] @ np.append(-model.solved().coefficients, 1)])
+    return float(np.mean(errors[len(errors) // 4 :] ** 2))
+
+
 def _fitted(stretches: list[Stretch], has_start: bool) -> ProcessModel:
     # An unknown earlier input reaches the rows up to the dead time, which is not known either at first.
     whole = ProcessModel(stretches, np.zeros(0), has_start=has_start)
@@ -343,9 +362,7 @@ def _fitted(stretches: list[Stretch], has_start: bool) -> ProcessModel:
     unknown = np.delete(shapes[:, 0] * is_busy, weak).max(initial=0) * has_start
     model = replace(whole, shapes=shapes, weak=weak).skipping(math.ceil(unknown)).refined()
     model = replace(model, plain_gains=model.solved().coefficients[model.gain_columns]).with_own_noise()
-    dead_time, log_lag = model.shapes.T
-    two_lags = np.column_stack([(dead_time - np.exp(log_lag) / 8).clip(0), log_lag, log_lag - 2])
-    doubled = replace(model, shapes=two_lags).refined()
+    doubled = _with_second_lags(model)
     return doubled.with_own_noise() if _fits_better(doubled, model, LEVEL) else model
 
 
@@ -370,7 +387,7 @@ def fit_process_model(stretches: list[Stretch]) -> ProcessModel:
         return at_rest
     started = _fitted(stretches, has_start=True)
     strong = np.setdiff1d(np.arange(len(started.shapes)), started.weak)
-    gains = [each.draws(200)[:, strong, 0] for each in (at_rest, started)]
+    gains = [each.draws(200, is_rough=True)[:, strong, 0] for each in (at_rest, started)]
     if not any(map(has_effect, gains[1].T)):
         return at_rest
     rival = replace(at_rest, stretches=started.stretches)  # on the same rows
