@@ -20,13 +20,8 @@ ASSUMPTIONS |= {"residuals_correlated", "poor_excitation", "pole_at_cap"}
 
 
 def cell(name, rows, evidence, family, **settings):
-    for temperature in ("auto", "bayes"):
-        at_temperature(name, rows, evidence, family, temperature, **settings)
-
-
-def at_temperature(name, rows, evidence, family, temperature, **settings):
     RESULTS.mkdir(exist_ok=True)
-    journal = RESULTS / f"coverage-{name}-{rows}-{evidence}-{family}-{temperature}.jsonl"
+    journal = RESULTS / f"coverage-{name}-{rows}-{evidence}-{family}.jsonl"
     found = paclti.coverage(
         MODELS / f"{name}.toml",
         rows=rows,
@@ -35,18 +30,17 @@ def at_temperature(name, rows, evidence, family, temperature, **settings):
         family=family,
         checkpoint=journal,
         horizons=HORIZONS,
-        inverse_temperature=temperature,
         **settings,
     )
     bounds = [f"{each['failures']} ({number(each['slack'])})" for each in found.bounds.values()]
     warned = ", ".join(f"{code} {count}" for code, count in found.warnings.items() if code in ASSUMPTIONS)
     ahead = [found.models.pop(f"{steps} steps ahead")["failures"] for steps in HORIZONS]
     single = max(each["failures"] for each in found.models.values())
-    row(name, rows, evidence, family, temperature, *bounds, ", ".join(map(str, ahead)), single, warned or "none")
+    row(name, rows, evidence, family, *bounds, ", ".join(map(str, ahead)), single, warned or "none")
 
 
 def cells_header():
-    header("generator", "rows", "evidence", "family", "λ", *BOUNDS, "k = 5, 20", "single models", "warnings")
+    header("generator", "rows", "evidence", "family", *BOUNDS, "k = 5, 20", "single models", "warnings")
 
 
 def inside():
@@ -84,7 +78,7 @@ def outside():
                 rng, total = np.random.default_rng([rows, repeat]), rows + 500
                 noise = 0.5 * garch(rng, total) if final_gain == 1 else 0.5 * rng.standard_normal(total)
                 y, x = varying_example(rng, total, noise, np.r_[np.ones(500), np.linspace(1, final_gain, rows)])
-                cert = paclti.certify(y[500:], x[500:], order=4, family="arx", seed=repeat, **LIGHT)
+                cert = paclti.certify(y[500:], x[500:], order=4, family="arx", bound="kl", seed=repeat, **LIGHT)
                 failed = truth.true_loss(cert.model("average")) > cert.bounds["kl"].value
                 outcomes.append((failed, failed and cert.reliable, not cert.reliable))
             row(name, rows, *np.sum(outcomes, axis=0))

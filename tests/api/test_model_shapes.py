@@ -434,3 +434,20 @@ def test_a_scaled_likelihood_is_the_one_that_given_draws_are_held_against():
     assert paclti.certify_numpyro(tempered, y, posterior=draws(0.1), **QUICK).reliable
     with pytest.raises(paclti.InputError, match="other data"):
         paclti.certify_numpyro(tempered, y, posterior=draws(1.0), **QUICK)
+
+
+@pytest.mark.long
+def test_a_model_with_a_term_in_time_is_run_from_the_records_first_row():
+    def cycle(y):
+        height = numpyro.sample("height", dist.Normal(0, 5))
+        numpyro.sample("y", dist.Normal(height * jnp.sin(jnp.arange(len(y))), 1.0), obs=y)
+
+    y = 3 * np.sin(np.arange(1000)) + NOISE[0]
+    cert = paclti.certify_numpyro(cycle, y[:800], **QUICK)
+    with pytest.raises(paclti.InputError, match="record followed by the new rows"):
+        cert.predict(y[800:])
+    watch = cert.monitor()
+    assert not watch.run(y[:800]) and watch.run(y[800:990]).loss == pytest.approx(
+        np.mean(NOISE[0, 800:990] ** 2), rel=0.03
+    )
+    assert watch.predict().item() == pytest.approx(cert.predict(y)[990])

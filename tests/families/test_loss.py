@@ -2,9 +2,10 @@ from dataclasses import astuple
 
 import numpy as np
 import pytest
-from oracles import dense_lattice, loop_predictions, real_record
+from oracles import QUICK, dense_lattice, loop_predictions, real_record, two_resonances
 from scipy.signal import butter, lfilter, sosfilt
 
+import paclti
 from paclti.api.entrance import problem_of
 from paclti.data.dataset import Dataset
 from paclti.data.record import Origin, Record, split_rows
@@ -176,3 +177,9 @@ def test_the_loss_keeps_its_digits_on_a_nearly_noise_free_record(monkeypatch):
         )
         assert expected < 1e-6
         assert draws.loss[0, index] == pytest.approx(expected, rel=1e-4, abs=0)
+
+
+@pytest.mark.long
+def test_at_too_low_an_order_every_seed_finds_the_stronger_resonance():
+    fits = [paclti.certify(*two_resonances(), order=2, past_outputs=False, seed=seed, **QUICK) for seed in range(5)]
+    assert max(each.empirical_loss for each in fits) < 1.5  # the weaker one leaves 2.0

@@ -71,6 +71,9 @@ def warnings_of(summary: Summary, trace: Trace) -> list[Notice]:
     of_the_verdict = claim.doubts(summary.bound, summary.chosen.value)
     of_single_models = claim.doubts(for_one_draw, summary.bounds[for_one_draw].value)
     found = [each for each in claim.findings if not each.breaks or each in of_the_verdict]
+    if MODEL_FREE in summary.bounds and summary.bounds[MODEL_FREE].reliable:
+        cure = "Use bound='model-free', which stands against this."
+        found = [replace(each, remedy=f"{cure} {each.remedy}") if each.breaks else each for each in found]
     remedy = f"The {summary.bound} bound stands against this, but the bounds of single models do not."
     others = [each for each in of_single_models if each not in of_the_verdict]
     found += [replace(each, remedy=f"{remedy} {each.remedy}") if each.remedy else each for each in others]

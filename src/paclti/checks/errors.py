@@ -28,8 +28,7 @@ _not_independent = functools.partial(
     "heavy_tails",
     Assumption.INDEPENDENT_NOISE,
     "the noise is heavy-tailed or not independent",
-    remedy="Rare large errors may be under-represented in this record. Look for outliers or a nonlinearity, or use "
-    "bound='model-free'.",
+    remedy="Rare large errors may be under-represented in this record. Look for outliers or a nonlinearity.",
 )
 _WORTH_MENTIONING = 0.05  # the share of an error's variance that a better predictor would remove
 

@@ -41,7 +41,7 @@ class Predictors(ABC):
 
     @property
     def memory(self) -> int | None:
-        """The rows of past that a monitor must keep; None if no number is enough."""
+        """The rows of past that a monitor must keep; None if it must keep them all."""
         return self.history
 
     @property

@@ -40,7 +40,8 @@ class Monitor:
 
     Rows are sequences in the certificate's order of channels, or dicts or Series by name. A missing output (NaN or
     None) is bridged by the predictor's own forecast, and a missing input holds its last value. The errors that follow
-    count for less, by as much as that guess may have moved them. Errors count from `washout` rows after the start.
+    count for less, by as much as that guess may have moved them. Errors count from `washout` rows after the start. A
+    model that never forgets its start is watched from the record's first row, and its monitor keeps every row.
 
     Attributes
     ----------
@@ -82,6 +83,7 @@ class Monitor:
         self._most_still = _FAR_LONGER * np.array(plan.deployment.longest_still or [_UNKNOWN_STILL] * outputs)
         self._most_absent = _FAR_LONGER * max(plan.deployment.longest_gap, _SHORT_GAP)
         lags = max(1, *(each.memory or 0 for each in predictors.values()), *map(len, self._sensitivities.values()))
+        self._forgets = one_step.memory is not None  # if not, the window holds every row since the start
         self._state = state or WatchState(
             window=np.zeros((lags + 1, len(sizes))),
             doubts=np.zeros((lags + 1, len(sizes))),
@@ -312,8 +314,13 @@ class Monitor:
 
     @property
     def _matcher(self) -> Matcher:
-        clock = self._state.clock
-        return Matcher(replace(self._preprocessing, clock=clock) if clock else self._preprocessing)
+        """Only the first rows must be the record's own, for a model that counts from its start."""
+        own = self._preprocessing
+        return Matcher(
+            replace(
+                own, clock=self._state.clock or own.clock, counts_from_start=own.counts_from_start and not self.rows
+            )
+        )
 
     def _place(self, *rows: UserData) -> tuple[int, Times | None]:
         """One row's step: by its time if it has one, and otherwise after the last. Its number places only the first."""
@@ -365,9 +372,14 @@ class Monitor:
         predictor = self._predictors[self.steps]
         row = np.append(_row(x_row, self._preprocessing.inputs, "x_row"), np.zeros(len(self._preprocessing.outputs)))
         z = predictor.centred(row[None], np.array([step]))[0]
-        window = np.vstack([self._state.window[1:], z])
-        window[-1, self._inputs :] = window[-2, self._inputs :]
+        row_before = self._state.window[-1]
+        window = np.vstack([self._kept_window(), np.append(z[: self._inputs], row_before[self._inputs :])])
         return window[-1, self._inputs :] - predictor.last_error(window) - z[self._inputs :], step
+
+    def _kept_window(self) -> np.ndarray:
+        """The rows that stay when another comes."""
+        state = self._state
+        return state.window[1:] if self._forgets else state.window[len(state.window) - state.since_start :]
 
     def _take(self, row: np.ndarray, step: int, time: Times | None) -> tuple[float, float] | None:
         """The row's squared error and the share of its outputs within the band; None if it was seen before."""
@@ -425,7 +437,7 @@ class Monitor:
             state.window[:] = np.where(has_no_rest, z, 0)
             state.doubts[:] = state.errors[:] = 0
 
-        window = state.window = np.vstack([state.window[1:], np.where(is_missing, state.window[-1], z)])
+        window = state.window = np.vstack([self._kept_window(), np.where(is_missing, state.window[-1], z)])
         doubts = state.doubts = np.vstack(
             [state.doubts[1:], is_missing * self._largest_doubts * (np.arange(len(z)) < inputs)]
         )

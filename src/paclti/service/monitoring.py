@@ -18,11 +18,6 @@ from paclti.service.state import Watched, WatchPlan
 def fresh_monitor(
     model: Forecaster, digest: str, summary: Summary, steps: int | None, patience: float, level: float
 ) -> Monitor:
-    if model.average.memory is None:
-        raise InputError(
-            "This model depends on how far a row is from the first, or never forgets its start, so it cannot run on in "
-            "constant memory. Use validate, on the record followed by the new rows."
-        )
     bounds = {each: certified_bound(summary, each) for each in ([steps] if steps else sorted({1, *model.horizons}))}
     watched = [
         Watched(

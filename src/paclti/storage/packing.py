@@ -1,12 +1,14 @@
 """A large trace is stored without what follows from the rest of it, and is made whole again on loading."""
 
 import numpy as np
+import xarray as xr
 
 from paclti.certificate.trace import Trace, follows_from_u, without_repeats
 from paclti.inference.traces import DRAW, Groups
 
 LARGEST_WHOLE = 2**25  # bytes
 _LEFT_OUT = "paclti_left_out"  # an attribute of a group
+_STANDARDISED = "unconstrained_posterior"
 _GROUPS = ("posterior", "prior")
 
 
@@ -25,7 +27,26 @@ def packed(groups: Groups) -> Groups:
         if {"loss", "C"} <= set(group) and follows_from_u(groups, name):
             left_out.add("A")
         result[name] = group.drop_vars(left_out).assign_attrs({_LEFT_OUT: " ".join(["variables:", *sorted(left_out)])})
-    return result
+    return _without_gains(result)
+
+
+def _flat_gains(posterior: xr.Dataset) -> np.ndarray:
+    """B, K and D in the order of the standardised `gains`."""
+    driven = np.concatenate([posterior[name].values for name in "BK" if name in posterior], axis=-1)
+    parts = [driven, *([posterior["D"].values] if "D" in posterior else [])]
+    return np.concatenate([each.reshape(*each.shape[:2], -1) for each in parts], axis=-1)
+
+
+def _without_gains(groups: Groups) -> Groups:
+    """They are those matrices in other units, unless differences have added states."""
+    held = groups.get(_STANDARDISED, xr.Dataset())
+    if "gains" not in held or (flat := _flat_gains(groups["posterior"])).shape != held["gains"].shape:
+        return groups
+    with np.errstate(all="ignore"):
+        units = held["gains"].values[0, 0] / flat[0, 0]
+    if not np.allclose(flat * units, held["gains"].values, rtol=1e-12, atol=0):
+        return groups
+    return groups | {_STANDARDISED: held.drop_vars("gains").assign(gain_units=("gains_dim_0", units))}
 
 
 def unpacked(trace: Trace) -> Trace:
@@ -42,4 +63,7 @@ def unpacked(trace: Trace) -> Trace:
         if "impulse_response" in left_out:
             response = Trace(groups, trace.findings).responses(name)
             group["impulse_response"] = (*DRAW, "lag", "output", "channel"), response
+    if "gain_units" in (held := groups.get(_STANDARDISED, xr.Dataset())):
+        gains = _flat_gains(groups["posterior"]) * held["gain_units"].values
+        groups[_STANDARDISED] = held.drop_vars("gain_units").assign(gains=((*DRAW, "gains_dim_0"), gains))
     return Trace(groups, trace.findings)

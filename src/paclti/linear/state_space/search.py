@@ -1,6 +1,6 @@
 """The search for the optima of u on the prior rows, and with it the choice of the base prior's scales."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from paclti.linear.families.marginal import Scales
 from paclti.linear.state_space.lattice import lattice_parameters
 
 EnergyAt = Callable[[Scales], Energy]
+_FEW_STATES = 6  # with more, the reduced fits hold the modes that matter
 _AT_CAP = 0.997  # of max_pole
 
 
@@ -27,10 +28,28 @@ def reduced_starts(table: LaggedRows, family: Family, max_pole: float) -> list[n
         hankel = np.vstack([padded[:, shift : shift + width] for shift in range(0, width + 1, family.n_driving)])
         # Once as it is, and once weighted by what the data excite.
         for weighted in (hankel, hankel @ table.root[:, columns[:width]].T):
-            observed = np.linalg.svd(weighted, full_matrices=False)[0][:, : family.order]
+            directions = np.linalg.svd(weighted, full_matrices=False)[0]
+            observed = directions[:, : family.order]
             if observed.shape[1] == family.order and (start := _from_observability(observed, family, max_pole)):
                 starts.extend(start)
+    if family.n_lattice <= _FEW_STATES:
+        for observed in _neighbouring_modes(directions[:, : 2 * family.order + 2], family):
+            starts += _from_observability(observed, family, max_pole)
     return starts
+
+
+def _neighbouring_modes(observed: np.ndarray, family: Family) -> Iterator[np.ndarray]:
+    """Of a larger realisation, each run of modes that fills the order. At too low an order each is an optimum."""
+    outputs = family.n_outputs
+    poles, shapes = np.linalg.eig(np.linalg.lstsq(observed[:-outputs], observed[outputs:], rcond=None)[0])
+    by_angle = [each for each in np.argsort(np.angle(poles)) if poles[each].imag >= 0]
+    modes = [[shapes[:, each].real, *([shapes[:, each].imag] if poles[each].imag else [])] for each in by_angle]
+    for first in range(len(modes)):
+        basis: list[np.ndarray] = []
+        for mode in modes[first:] + modes[:first]:
+            basis += mode if len(basis) + len(mode) <= family.order else []
+        if len(basis) == family.order:
+            yield observed @ np.transpose(basis)
 
 
 def _from_observability(observed: np.ndarray, family: Family, max_pole: float) -> list[np.ndarray]:
