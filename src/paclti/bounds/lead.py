@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 _LEAST_CUT = 0.5  # nats
-_HEADROOM = 1.25
+_HEADROOM = 1.25  # over the worst prior row, so that the cut seldom binds
 _STAKES = 0.9 * 2.0 ** -np.arange(6)  # of the largest that the cut allows
 
 

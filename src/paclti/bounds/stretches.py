@@ -16,15 +16,15 @@ from paclti.core.losses import Losses
 from paclti.core.predictors import running_totals
 from paclti.data.record import Span, count_rows
 
-FEWEST_STRETCHES = 10
+FEWEST_STRETCHES = 10  # with fewer, the price of confidence alone is a third of the cap
 _MOST_STRETCHES = 2000  # more would not tighten the bound, and longer ones need a lower cap
 _FEWEST_BLOCKS = 12  # on the prior rows, to judge a memory or a length by
-_FAINT_CORRELATION = 0.15
-_TELLING_ROWS = 1200
-_HEADROOM = 1.25
+_FAINT_CORRELATION = 0.15  # between blocks: less is taken for none, however long the record
+_TELLING_ROWS = 1200  # prior rows, with fewer of which some memory is taken for granted
+_HEADROOM = 1.25  # over the worst prior stretch, so that the scored rows' worst is seldom capped
 _LEAST_CAP = 4.0  # times the loss, over the rows of a stretch: of a cap on a difference
 _MEMORY_DRAWS = 5
-_STEP_VALUES = 30_000
+_STEP_VALUES = 30_000  # errors that plan the step, to bound the time that it takes
 _STARTS_A_STRETCH = 32  # at least; so that a long record needs no more memory than a short one
 _BOLDEST = 0.95  # of the largest stake allowed, at which one capped stretch would lose everything
 

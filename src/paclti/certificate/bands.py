@@ -23,7 +23,7 @@ from paclti.data.trend import Trend
 BAND_LEVEL = 0.9
 LEVELS = (0.1, 0.3, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.975, 0.99)  # at which a record's own quantiles are kept
 _EVERY_STEP = 24  # up to which each horizon is tracked; further ones are interpolated between a few
-FURTHEST_USUAL = 96
+FURTHEST_USUAL = 96  # a day of quarter hours
 _FURTHER_STEPS = (48, FURTHEST_USUAL)
 MOST_STEPS = 10**5
 # One step ahead. Outcomes k steps ahead overlap and come late, so they move the band more slowly, by these powers of k.

@@ -14,9 +14,9 @@ from paclti.linear.families.family import Family
 from paclti.linear.filters import systems_of
 from paclti.linear.lti import spectral_radius
 
-_SWAMPING = 0.95
+_SWAMPING = 0.95  # of the loss, in one output
 _AT_THE_CAP = 0.005  # the distance from max_pole
-_FAINT = 1e-4
+_FAINT = 1e-4  # of an input's variance, in its weakest direction
 
 
 def of_the_data(case: Case) -> Iterator[Finding]:

@@ -25,7 +25,7 @@ from paclti.linear.forecast import delay_inputs
 FURTHER_SHARE = 0.25  # of the rows, over which a drift is carried on
 _ROWS_A_REGRESSOR = 50
 _MOST_REGRESSORS = 32
-BLOCKS = 32
+BLOCKS = 32  # enough to place a change, and each long enough for its mean to be nearly Gaussian
 _MEAN_BATCHES = 12
 FEWEST_TIME_CONSTANTS = 20  # a fit to a random walk finds more in one record of a hundred
 _FEWEST_SETTLINGS = 5  # time constants in the record, for a plant whose inputs show its pole precisely

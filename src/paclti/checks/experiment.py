@@ -14,7 +14,7 @@ from paclti.data.regression import LaggedRows, innovations
 from paclti.data.rows import CHUNK_ROWS
 
 _NOTABLE_FEEDBACK = 0.2  # the share of what is new in an input that the earlier outputs explain
-NEARLY_ALL = 0.9
+NEARLY_ALL = 0.9  # of a variance
 _STILL = 0.01  # of a signal's large moves
 _OPENING_ROWS = 500
 _MOST_COMPARED = 100  # experiments

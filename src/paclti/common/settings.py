@@ -20,12 +20,12 @@ if TYPE_CHECKING:  # they describe linear processes, which nothing at this level
     from paclti.linear.generator import Generator
     from paclti.linear.process import Limits
 DEFAULT_FAMILY = next(iter(FAMILIES))
-MOST_GAINS = 1000
+MOST_GAINS = 1000  # their covariance is factored for every draw
 LONGEST_DELAY = 1000
 LONGEST_HORIZON = 1000
 MOST_DRAWS = 2_000_000  # in all chains together
 LOWEST_CAP = 1e-6
-HIGHEST_CAP = 0.9995
+HIGHEST_CAP = 0.9995  # responses then last tens of thousands of rows
 SWITCH = "on|off"
 _SCALE_RANGES = {"prior_scale": (1e-12, 1e12), "pole_scale": (1e-6, 1e3)}
 

@@ -9,6 +9,8 @@ import xarray as xr
 from scipy.special import logsumexp
 
 from paclti.core.predictors import squared
+from paclti.data.dataset import Dataset
+from paclti.data.landmarks import checksum
 from paclti.data.record import Record, Split, last_rows
 
 MOST_ROWS = 5000  # scored rows: on so many, a lead of a fiftieth of a nat a row shows
@@ -54,9 +56,8 @@ def gaussian_log_density(errors: np.ndarray, covariance: np.ndarray) -> np.ndarr
     return np.linalg.slogdet(whitening / math.sqrt(2 * math.pi))[1] - squared(errors, whitening) / 2
 
 
-def scores_group(scores: FutureScores, record: Record) -> xr.Dataset:
-    """Rows are counted through all experiments."""
-    dataset = record.origin.dataset
+def scores_group(scores: FutureScores, record: Record, dataset: Dataset) -> xr.Dataset:
+    """Rows are counted through all experiments of `dataset`, whose outputs are known by their checksum."""
     firsts = np.cumsum([0, *(len(each.rows) for each in dataset.experiments)])
     places = [(dataset.place(span.segment), span) for span in (*scores.split.prior, *scores.split.scored)]
     rows = np.concatenate(
@@ -67,9 +68,7 @@ def scores_group(scores: FutureScores, record: Record) -> xr.Dataset:
         "is_scored": np.arange(len(rows)) >= len(scores.earlier),
     }
     variables = {name: ("row", each) for name, each in values.items()}
-    outputs = [dataset.segments[span.segment][span.start : span.stop][:, record.n_inputs :] for _, span in places]
+    outputs = checksum((each.rows for each in dataset.experiments), first_column=record.n_inputs)
     return xr.Dataset(
-        variables
-        | {"outputs": (("row", "output"), np.concatenate(outputs)), "effective_draws": ((), scores.effective_draws)},
-        {"row": rows},
+        variables | {"effective_draws": ((), scores.effective_draws)}, {"row": rows}, {"outputs_sha256": outputs}
     )

@@ -14,7 +14,7 @@ from paclti.data.record import Span, count_rows
 from paclti.data.rows import CHUNK_ROWS, Rows
 from paclti.data.trend import LocalTime, Trend
 
-_FEWEST_PERIODS = 2
+_FEWEST_PERIODS = 2  # with one, a season's means would be the rows themselves
 _WIPED_OUT = 1e-3  # of an input's variance: so little is left of it once its seasonal means are off
 
 

@@ -23,12 +23,12 @@ def window_hashes(column: np.ndarray, width: int) -> np.ndarray:
     return (hashes >> np.uint64(11)).astype(np.int64)  # what a JSON number holds exactly
 
 
-def checksum(tables: Iterable[Rows]) -> str:
+def checksum(tables: Iterable[Rows], first_column: int = 0) -> str:
     """Of the values, as little-endian float64 row by row."""
     found = hashlib.sha256()
     for table in tables:
         for start in range(0, len(table), CHUNK_ROWS):
-            rows = table[start : start + CHUNK_ROWS]
+            rows = table[start : start + CHUNK_ROWS][:, first_column:]
             found.update(np.where(np.isnan(rows), np.nan, rows).astype("<f8").tobytes())
     return found.hexdigest()
 

@@ -13,7 +13,7 @@ from paclti.inference.diagnostics import pareto_k
 from paclti.inference.divergence import Divergence
 
 _LARGEST_TERM = 10.0  # times the mean of the terms
-LEAST_KEPT = 0.5
+LEAST_KEPT = 0.5  # of a guide, so that what is certified is still that guide
 PILOT_DRAWS = 1024  # from which the cut is chosen
 
 

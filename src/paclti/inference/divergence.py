@@ -13,7 +13,7 @@ from paclti.common.errors import InputError
 from paclti.inference.diagnostics import effective_size, r_hat
 from paclti.inference.mbar import Mbar, Tilt
 
-LEAST_OVERLAP = 0.03
+LEAST_OVERLAP = 0.03  # the usual limit for MBAR's error to mean anything
 LEAST_SHARED_DRAWS = 15
 LARGEST_R_HAT = 1.1
 MOST_RUNGS = 40

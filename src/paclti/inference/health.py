@@ -10,7 +10,7 @@ from paclti.common.assumptions import Assumption, Finding, advice, departure
 from paclti.common.threads import in_threads
 from paclti.inference.diagnostics import effective_size, pareto_k, r_hat
 
-LARGEST_R_HAT = 1.05
+LARGEST_R_HAT = 1.05  # these four are the usual limits of the field
 LEAST_ESS = 100
 MOST_DIVERGENT = 0.01
 LARGEST_PARETO_K = 0.7

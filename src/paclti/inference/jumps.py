@@ -11,7 +11,7 @@ from scipy.special import softmax
 from paclti.common.kinds import PyTree
 from paclti.inference.modes import MOST_MODES, Coordinates, Mode
 
-DEGREES = 8
+DEGREES = 8  # of the Student proposals, whose tails must outlast the target's
 _NEGLIGIBLE_NATS = 12.0
 _EVEN_SHARE = 0.3  # Laplace's masses are rough, so every mode keeps a fair chance
 _FITTED_SHARE = 0.75

@@ -18,7 +18,7 @@ _MOST_BRIDGES = 10
 _FEWEST_HELPER_DRAWS = 500
 _HINTS = 1500
 NEAR = 1.5  # a λ within this factor of what the top rung reaches needs no rung on the way
-_WANTED_OVERLAP = 0.3
+_WANTED_OVERLAP = 0.3  # ten times the least that is usable
 _WANTED_SHARE = 0.05  # of a rung's draws that must still count after reweighting
 
 

@@ -22,7 +22,7 @@ from paclti.inference.modes import Mode, explore, find_modes
 from paclti.inference.nuts import Sampler
 from paclti.inference.target import Draws, Target
 
-WIDEST = 1e3
+WIDEST = 1e3  # a mode's sd, along a direction in which the potential is flat
 _DESCENTS = 24
 
 

@@ -19,7 +19,7 @@ FEW_DIMENSIONS = 12  # up to which a gradient costs less than the work around it
 _ITERATIONS = 150  # in one round of a descent
 _NOT_FINITE = 100.0  # above asinh of any potential
 _PROBES = 16  # draws of a Gaussian, to judge it by
-_HOPELESS_NATS = 200.0
+_HOPELESS_NATS = 200.0  # above the best optimum, beyond which one holds no mass on any rung nearby
 WIDEST = 1.5  # no direction is taken to be much wider than the base prior
 
 

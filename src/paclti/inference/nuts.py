@@ -33,10 +33,10 @@ from paclti.inference.run import Chains, Run
 _BRISK = StepPolicy(acceptance=0.72, long_step=0.38)
 _HASTY = StepPolicy(acceptance=0.72, long_step=0.25)
 _SMALLER_STEPS = (0.985, 0.998)  # acceptances to run again with, while too many transitions diverge
-_TOLERATED_DIVERGENCES = 0.008
+_TOLERATED_DIVERGENCES = 0.008  # just under the share at which a rung counts as not converged
 _STAGE = 100  # warm-up draws between updates of the coordinates
 _HOPELESS_JUMPS = 48  # dimensions, beyond which a jump within one mode is all but never accepted
-_HELPER_PATIENCE = 4.0
+_HELPER_PATIENCE = 4.0  # times the excess R-hat that the reported rung may have
 _MOST_THINNING = 8
 _STEP_BUDGET = 50  # gradients for each draw kept
 _BATCH = CHUNK * JUMPS  # gradients in one call

@@ -18,7 +18,7 @@ from paclti.own_model.draws import Details, Program, Runner
 from paclti.own_model.shapes import MisfitError, unconstrained_shape
 
 _JITTERS = np.repeat([0.02, 0.1, 0.3, 0.6], 2)  # of the unconstrained sites, about their priors' centres
-_ROUNDING = 1e-7
+_ROUNDING = 1e-7  # relative; far above float64, since a long recursion adds it up
 _WILD = 1e6  # times an output's range: beyond it a change of the output is lost in the error's rounding
 _FORGOTTEN = 0.01  # of the error's RMS
 _ONLY_EARLIER = (

@@ -18,7 +18,7 @@ _WINDOW = (512, 4096)  # rows of an impulse experiment. In its first half the mo
 _HANKEL_ROWS = 160
 _NEGLIGIBLE = 1e-9  # of a response's largest term, or of its largest Hankel singular value
 _SAME_RESPONSE = 0.01  # of the error's RMS
-_SAME_ERRORS = 0.05
+_SAME_ERRORS = 0.05  # likewise; the losses then differ by far less than any margin
 _BATCH = 256
 
 

@@ -16,7 +16,7 @@ from paclti.inference.compiled import TRACING
 from paclti.inference.loss_model import bare
 from paclti.own_model.call import OwnModel, Site, centre_of, is_latent, is_observed, whole_shape
 
-_SHORTER_BY = 3
+_SHORTER_BY = 3  # rows; an axis whose size then changes is time
 _NEEDS_VALUES = jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError
 _FILTER_IT = (
     "Its posterior would depend on each row's own output, so the errors would look smaller than they are. Filter that "

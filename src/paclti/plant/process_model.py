@@ -21,17 +21,17 @@ from paclti.data.record import Record
 from paclti.plant.noise import Regressed, Whitening, averaged, regressed, with_autoregression
 from paclti.plant.pairs import FASTEST_LAG, has_effect
 
-_MOST_ROWS = 20_000
+_MOST_ROWS = 20_000  # more would hardly narrow what misfit leaves
 _MOST_STRETCHES = 8
 FEWEST_ROWS = 50  # in a stretch, and in all for each input
 _HARMONICS = 4  # of each season
 _SELECTION = 1.1  # on every standard error, because the lags, the start and the noise are chosen on the same rows
-_TURNS = 4
+_TURNS = 4  # at most, between the response and the noise
 _WEAK = 0.15  # of the RMS of the largest input's response
 _WEAK_SLOWEST = 1 / 3  # of the record
-_FEWEST_AT_REST = 5
+_FEWEST_AT_REST = 5  # rows, to judge a slope by
 _STILL = 0.15  # of the output's range: what the first rows' slope may add up to, over a time constant
-_MANY_MOVES = 10
+_MANY_MOVES = 10  # of an input, with which the first rows can be spared
 _COSTLY = 1.5  # by which a start may widen a gain's interval before the rows must call for it
 _STEP = 1e-5  # of a difference quotient
 _NOTABLY = 1.1  # by which a start must shrink the misfit as well: a coarse sensor's errors upset that test

@@ -8,7 +8,7 @@ import numpy as np
 
 _SAMPLING = 1.0  # rows of further dead time: half for holding the input, and half for the integral's sum
 _LEAST_MARGIN = 2.0  # the usual least gain margin. The rule gives about 3 at the figures themselves
-_SLOWER_BY = 1.15
+_SLOWER_BY = 1.15  # in each try for a larger margin
 
 
 class Tuned(NamedTuple):

@@ -22,7 +22,7 @@ from paclti.posteriors.fit import Fit
 from paclti.route.assess import assess
 from paclti.route.problem import problem_of_rows, settled
 
-_FEW_LAGS = 3
+_FEW_LAGS = 3  # the least that the pilot fit and the estimated process look back
 
 
 class Reads(NamedTuple):

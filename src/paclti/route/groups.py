@@ -165,7 +165,7 @@ def groups_for(problem: Problem, posterior: Fit, models: Mapping[str, Losses]) -
         if (systems := systems_of(draws)) and systems.intercept is not None:
             groups[f"{name}_predictors"] = _derived_group(problem, systems)
     if posterior.scores:
-        groups["scores"] = scores_group(posterior.scores, problem.record)
+        groups["scores"] = scores_group(posterior.scores, problem.record, problem.dataset)
     if details.parameters:
         flat = {"u": details.parameters.u, "gains": details.parameters.gains}
         groups["unconstrained_posterior"] = draws_group({name: each for name, each in flat.items() if each.size})

@@ -23,7 +23,7 @@ from paclti.service.free_runs import free_run
 from paclti.service.prediction import Forecaster, forecaster_of
 
 _PLOTTED_ROWS = 2000
-_POOR_FIT = 60.0
+_POOR_FIT = 60.0  # percent, of a free run
 
 
 def with_holdout(trace: Trace, problem: Problem, draws: Predictors) -> Trace:

@@ -164,10 +164,9 @@ def _aligned(certificates: Mapping[str, Certificate]) -> dict[str, xr.Dataset]:
                 f"by "
                 "this release's certify or certify_numpyro. Fit it again so."
             )
-    groups = xr.align(*(each._own.groups["scores"] for each in certificates.values()), exclude=["output"])
-    lengths = [each._own.findings.fingerprint and each._own.findings.fingerprint.rows for each in certificates.values()]
-    for name, held, length in zip(certificates, groups, lengths, strict=True):
-        if length != lengths[0] or not np.array_equal(held["outputs"].values, groups[0]["outputs"].values):
+    groups = xr.align(*(each._own.groups["scores"] for each in certificates.values()))
+    for name, held in zip(certificates, groups, strict=True):
+        if held.attrs["outputs_sha256"] != groups[0].attrs["outputs_sha256"]:
             raise InputError(
                 f"{name!r} and {next(iter(certificates))!r} are certificates of different data, so their scores cannot "
                 f"be "
