@@ -8,12 +8,13 @@ import scipy.signal
 from scipy.linalg import solve_triangular
 
 from paclti.common.assumptions import clear
-from paclti.data.record import Record, with_history
-from paclti.data.regression import long_regression, triangle
+from paclti.data.record import Record, count_rows, with_history
+from paclti.data.regression import lagged_rows, long_regression, triangle
 
 _MOST_LAGS = 60
 _MOST_TERMS = 300
 _LONGEST_RESPONSE = 5000
+_KEPT = 0.9  # of the rows: between close gaps, a spare lag costs too many
 _SPARE_LAGS = 2  # the fewest lags that fit would seem to settle what the experiment leaves open
 
 
@@ -54,10 +55,8 @@ class LongModel(NamedTuple):
 def fit_long_model(record: Record, output: int, has_feedthrough: bool, count: int) -> LongModel:
     """With `count` draws, in mirrored pairs about the least-squares fit."""
     inputs = record.n_inputs
-    reach = int(record.delays.max())
-    table = long_regression(
-        record, with_history(record.whole, reach), min(_MOST_LAGS, _MOST_TERMS // record.n_channels), 8, intercept=True
-    )
+    spans = with_history(record.whole, int(record.delays.max()))
+    table = long_regression(record, spans, min(_MOST_LAGS, _MOST_TERMS // record.n_channels), 8, intercept=True)
     target = inputs + output
     channels = [*range(inputs), *([] if record.dataset.is_sparse else [target])]
     first = [-1, *(range(inputs) if has_feedthrough else ())]
@@ -65,7 +64,12 @@ def fit_long_model(record: Record, output: int, has_feedthrough: bool, count: in
     left = table.nested_residuals(first + lagged, [target])[len(first) :, 0]
     widths = len(channels) * np.arange(1, table.lags + 1)
     akaike = [math.log(np.sum(left[width:] ** 2) + 1e-300) + 2 * width / max(table.rows, 1) for width in widths]
-    lags = min(int(np.argmin(akaike)) + 1 + _SPARE_LAGS, table.lags)
+    fewest = int(np.argmin(akaike)) + 1
+    rows = {
+        lags: count_rows(with_history(spans, lags)) for lags in range(fewest, min(fewest + _SPARE_LAGS, table.lags) + 1)
+    }
+    lags = max(lags for lags, kept in rows.items() if kept >= _KEPT * rows[fewest])
+    table = lagged_rows(record, with_history(spans, lags), lags, intercept=True)  # on every row that has such a past
     columns = first + lagged[: lags * len(channels)]
     estimate, residual = table.fit(columns, [target])
     mean_square = float(np.sum(residual**2)) / max(table.rows - len(columns), 1)

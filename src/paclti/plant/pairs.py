@@ -51,7 +51,7 @@ def fit_lag(responses: np.ndarray) -> LagFit:
     parameters = _refined(times, np.repeat(_refined(times, best, mean), len(wanted), axis=0), wanted)
     gain, rest = _projected(times, parameters, wanted)
     misfit = np.sqrt(np.mean(rest**2, axis=1)) / np.abs(wanted).max(axis=1).clip(1e-300)
-    return LagFit(gain, np.exp(parameters[:, 1]), parameters[:, 0], misfit)
+    return LagFit(gain, np.exp(parameters[:, 1]), parameters[:, 0].round(2), misfit)
 
 
 def _projected(times: np.ndarray, parameters: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

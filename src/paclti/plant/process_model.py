@@ -98,11 +98,16 @@ class ProcessModel:
     whitening: Whitening = Whitening()  # noqa: RUF009 (it is immutable)
     has_start: bool = False
     weak: tuple[int, ...] = ()  # inputs that explain so little that their shapes would serve to fit the noise
-    plain_gains: np.ndarray | None = None  # of one lag each, by plain least squares
+    other_gains: tuple[np.ndarray, ...] = ()  # by other structures that the rows do not rule out
 
     @property
     def length(self) -> int:
         return len(self.stretches[0].inputs)
+
+    @property
+    def main_lags(self) -> np.ndarray:
+        """The time constants of the slowest input that is not weak."""
+        return np.exp(max(np.delete(self.shapes[:, 1:], self.weak, axis=0), key=np.max))
 
     def _start_terms(self, channel: int) -> int:
         return self.shapes.shape[1] * (self.has_start and channel not in self.weak)
@@ -142,6 +147,10 @@ class ProcessModel:
     def gain_columns(self) -> np.ndarray:
         widths = [1 + len(self.stretches) * self._start_terms(channel) for channel in range(len(self.shapes))]
         return np.cumsum([0, *widths[:-1]])
+
+    @property
+    def gains(self) -> np.ndarray:
+        return self.solved().coefficients[self.gain_columns]
 
     def solved(self) -> Regressed:
         return regressed(self.tables(), self.whitening)
@@ -225,7 +234,7 @@ class ProcessModel:
             @ (axes * np.sqrt(values.clip(0))).T
             * sizes
         )
-        estimate = np.column_stack([self.solved().coefficients[self.gain_columns], self.shapes])
+        estimate = np.column_stack([self.gains, self.shapes])
         return estimate + np.stack([noise, -noise], axis=1).reshape(-1, *estimate.shape)
 
     def allowances(self, estimate: np.ndarray, count: int) -> np.ndarray:
@@ -234,13 +243,11 @@ class ProcessModel:
         return np.stack([half, -half], axis=1).reshape(-1, *estimate.shape)
 
     def _misfit(self, estimate: np.ndarray, count: int) -> np.ndarray:
-        """Draws of what a wrong structure does. If it is right, the plainest fit gives much the same gain.
+        """Draws of what a wrong structure does. If it is right, any other fit gives much the same gain.
 
         The initial slope is the best known, so the slowest lag moves in proportion.
         """
-        gaps = np.abs((estimate[:, 0] if self.plain_gains is None else self.plain_gains) - estimate[:, 0]) / math.sqrt(
-            2
-        )
+        gaps = np.abs(np.array([estimate[:, 0], *self.other_gains]) - estimate[:, 0]).max(axis=0) / math.sqrt(2)
         sizes = np.zeros_like(estimate)
         sizes[:, 0] = np.sign(estimate[:, 0]) * gaps
         sizes[np.arange(len(sizes)), 2 + estimate[:, 2:].argmax(axis=1)] = np.minimum(
@@ -271,7 +278,8 @@ class ProcessModel:
         shapes = self.shapes.copy()
         shapes[channel] = 0, *(math.log(self.length / 4) - 2 * np.arange(shapes.shape[1] - 1))
         own = channel * shapes.shape[1] + np.arange(shapes.shape[1])
-        found = averaged([np.delete(each, own, axis=1) for each in replace(self, shapes=shapes).linearised()])
+        tables = [np.delete(each, own, axis=1) for each in replace(self, shapes=shapes).linearised()]
+        found = averaged(tables)
         place = shapes.size - len(own) + self.gain_columns[channel]
         return float(found.coefficients[place]), math.sqrt(found.covariance[place, place])
 
@@ -340,6 +348,18 @@ def _with_second_lags(model: ProcessModel) -> ProcessModel:
     ).refined()
 
 
+def _with_shared_lags(model: ProcessModel) -> ProcessModel:
+    """A weak input's shape has many optima, and the other gains move with it. It most often has the main lags."""
+    shapes = model.shapes.copy()
+    shapes[list(model.weak)] = 0, *np.log(model.main_lags)
+    better, worse = sorted((model, replace(model, shapes=shapes).refined()), key=lambda each: each.solved().variance)
+    return (
+        better
+        if _fits_better(better, worse, LEVEL)
+        else replace(better, other_gains=(*better.other_gains, worse.gains))
+    )
+
+
 def rough_variance(stretches: list[Stretch]) -> float:
     """Of a quick fit's innovations, on the later rows, which no unknown start reaches."""
     shapes, weak = _searched(stretches[0], has_start=False)
@@ -361,9 +381,10 @@ def _fitted(stretches: list[Stretch], has_start: bool) -> ProcessModel:
     is_busy = np.count_nonzero(np.diff(stretches[0].inputs, axis=0), axis=0) >= _MANY_MOVES
     unknown = np.delete(shapes[:, 0] * is_busy, weak).max(initial=0) * has_start
     model = replace(whole, shapes=shapes, weak=weak).skipping(math.ceil(unknown)).refined()
-    model = replace(model, plain_gains=model.solved().coefficients[model.gain_columns]).with_own_noise()
+    model = replace(model, other_gains=(model.gains,)).with_own_noise()
     doubled = _with_second_lags(model)
-    return doubled.with_own_noise() if _fits_better(doubled, model, LEVEL) else model
+    model = doubled.with_own_noise() if _fits_better(doubled, model, LEVEL) else model
+    return _with_shared_lags(model) if weak else model
 
 
 def _begins_at_rest(stretch: Stretch, model: ProcessModel) -> bool:
