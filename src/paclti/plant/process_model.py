@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.optimize
 import scipy.signal
-from scipy.special import chdtrc
+from scipy.special import chdtrc, softmax
 
 from paclti.common.assumptions import LARGE_FACTOR, LEVEL
 from paclti.common.settings import LONGEST_DELAY
@@ -33,6 +33,7 @@ _FEWEST_AT_REST = 5  # rows, to judge a slope by
 _STILL = 0.15  # of the output's range: what the first rows' slope may add up to, over a time constant
 _MANY_MOVES = 10  # of an input, with which the first rows can be spared
 _COSTLY = 1.5  # by which a start may widen a gain's interval before the rows must call for it
+_SHIFTS = np.arange(-7.5, 8, 1.5)  # standard errors, by which a dead time is tried elsewhere
 _STEP = 1e-5  # of a difference quotient
 _NOTABLY = 1.1  # by which a start must shrink the misfit as well: a coarse sensor's errors upset that test
 _CALLED_FOR = 0.02  # the level at which the rows contradict a start from rest
@@ -238,9 +239,30 @@ class ProcessModel:
         return estimate + np.stack([noise, -noise], axis=1).reshape(-1, *estimate.shape)
 
     def allowances(self, estimate: np.ndarray, count: int) -> np.ndarray:
-        """To add to `draws`, for the errors that more rows would not shrink."""
+        """To add to `draws`, for the errors that the slopes at the estimate do not show."""
         half = self._rounding(estimate, count // 2) + self._misfit(estimate, count // 2)
+        half[..., 1] += self._roughness() * np.random.default_rng(3).standard_normal(half.shape[:2])
         return np.stack([half, -half], axis=1).reshape(-1, *estimate.shape)
+
+    def _roughness(self) -> np.ndarray:
+        """For each dead time, the sd that its likelihood has beyond what its slope says.
+
+        A dead time shows in the few rows after each move, so its likelihood has shoulders and further peaks.
+        """
+        found = np.zeros(len(self.shapes))
+        variances = np.diag(regressed(self.linearised(), self.whitening).covariance)
+        for channel in np.setdiff1d(np.arange(len(found)), self.weak):
+            place = channel * self.shapes.shape[1]
+            shifts = np.maximum(math.sqrt(variances[place]) * _SHIFTS, -self.shapes[channel, 0])
+            shifts = np.unique(np.minimum(shifts, _longest_delay(self.length)))
+            log_evidence = []
+            for shift in shifts:
+                shapes = self.shapes.copy()
+                shapes[channel, 0] += shift
+                tables = [np.delete(each, place, axis=1) for each in replace(self, shapes=shapes).linearised()]
+                log_evidence.append(regressed(tables, self.whitening).log_evidence)
+            found[channel] = math.sqrt(max(softmax(log_evidence) @ shifts**2 - variances[place], 0))
+        return found
 
     def _misfit(self, estimate: np.ndarray, count: int) -> np.ndarray:
         """Draws of what a wrong structure does. If it is right, any other fit gives much the same gain.
@@ -362,14 +384,14 @@ def _with_shared_lags(model: ProcessModel) -> ProcessModel:
 
 def rough_variance(stretches: list[Stretch]) -> float:
     """Of a quick fit's innovations, on the later rows, which no unknown start reaches."""
-    shapes, weak = _searched(stretches[0], has_start=False)
-    model = ProcessModel(stretches, shapes, weak=weak)
+    later = ProcessModel(stretches, np.zeros(0), has_start=True).skipping(len(stretches[0].inputs) // 8)
+    shapes, weak = _searched(later.stretches[0], has_start=True)
+    model = replace(later, shapes=shapes, weak=weak)
     for _ in range(2):
         tables = model.tables()
         model = replace(model, whitening=with_autoregression(tables, regressed(tables, Whitening())).whitening)
         model = model.refined() if model.shapes.shape[1] > 2 else _with_second_lags(model)
-    errors = model.whitening.applied([model.tables()[0] @ np.append(-model.solved().coefficients, 1)])
-    return float(np.mean(errors[len(errors) // 4 :] ** 2))
+    return model.solved().variance
 
 
 def _fitted(stretches: list[Stretch], has_start: bool) -> ProcessModel:
