@@ -244,14 +244,12 @@ def _read(
     if probed.scaled_priors and not record.split.prior:
         raise InputError(
             f"The prior of the site {probed.scaled_priors[0]!r} depends on the data, and with prior_fraction=0 that is "
-            f"on "
-            "the scored rows. Leave prior_fraction out, or use a scale that is known beforehand."
+            "on the scored rows. Leave prior_fraction out, or use a scale that is known beforehand."
         )
     if call.improper_sites and not record.split.prior:
         raise InputError(
             f"The prior of the site {call.improper_sites[0]!r} is improper, so the divergence from it is infinite. "
-            f"Leave "
-            "prior_fraction out, so that the first rows make it proper."
+            "Leave prior_fraction out, so that the first rows make it proper."
         )
     if not call.columns or not probed.reads_outputs or probed.has_feedthrough:
         problem = problem_with(Reads(probed.reads_outputs, probed.has_feedthrough, _FEW_LAGS), bool(call.columns))

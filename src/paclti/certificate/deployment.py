@@ -59,6 +59,5 @@ def rows_needed(deployment: Deployment, error_covariance: np.ndarray) -> int:
 def too_short(rows: int, needed: int) -> InputError:
     return InputError(
         f"A forecast from {rows:,} row(s) of history would err more than the certificate says, because this model "
-        "needs "
-        f"{needed:,}. Give at least so many."
+        f"needs {needed:,}. Give at least so many."
     )

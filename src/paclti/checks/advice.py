@@ -46,9 +46,8 @@ def season_clock(case: Case) -> Iterator[Finding]:
         yield advice(
             "season_clock",
             "The prior rows hold no change of clock, so the seasons were taken to follow elapsed time, as the sun "
-            "does. "
-            "If they follow the local clock, as offices do, give season_clock='local', or they will be an hour out "
-            "after the next change.",
+            "does. If they follow the local clock, as offices do, give season_clock='local', or they will be an hour "
+            "out after the next change.",
         )
 
 

@@ -48,8 +48,7 @@ def outliers(experiments: Sequence[Experiment], names: Sequence[str], real: Sequ
                     raise InputError(
                         f"{name!r} is {value:g} in {len(own)} row(s), first in row {own[0]}{where}, far from its other "
                         f"values. If that is a placeholder for a missing value, give missing={value:.10g}, or replace "
-                        "it "
-                        f"by NaN. If it was really measured, give real={value:.10g}."
+                        f"it by NaN. If it was really measured, give real={value:.10g}."
                     )
                 if len(rows) and name not in seen:
                     others = f", and {len(rows) - 1} more such" if len(rows) > 1 else ""

@@ -37,9 +37,7 @@ class LaggedRows(NamedTuple):
         """Coefficients (target, regressor), and a root of the residuals' mean square."""
         design = self.root[:, regressors]
         wanted = self.root[:, targets]
-        size = np.linalg.norm(design, axis=0)
-        size[size == 0] = 1
-        solution = np.linalg.lstsq(design / size, wanted, rcond=_RANK_TOLERANCE)[0] / size[:, None]
+        solution = least_squares(design, wanted)
         return solution.T, wanted - design @ solution
 
     def nested_residuals(self, regressors: list[int], targets: list[int]) -> np.ndarray:
@@ -49,6 +47,13 @@ class LaggedRows(NamedTuple):
         # A faint ridge, so that a regressor which repeats the earlier ones explains nothing.
         ridge = np.diag(np.append(_RANK_TOLERANCE * np.where(size > 0, size, 1), np.zeros(len(targets))))
         return triangle(np.vstack([columns, ridge]))[:, len(regressors) :]
+
+
+def least_squares(design: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """With the columns scaled to one size, so that their units do not decide which are dropped."""
+    size = np.linalg.norm(design, axis=0)
+    size[size == 0] = 1
+    return (np.linalg.lstsq(design / size, wanted, rcond=_RANK_TOLERANCE)[0].T / size).T
 
 
 def triangle(rows: np.ndarray) -> np.ndarray:

@@ -179,15 +179,13 @@ def _why_unobserved(runner: Runner, factors: list[str]) -> str:
     if factors:
         return (
             f"The site {factors[0]!r} gives a density but no mean for each row, so the model's predictions are "
-            f"unknown. "
-            "Observe y row by row, as in numpyro.sample('obs', Normal(mean, scale), obs=y), or record the predictor's "
-            "matrices A, K and C with numpyro.deterministic."
+            "unknown. Observe y row by row, as in numpyro.sample('obs', Normal(mean, scale), obs=y), or record the "
+            "predictor's matrices A, K and C with numpyro.deterministic."
         )
     return (
         "No site observes each output up to its last row: the model ignores its argument "
         f"{runner.model.call.y.name or 'y'}, or a part of it. Let it observe the outputs that it is called with, and "
-        f"no "
-        "data from outside."
+        "no data from outside."
     )
 
 

@@ -32,8 +32,7 @@ def latent_values(given: UserData, shapes: dict[str, list[int]]) -> Values:
             raise MisfitError(
                 f"The draws are too few, or of another model: its site {name!r} has shape {tuple(shape)}, and they "
                 f"{seen}. Give at least {FEWEST_DRAWS} draws of this model, as an MCMC object, its dict of samples or "
-                f"an "
-                "ArviZ trace.",
+                "an ArviZ trace.",
                 progress=3,
             )
         values[name] = found

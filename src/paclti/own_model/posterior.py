@@ -227,8 +227,8 @@ class OwnLadder:
             yield advice(
                 "unstable_draws",
                 f"In {1 - stable_share:.1%} of the draws the predictor has a pole beyond "
-                f"max_pole={self._linear.cap:g}. "
-                "They were left out: the trace and every figure are of the posterior given that it is stable.",
+                f"max_pole={self._linear.cap:g}. They were left out: the trace and every figure are of the posterior "
+                "given that it is stable.",
             )
         if self._probed.trained_mean:
             yield departure(
@@ -366,8 +366,7 @@ class OwnLadder:
         if self._linear and count < FEWEST_DRAWS:
             raise InputError(
                 f"Almost no draw of the {'posterior' if temperature else 'prior'} is stable: the predictor must have "
-                f"its "
-                f"poles within max_pole={self._linear.cap:g}. Raise that, or let the priors keep it stable."
+                f"its poles within max_pole={self._linear.cap:g}. Raise that, or let the priors keep it stable."
             )
 
 

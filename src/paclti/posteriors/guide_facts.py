@@ -56,6 +56,5 @@ def guide_findings(facts: GuideFacts) -> Iterator[Finding]:
             "narrow_guide",
             f"In {facts.narrowest!r} the guide is {1 / max(facts.width, 1e-300):.3g} times narrower than the sampled "
             "posterior. Its bounds hold, but its intervals are too narrow. For those use a guide with a full "
-            "covariance, "
-            "or NUTS.",
+            "covariance, or NUTS.",
         )

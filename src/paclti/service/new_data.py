@@ -126,8 +126,7 @@ class Matcher:
             if start != 0 and self.preprocessing.landmarks.step_of(experiment.rows) != 0:
                 raise InputError(
                     "This model depends on how far a row is from the first, or never forgets its start. Give the "
-                    "record "
-                    "followed by the new rows or, if these start as the record did, start=0."
+                    "record followed by the new rows or, if these start as the record did, start=0."
                 )
             return steps
         if start is not None:
@@ -142,8 +141,7 @@ class Matcher:
             times_too = "their times, as an index or with --time; or " if clock and not clock.counts else ""
             raise InputError(
                 f"The model has seasons, and nothing says where {experiment.label} lie in them. Give "
-                f"{times_too}start=, "
-                "the number that the first row would have in the record, counted from 0."
+                f"{times_too}start=, the number that the first row would have in the record, counted from 0."
             )
         return steps + found
 

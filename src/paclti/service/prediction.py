@@ -175,9 +175,8 @@ def forecaster_of(trace: Trace, draws: Predictors | None = None) -> Forecaster:
         draws = trace.systems("posterior")
     elif draws is None:
         raise InputError(
-            "This certificate's model is not linear, and a file holds no code. To predict with it, give the "
-            "model again: "
-            "paclti.load(path, model=model), with any model_kwargs."
+            "This certificate's model is not linear, and a file holds no code. To predict with it, give the model "
+            "again: paclti.load(path, model=model), with any model_kwargs."
         )
     horizons = tuple(findings.description.settings.horizons or ())
     return Forecaster(draws.average, draws, np.array(findings.error_covariance), findings.deployment, horizons)

@@ -50,13 +50,12 @@ def notes(rows: dict[str, Compared]) -> list[str]:
     first = next(iter(rows.values())).summary
     found = [
         f"Each bound holds on its own with {percent(first.confidence)} confidence, for all of these at once, "
-        f"{on_evidence(first.evidence)}. 'none' is a figure that is infinite or cannot be estimated. A guide's "
-        "seconds leave out the ladder, which all need for their prior and temperature. A guide is cut where "
-        "it most outweighs the prior: 'kept' is the share of it that is left, and all its figures are of that part. "
-        "Pareto k is of the weights that would turn a guide into the sampled posterior: above 0.7 it is no stand-in "
-        "for "
-        "that. 'width / NUTS' is the least ratio of their standard deviations. "
-        "After +- stands the Monte Carlo error: a difference of under three such errors may be chance."
+        f"{on_evidence(first.evidence)}. 'none' is a figure that is infinite or cannot be estimated. A guide's seconds "
+        "leave out the ladder, which all need for their prior and temperature. A guide is cut where it most outweighs "
+        "the prior: 'kept' is the share of it that is left, and all its figures are of that part. Pareto k is of the "
+        "weights that would turn a guide into the sampled posterior: above 0.7 it is no stand-in for that. 'width / "
+        "NUTS' is the least ratio of their standard deviations. After +- stands the Monte Carlo error: a difference of "
+        "under three such errors may be chance."
     ]
     found += [
         f"{name} approximates {row.summary.guide.approximates}." for name, row in rows.items() if row.summary.guide

@@ -72,8 +72,7 @@ class Ranking:
     def _notes(self) -> list[str]:
         notes = [
             f"elpd sums the log density of each of {self.rows:,} rows under the posterior given the rows before it. "
-            f"The "
-            "standard error is of the difference from the best model, and allows for dependence between rows. With "
+            "The standard error is of the difference from the best model, and allows for dependence between rows. With "
             f"{percent(self.confidence)} confidence for all pairs at once, a model was to be expected to score higher "
             "over the recorded period than those that it is shown to beat, with its worst rows capped."
         ]
@@ -81,8 +80,7 @@ class Ranking:
         if doubtful:
             notes.append(
                 f"Nothing is shown against {doubtful}: the sampler has not converged, or some rows' scores rest on "
-                f"under "
-                f"{_FEWEST_EFFECTIVE} effective draws. Raise draws."
+                f"under {_FEWEST_EFFECTIVE} effective draws. Raise draws."
             )
         return notes
 
@@ -161,15 +159,13 @@ def _aligned(certificates: Mapping[str, Certificate]) -> dict[str, xr.Dataset]:
         if "scores" not in each._own.groups:
             raise InputError(
                 f"{name!r} has no leave-future-out scores. They need prior rows, a likelihood for each row, and a fit "
-                f"by "
-                "this release's certify or certify_numpyro. Fit it again so."
+                "by this release's certify or certify_numpyro. Fit it again so."
             )
     groups = xr.align(*(each._own.groups["scores"] for each in certificates.values()))
     for name, held in zip(certificates, groups, strict=True):
         if held.attrs["outputs_sha256"] != groups[0].attrs["outputs_sha256"]:
             raise InputError(
                 f"{name!r} and {next(iter(certificates))!r} are certificates of different data, so their scores cannot "
-                f"be "
-                "compared. Fit all models to the same outputs, in the same units."
+                "be compared. Fit all models to the same outputs, in the same units."
             )
     return dict(zip(map(str, certificates), groups, strict=True))

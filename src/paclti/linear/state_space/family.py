@@ -8,10 +8,10 @@ import jax
 import numpy as np
 
 from paclti.inference.compiled import Compiled
-from paclti.inference.modes import Energy, descend, explore
+from paclti.inference.modes import FEW_DIMENSIONS, Energy, descend, explore
 from paclti.linear.families.family import Family, FamilyProblem
 from paclti.linear.families.marginal import BLOCK_OF_DRAWS, Scales
-from paclti.linear.state_space import search
+from paclti.linear.state_space import armax, search
 from paclti.linear.state_space.lattice import lattice
 from paclti.linear.state_space.model import Tempered, loss_at
 from paclti.linear.state_space.search import reduced_starts
@@ -21,7 +21,21 @@ from paclti.linear.state_space.target import LatticeTarget, energy_at, programs
 _COMPILED_ORDERS = (6, 16, 30)
 
 
-def least_loss(problem: FamilyProblem) -> float:
+def _least_armax_loss(problem: FamilyProblem, segments: armax.Segments) -> float:
+    family = problem.family
+    cap = problem.settings.max_pole
+    starts = (np.poly(A) for A, _ in search.reduced_models(problem.pilot.table, family, cap))
+    best = armax.best_fit(segments, family, starts, cap)
+    if (
+        family.order > FEW_DIMENSIONS
+        and search.is_at_cap(np.roots(best.denominator) / cap)
+        and not problem.settings.family
+    ):
+        return np.inf  # as below
+    return best.loss * float(np.sum(problem.scaled_weights**2))
+
+
+def _least_lattice_loss(problem: FamilyProblem) -> float:
     family = problem.family
     tempering = problem.prior_temperature
     padded = replace(family, order=next(order for order in _COMPILED_ORDERS if order >= family.order))
@@ -98,7 +112,8 @@ class Lattice(Family):
         return LatticeTarget(problem)
 
     def least_loss(self, problem: FamilyProblem) -> float:
-        return least_loss(problem)
+        segments = armax.segments_of(problem.record)
+        return _least_armax_loss(problem, segments) if segments else _least_lattice_loss(problem)
 
     def rough_seconds(self, transitions: int) -> float:
         # A gradient is mostly a Cholesky factor, and some doublings for each pair of channels.

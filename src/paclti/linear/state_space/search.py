@@ -1,6 +1,7 @@
 """The search for the optima of u on the prior rows, and with it the choice of the base prior's scales."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +19,15 @@ _AT_CAP = 0.997  # of max_pole
 
 
 def reduced_starts(table: LaggedRows, family: Family, max_pole: float) -> list[np.ndarray]:
-    """Realise ARX fits of several lengths with `order` states, by the SVD of their Hankel matrices."""
     starts = []
+    for A, C in reduced_models(table, family, max_pole):
+        with suppress(np.linalg.LinAlgError):  # not observable at this order; the other starts remain
+            starts.append(lattice_parameters(A, C, max_pole).ravel())
+    return [each.clip(-3, 3) for each in starts if np.isfinite(each).all()]
+
+
+def reduced_models(table: LaggedRows, family: Family, max_pole: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Stable (A, C) with `order` states, from ARX fits of several lengths by the SVD of their Hankel matrices."""
     for lags in sorted({min(table.lags, length) for length in (family.order + 1, 2 * family.order, table.lags)}):
         columns = table.regressors(family, lags)
         width = lags * family.n_driving
@@ -30,12 +38,11 @@ def reduced_starts(table: LaggedRows, family: Family, max_pole: float) -> list[n
         for weighted in (hankel, hankel @ table.root[:, columns[:width]].T):
             directions = np.linalg.svd(weighted, full_matrices=False)[0]
             observed = directions[:, : family.order]
-            if observed.shape[1] == family.order and (start := _from_observability(observed, family, max_pole)):
-                starts.extend(start)
+            if observed.shape[1] == family.order:
+                yield _from_observability(observed, family, max_pole)
     if family.n_lattice <= _FEW_STATES:
         for observed in _neighbouring_modes(directions[:, : 2 * family.order + 2], family):
-            starts += _from_observability(observed, family, max_pole)
-    return starts
+            yield _from_observability(observed, family, max_pole)
 
 
 def _neighbouring_modes(observed: np.ndarray, family: Family) -> Iterator[np.ndarray]:
@@ -52,15 +59,10 @@ def _neighbouring_modes(observed: np.ndarray, family: Family) -> Iterator[np.nda
             yield observed @ np.transpose(basis)
 
 
-def _from_observability(observed: np.ndarray, family: Family, max_pole: float) -> list[np.ndarray]:
+def _from_observability(observed: np.ndarray, family: Family, max_pole: float) -> tuple[np.ndarray, np.ndarray]:
     outputs = family.n_outputs
-    try:
-        A = np.linalg.lstsq(observed[:-outputs], observed[outputs:], rcond=None)[0]
-        A *= min(1.0, 0.99 * max_pole / max(np.abs(np.linalg.eigvals(A)).max(), 1e-9))
-        u = lattice_parameters(A, observed[:outputs], max_pole)
-    except np.linalg.LinAlgError:
-        return []  # not observable at this order; the other starts remain
-    return [u.ravel().clip(-3, 3)] if np.isfinite(u).all() else []
+    A = np.linalg.lstsq(observed[:-outputs], observed[outputs:], rcond=None)[0]
+    return A * min(1.0, 0.99 * max_pole / max(np.abs(np.linalg.eigvals(A)).max(), 1e-9)), observed[:outputs]
 
 
 class Found(NamedTuple):
@@ -143,5 +145,9 @@ def _with_pole_scale(
 
 def is_stuck_at_cap(family: Family, position: np.ndarray) -> bool:
     """Whether a pole presses on the cap, in too many dimensions for the jumps to follow the ridge that this makes."""
-    largest = np.abs(np.linalg.eigvals(family.matrices(position, 1.0)[0])).max()
-    return bool(len(position) > FEW_DIMENSIONS and largest > _AT_CAP)
+    return len(position) > FEW_DIMENSIONS and is_at_cap(np.linalg.eigvals(family.matrices(position, 1.0)[0]))
+
+
+def is_at_cap(poles: np.ndarray) -> bool:
+    """For poles as shares of the cap."""
+    return bool(np.abs(poles).max() > _AT_CAP)
