@@ -21,7 +21,7 @@ class FutureScores(NamedTuple):
     split: Split  # the last prior rows, and the first scored ones
     earlier: np.ndarray  # on those prior rows, by the posterior given all of them. They only plan a comparison
     later: np.ndarray
-    effective_draws: float  # the fewest that any row's score rests on; infinite if the scores are exact
+    effective_draws: np.ndarray  # behind the sum of the later scores up to each row; infinite if they are exact
 
 
 def rows_to_score(record: Record) -> Split:
@@ -47,7 +47,7 @@ def from_draws(split: Split, batches: Iterable[tuple[np.ndarray, np.ndarray]]) -
         earlier = np.logaddexp(earlier, logsumexp(log_weights[:, None] + log_densities[:, :before], axis=0))
         log_z = np.logaddexp(log_z, logsumexp(running, axis=0))
         log_squares = np.logaddexp(log_squares, logsumexp(2 * running, axis=0))
-    return FutureScores(split, earlier - log_z[0], np.diff(log_z), float(np.exp(2 * log_z - log_squares).min()))
+    return FutureScores(split, earlier - log_z[0], np.diff(log_z), np.exp(2 * log_z - log_squares)[1:])
 
 
 def gaussian_log_density(errors: np.ndarray, covariance: np.ndarray) -> np.ndarray:
@@ -66,9 +66,8 @@ def scores_group(scores: FutureScores, record: Record, dataset: Dataset) -> xr.D
     values = {
         "log_score": np.append(scores.earlier, scores.later),
         "is_scored": np.arange(len(rows)) >= len(scores.earlier),
+        "effective_draws": np.append(np.full(len(scores.earlier), np.inf), scores.effective_draws),
     }
     variables = {name: ("row", each) for name, each in values.items()}
     outputs = checksum((each.rows for each in dataset.experiments), first_column=record.n_inputs)
-    return xr.Dataset(
-        variables | {"effective_draws": ((), scores.effective_draws)}, {"row": rows}, {"outputs_sha256": outputs}
-    )
+    return xr.Dataset(variables, {"row": rows}, {"outputs_sha256": outputs})

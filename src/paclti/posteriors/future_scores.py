@@ -79,7 +79,7 @@ def by_recursion(problem: FamilyProblem, prior: Conditional) -> FutureScores:
                         densities = gaussian_log_density(errors, noise[np.ix_(own, own)])
                     found.append(densities)
             scores[learns] += np.concatenate(found) - np.log(scales[own]).sum()
-    return FutureScores(split, scores[0], scores[1], math.inf)
+    return FutureScores(split, scores[0], scores[1], np.full(len(scores[1]), np.inf))
 
 
 def _learned(

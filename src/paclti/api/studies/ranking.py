@@ -18,7 +18,7 @@ from paclti.inference.diagnostics import error_of_mean
 from paclti.views import html, text
 from paclti.views.canvas import BLACK, BLUE, GREY, grid, label
 
-_FEWEST_EFFECTIVE = 30  # draws behind a row's score. With fewer it errs low, and a lead over it may be that alone
+_FEWEST_EFFECTIVE = 30  # draws behind a sum of scores. With fewer it errs low, and a lead over it may be that alone
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Ranked:
     rank: int  # 0 for the best, as in ArviZ
     beats: list[str]
     elpd_standard_error: float
-    effective_draws: float  # the fewest behind any row's score; infinite if the scores are exact
+    effective_draws: float  # behind that sum; infinite if the scores are exact
     reliable: bool
 
 
@@ -79,7 +79,7 @@ class Ranking:
         doubtful = ", ".join(name for name, each in self.models.items() if not each.reliable)
         if doubtful:
             notes.append(
-                f"Nothing is shown against {doubtful}: the sampler has not converged, or some rows' scores rest on "
+                f"Nothing is shown against {doubtful}: the sampler has not converged, or its elpd rests on "
                 f"under {_FEWEST_EFFECTIVE} effective draws. Raise draws."
             )
         return notes
@@ -119,7 +119,9 @@ def compare_models(certificates: Mapping[str, Certificate], *, confidence: float
         raise InputError("These certificates score almost no row in common. Give them the same prior_fraction.")
     later = {name: each["log_score"].values[is_scored] for name, each in scores.items()}
     earlier = {name: each["log_score"].values[is_earlier] for name, each in scores.items()}
-    effective = {name: float(each["effective_draws"]) for name, each in scores.items()}
+    # The scores are differences of ln Z, so their errors cancel but at the ends of each run of rows.
+    is_end = is_scored != np.append(is_scored[1:], False)
+    effective = {name: float(each["effective_draws"].values[is_end].min()) for name, each in scores.items()}
     reliable = {
         name: effective[name] >= _FEWEST_EFFECTIVE and each._summary.sampler.converged
         for name, each in zip(scores, certificates.values(), strict=True)
