@@ -5,6 +5,7 @@ python benchmarks/reading.py [files] [experiments]
 
 import tempfile
 import timeit
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,14 +23,15 @@ def best_of_three(call):
 def files():
     header("two columns of a CSV file", "paclti, s", "pandas, s")
     with tempfile.TemporaryDirectory() as folder:
-        for rows, columns in ((2000, 2000), (1_000_000, 3)):
+        for rows, columns, is_timed in ((2000, 2000, False), (1_000_000, 3, False), (1_000_000, 3, True)):
             path = Path(folder) / "data.csv"
-            pd.DataFrame(np.random.default_rng(0).normal(size=(rows, columns)).round(4)).add_prefix("c").to_csv(
-                path, index=False
-            )
-            ours = best_of_three(lambda path=path: paclti.read_data(path, outputs="c1", inputs="c2"))
-            theirs = best_of_three(lambda path=path: pd.read_csv(path, usecols=["c1", "c2"]))
-            row(f"{rows:,} rows of {columns:,} columns", f"{ours:.2f}", f"{theirs:.2f}")
+            frame = pd.DataFrame(np.random.default_rng(0).normal(size=(rows, columns)).round(4)).add_prefix("c")
+            frame.set_axis(pd.date_range("2025", periods=rows, freq="s", name="t")).to_csv(path, index=is_timed)
+            times = ["t"] * is_timed
+            ours = partial(paclti.read_data, path, outputs="c1", inputs="c2", time=times or None)
+            theirs = partial(pd.read_csv, path, usecols=[*times, "c1", "c2"], parse_dates=times)
+            name = f"{rows:,} rows of {columns:,} columns" + ", with dates" * is_timed
+            row(name, *(f"{best_of_three(each):.2f}" for each in (ours, theirs)))
 
 
 def experiments():

@@ -176,6 +176,26 @@ def test_a_long_file_with_dates_a_gap_and_totals(read):
     assert "header on line 1" in repr(data) and "1 closing line" in repr(data) and "1 s" in repr(data)
 
 
+@pytest.mark.parametrize(
+    "spelled",
+    [
+        lambda frame: frame.to_csv(sep=";", decimal=","),
+        lambda frame: frame.to_csv(quoting=1),
+        lambda frame: frame.to_csv(quoting=1).replace(",", ", "),
+        lambda frame: frame.assign(note="first,\nsecond").to_csv(),
+        lambda frame: frame.reset_index().to_string(index=False),
+        lambda frame: frame.to_csv(na_rep="n/a").rstrip(),
+    ],
+)
+def test_rows_beyond_the_head_are_read_as_those_in_it(read, spelled, monkeypatch):
+    monkeypatch.setattr("paclti.data.readers.text._BLOCK_CHARACTERS", 20_000)
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(6000, 3)).round(3), columns=CLEAN.columns)
+    frame.index = pd.date_range("2024", periods=6000, freq="s").strftime("%FT%T").rename("t")
+    frame.iloc[4000, 1] = np.nan
+    data = read(spelled(frame), **TIME)
+    np.testing.assert_array_equal(np.concatenate([each[:] for each in data.segments]), frame.dropna())
+
+
 STYLES = [
     "%Y-%m-%d %H:%M:%S",
     "%d.%m.%Y %H:%M:%S",

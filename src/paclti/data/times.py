@@ -72,14 +72,16 @@ def zone_of(cell: object) -> str | None:
 def as_text(cells: pd.Series) -> pd.Series:
     if cells.dtype.kind in "iuf":
         return cells.map("{:.15g}".format, na_action="ignore").astype(object)
+    if cells.dtype == object and pd.api.types.infer_dtype(cells) == "string":
+        return cells
     return cells.astype(str).astype(object).where(cells.notna())
 
 
 def _dates(style: str, cells: pd.Series) -> pd.Series:
     text = as_text(cells)
-    if style == "ISO8601":
-        text = text.str.replace(",", ".")
     dates = pd.to_datetime(text, format=style, errors="coerce", utc=True)
+    if style == "ISO8601" and dates.isna().any():  # the standard allows a comma before a fraction of a second
+        dates = pd.to_datetime(text.str.replace(",", "."), format=style, errors="coerce", utc=True)
     return dates.where(dates.dt.year > 1) if style == "mixed" else dates  # a guess that found no year is wrong
 
 
@@ -187,14 +189,14 @@ class _Reading:
 
     def add(self, cells: pd.Series) -> int | None:
         """The first cell that is not spelled so, if there is one."""
-        parsed = self.spelling.parse(cells) if cells.notna().any() else pd.Series(np.full(len(cells), np.nan))
-        if (unread := np.flatnonzero(parsed.isna().to_numpy() & cells.notna().to_numpy())).size:
-            return int(unread[0])
+        present = cells.notna().to_numpy()
         values = np.full(len(cells), np.nan)
-        present = parsed.notna().to_numpy()
         if present.any():
-            self._origin = parsed.dropna().iloc[0] if self._origin is None else self._origin
-            elapsed = parsed.dropna() - self._origin
+            parsed = self.spelling.parse(cells[present])
+            if (unread := np.flatnonzero(present)[parsed.isna().to_numpy()]).size:
+                return int(unread[0])
+            self._origin = parsed.iloc[0] if self._origin is None else self._origin
+            elapsed = parsed - self._origin
             values[present] = elapsed.dt.total_seconds() if elapsed.dtype.kind == "m" else elapsed
             if self.spelling.is_time_of_day:
                 values[present] = self._past_midnight(values[present])

@@ -42,7 +42,9 @@ def is_blank(cell: object) -> bool:
 
 
 def is_number(cell: object) -> bool:
-    return not isinstance(cell, str) or any(pattern.fullmatch(tidy(cell)) for pattern in _SPELLINGS.values())
+    if not isinstance(cell, str) or _SPELLINGS["."].fullmatch(cell):
+        return True
+    return any(pattern.fullmatch(tidy(cell)) for pattern in _SPELLINGS.values())
 
 
 def is_value(cell: object) -> bool:

@@ -7,11 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute
 
 from paclti.common.errors import InputError
 from paclti.data.names import Column, locate
 from paclti.data.readers import cells
-from paclti.data.readers.layout import Line, Rows, column_names, counts_up, find_header
+from paclti.data.readers.layout import MOST_JUDGED, Line, Rows, column_names, counts_up, find_header
 from paclti.data.readers.request import (
     MOST_UNUSED,
     Block,
@@ -58,20 +60,16 @@ class Grid:
         self._samples = [
             [line.cells[column] for line in sample if column < len(line.cells)] for column in range(self.width)
         ]
-        self._elsewhere = cells.marks_shown([cell for line in sample[:300] for cell in line.cells])[0]
-        self._marks = {column: self._mark(column, reading) for column in self.columns}
+        self._elsewhere = cells.marks_shown([cell for line in sample[:300] for cell in line.cells[:MOST_JUDGED]])[0]
+        self.marks = {column: self._mark(column, reading) for column in self.columns}  # of the numeric columns
         self._words = {column: cells.two_words(self._samples[column]) for column in self.columns}
         if (
             len(self._time) == 1
             and reading.time_format in (None, "numbers", "excel")
             and self._is_numeric(self._time[0])
         ):
-            self._marks[self._time[0]] = self._mark(self._time[0], reading)
+            self.marks[self._time[0]] = self._mark(self._time[0], reading)
         self._unused = [] if self._time or reading.ignore_time else self._unused_times()
-
-    @property
-    def has_decimal_points(self) -> bool:
-        return set(self._marks.values()) == {"."}
 
     @property
     def used(self) -> list[int]:
@@ -86,26 +84,21 @@ class Grid:
         names = [self._names[column] for column in self.columns]
         unused = list(map(self._where, self._unused))
         period = labelled_period(own for column, own in enumerate(self._samples) if column not in self.columns)
-        decimal = self._marks[self.columns[0]]
+        decimal = self.marks[self.columns[0]]
         return Table(names, with_remarks(), time_name, unused, self._units, decimal, period, self._remarks)
 
-    def plain(self, columns: Mapping[int, np.ndarray], first_line: int) -> Block | None:
+    def plain(self, columns: Mapping[int, pa.Array], first_line: int) -> Block | None:
         """From the `used` columns of consecutive lines, if none of their cells needs judgement."""
         if self.rows.is_pending:
             return None
-        try:
-            numbers = {column: np.asarray(columns[column], dtype=float) for column in self._marks}
-        except ValueError:
-            return None
-        if not all(np.isfinite(each).all() for each in numbers.values()):
-            return None
+        values = np.column_stack([columns[column] for column in self.columns])
+        is_empty = np.all([np.isnan(columns[column]) for column in self.columns], axis=0)
+        if is_empty.any() or any(np.isinf(columns[column]).any() for column in self.marks):
+            return None  # a row with no value may be a gap, an event or a blank line
 
         def times(chosen: list[int]) -> list[pd.Series]:
-            return [
-                pd.Series(numbers[each]) if each in numbers else self._texts(columns[each].tolist()) for each in chosen
-            ]
+            return [columns[each].to_pandas() if each in self.marks else _present(columns[each]) for each in chosen]
 
-        values = np.column_stack([numbers[column] for column in self.columns])
         return Block(
             values, range(first_line, first_line + len(values)), joined(times(self._time)), times(self._unused)
         )
@@ -115,11 +108,11 @@ class Grid:
         values = np.array([self._numbers(kept, column) for column in self.columns]).reshape(len(self.columns), -1).T
         time = [
             pd.Series(self._numbers(kept, each), dtype=float)
-            if each in self._marks
+            if each in self.marks
             else self._texts([line.cells[each] for line in kept])
             for each in self._time
         ]
-        unused = [self._loosely([line.cells[each] for line in kept], each in self._marks) for each in self._unused]
+        unused = [self._loosely([line.cells[each] for line in kept], each in self.marks) for each in self._unused]
         return Block(values, [line.number for line in kept], joined(time), unused)
 
     def _marked(self, lines: Sequence[Line]) -> list[Line]:
@@ -157,13 +150,13 @@ class Grid:
         found: list[int] = []
         for column in [each for each in range(self.width) if each not in self.columns]:
             sample = self._samples[column][:50]
-            is_numeric = self._is_numeric(column)
+            is_numeric = all(map(cells.is_number, sample[:3])) or self._is_numeric(column)
             if is_numeric and not is_named_time(self._names[column]):
                 continue
             if len(found) < MOST_UNUSED and may_be_time(self._names[column], self._loosely(sample, is_numeric)):
                 found.append(column)
                 if is_numeric:
-                    self._marks[column] = "."
+                    self.marks[column] = "."
         return found
 
     def _loosely(self, given: Sequence[object], is_numeric: bool) -> pd.Series:
@@ -173,16 +166,13 @@ class Grid:
 
     @staticmethod
     def _texts(given: Sequence[object]) -> pd.Series:
-        texts = pd.Series([cell.strip() if isinstance(cell, str) else f"{cell:.15g}" for cell in given], dtype=object)
-        short = texts[texts.str.len() < 8]  # as every word for a missing value is
-        texts[short.index[[cells.is_missing(text) for text in short]]] = None
-        return texts
+        return _present(pa.array([cell if isinstance(cell, str) else f"{cell:.15g}" for cell in given], pa.string()))
 
     def _where(self, column: int) -> str:
         return f"Column {self._names[column] or column + 1!r} of {self._label}"
 
     def _numbers(self, lines: list[Line], column: int) -> list[float]:
-        mark = self._marks[column]
+        mark = self.marks[column]
         words = self._words.get(column, {})
         found = []
         for line in lines:
@@ -193,6 +183,15 @@ class Grid:
                     line.cells[column], mark, f"{self._where(column)}, line {line.number}"
                 ) from None
         return found
+
+
+def _present(given: pa.Array) -> pd.Series:
+    """Texts without their padding, and None for those that say that the value is missing."""
+    trimmed = pa.compute.utf8_trim_whitespace(given)
+    texts = pd.Series(trimmed.to_numpy(zero_copy_only=False), dtype=object)
+    short = texts[np.asarray(pa.compute.utf8_length(trimmed)) < 8]  # as every word for a missing value is
+    texts[short.index[[cells.is_missing(text) for text in short]]] = None
+    return texts
 
 
 def _names(header: Line | None, rows: list[Line], wanted: Sequence[Column], positional: bool) -> list[str]:

@@ -13,6 +13,7 @@ from paclti.data.names import Column, matches
 from paclti.data.readers import cells
 
 COMMENT = re.compile(r"\s*(#(?!N/A|NV|[A-Z/0]+[!?])|%|//)+\s*")
+MOST_JUDGED = 40  # of a wide table's unused columns, which show its decimal mark and hold the labels of its totals
 _MOST_CLOSING_LINES = 20
 _TOTALS = r"(grand |sub-?)?totals?|totale|sum|summe|suma|somme|gesamt"
 _STATISTICS = r"mean|average|avg|median|min|max|minimum|maximum|std|stdev|count|mittelwert|moyenne"
@@ -150,7 +151,7 @@ class Rows:
         self._timed = timed
         self._positional = positional
         self._label = label
-        others = [column for column in range(width) if column not in columns]
+        others = [column for column in range(width) if column not in columns][:MOST_JUDGED]
         by_column = {column: [line.cells[column] for line in sample if column < len(line.cells)] for column in others}
         self._of_values = [
             column for column, own in by_column.items() if sum(map(cells.is_value, own)) > len(sample) / 2

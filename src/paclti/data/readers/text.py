@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import IO
 
-import numpy as np
-import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
 
 from paclti.common.errors import InputError
 from paclti.common.values import encoding_of
@@ -21,10 +21,11 @@ from paclti.data.readers.request import MOST_HEAD_LINES, Block, Reading, Table, 
 
 _LONGEST_LINE = 2**20
 _HEAD_CHARACTERS = 50_000  # whose every cell is judged, to learn the layout
-_FEWEST_HEAD_LINES = 30
+_FURTHER_HEAD_LINES = 10  # for a table so wide that those hold only a few rows
 _BLOCK_CHARACTERS = 2**22
 _CLOSING_LINES = 25  # the last, among which totals may stand
-_NOT_LETTERS = str.maketrans("", "", "0123456789+-.,:;|/ \t\n")
+_MOST_LINES_IN_A_CELL = 5
+_NOT_LETTERS = b'0123456789+-.,:;|/ \t\n"'
 _BLANKS = " "
 _WORD = re.compile(r'"([^"]*)"|([^ \t]+)')
 
@@ -46,7 +47,7 @@ def _split(lines: list[str], separator: str, first: int, label: str) -> list[Lin
             f"{label}, line {first + reader.line_num - 1}: {error}. Look for a quote that is never closed."
         ) from None
     for line in parsed:
-        if (swallowed := sum(cell.count("\n") for cell in line.cells)) > 5:
+        if (swallowed := sum(cell.count("\n") for cell in line.cells)) > _MOST_LINES_IN_A_CELL:
             raise InputError(
                 f"{label}, line {line.number - swallowed + 1}: a quote is never closed. Close or remove it."
             )
@@ -102,16 +103,13 @@ def read_text(stream: IO[bytes], columns: Sequence[Column], reading: Reading, la
     encoding = encoding_of(start, label)
     stream.seek(0)
     text = io.TextIOWrapper(stream, encoding, errors="replace", newline=None)
-    characters_a_line = (1 + len(start)) / (1 + start.count(b"\n") + start.count(b"\r"))
-    head = _lines(
-        text,
-        int(
-            np.clip(
-                _HEAD_CHARACTERS / characters_a_line, _FEWEST_HEAD_LINES + (reading.header_row or 0), MOST_HEAD_LINES
-            )
-        ),
-    )
-    block_lines = int(_BLOCK_CHARACTERS / characters_a_line) + _CLOSING_LINES
+    head = list(islice(text, reading.header_row or 0))
+    characters = 0
+    while characters < _HEAD_CHARACTERS and len(head) < MOST_HEAD_LINES and (line := text.readline()):
+        head.append(line)
+        characters += len(line)
+    head += islice(text, _FURTHER_HEAD_LINES)
+    head += _lines(_rest_of_cell("".join(head), text))
     if max(map(len, head), default=0) > _LONGEST_LINE:
         raise InputError(f"{label} has a line of over a million characters. Give a table with one row a time step.")
     separator = _separator(head, len(columns) + len(listed(reading.time)), reading.decimal, label)
@@ -120,40 +118,73 @@ def read_text(stream: IO[bytes], columns: Sequence[Column], reading: Reading, la
     def blocks() -> Iterator[Block]:
         yield grid.convert(grid.data)
         first = len(head) + 1
-        lines = _lines(text, block_lines)
-        while lines:
-            following = _lines(text, block_lines)
-            if not following and len(lines) > _CLOSING_LINES and '"' not in "".join(lines[-_CLOSING_LINES:]):
-                lines, following = lines[:-_CLOSING_LINES], lines[-_CLOSING_LINES:]
-            found = _plain_columns(lines, separator, grid) if following and grid.has_decimal_points else None
+        for piece, is_closing in _pieces(text):
+            found = None if is_closing else _plain_columns(piece, separator, grid)
             block = None if found is None else grid.plain(found, first)
-            yield block or grid.convert(_split(lines, separator, first, label))
-            first = first + len(lines)
-            lines = following
+            yield block or grid.convert(_split(_lines(piece), separator, first, label))
+            first += len(block.values) if block else piece.count("\n")
 
     return grid.table(blocks())
 
 
-def _lines(text: IO[str], count: int) -> list[str]:
-    """About `count` lines, without cutting a quoted cell in two."""
-    lines = list(islice(text, count))
-    for _ in range(5):
-        if "".join(lines).count('"') % 2:
-            lines += islice(text, 1)
-    return lines
+def _lines(piece: str) -> list[str]:
+    """Unlike `splitlines`, only at line feeds."""
+    return io.StringIO(piece).readlines()
 
 
-def _plain_columns(lines: list[str], separator: str, grid: Grid) -> dict[int, np.ndarray] | None:
-    """The used columns of a block with no quote, comment or summary and with as many cells in every line, or None."""
-    text = "".join(lines)
-    if any(mark in text for mark in ('"', "#", "%", "//")):
+def _rest_of_cell(piece: str, text: IO[str]) -> str:
+    """The few lines, if any, that close a quoted cell which `piece` leaves open."""
+    quotes = piece.count('"') if '"' in piece else 0
+    rest = ""
+    for _ in range(_MOST_LINES_IN_A_CELL):
+        if (quotes + rest.count('"')) % 2:
+            rest += text.readline()
+    return rest
+
+
+def _pieces(text: IO[str]) -> Iterator[tuple[str, bool]]:
+    """Runs of whole rows, and whether they hold the closing lines."""
+    piece = ""
+    while following := text.read(_BLOCK_CHARACTERS) + text.readline():
+        following += _rest_of_cell(following, text)
+        if piece and len(following) >= _BLOCK_CHARACTERS:
+            yield piece, False
+            piece = ""
+        piece += following
+    body = piece.rsplit("\n", _CLOSING_LINES + 1)[0] + "\n"
+    if len(body) < len(piece) and piece.count("\n") > _CLOSING_LINES and not body.count('"') % 2:
+        yield body, False
+        piece = piece[len(body) :]
+    if piece:
+        yield piece, True
+
+
+def _plain_columns(piece: str, separator: str, grid: Grid) -> dict[int, pa.Array] | None:
+    """The used columns of rows with no comment or summary among them and with as many cells in each, or None."""
+    if any(mark in piece for mark in "#%") or ("/" in piece and "//" in piece):
         return None
-    counts = {len(line.split()) if separator == _BLANKS else line.count(separator) + 1 for line in lines}
-    if counts != {grid.width}:
+    letters = piece.encode().translate(None, _NOT_LETTERS)
+    if letters.strip(b"eET") and SUMMARY.search(" ".join(set(re.findall("[A-Za-z]{3,}", piece)))):
         return None
-    leftover = text.translate(_NOT_LETTERS)
-    if leftover.strip("eET") and SUMMARY.search(" ".join(set(re.findall("[A-Za-z]{3,}", text)))):
+    if len(marks := set(grid.marks.values())) > 1:
         return None
-    options = {"sep": r"\s+" if separator == _BLANKS else separator, "header": None, "usecols": grid.used}
-    table = pd.read_csv(io.StringIO(text), **options, dtype=object, na_filter=False, skip_blank_lines=False)
-    return {column: table[column].to_numpy() for column in grid.used}
+    if separator != _BLANKS and '"' in piece and ' "' in piece:  # Arrow would keep a quote that follows a blank
+        return None
+    if separator == _BLANKS:
+        piece = piece.replace("\t", " ")
+        while "  " in piece:
+            piece = piece.replace("  ", " ")
+        piece = piece.replace("\n ", "\n").replace(" \n", "\n").lstrip(" ")
+    types = {str(column): pa.float64() if column in grid.marks else pa.string() for column in grid.used}
+    try:
+        table = pa.csv.read_csv(
+            pa.py_buffer(piece.encode()),
+            pa.csv.ReadOptions(column_names=list(map(str, range(grid.width))), block_size=4 * len(piece)),
+            pa.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+            pa.csv.ConvertOptions(column_types=types, include_columns=list(types), decimal_point=marks.pop()),
+        )
+    except ValueError:
+        return None
+    if '"' in piece and len(table) != piece.count("\n"):  # a cell of several lines, or a quote that is never closed
+        return None
+    return {column: table[str(column)] for column in grid.used}
