@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import chdtrc
 
 from paclti.checks.case import Case
 from paclti.checks.experiment import NEARLY_ALL, filled_in, follows_outputs, share_explained, unexplained
-from paclti.common.assumptions import LARGE_FACTOR, clear
+from paclti.common.assumptions import LARGE_FACTOR, LEVEL, clear
+from paclti.common.threads import in_threads
 from paclti.data.record import Record, count_rows
 from paclti.data.regression import LaggedRows, triangle
 from paclti.inference.traces import Groups, Variables, group
@@ -110,7 +112,8 @@ def _variance_by_source(table: LaggedRows, channel: int, first: list[int]) -> np
 
 
 def fitted_pairs(case: Case) -> list[Pair]:
-    return [pair for output in range(case.record.n_outputs) for pair in _of_output(case, output)]
+    by_output = in_threads(lambda output: list(_of_output(case, output)), range(case.record.n_outputs))
+    return [pair for pairs in by_output for pair in pairs]
 
 
 def _of_output(case: Case, output: int) -> Iterator[Pair]:
@@ -134,16 +137,22 @@ def _estimates(record: Record, output: int, has_feedthrough: bool) -> Sequence[P
     if rows < FEWEST_ROWS * inputs or rough_variance(stretches) > _HOPELESS * rivals[0].variance:
         return _of_long_model(record, output, rivals[0])
     short = fit_process_model(stretches)
-    pairs = _of_process_model(record, output, short)
-    late = [max(0, int(each.onset.mean) - _EARLY_BY) if each and each.onset else 0 for each in pairs]
+    rough = short.draws(200, is_rough=True)[..., 0].T
+    late = [
+        max(0, int(dead) - _EARLY_BY) * has_effect(own) for dead, own in zip(short.shapes[:, 0], rough, strict=True)
+    ]
     if any(late):
         delayed = replace(record, delays=np.array(late + [0] * record.n_outputs))
         rivals.append(fit_long_model(delayed, output, has_feedthrough, _DRAWS))
     long = min(rivals, key=lambda each: each.variance)
     extra = max(long.parameters - short.shapes.size - inputs, 1)
-    if short.solved().variance <= long.variance * max(_AS_GOOD, rows ** (extra / rows)):
-        return pairs
-    return _of_long_model(record, output, long)
+    excess = short.solved.variance / long.variance
+    if excess > max(_AS_GOOD, rows ** (extra / rows)):
+        return _of_long_model(record, output, long)
+    if long.settles and chdtrc(extra, max(extra + rows * math.log(excess), 0)) < LEVEL:  # the misfit is real
+        gains = np.array([np.median(long.gains(channel)) for channel in range(inputs)])
+        short = replace(short, other_gains=(*short.other_gains, gains))
+    return _of_process_model(record, output, short)
 
 
 def _units(record: Record, output: int) -> np.ndarray:

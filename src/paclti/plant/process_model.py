@@ -8,6 +8,7 @@ response.
 import math
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -128,6 +129,7 @@ class ProcessModel:
             found.append(np.column_stack([response, start.reshape(len(rows), -1)]))
         return found
 
+    @cached_property
     def tables(self) -> list[np.ndarray]:
         """For each stretch: each input's columns, the seasons, the levels, and the output."""
         by_input = [self._own_columns(channel, shape) for channel, shape in enumerate(self.shapes)]
@@ -151,15 +153,17 @@ class ProcessModel:
 
     @property
     def gains(self) -> np.ndarray:
-        return self.solved().coefficients[self.gain_columns]
+        return self.solved.coefficients[self.gain_columns]
 
+    @cached_property
     def solved(self) -> Regressed:
-        return regressed(self.tables(), self.whitening)
+        return regressed(self.tables, self.whitening)
 
+    @cached_property
     def linearised(self) -> list[np.ndarray]:
         """`tables`, after a column for the slope by each entry of `shapes`."""
-        tables = self.tables()
-        coefficients = regressed(tables, self.whitening).coefficients
+        tables = self.tables
+        coefficients = self.solved.coefficients
         slopes: list[list[np.ndarray]] = [[] for _ in tables]
         for channel, entry in np.ndindex(self.shapes.shape):
             moved = self._own_columns(channel, self.shapes[channel] + _STEP * np.eye(self.shapes.shape[1])[entry])
@@ -178,24 +182,25 @@ class ProcessModel:
         )
         highest = np.column_stack([np.full(len(slowest), _longest_delay(self.length) + 1), *[slowest] * others]).ravel()
 
-        def at(flat: np.ndarray) -> "ProcessModel":
-            return replace(self, shapes=flat.reshape(self.shapes.shape))
+        @lru_cache(maxsize=1)  # the slopes are asked for where the errors just were
+        def at(*flat: float) -> "ProcessModel":
+            return replace(self, shapes=np.reshape(flat, self.shapes.shape))
 
         def errors(flat: np.ndarray) -> np.ndarray:
-            table = self.whitening.applied(at(flat).tables())
+            table = self.whitening.applied(at(*flat).tables)
             return _unexplained(table[:, -1], table[:, :-1]) / unit
 
         def slopes(flat: np.ndarray) -> np.ndarray:
-            table = self.whitening.applied(at(flat).linearised())
+            table = self.whitening.applied(at(*flat).linearised)
             return -_unexplained(table[:, :size], table[:, size:-1]) / unit
 
-        unit = math.sqrt(self.solved().variance)
+        unit = math.sqrt(self.solved.variance)
         start = np.clip(self.shapes.ravel(), lowest + 0.01, highest - 0.01)
         scales = np.where(
             np.arange(size) % (others + 1), 1.0, 1 + np.exp(self.shapes[:, 1:].max(axis=1)).repeat(others + 1) / 4
         )
         return at(
-            scipy.optimize.least_squares(
+            *scipy.optimize.least_squares(
                 errors, start, slopes, (lowest, highest), x_scale=scales, ftol=1e-6, max_nfev=25
             ).x
         )
@@ -204,9 +209,9 @@ class ProcessModel:
         """The response and the noise, in turns."""
         model = self
         for _ in range(_TURNS):
-            before = model.solved().variance
-            model = replace(model, whitening=averaged(model.linearised(), is_rough=True).whitening).refined()
-            if len(self.stretches[0].rows) * math.log(before / model.solved().variance) < 1:
+            before = model.solved.variance
+            model = replace(model, whitening=averaged(model.linearised, is_rough=True).whitening).refined()
+            if len(self.stretches[0].rows) * math.log(before / model.solved.variance) < 1:
                 break
         return model
 
@@ -220,7 +225,7 @@ class ProcessModel:
     def draws(self, count: int, is_rough: bool = False) -> np.ndarray:
         """(draw, input, parameter): the gain, and then its shape. They come in mirrored pairs about the estimate."""
         size = self.shapes.size
-        tables = self.linearised()
+        tables = self.linearised
         held = self._idle_lags(regressed(tables, self.whitening))
         free = np.setdiff1d(np.arange(tables[0].shape[1]), held)
         tables = [each[:, free] for each in tables]
@@ -250,7 +255,7 @@ class ProcessModel:
         A dead time shows in the few rows after each move, so its likelihood has shoulders and further peaks.
         """
         found = np.zeros(len(self.shapes))
-        variances = np.diag(regressed(self.linearised(), self.whitening).covariance)
+        variances = np.diag(regressed(self.linearised, self.whitening).covariance)
         for channel in np.setdiff1d(np.arange(len(found)), self.weak):
             place = channel * self.shapes.shape[1]
             shifts = np.maximum(math.sqrt(variances[place]) * _SHIFTS, -self.shapes[channel, 0])
@@ -259,7 +264,7 @@ class ProcessModel:
             for shift in shifts:
                 shapes = self.shapes.copy()
                 shapes[channel, 0] += shift
-                tables = [np.delete(each, place, axis=1) for each in replace(self, shapes=shapes).linearised()]
+                tables = [np.delete(each, place, axis=1) for each in replace(self, shapes=shapes).linearised]
                 log_evidence.append(regressed(tables, self.whitening).log_evidence)
             found[channel] = math.sqrt(max(softmax(log_evidence) @ shifts**2 - variances[place], 0))
         return found
@@ -281,7 +286,7 @@ class ProcessModel:
         """Draws of what a coarse sensor and a coarse clock do to the figures. Only noise makes rounding average out."""
         inputs, _, output, _ = self.stretches[0]
         step = np.diff(np.unique(output)).min(initial=np.ptp(output))
-        errors = self.tables()[0] @ np.append(-self.solved().coefficients, 1)
+        errors = self.tables[0] @ np.append(-self.solved.coefficients, 1)
         dither = max(np.var(np.diff(errors)) / 2 - step**2 / 12, 0)
         level_error = step / math.sqrt(6) * math.exp(-2 * math.pi**2 * dither / max(step**2, 1e-300))
         gain_errors = level_error / np.ptp(inputs, axis=0).clip(1e-60)
@@ -300,8 +305,8 @@ class ProcessModel:
         shapes = self.shapes.copy()
         shapes[channel] = 0, *(math.log(self.length / 4) - 2 * np.arange(shapes.shape[1] - 1))
         own = channel * shapes.shape[1] + np.arange(shapes.shape[1])
-        tables = [np.delete(each, own, axis=1) for each in replace(self, shapes=shapes).linearised()]
-        found = averaged(tables)
+        tables = [np.delete(each, own, axis=1) for each in replace(self, shapes=shapes).linearised]
+        found = averaged(tables, is_rough=True)
         place = shapes.size - len(own) + self.gain_columns[channel]
         return float(found.coefficients[place]), math.sqrt(found.covariance[place, place])
 
@@ -357,7 +362,7 @@ def _searched(stretch: Stretch, has_start: bool) -> tuple[np.ndarray, tuple[int,
 def _fits_better(larger: ProcessModel, smaller: ProcessModel, level: float) -> bool:
     """By the likelihood ratio, on the same rows."""
     rows = sum(len(each.rows) for each in larger.stretches)
-    fits = larger.solved(), smaller.solved()
+    fits = larger.solved, smaller.solved
     squares = [fit.variance * (rows - len(fit.coefficients)) for fit in fits]
     extra = len(fits[0].coefficients) - len(fits[1].coefficients) + larger.shapes.size - smaller.shapes.size
     return bool(chdtrc(max(extra, 1), max(0, rows * math.log(squares[1] / squares[0]))) < level)
@@ -374,7 +379,7 @@ def _with_shared_lags(model: ProcessModel) -> ProcessModel:
     """A weak input's shape has many optima, and the other gains move with it. It most often has the main lags."""
     shapes = model.shapes.copy()
     shapes[list(model.weak)] = 0, *np.log(model.main_lags)
-    better, worse = sorted((model, replace(model, shapes=shapes).refined()), key=lambda each: each.solved().variance)
+    better, worse = sorted((model, replace(model, shapes=shapes).refined()), key=lambda each: each.solved.variance)
     return (
         better
         if _fits_better(better, worse, LEVEL)
@@ -388,10 +393,10 @@ def rough_variance(stretches: list[Stretch]) -> float:
     shapes, weak = _searched(later.stretches[0], has_start=True)
     model = replace(later, shapes=shapes, weak=weak)
     for _ in range(2):
-        tables = model.tables()
+        tables = model.tables
         model = replace(model, whitening=with_autoregression(tables, regressed(tables, Whitening())).whitening)
         model = model.refined() if model.shapes.shape[1] > 2 else _with_second_lags(model)
-    return model.solved().variance
+    return model.solved.variance
 
 
 def _fitted(stretches: list[Stretch], has_start: bool) -> ProcessModel:
@@ -434,7 +439,7 @@ def fit_process_model(stretches: list[Stretch]) -> ProcessModel:
     if not any(map(has_effect, gains[1].T)):
         return at_rest
     rival = replace(at_rest, stretches=started.stretches)  # on the same rows
-    rms = [math.sqrt(replace(each, whitening=Whitening()).solved().variance) for each in (rival, started)]
+    rms = [math.sqrt(replace(each, whitening=Whitening()).solved.variance) for each in (rival, started)]
     is_called_for = rms[0] > _NOTABLY * rms[1] and _fits_better(started, rival, _CALLED_FOR)
     is_cheap = (gains[1].std(axis=0) < _COSTLY * gains[0].std(axis=0)).all() and _fits_better(started, rival, 0.99)
     return started if is_called_for or is_cheap else at_rest
