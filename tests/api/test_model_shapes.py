@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
 from numpyro.contrib.control_flow import scan
 from numpyro.infer import MCMC, NUTS, SVI, Trace_ELBO, autoguide
@@ -17,6 +18,7 @@ from scipy.signal import lfilter
 from scipy.special import logsumexp
 
 import paclti
+from paclti.own_model.call import Argument, ByRow, Call, OwnModel
 
 QUICK = {"chains": 2, "draws": 300, "warmup": 200}
 MODELS = Path(__file__).parents[2] / "models"
@@ -451,3 +453,46 @@ def test_a_model_with_a_term_in_time_is_run_from_the_records_first_row():
         np.mean(NOISE[0, 800:990] ** 2), rel=0.03
     )
     assert watch.predict().item() == pytest.approx(cert.predict(y)[990])
+
+
+SCANNED = {
+    "student": lambda mean: dist.StudentT(6.0, mean, 1.0),
+    "negative binomial": lambda mean: dist.NegativeBinomial2(mean, 3.0),
+    "zero-inflated": lambda mean: dist.ZeroInflatedPoisson(0.3, mean),
+    "log-normal": lambda mean: dist.LogNormal(jnp.log(mean), 0.3),
+    "asymmetric": lambda mean: dist.AsymmetricLaplace(mean, 1.0, 0.7),
+    "mixture": lambda mean: dist.MixtureSameFamily(
+        dist.Categorical(jnp.array([0.3, 0.7])), dist.Normal(jnp.stack([mean, mean + 2]), 1.0)
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SCANNED)
+def test_a_distribution_inside_scan_gives_each_rows_own_mean_and_noise(name):
+    def model(y):
+        scale = numpyro.sample("scale", dist.HalfNormal(1))
+        start = jnp.float32(1)  # as a network's state often is
+        scan(lambda last, value: (numpyro.sample("y", SCANNED[name](scale * last), obs=value), None), start, y)
+
+    rows = np.tile([[5.0], [1.0]], (2000, 1))
+    call = Call(y=Argument("y", is_flat=True), x=[], inputs=0, offsets=[0], delays=[0])
+    with jax.enable_x64(True):
+        by_row = ByRow(OwnModel(model, {}, call).at(jnp.array(rows), {"scale": 1.0})["y"], 0)
+        errors, noise = (np.asarray(each)[1::2] for each in (by_row.errors(), by_row.noise(jax.random.key(0))))
+    law = SCANNED[name](5.0)
+    np.testing.assert_allclose(errors, 1 - law.mean, rtol=1e-5)
+    assert abs(noise.mean() + 1 - law.mean) < 4 * np.sqrt(law.variance / len(noise))
+    assert noise.var() == pytest.approx(law.variance, rel=0.25)  # four standard errors, at a kurtosis of 9
+
+
+@pytest.mark.long
+def test_a_frames_columns_go_to_the_parameters_of_their_names():
+    def model(day, sales, price):
+        effects = numpyro.sample("effects", dist.Normal(0, 3).expand([2]))
+        slope = numpyro.sample("slope", dist.Normal(0, 3))
+        numpyro.sample("obs", dist.Normal(effects[day] + slope * price, 1.0), obs=sales)
+
+    x = pd.DataFrame({"price": NOISE[1], "day": np.arange(1000) % 2})
+    cert = paclti.certify_numpyro(model, 3 * x.day - 2 * x.price + NOISE[0], x, **QUICK)
+    means = cert.trace["posterior"].mean(("chain", "draw"))
+    np.testing.assert_allclose([*means["effects"].values, means["slope"]], [0, 3, -2], atol=4 / np.sqrt(500))

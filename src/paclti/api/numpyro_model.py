@@ -90,7 +90,8 @@ def certify_numpyro(
     model_kwargs
         Its further arguments.
     y_name, x_name
-        The parameters that take y and x: by default those so called, or else the first and the next.
+        The parameters that take y and x: by default those so called, or else the first and the next. If the columns of
+        x are named after parameters, each goes to its own.
     observed
         The site that observes y, if several could.
     posterior
@@ -188,13 +189,12 @@ def restored(trace: Trace, model: Callable[..., object], model_kwargs: Mapping[s
         return _making(Written(model, model_kwargs), None)
     call = from_json(trace.findings.call, Call)
     sites = {each.site for each in call.columns}
-    written = Written(
-        model, model_kwargs, call.y.name, call.x.name if call.x else None, sites.pop() if len(sites) == 1 else None
-    )
+    x_name = call.x[0].name if len(call.x) == 1 else None
+    written = Written(model, model_kwargs, call.y.name, x_name, sites.pop() if len(sites) == 1 else None)
     if trace.is_linear:
         return _making(written, None)
     _require_function(model)
-    data_parameters(model, model_kwargs or {}, written.y_name, written.x_name, call.inputs)
+    data_parameters(model, model_kwargs or {}, written.y_name, written.x_name, trace.findings.description.inputs)
     own = OwnModel(model, model_kwargs or {}, call)
     draws = ModelDraws(Runner(own, longest=0), latent_of(trace.required("latent"), call))
     require_same_model(draws, trace.required("model_check"))
@@ -220,7 +220,7 @@ def _read(
     dataset = as_dataset(y, x, values.sample_time(settings.get("sample_time")))
     inputs = len(dataset.inputs)
     keywords = written.model_kwargs or {}
-    outputs_to, inputs_to = data_parameters(written.function, keywords, written.y_name, written.x_name, inputs)
+    outputs_to, inputs_to = data_parameters(written.function, keywords, written.y_name, written.x_name, dataset.inputs)
 
     def problem_with(reads: Reads, is_centred: bool) -> Problem:
         is_free = is_centred and not {"offsets", "generator", "limits"} & {name for name in settings if settings[name]}
@@ -233,7 +233,7 @@ def _read(
     has_offsets = bool(settings.get("offsets"))
     call = Call(
         y=replace(outputs_to, is_whole=_is_whole(y) and not has_offsets),
-        x=inputs_to and replace(inputs_to, is_whole=_is_whole(x) and not has_offsets),
+        x=[replace(each, is_whole=_is_whole(x, each.column) and not has_offsets) for each in inputs_to],
         inputs=inputs,
         offsets=(record.offsets * has_offsets).tolist(),
         delays=record.delays.tolist(),
@@ -275,10 +275,12 @@ def _first_that_works(model: OwnModel, record: Record, observed: str | None, dra
     raise max(failures, key=lambda failure: failure.progress)
 
 
-def _is_whole(given: UserData) -> bool:
+def _is_whole(given: UserData, column: int | None = None) -> bool:
     """Whether the user's own array holds integers, which a model may use as indices."""
     first = given[0] if is_several(given) else given
-    return not (first is None or isinstance(first, Dataset)) and np.asarray(first).dtype.kind in "iub"
+    if first is None or isinstance(first, Dataset):
+        return False
+    return np.asarray(first if column is None else first[list(first.columns)[column]]).dtype.kind in "iub"
 
 
 def site_labels(

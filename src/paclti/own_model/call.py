@@ -1,7 +1,7 @@
 """How a user's model is called, and what one run of it says of each row."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from numpyro import handlers
 from paclti.common.errors import InputError, suggestion
 from paclti.common.kinds import Json, PyTree
 from paclti.inference.loss_model import bare
+from paclti.own_model.scans import stacked, with_wide_carries
 
 Site = dict[str, Any]  # as NumPyro traces it
 Sites = dict[str, Site]
@@ -27,6 +28,7 @@ class Argument:
     name: str | None  # None if the model names no parameters
     is_flat: bool = False  # as (time,), and not (time, channel)
     is_whole: bool = False  # as integers
+    column: int | None = None  # of the inputs, if it takes just one of several
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Call:
     """All that was learned of a model by running it. It is saved with the certificate."""
 
     y: Argument
-    x: Argument | None  # None if the model is given nothing for x
+    x: list[Argument]  # one for all the inputs, or one for each; none if the model is given nothing for x
     inputs: int
     offsets: list[float]  # taken off the channels first
     delays: list[int]
@@ -78,8 +80,9 @@ class OwnModel:
         """For prepared rows. They go by position where they can, so that a guide may name them otherwise."""
         call = self.call
         given = [(call.y, self._handed(rows[:, call.inputs :], call.y))]
-        if call.x:
-            given.append((call.x, self._handed(rows[:, : call.inputs], call.x) if call.inputs else None))
+        for argument in call.x:
+            own = rows[:, : call.inputs] if argument.column is None else rows[:, argument.column, None]
+            given.append((argument, self._handed(own, argument) if call.inputs else None))
         if call.y.name is None:
             return tuple(value for _, value in given), dict(self.keywords)
         bound = signature_of(self.function).bind_partial()
@@ -111,7 +114,12 @@ class OwnModel:
 
         positional, by_name = self.arguments(rows)
         model = handlers.substitute(handlers.seed(self.function, key), substitute_fn=value_of)
-        return dict(handlers.trace(model).get_trace(*positional, **by_name))
+        with with_wide_carries():
+            sites = handlers.trace(model).get_trace(*positional, **by_name)
+        return {
+            name: site | {"fn": stacked(site["fn"])} if is_observed(site) and site.get("_control_flow_done") else site
+            for name, site in sites.items()
+        }
 
     def at(self, rows: PyTree, values: Mapping[str, PyTree]) -> Sites:
         return self.run(rows, lambda site: values[site["name"]])
@@ -125,13 +133,17 @@ def signature_of(function: Callable[..., object]) -> inspect.Signature:
 
 
 def data_parameters(
-    function: Callable[..., object], keywords: Mapping[str, object], y_name: str | None, x_name: str | None, inputs: int
-) -> tuple[Argument, Argument | None]:
-    """Which parameters take y and x."""
+    function: Callable[..., object],
+    keywords: Mapping[str, object],
+    y_name: str | None,
+    x_name: str | None,
+    inputs: Sequence[str],
+) -> tuple[Argument, list[Argument]]:
+    """Which parameters take y and the named `inputs`."""
     parameters = signature_of(function).parameters.values()
     named = {each.name: each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
     if not named and any(each.kind is each.VAR_POSITIONAL for each in parameters):
-        return Argument(None), Argument(None) if inputs else None
+        return Argument(None), [Argument(None)] if inputs else []
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
     for name in filter(None, [y_name, x_name, *([] if takes_any else keywords)]):
         if name not in named:
@@ -139,6 +151,9 @@ def data_parameters(
                 f"The model has no parameter {name!r}.{suggestion(name, named)} It has: {', '.join(named)}."
             )
     free = [name for name in named if name not in keywords]
+    if len(inputs) > 1 and not x_name and set(inputs) < set(free):
+        outputs_to = data_parameters(function, {**keywords, **dict.fromkeys(inputs)}, y_name, None, ())[0]
+        return outputs_to, [Argument(name, column=index) for index, name in enumerate(inputs)]
     x_name = x_name or ("x" if "x" in free and y_name != "x" and len(free) > 1 else None)
     y_name = y_name or ("y" if "y" in free else next((name for name in free if name != x_name), None))
     x_name = x_name or next((name for name in free if name != y_name), None)
@@ -152,8 +167,11 @@ def data_parameters(
     if missing := [
         name for name in free if name not in (y_name, x_name) and named[name].default is inspect.Parameter.empty
     ]:
-        raise InputError(f"The model needs {missing[0]!r}. Give it, as in model_kwargs={{{missing[0]!r}: ...}}.")
-    return Argument(y_name), Argument(x_name) if x_name else None
+        raise InputError(
+            f"The model needs {missing[0]!r}. Give it, as in model_kwargs={{{missing[0]!r}: ...}}. If it has a value "
+            f"for each row, let x be a frame with a column named after each such parameter."
+        )
+    return Argument(y_name), [Argument(x_name)] if x_name else []
 
 
 def as_arrays(tree: Any) -> Any:

@@ -44,8 +44,8 @@ def ways_to_call(model: OwnModel, outputs: int) -> Iterator[OwnModel]:
     """One channel may be written for as (T,) or as (T, 1)."""
     call = model.call
     for flat_y in (True, False)[outputs > 1 :]:
-        for flat_x in (flat_y, not flat_y) if call.inputs == 1 else (False,):
-            x = call.x and replace(call.x, is_flat=flat_x)
+        for flat_x in (flat_y, not flat_y) if call.inputs == len(call.x) > 0 else (False,):
+            x = [replace(each, is_flat=flat_x) for each in call.x]
             yield replace(model, call=replace(call, y=replace(call.y, is_flat=flat_y), x=x))
 
 
@@ -120,7 +120,8 @@ def _traceable(model: OwnModel, rows: np.ndarray) -> tuple[OwnModel, dict[str, _
     positional, by_name = model.arguments(rows)
     shapes = " and ".join(str(each.shape) for each in (*positional, *by_name.values()) if isinstance(each, np.ndarray))
     raise MisfitError(
-        f"The model failed when it was called with data of shape {shapes}: {failures[-1]}. Check that it runs under "
+        f"The model failed when it was called with data of shape {shapes}: {str(failures[-1]).rstrip('.')}. Check that "
+        f"it runs under "
         "NumPyro's own MCMC, and that y_name, x_name and model_kwargs say where its arguments go."
     ) from failures[-1]
 

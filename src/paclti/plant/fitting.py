@@ -150,8 +150,8 @@ def _estimates(record: Record, output: int, has_feedthrough: bool) -> Sequence[P
     if excess > max(_AS_GOOD, rows ** (extra / rows)):
         return _of_long_model(record, output, long)
     if long.settles and chdtrc(extra, max(extra + rows * math.log(excess), 0)) < LEVEL:  # the misfit is real
-        gains = np.array([np.median(long.gains(channel)) for channel in range(inputs)])
-        short = replace(short, other_gains=(*short.other_gains, gains))
+        allowed = np.quantile([long.gains(channel) for channel in range(inputs)], [0.25, 0.75], axis=1)
+        short = replace(short, other_gains=(*short.other_gains, short.gains.clip(*allowed)))
     return _of_process_model(record, output, short)
 
 
