@@ -153,7 +153,7 @@ def _sites(model: OwnModel, rows: np.ndarray) -> dict[str, _Seen]:
                 )
             elif site["type"] == "deterministic":
                 found[name] = _Seen("deterministic", jnp.shape(site["value"]))
-            elif site["type"] == "param":
+            elif site["type"] == "param" and jax.tree.leaves(site["value"]):  # a random network keeps only shapes there
                 found[name] = _Seen("param", ())
 
     with TRACING, jax.enable_x64(True):
