@@ -7,7 +7,7 @@ from oracles import QUICK, arx_design, codes
 from scipy import stats
 
 import paclti
-from paclti.inference.cut import cut_divergence, log_ceiling
+from paclti.inference.cut import cut_guide, log_ceiling
 from paclti.inference.guides import has_settled
 
 pytestmark = pytest.mark.versions
@@ -57,8 +57,8 @@ def test_the_cut_divergence_and_its_error_against_quadrature():
     for seed in range(60):
         draws = guide.rvs(5000, random_state=seed)
         pilot, log_ratio = np.split(guide.logpdf(draws) - stats.norm.logpdf(draws), [1000])
-        inside = on_grid <= (ceiling := log_ceiling(pilot))
-        found, share = cut_divergence(log_ratio, log_ratio <= ceiling, 0.0), mass @ inside
+        inside = on_grid <= log_ceiling(pilot)
+        found, share = cut_guide(pilot, log_ratio, (1, 1), 0.0).divergence, mass @ inside
         log_d2 = 0.5 * np.log(mass[inside] @ np.exp(on_grid[inside]) / share**2)
         kl = mass[inside] @ on_grid[inside] / share - np.log(share)
         errors.append([(found.log_d2 - log_d2) / found.log_d2_mcse, (found.kl - kl) / found.kl_mcse])

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import cattrs
 
+from paclti.bounds.claim import Rules, form_of
 from paclti.bounds.skill import Skill
 from paclti.common.assumptions import Assumption
 from paclti.common.errors import Notice
@@ -25,6 +26,14 @@ _converter.register_unstructure_hook_func(
 for _plain in (int | str, float | str, int | list[int], str | dict[str, float]):
     _converter.register_structure_hook(_plain, lambda value, _: value)
 
+
+_converter.register_unstructure_hook_func(
+    lambda kind: kind == Rules, lambda rules: {name: to_json(rule) for name, rule in rules.items()}
+)
+_converter.register_structure_hook_func(
+    lambda kind: kind == Rules,
+    lambda stored, _: {name: from_json(own, form_of(name, own)) for name, own in stored.items()},
+)
 
 _structure_skill = _converter.get_structure_hook(Skill)
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from paclti.bounds.claim import Rules
 from paclti.bounds.skill import Contest
 from paclti.certificate.deployment import Deployment
 from paclti.certificate.summary import Description, FitPercent, ModelFreeFacts
@@ -34,7 +35,7 @@ class SavedClaim:
 
     empirical_loss: float
     terms: Terms
-    rules: dict[str, Json]  # each rule's fields
+    rules: Rules
     loss_error: float
     findings: tuple[Finding, ...]
     contests: dict[str, Contest] = field(default_factory=dict)

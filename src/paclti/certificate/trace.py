@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from paclti.bounds.claim import Claim, form_of
-from paclti.certificate.codec import from_json, to_json
+from paclti.bounds.claim import Claim
+from paclti.certificate.codec import to_json
 from paclti.certificate.findings import ATTRIBUTE, Findings, SavedClaim
 from paclti.common.errors import InputError, not_linear
 from paclti.common.kinds import ArviZTrace
@@ -99,17 +99,14 @@ class Trace(NamedTuple):
     def claim(self, key: str) -> Claim:
         saved = self.findings.claims[key]
         stored = self.required("statistics")
-        rules = {}
         statistics = {}
-        for name, fields in saved.rules.items():
-            kind = form_of(name, fields)
-            rules[name] = from_json(fields, kind)
-            arrays = (stored.variables[_variable(key, name, field)].values for field in kind.statistics_type._fields)
-            statistics[name] = kind.statistics_type(*arrays)
+        for name, rule in saved.rules.items():
+            arrays = (stored.variables[_variable(key, name, field)].values for field in rule.statistics_type._fields)
+            statistics[name] = rule.statistics_type(*arrays)
         return Claim(
             saved.empirical_loss,
             saved.terms,
-            rules,
+            saved.rules,
             statistics,
             saved.loss_error,
             saved.findings,
@@ -242,7 +239,7 @@ def saved_claims(claims: Mapping[str, Claim]) -> dict[str, SavedClaim]:
         key: SavedClaim(
             claim.empirical_loss,
             claim.terms,
-            {name: to_json(rule) for name, rule in claim.rules.items()},
+            claim.rules,
             claim.loss_error,
             claim.findings,
             dict(claim.contests),

@@ -22,7 +22,7 @@ from paclti.core.evidence import Evidence
 from paclti.core.losses import Losses
 from paclti.core.predictors import Predictors
 from paclti.core.problem import Problem
-from paclti.inference.cut import LEAST_KEPT, PILOT_DRAWS, cut_divergence, enough_draws, log_ceiling
+from paclti.inference.cut import PILOT_DRAWS, cut_guide, enough_draws
 from paclti.inference.diagnostics import error_of_mean
 from paclti.inference.divergence import Divergence, gibbs_divergence
 from paclti.inference.guides import has_settled
@@ -43,8 +43,8 @@ from paclti.own_model.guide import UsersGuide
 from paclti.own_model.linearity import MOST_STATES, Form, Impulses, errs_alike, recorded_systems
 from paclti.own_model.target import OwnModelTarget
 from paclti.posteriors import external
-from paclti.posteriors.fit import DrawDetails, Fit, Foreign, PriorDetails, SiteLabels
-from paclti.posteriors.guide_facts import guide_facts, guide_findings
+from paclti.posteriors.fit import Fit, Foreign, PriorDetails, SiteLabels
+from paclti.posteriors.guided import Training, with_guide
 
 _CHECKED_DRAWS = 8
 _SLOWEST_DERIVED = 0.999  # unless max_pole is given: nobody chose a cap for matrices that the user never wrote
@@ -140,13 +140,12 @@ class OwnLadder:
         prior = self._rungs[0.0]
         shapes = self._probed.model.call.shapes
         shape = self.problem.settings.chains, self.problem.settings.draws
-        count = math.prod(shape)
         log_normaliser, normaliser_error = log_prior_normaliser(self.target, prior, self.problem.rng(5))
         stable_prior = self._is_stable(prior.draws.values).astype(float)
         log_normaliser += math.log(stable_prior.mean())
         normaliser_error = math.hypot(normaliser_error, error_of_mean(stable_prior) / stable_prior.mean())
 
-        wanted = PILOT_DRAWS + enough_draws(count, 0.9 * LEAST_KEPT)
+        wanted = PILOT_DRAWS + enough_draws(math.prod(shape))
         drawn = wanted
         while True:
             latent, log_density = guide.draw(shapes, drawn, rng)
@@ -160,17 +159,12 @@ class OwnLadder:
         uncut = np.nan_to_num(log_density - math.log(share) - log_prior + log_normaliser, nan=np.inf, posinf=np.inf)[
             stable
         ]
-        if math.isinf(ceiling := log_ceiling(uncut[:PILOT_DRAWS])):
+        error = math.hypot(normaliser_error, math.sqrt((1 - share) / len(uncut)))
+        if (cut := cut_guide(uncut[:PILOT_DRAWS], uncut[PILOT_DRAWS:], shape, error)) is None:
             raise InputError(
                 "Most of the guide's draws lie where the model has no density. Constrain it as the model's sites are."
             )
-        is_kept = uncut[PILOT_DRAWS:] <= ceiling
-        chosen = PILOT_DRAWS + np.flatnonzero(is_kept)[:count].reshape(shape)
-        share_error = math.sqrt((1 - share) / len(uncut))
-        divergence = cut_divergence(uncut[PILOT_DRAWS:], is_kept, math.hypot(normaliser_error, share_error))
-        log_ratio = uncut[chosen] - math.log(is_kept.mean())
-        places = np.flatnonzero(stable)[chosen]
-
+        places = np.flatnonzero(stable)[PILOT_DRAWS + cut.chosen]
         values = {name: each[places] for name, each in sites.items()}
         draws = self._losses(values)
         log_z = Mbar({at: each.tilt for at, each in sampled.ladder.items()}).log_z(1.0)
@@ -178,28 +172,11 @@ class OwnLadder:
         health, findings = sampler_health(
             draws.loss, None, 0, diverging, sampled.health.converged, "Raise draws and warmup."
         )
-        facts = guide_facts(
-            objective="elbo",
-            converged=not len(guide.losses) or has_settled(guide.losses),
-            approximates="the model's latent sites",
-            excess=log_ratio + tempered[places] + log_z if math.isfinite(sampled.divergence.kl) else None,
-            divergence=divergence,
-            kept=float(is_kept.mean()),
-            spreads=(self._latent(values), self._latent(self._rungs[1.0].draws.values)),
-        )
-        most_likely = draws.likeliest(log_density[places])
-        fit = replace(
-            sampled,
-            sample=sampled.sample._replace(posterior=draws, squared=draws.with_weights(log_ratio)),
-            divergence=divergence,
-            log_ratio=log_ratio,
-            most_likely=most_likely,
-            health=health,
-            findings=(*findings, *guide_findings(facts)),
-            details=DrawDetails(sample_stats={"lp": log_density[places]}, training=guide.losses),
-            guide=facts,
-        )
-        return self._described(fit, values, share)
+        has_converged = not len(guide.losses) or has_settled(guide.losses)
+        training = Training("elbo", has_converged, "the model's latent sites", guide.losses)
+        spreads = self._latent(values), self._latent(self._rungs[1.0].draws.values)
+        fit = with_guide(sampled, cut, draws, log_density[places], -tempered[places] - log_z, training, spreads)
+        return self._described(replace(fit, health=health, findings=(*findings, *fit.findings)), values, share)
 
     def _described(self, fit: Fit, values: Values, stable_share: float) -> Fit:
         """With all that depends on which draws are reported."""

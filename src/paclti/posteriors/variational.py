@@ -18,7 +18,7 @@ from paclti.common.kinds import PyTree
 from paclti.core.evidence import Constants
 from paclti.core.losses import Losses
 from paclti.inference.compiled import on_device
-from paclti.inference.cut import LEAST_KEPT, PILOT_DRAWS, cut_divergence, enough_draws, log_ceiling
+from paclti.inference.cut import PILOT_DRAWS, cut_guide, enough_draws
 from paclti.inference.guides import Approximand, Guide, Objective
 from paclti.inference.mbar import Tilt
 from paclti.inference.modes import laplace
@@ -31,9 +31,9 @@ from paclti.linear.families.marginal import MarginalTarget, Parameters, Scales, 
 from paclti.linear.filters import systems_of
 from paclti.linear.lti import Response, first_terms, members
 from paclti.linear.predictor import complement
-from paclti.posteriors.fit import DrawDetails, Fit, GuideFacts
+from paclti.posteriors.fit import Fit, GuideFacts
 from paclti.posteriors.gibbs import GibbsLadder
-from paclti.posteriors.guide_facts import guide_facts, guide_findings
+from paclti.posteriors.guided import Training, with_guide
 
 _LAGS = 64  # training only steers the guide, so its responses may be cut short
 
@@ -148,7 +148,7 @@ def guide_posterior(fit: GibbsLadder, method: object) -> Fit:
     normaliser = fit.log_prior_normaliser
     count = math.prod(shape)
     with fit.progress.stage(f"Fitting the {name} guide"):
-        drawn = guide.draw(_approximand(fit), PILOT_DRAWS + enough_draws(count, 0.9 * LEAST_KEPT), rng)
+        drawn = guide.draw(_approximand(fit), PILOT_DRAWS + enough_draws(count), rng)
 
     def weighed(start: int, stop: int) -> tuple[Weighed, np.ndarray]:
         found = _weighed(fit, drawn.positions[start:stop], drawn.log_density[start:stop], rng)
@@ -157,52 +157,35 @@ def guide_posterior(fit: GibbsLadder, method: object) -> Fit:
     diverged = PacltiError(f"The {name} guide diverged in training. Use another guide, or method='nuts'.")
     if not (np.isfinite(drawn.log_density).all() and np.isfinite(drawn.positions).all()):
         raise diverged
-    ceiling = log_ceiling(pilot := weighed(0, PILOT_DRAWS)[1])
-    found, uncut_ratio = weighed(PILOT_DRAWS, PILOT_DRAWS + enough_draws(count, float(np.mean(pilot <= ceiling))))
-    is_kept = uncut_ratio <= ceiling
-    if math.isinf(ceiling) or is_kept.sum() < count:
+    pilot = weighed(0, PILOT_DRAWS)[1]
+    found, uncut_ratio = weighed(PILOT_DRAWS, PILOT_DRAWS + enough_draws(count, pilot))
+    if (cut := cut_guide(pilot, uncut_ratio, shape, normaliser.error)) is None:
         raise diverged
-    chosen = np.flatnonzero(is_kept)[:count]
-    divergence = cut_divergence(uncut_ratio, is_kept, normaliser.error)
 
     def kept(values: np.ndarray) -> np.ndarray:
-        some = members(values, chosen)
+        some = members(values, cut.chosen.ravel())
         return some.reshape(*shape, *some.shape[1:])
 
     loss = kept(found.loss)
-    log_ratio = kept(uncut_ratio) - math.log(is_kept.mean())
     sites = Draws(Tilt.of_loss(loss), loss, {site: kept(values) for site, values in found.values.items()})
     draws = fit.predictors(sites)
-    facts = guide_facts(
-        objective=objective,
-        converged=drawn.converged,
-        approximates=_approximated(fit),
-        excess=log_ratio + temperature * loss + fit.log_z() if math.isfinite(gibbs.divergence.kl) else None,
-        divergence=divergence,
-        kept=float(is_kept.mean()),
-        spreads=(_response(draws, problem.family), _response(gibbs.draws, problem.family)),
+    training = Training(objective, drawn.converged, _approximated(fit), drawn.losses)
+    spreads = _response(draws, problem.family), _response(gibbs.draws, problem.family)
+    guided = with_guide(
+        gibbs, cut, draws, kept(found.log_density), -temperature * loss - fit.log_z(), training, spreads
     )
     # The guide's own draws are independent, but the prior's normaliser and G₁ and G₂ come from the chains.
     health, findings = fit.health(draws, chained=False, sound=gibbs.health.converged)
+    parameters = Parameters.of(sites)
     return replace(
-        gibbs,
+        guided,
         method=name,
-        sample=gibbs.sample._replace(posterior=draws, squared=draws.with_weights(log_ratio)),
-        divergence=divergence,
-        log_ratio=log_ratio,
-        most_likely=draws.likeliest(kept(found.log_density)),
-        mean=fit.mean_model(Parameters.of(sites)),
+        mean=fit.mean_model(parameters),
         health=health,
-        findings=(*findings, *guide_findings(facts)),
-        is_gibbs=False,
-        details=DrawDetails(
-            sample_stats={"lp": kept(found.log_density)},
-            sites=hyperparameters(sites),
-            parameters=Parameters.of(sites),
-            log_prior=kept(found.log_prior),
-            training=drawn.losses,
+        findings=(*findings, *guided.findings),
+        details=replace(
+            guided.details, sites=hyperparameters(sites), parameters=parameters, log_prior=kept(found.log_prior)
         ),
-        guide=facts,
     )
 
 

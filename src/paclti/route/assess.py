@@ -94,8 +94,8 @@ def assess(problem: Problem, posterior: Fit, selection: list[Candidate] | None =
         call=posterior.foreign.call if posterior.foreign else None,
     )
     groups = groups_for(problem, posterior, models) | {"statistics": statistics_group(claims)}
-    trace = Trace.of(groups | (response_group(case.recorded, pairs) if pairs else {}), findings)
-    return with_holdout(trace, problem, draws.predictors) if problem.settings.holdout else trace
+    trace = Trace(groups | (response_group(case.recorded, pairs) if pairs else {}), findings)
+    return Trace.of(*(with_holdout(trace, problem, draws.predictors) if problem.settings.holdout else trace))
 
 
 def _assessed(case: Case, widest: Scope, *others: Finding) -> Claim:

@@ -70,7 +70,7 @@ def with_holdout(trace: Trace, problem: Problem, draws: Predictors) -> Trace:
         f"squared_error_{key}": (("row",), own) for key, own in zip(horizons, squared, strict=True) if key != ONE_STEP
     }
     groups = trace.groups | {"holdout": group({**variables, **by_row}, labels)}
-    return Trace.of(groups, replace(trace.findings, held_out=held_out, claims=claims))
+    return Trace(groups, replace(trace.findings, held_out=held_out, claims=claims))
 
 
 def _free_run(forecaster: Forecaster, dataset: Dataset, span: Span) -> list[np.ndarray]:
