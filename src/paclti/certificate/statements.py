@@ -84,8 +84,10 @@ def warnings_of(summary: Summary, trace: Trace) -> list[Notice]:
 
 def _message(findings: list[Finding]) -> str:
     """Each thing that was seen, once, and then the first one's remedy."""
-    sentences = dict.fromkeys([*(each.message for each in findings), findings[0].remedy])
-    return " ".join(sentences).strip()
+    first, *others = dict.fromkeys(each.message for each in findings)
+    reason = first.partition(": ")[0] + ": "
+    also = [f"Also, {each.removeprefix(reason)}" if each.startswith(reason) else each for each in others]
+    return " ".join([first, *also, findings[0].remedy]).strip()
 
 
 def horizon_bounds(trace: Trace, described: Description, divergence: Divergence) -> dict[str, Bound] | None:

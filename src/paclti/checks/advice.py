@@ -90,7 +90,8 @@ def excitation(case: Case) -> Iterator[Finding]:
         yield advice(
             "poor_excitation",
             f"The input is not persistently exciting of order {2 * order}: {seen}. The bound applies to inputs like "
-            "this one, but the model is not pinned down for others. Use a richer input or a lower order.",
+            "this one, but the model is not pinned down for others. Before you rely on it for those, record with a "
+            "richer input.",
         )
 
 
@@ -104,7 +105,7 @@ def crowded_cap(case: Case) -> Iterator[Finding]:
         yield advice(
             "pole_at_cap",
             f"In {crowding:.0%} of the draws a pole of the predictor is at the cap, max_pole = {max_pole:g}. "
-            "Raise the cap, lower the order, or remove a trend from the data.",
+            "Use family='arx', which has no such cap, or raise max_pole.",
         )
 
 

@@ -22,6 +22,7 @@ class Regression(NamedTuple):
     """The errors, regressed on the past."""
 
     innovations: np.ndarray
+    lags: int
     gain: np.ndarray  # for each output, the share of its error that the permitted past explains
     p_value: np.ndarray
     feedthrough_gain: np.ndarray
@@ -35,7 +36,7 @@ class Case:
     problem: Problem
     sample: Sample
     claim: Claim
-    order_is_settled: bool = True  # order="auto" picked this model, or it was made elsewhere
+    order_is_settled: bool = True  # order="auto" picked this model
 
     @property
     def record(self) -> Record:
@@ -108,6 +109,7 @@ class Case:
         ratio = (before * fits[0][1] - after * free) / used / after
         return Regression(
             fits[1][0],
+            lags,
             1 - after / before,
             fdtrc(used, free, ratio.clip(0)),
             1 - direct / after,

@@ -33,8 +33,7 @@ nonstationary = functools.partial(
     departure,
     "nonstationary",
     reason="the record does not look stationary",
-    remedy="Future error may be unlike the past. Use a steady stretch or a longer record, or, for an output that "
-    "wanders, difference=1.",
+    remedy="Future error may be unlike the past. Use a steady stretch or a longer record.",
 )
 _REMEDY = "Compare on a steady stretch of the record, or on a longer one."
 
@@ -189,7 +188,9 @@ def wandering(case: Case) -> Iterator[Finding]:
         if _drifts_by_itself(case, output):
             name = case.record.dataset.outputs[output]
             seen = f"{name!r} wanders like a random walk throughout, and not because its inputs do"
-            yield nonstationary(Assumption.STATIONARY_SIGNALS, seen=seen)
+            yield nonstationary(
+                Assumption.STATIONARY_SIGNALS, seen=seen, remedy="Use difference=1, which models its changes."
+            )
 
 
 def offsets_mismatch(case: Case) -> Iterator[Finding]:

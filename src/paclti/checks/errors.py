@@ -18,6 +18,7 @@ from paclti.core.residuals import batch_means
 from paclti.data.record import row_in
 from paclti.data.regression import correlation_peak, innovations
 from paclti.inference.diagnostics import pareto_k
+from paclti.linear.families.family import Family
 
 FEWEST_ERRORS = 48  # the tests compare at least 12 blocks of 4
 _NOTABLE_SHARE = 0.1  # of the loss; about the least margin that a record of ordinary length gives
@@ -110,20 +111,28 @@ def _peak(case: Case, squares: np.ndarray) -> str:
     return case.record.dataset.locate(*row_in(residuals.spans, residuals.rows - len(squares) + int(squares.argmax())))
 
 
+def _better_predictor(case: Case) -> str:
+    family = case.problem.structure
+    if not isinstance(family, Family):
+        return "Let the model read more of the past."
+    if not case.order_is_settled:
+        return "Use order='auto', or raise the order."
+    if family.order < case.regression.lags:
+        return f"Use family='arx' with order={case.regression.lags}."
+    return "The scored rows have more to teach: use inverse_temperature='bayes'."
+
+
 def correlated_errors(case: Case) -> Iterator[Finding]:
     regression = case.regression
     dataset = case.record.dataset
     missed = (regression.p_value < LEVEL) & (regression.gain > _WORTH_MENTIONING)
     if missed.any():
         worst = int(np.argmax(regression.gain * missed))
-        remedy = "Raise the order, or check the delay"
-        if not case.order_is_settled:
-            remedy += ", or use order='auto'"
         yield advice(
             "residuals_correlated",
             f"The errors are correlated with the past: it explains another {regression.gain[worst]:.0%} of the "
-            f"error in {dataset.outputs[worst]!r}. The bound holds, but a better predictor exists, and the plant's "
-            f"figures may be biased. {remedy}.",
+            f"error in {dataset.outputs[worst]!r}. The bound holds, but a better predictor exists. "
+            f"{_better_predictor(case)}",
         )
     if not case.problem.settings.feedthrough and (gain := regression.feedthrough_gain.max()) > 0.2:
         yield advice(

@@ -54,7 +54,7 @@ def assess(problem: Problem, posterior: Fit, selection: list[Candidate] | None =
     for_draw = {rule.for_one_draw: rules[rule.for_one_draw] for rule in rules.values()}
     claim = Claim.of(sample, rules)
     tail = heaviest_tail(claim.renyi_statistics)
-    case = Case(problem, sample, claim, order_is_settled=selection is not None or posterior.foreign is not None)
+    case = Case(problem, sample, claim, order_is_settled=selection is not None)
     claims = {
         ONE_STEP: _assessed(
             case, Scope.FIT, *posterior.findings, *likelihood_findings(problem, posterior), *unreliable_constants(tail)

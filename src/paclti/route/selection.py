@@ -25,6 +25,8 @@ from paclti.route.problem import may_learn_lags, prepare
 
 _SEARCHED_ROWS = 50000
 _RISE = 12  # rows by which a response may start before its correlation peak
+_QUICK_ORDER = 6  # of a state-space model: up to it, sampling seldom takes a minute
+_NOTABLY = 0.95  # of an error
 _KEPT = 0.9  # of the rows, which must have all of a long model's lags before them
 
 
@@ -121,6 +123,7 @@ def select(problem: FamilyProblem, progress: Progress) -> tuple[FamilyProblem, l
         long = _long_arx(problem, trial, candidates) if "arx" in names and may_learn_lags(problem) else None
     if long:
         candidates = [long.candidate] if settings.lag_prior == "learned" else [*candidates, long.candidate]
+    candidates = _worth_sampling(candidates, trial.rows * record.n_outputs)
     best = min(candidates, key=lambda candidate: candidate.score)
     table = [replace(each, score=each.score - best.score, chosen=each is best) for each in candidates]
     if long and best is long.candidate:
@@ -128,6 +131,21 @@ def select(problem: FamilyProblem, progress: Progress) -> tuple[FamilyProblem, l
     picked = replace(settings, family=best.family, order=best.order, delay=best.delay, lag_prior="flat")
     chosen = prepare(problem.dataset, picked)
     return replace(chosen, candidates=1 if is_free else delays_tried * sum(map(len, members))), table
+
+
+def _worth_sampling(candidates: list[Candidate], values: int) -> list[Candidate]:
+    """ARX is drawn exactly in seconds, so a model that may take minutes must predict better, and not just be
+    smaller."""
+
+    def expected(each: Candidate) -> float:
+        return each.loss * (1 + 2 * each.parameters / values)  # on new rows, by Mallows' C_p
+
+    exact = min((expected(each) for each in candidates if each.family == "arx"), default=math.inf)
+    return [
+        each
+        for each in candidates
+        if each.family == "arx" or each.order <= _QUICK_ORDER or expected(each) < _NOTABLY * exact
+    ]
 
 
 class _LongArx(NamedTuple):
