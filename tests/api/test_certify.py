@@ -212,6 +212,13 @@ def test_order_auto_sees_only_prior_rows_or_pays_the_union_bound(plant, example)
 
 
 @pytest.mark.long
+def test_a_high_order_that_predicts_no_better_than_arx_is_not_sampled():
+    found = paclti.certify(*real_record("robot_arm"), **TINY).to_dict()
+    assert found["family"] == "arx"
+    assert max(row["order"] for row in found["selection"] if row["family"] == "state-space") == 6
+
+
+@pytest.mark.long
 def test_hair_dryer():
     y, x = real_record("hair_dryer")
     cert = paclti.certify(y[:700], x[:700], order=4)

@@ -180,3 +180,21 @@ def test_the_fit_and_every_later_use_agree_row_for_row(
         watch.update(y, [u, w])
     unbridged = errors.rows[errors.rows < min(gaps, default=900)]
     np.testing.assert_allclose(np.array(streamed)[unbridged], predicted.iloc[unbridged], atol=1e-8)
+
+
+def test_a_frames_time_column_places_its_rows():
+    y = np.random.default_rng(0).normal(size=600)
+    frame = pd.DataFrame({"stamp": pd.date_range("2025", periods=600, freq="min"), "y": y})
+    quick = {"outputs": "y", "order": 1, "family": "arx", "draws": 50}
+    assert paclti.certify(frame.drop(range(300, 310)).reset_index(drop=True), **quick).to_dict()["segments"] == 2
+    with pytest.raises(paclti.InputError, match="backwards"):
+        paclti.certify(frame[::-1].reset_index(drop=True), **quick)
+
+
+def test_an_input_that_drops_to_zero_is_refused_unless_it_only_starts_there():
+    x = 20 + np.random.default_rng(0).normal(size=600)
+    quick = {"order": 1, "family": "arx", "draws": 50}
+    y = np.random.default_rng(1).normal(size=600)
+    with pytest.raises(paclti.InputError, match="missing=0"):
+        paclti.certify(y, np.where(np.isin(range(600), [100, 400]), 0, x), **quick)
+    assert paclti.certify(y, np.where(np.arange(600) < 10, 0, x), **quick).to_dict()["segments"] == 1

@@ -11,7 +11,7 @@ from paclti.data.rows import CHUNK_ROWS, Rows
 
 _FEW = 0.05  # the share of a column at each end that may be outliers
 _ABSURD = 20  # times the range of the others
-_FAR = 2  # likewise, for a value that loggers are known to write
+_FAR = 2  # likewise, for a value that comes again, or that loggers are known to write
 _CUSTOMARY = re.compile(r"-?(9{3,}0?|9+\.9{2,}|9{2,}\.9|8{3,}|7{3,}|3276[78]|65535|214748364[78])")
 
 
@@ -61,20 +61,22 @@ def outliers(experiments: Sequence[Experiment], names: Sequence[str], real: Sequ
 
 
 def _placeholders(column: np.ndarray, far_rows: np.ndarray, real: Sequence[float]) -> list[float]:
-    """A far value that comes again exactly in a signal that is otherwise noisy, or a customary one that stands
-    apart.
-    """
+    """Values that stand apart, and are either customary or come again exactly in a signal that is otherwise noisy."""
     distinct = np.unique(column[np.isfinite(column)])
-    values, counts = np.unique(column[far_rows], return_counts=True)
+    apart = np.unique(column[far_rows]).tolist()
     if len(distinct) < 1 / _FEW:  # a switched signal repeats all its values
-        return list(filter(_is_customary, values))
-    is_repeated = (counts > 1) & (counts < _FEW * len(column))
-    found = [value for value, again in zip(values, is_repeated, strict=True) if again or _is_customary(value)]
+        return list(filter(_is_customary, apart))
     spread = np.ptp(np.quantile(distinct, [_FEW, 1 - _FEW]))
     for end, neighbour in (distinct[:2], distinct[:-3:-1]):
-        if _is_customary(end) and abs(end - neighbour) > _FAR * spread and not are_among(end, real):
-            found.append(end)
-    return found
+        if abs(end - neighbour) > _FAR * spread and not are_among(end, real):
+            apart.append(end)
+
+    def drops_out(value: float) -> bool:
+        rows = np.flatnonzero(column == value)
+        is_first_rest = rows[-1] == len(rows) - 1
+        return 1 < len(rows) < _FEW * len(column) and not is_first_rest
+
+    return [value for value in apart if _is_customary(value) or drops_out(value)]
 
 
 def _is_customary(value: float) -> bool:

@@ -43,8 +43,9 @@ def check_channels(dataset: Dataset) -> None:
             )
         if not SIZES[0] < high - low < SIZES[1]:
             raise InputError(
-                f"The {role} {name!r} spans {high - low:.3g}, too extreme to compute with. Change its "
-                "unit, or check it for a diverging signal or a placeholder value (--missing)."
+                f"The {role} {name!r} spans {high - low:.3g}, too extreme to compute with. If "
+                f"{max(low, high, key=abs):.10g} is a placeholder, name it with missing=. "
+                "Otherwise change the unit, or check for a diverging signal."
             )
 
 

@@ -121,8 +121,7 @@ def _traceable(model: OwnModel, rows: np.ndarray) -> tuple[OwnModel, dict[str, _
     shapes = " and ".join(str(each.shape) for each in (*positional, *by_name.values()) if isinstance(each, np.ndarray))
     raise MisfitError(
         f"The model failed when it was called with data of shape {shapes}: {str(failures[-1]).rstrip('.')}. Check that "
-        f"it runs under "
-        "NumPyro's own MCMC, and that y_name, x_name and model_kwargs say where its arguments go."
+        "it runs under NumPyro's own MCMC, and that y_name, x_name and model_kwargs say where its arguments go."
     ) from failures[-1]
 
 
