@@ -11,7 +11,7 @@ import numpy as np
 from paclti.common.settings import Settings
 from paclti.common.threads import in_threads
 from paclti.core.evidence import Constants, Evidence
-from paclti.core.predictors import Predictors, errors_over, running_totals, squared
+from paclti.core.predictors import DrawIndex, Predictors, errors_over, running_totals, squared
 from paclti.core.residuals import Scores, score
 from paclti.data.record import Record, Span, count_rows, last_rows
 from paclti.data.rows import CHUNK_ROWS
@@ -116,8 +116,11 @@ class Losses:
         """(chain, draw, mark): the loss, summed over the spans' first `marks[i]` rows."""
         record = self.record
         values = (min(count_rows(spans), CHUNK_ROWS) + _USUAL_HISTORY) * record.n_outputs * record.n_channels
-        batches = self.predictors.batches(max(1, _BATCH_VALUES // values))
-        sums = in_threads(lambda batch: running_totals(self.by_row(batch, spans), marks), batches, most=8)
+
+        def of_batch(place: DrawIndex) -> np.ndarray:
+            return running_totals(self.by_row(self.predictors.select(place), spans), marks)
+
+        sums = in_threads(of_batch, self.predictors.batch_places(max(1, _BATCH_VALUES // values)), most=8)
         return np.concatenate(sums).reshape(*self.loss.shape, -1)
 
     @cached_property

@@ -86,10 +86,14 @@ class Predictors(ABC):
         """About `count` of the draws, and at least one a chain."""
         return self.thinned(-(-int(np.prod(self.shape)) // count))
 
-    def batches(self, size: int) -> list[Self]:
-        """All draws in order, at most `size` at a time."""
+    def batch_places(self, size: int) -> list[DrawIndex]:
+        """Of all draws in order, at most `size` at a time."""
         flat = np.arange(np.prod(self.shape))
-        return [self.select(divmod(each[None], self.shape[1])) for each in np.split(flat, range(size, len(flat), size))]
+        return [divmod(each[None], self.shape[1]) for each in np.split(flat, range(size, len(flat), size))]
+
+    def batches(self, size: int) -> Iterator[Self]:
+        """One by one, so that what each has computed is freed before the next."""
+        return map(self.select, self.batch_places(size))
 
 
 class Average(Predictors):
