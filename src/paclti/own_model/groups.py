@@ -61,7 +61,7 @@ def model_groups(problem: Problem, runner: Runner, latent: Values, posterior: Lo
         )
     draws = ModelDraws(runner, latent)
     dataset = problem.record.origin.dataset
-    batches = draws.batches(max(1, _SCORED_VALUES // runner.longest))
+    batches = list(draws.batches(max(1, _SCORED_VALUES // runner.longest)))
     by_row = np.concatenate([each.over(dataset, spans, runner.log_densities) for each in batches])
     by_site: Variables = {
         _name(site): ((*DRAW, "scored_row"), by_row[..., index].reshape(*draws.shape, -1))
