@@ -4,6 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -34,6 +35,11 @@ class Program:
     def _with_constants(self, content: bytes, channels: int) -> Compiled:
         rows = np.frombuffer(content).reshape(-1, channels).copy()
         return Compiled(lambda argument: self._function(argument, rows))
+
+    def prepare(self, argument: PyTree, rows: np.ndarray) -> None:
+        """Begin to compile for these shapes, in the background."""
+        if self._compiled:
+            self._compiled.prepare(argument, rows)
 
     def __call__(self, argument: PyTree, rows: np.ndarray) -> PyTree:
         if self._compiled:
@@ -91,6 +97,13 @@ class Runner:
         """Likewise: what each draw might have observed, less what was observed."""
         keys = rng.integers(2**32, size=(len(next(iter(values.values()))), 2), dtype=np.uint32)
         return self._padded(self._noise, (values, keys), rows, None)[:, : len(rows)]
+
+    def prepare_noise(self, rows: np.ndarray) -> None:
+        """Some distributions' samplers take seconds to compile, which may as well pass while the chains run."""
+        block = block_for(len(rows))
+        values = {name: np.zeros((block, *shape)) for name, shape in self.model.call.shapes.items()}
+        with suppress(NotImplementedError):
+            self._noise.prepare((values, np.zeros((block, 2), np.uint32)), rows)
 
     def details(self, values: Values, rows: np.ndarray) -> Details:
         """On just these rows."""

@@ -72,6 +72,8 @@ class OwnLadder:
             self.target = OwnModelTarget(probed, problem.record, problem.settings)
         self._rows = self.target.whole.longest.rows[0]
         self._runner = Runner(probed.model, len(self._rows))
+        if probed.model.call.columns:
+            self._runner.prepare_noise(self._rows)
         self._impulses = Impulses(self._runner, self._rows)
         self._given: Rung | None = None
         self._follows = True
