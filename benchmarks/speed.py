@@ -15,6 +15,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from common import MODELS, RECORDS, header, machine, record, row
 
 import paclti
@@ -192,6 +193,19 @@ def command_line():
         )
 
 
+def shortest_call():
+    """From the command line with an empty cache, beside `--family arx`, on records where ARX wins."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "data.csv"
+        for name in ("field/dew_point", "field/transformer_load", "field/motor_vibration"):
+            frame = pd.read_csv(RECORDS / f"{name}.csv")[:1500]
+            frame.to_csv(path, index=False)
+            inputs = [f"--inputs={','.join(frame.filter(like='u'))}"] * ("u1" in frame)
+            command = ["-m", "paclti", "certify", path, "--outputs=y1", *inputs, "--no-progress"]
+            auto, arx = (measure(command + more, PACLTI_CACHE=f"{folder}/{name}")[1] for more in ([], ["--family=arx"]))
+            row(name, f"{auto['seconds']:.1f}", f"{auto['memory']:.0f}", "", f"ARX alone: {arx['seconds']:.1f} s", "")
+
+
 def stopping():
     """Ctrl-C at several stages of long fits. With one chain, the main thread computes."""
     waits, fit = [], ["-m", "paclti", "certify", RECORDS / "mirror.csv", "--outputs=y1,y2,y3", "--inputs=u1,u2,u3"]
@@ -213,7 +227,7 @@ def stopping():
 
 def main():
     parser = argparse.ArgumentParser()
-    parser.add_argument("cases", nargs="*", default=[*CASES, "cli", "stop"])
+    parser.add_argument("cases", nargs="*", default=[*CASES, "cli", "shortest", "stop"])
     parser.add_argument(
         "--cap", type=float, default=600, help="for dryer-plain; half for 1e5-plain, a quarter for Kalman"
     )
@@ -227,6 +241,8 @@ def main():
     for case in arguments.cases:
         if case == "cli":
             command_line()
+        elif case == "shortest":
+            shortest_call()
         elif case == "stop":
             stopping()
         elif case.endswith("kalman") and not importlib.util.find_spec("dynamax"):

@@ -39,7 +39,9 @@ def _directed(value: float | None, digits: int, direction: str) -> str:
 
 
 def percent(share: float) -> str:
-    return f"{100 * share:.10g}%"
+    """Rounded down, as a confidence must be, and with digits enough to show what it lacks of 100."""
+    digits = 4 + max(0, -math.floor(math.log10(max(1 - share, 1e-9))) - 2)
+    return f"{downward(round(100 * share, 10), digits)}%"
 
 
 def share_down(share: float) -> str:
