@@ -10,7 +10,6 @@ import pytest
 from oracles import QUICK, TINY, codes, draw_predictions, real_record
 
 import paclti
-from paclti.common.keywords import CertifyKeywords
 from paclti.common.settings import SETTINGS
 from paclti.inference.traces import arviz
 
@@ -213,7 +212,7 @@ def test_order_auto_sees_only_prior_rows_or_pays_the_union_bound(plant, example)
 
 @pytest.mark.long
 def test_a_high_order_that_predicts_no_better_than_arx_is_not_sampled():
-    found = paclti.certify(*real_record("robot_arm"), **TINY).to_dict()
+    found = paclti.certify(*real_record("robot_arm"), **QUICK).to_dict()
     assert found["family"] == "arx"
     assert max(row["order"] for row in found["selection"] if row["family"] == "state-space") == 6
 
@@ -246,7 +245,7 @@ def test_arviz_works_on_the_trace(cert):
 
 
 def test_editors_see_every_keyword():
-    assert set(CertifyKeywords.__annotations__) == set(SETTINGS)
+    assert set(inspect.signature(paclti.certify).parameters) >= set(SETTINGS)
 
 
 def test_every_public_argument_is_documented():

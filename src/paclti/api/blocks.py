@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Unpack
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,6 @@ from jax.typing import ArrayLike
 from paclti.api.entrance import problem_of, takes_settings
 from paclti.common import values
 from paclti.common.errors import InputError
-from paclti.common.keywords import CertifyKeywords
 from paclti.common.kinds import ArviZTrace, UserData
 from paclti.common.progress import Progress
 from paclti.common.threads import single_threaded_blas
@@ -175,7 +174,7 @@ def armax_matrices(
 
 
 @takes_settings
-def gibbs_model(y: UserData, x: UserData = None, **settings: Unpack[CertifyKeywords]) -> Callable[..., None]:
+def gibbs_model(y: UserData, x: UserData = None, **settings: Any) -> Callable[..., None]:
     """The plain joint Gibbs posterior, as a NumPyro model `model(inverse_temperature)`.
 
     It samples `u`, `B`, `K` and `D` (those that exist) for the standardised data, and records `A`, `C` and `loss`.

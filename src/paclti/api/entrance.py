@@ -7,7 +7,7 @@ import textwrap
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
-from typing import Any, TypeVar, Unpack
+from typing import Any, TypeVar
 
 from paclti.api.certificate import Certificate, Making
 from paclti.certificate.codec import to_json
@@ -15,11 +15,10 @@ from paclti.certificate.trace import Trace, is_ours
 from paclti.certificate.verdict import summarise
 from paclti.common import registry, values
 from paclti.common.errors import InputError
-from paclti.common.keywords import MODEL_SETTINGS, CertifyKeywords, ModelKeywords
 from paclti.common.kinds import ArviZTrace, Keywords, UserData
 from paclti.common.output import FilePath
 from paclti.common.registry import EXTERNAL, GIVEN, NUMPYRO
-from paclti.common.settings import SETTINGS, Settings
+from paclti.common.settings import MODEL_SETTINGS, SETTINGS, Settings
 from paclti.data.arrays import as_dataset, by_name
 from paclti.data.screening import screened
 from paclti.inference.divergence import Divergence, gibbs_divergence
@@ -73,7 +72,7 @@ def certify(
     *,
     outputs: UserData = None,
     inputs: UserData = None,
-    **settings: Unpack[CertifyKeywords],
+    **settings: Any,
 ) -> Certificate:
     """Learn a posterior over stable one-step predictors of `y`, and bound its long-run squared error.
 
@@ -108,7 +107,7 @@ def certify(
 
 
 @takes_settings
-def sample(y: UserData, x: UserData = None, **settings: Unpack[CertifyKeywords]) -> ArviZTrace:
+def sample(y: UserData, x: UserData = None, **settings: Any) -> ArviZTrace:
     """The sampling half of `certify`: an ArviZ trace that holds all that `bound` needs.
 
     Parameters
@@ -129,9 +128,7 @@ def sample(y: UserData, x: UserData = None, **settings: Unpack[CertifyKeywords])
 
 
 @takes_settings
-def prior_predictive(
-    y: UserData, x: UserData = None, *, model: UserData = None, **settings: Unpack[CertifyKeywords]
-) -> ArviZTrace:
+def prior_predictive(y: UserData, x: UserData = None, *, model: UserData = None, **settings: Any) -> ArviZTrace:
     """An ArviZ trace of the prior and its one-step predictions, to check before a fit.
 
     Parameters
@@ -243,7 +240,7 @@ def load(path: FilePath, *, model: UserData = None, model_kwargs: Mapping[str, o
     return Certificate(saved.trace, saved.summary, saved.json, making)
 
 
-def certify_model(system: UserData, y: UserData, x: UserData = None, **settings: Unpack[ModelKeywords]) -> Certificate:
+def certify_model(system: UserData, y: UserData, x: UserData = None, **settings: Any) -> Certificate:
     """Bound the long-run error of a model made elsewhere, on data that it was not fitted to.
 
     Parameters

@@ -11,8 +11,8 @@ from paclti.api.blocks import GibbsModel
 from paclti.certificate.trace import Trace
 from paclti.common import values
 from paclti.common.errors import InputError
-from paclti.common.keywords import MODEL_SETTINGS
 from paclti.common.kinds import ArviZTrace, Keywords, UserData
+from paclti.common.settings import MODEL_SETTINGS
 from paclti.core.evidence import Evidence
 from paclti.core.problem import Problem
 from paclti.data.arrays import as_dataset

@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -17,9 +17,9 @@ from paclti.certificate.trace import Trace
 from paclti.certificate.verdict import summarise
 from paclti.common import values
 from paclti.common.errors import InputError
-from paclti.common.keywords import SAMPLER_SETTINGS, SamplerKeywords
 from paclti.common.kinds import Json, Keywords, UserData
 from paclti.common.registry import NUMPYRO
+from paclti.common.settings import SAMPLER_SETTINGS
 from paclti.common.threads import single_threaded_blas
 from paclti.core.predictors import Predictors
 from paclti.core.problem import Problem
@@ -73,7 +73,7 @@ def certify_numpyro(
     params: object = None,
     dims: Mapping[str, Sequence[str]] | None = None,
     coords: Mapping[str, object] | None = None,
-    **settings: Unpack[SamplerKeywords],
+    **settings: Any,
 ) -> Certificate:
     """Bound the error of the one-step predictions of a causal NumPyro model, under its ordinary posterior.
 

@@ -105,7 +105,7 @@ def crowded_cap(case: Case) -> Iterator[Finding]:
         yield advice(
             "pole_at_cap",
             f"In {crowding:.0%} of the draws a pole of the predictor is at the cap, max_pole = {max_pole:g}. "
-            "Use family='arx', which has no such cap, or raise max_pole.",
+            "Raise the cap, or use family='arx', which has none.",
         )
 
 

@@ -15,11 +15,10 @@ from paclti.cli import flags, runtime
 from paclti.cli.predicting import predict, refit, watch
 from paclti.cli.remedies import as_flags
 from paclti.common import registry
-from paclti.common.keywords import MODEL_SETTINGS
 from paclti.common.kinds import Keywords, UserData
 from paclti.common.output import write_text
 from paclti.common.registry import GUIDES
-from paclti.common.settings import Settings
+from paclti.common.settings import MODEL_SETTINGS, Settings
 from paclti.data.names import default_names
 
 _DATA_SUFFIXES = {".csv", ".tsv", ".dat", ".txt", ".gz", ".xlsx", ".xls", ".ods", ".parquet", ".mat", ".npz", ".npy"}

@@ -28,11 +28,13 @@ LOWEST_CAP = 1e-6
 HIGHEST_CAP = 0.9995  # responses then last tens of thousands of rows
 SWITCH = "on|off"
 _SCALE_RANGES = {"prior_scale": (1e-12, 1e12), "pole_scale": (1e-6, 1e3)}
+# What a setting applies to: also a predictor made elsewhere; any model that is sampled here; or only our families.
+_ANY_MODEL, _SAMPLED, _OUR_FAMILIES = range(3)
 
 
-def _setting(default: Any, meaning: str, flag: str | None = None) -> Any:
+def _setting(default: Any, meaning: str, flag: str | None = None, scope: int = _OUR_FAMILIES) -> Any:
     """`flag` shows how its value is written on the command line; None if it is only for Python."""
-    return field(default=default, metadata={"meaning": meaning, "flag": flag})
+    return field(default=default, metadata={"meaning": meaning, "flag": flag, "scope": scope})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +50,7 @@ class Settings:
     past_outputs: bool = _setting(True, "False gives a predictor that reads the inputs only.", flag=SWITCH)
     feedthrough: bool = _setting(False, "Let the present input act on the present prediction.", flag=SWITCH)
     delay: int | tuple[int, ...] | None = _setting(
-        None, "By how many rows the inputs act late; one number, or one an input.", flag="N[,N...]"
+        None, "By how many rows the inputs act late; one number, or one an input.", flag="N[,N...]", scope=_ANY_MODEL
     )
     difference: int = _setting(
         0, "1 or 2 models the outputs' differences. Everything is still reported for y itself.", flag="0|1|2"
@@ -66,29 +68,38 @@ class Settings:
         None,
         'W in the loss ‖W(y − ŷ)‖²: a matrix, its diagonal, or "noise" to whiten the errors.',
         flag="noise|W[,W...]",
+        scope=_ANY_MODEL,
     )
     horizons: tuple[int, ...] | None = _setting(
-        None, "Further k for which the k-step error is certified.", flag="K[,K...]"
+        None, "Further k for which the k-step error is certified.", flag="K[,K...]", scope=_ANY_MODEL
     )
     holdout: float = _setting(
-        0.0, "The share of the last rows that nothing is fitted to, and that the report tests on.", flag="P"
+        0.0,
+        "The share of the last rows that nothing is fitted to, and that the report tests on.",
+        flag="P",
+        scope=_ANY_MODEL,
     )
     against: Mapping[str, object] | None = _setting(
         None,
         "Further baselines for `skill`, by name: a number of rows, for the value that long ago, or a model or "
         "certificate.",
         flag="NAME=ROWS|FILE,...",
+        scope=_ANY_MODEL,
     )
-    confidence: float = _setting(0.95, "The probability with which each bound holds.", flag="P")
+    confidence: float = _setting(0.95, "The probability with which each bound holds.", flag="P", scope=_ANY_MODEL)
     bound: str = _setting(
         "auto",
         '"model-free", "kl", "weighted" or "renyi": the one that λ minimises and the verdict quotes. "auto" is '
         "model-free, but kl with a generator or limits, without prior rows, or on a record too short for that "
         "theorem.",
         flag="|".join(["auto", *BOUNDS]),
+        scope=_ANY_MODEL,
     )
     memory: int | str = _setting(
-        "auto", 'The rows skipped before each stretch of the model-free bound, or "auto".', flag="N|auto"
+        "auto",
+        'The rows skipped before each stretch of the model-free bound, or "auto".',
+        flag="N|auto",
+        scope=_ANY_MODEL,
     )
     inverse_temperature: float | str = _setting(
         "auto",
@@ -97,7 +108,10 @@ class Settings:
         flag="X|auto|bayes",
     )
     prior_fraction: float = _setting(
-        0.5, "The share of rows that teach the prior and are not scored; 0 for a fixed prior.", flag="P"
+        0.5,
+        "The share of rows that teach the prior and are not scored; 0 for a fixed prior.",
+        flag="P",
+        scope=_ANY_MODEL,
     )
     prior_inverse_temperature: float | str = _setting(
         "bayes", 'λ₀, with which the prior learns from those rows, or "bayes".', flag="X|bayes"
@@ -119,26 +133,34 @@ class Settings:
     prior: Callable[..., Any] | None = _setting(
         None, "A NumPyro function from a dict of shapes to a dict of parameters, in place of the base prior."
     )
-    max_pole: float = _setting(0.99, "The cap on the radius of the predictor's poles.", flag="R")
+    max_pole: float = _setting(0.99, "The cap on the radius of the predictor's poles.", flag="R", scope=_SAMPLED)
     washout: int | str = _setting(
-        "auto", 'Rows run but not scored at each segment\'s start; "auto" is a tenth, at most 50.', flag="N|auto"
+        "auto",
+        'Rows run but not scored at each segment\'s start; "auto" is a tenth, at most 50.',
+        flag="N|auto",
+        scope=_ANY_MODEL,
     )
-    standardize: bool = _setting(True, "Centre and scale each channel internally.", flag=SWITCH)
-    missing: tuple[float, ...] = _setting((), "Values that stand for a missing one, such as -999.")
+    standardize: bool = _setting(True, "Centre and scale each channel internally.", flag=SWITCH, scope=_ANY_MODEL)
+    missing: tuple[float, ...] = _setting((), "Values that stand for a missing one, such as -999.", scope=_ANY_MODEL)
     real: tuple[float, ...] = _setting(
-        (), "Values that look like placeholders, but were really measured.", flag="X[,X...]"
+        (), "Values that look like placeholders, but were really measured.", flag="X[,X...]", scope=_ANY_MODEL
     )
     offsets: str | Mapping[str, float] = _setting(
         "auto",
         'What is taken off each channel: "auto" (the prior rows\' operating point), "mean" (theirs), "start" (the '
         "first row), or a value for each name.",
         flag="auto|mean|start|NAME=X,...",
+        scope=_ANY_MODEL,
     )
     generator: "Generator | None" = _setting(
-        None, "A `Generator` or the path of its file, for `known` evidence.", flag="FILE"
+        None, "A `Generator` or the path of its file, for `known` evidence.", flag="FILE", scope=_ANY_MODEL
     )
-    limits: "Limits | None" = _setting(None, "A `Limits` or the path of its file, for `assumed` evidence.", flag="FILE")
-    gaussian: bool = _setting(False, "Your word that all the noise is Gaussian, the input's included.", flag=SWITCH)
+    limits: "Limits | None" = _setting(
+        None, "A `Limits` or the path of its file, for `assumed` evidence.", flag="FILE", scope=_ANY_MODEL
+    )
+    gaussian: bool = _setting(
+        False, "Your word that all the noise is Gaussian, the input's included.", flag=SWITCH, scope=_ANY_MODEL
+    )
     method: str | Callable[..., object] = _setting(
         "nuts",
         '"nuts", "optimal" (the renyi bound\'s minimiser among all densities), or a guide: "diagonal", "full", '
@@ -158,24 +180,29 @@ class Settings:
         False,
         'Add ArviZ\'s `log_likelihood` and `log_prior` groups, over the scored rows. λ is then "bayes" unless named.',
         flag=SWITCH,
+        scope=_SAMPLED,
     )
     sample_time: float | None = _setting(
-        None, "The time between rows, for plots and export; by default from a time index.", flag="X"
+        None, "The time between rows, for plots and export; by default from a time index.", flag="X", scope=_ANY_MODEL
     )
-    chains: int = _setting(4, "Chains on each rung of the ladder.", flag="N")
+    chains: int = _setting(4, "Chains on each rung of the ladder.", flag="N", scope=_SAMPLED)
     draws: int = _setting(
         1000,
         "Draws in each chain. The prior and the other rungs get half as many, but not under 500 unless you ask "
         "for fewer.",
         flag="N",
+        scope=_SAMPLED,
     )
-    warmup: int = _setting(150, "Warm-up steps of each chain.", flag="N")
+    warmup: int = _setting(150, "Warm-up steps of each chain.", flag="N", scope=_SAMPLED)
     target_accept_prob: float | None = _setting(
-        None, "What NUTS tunes its step size for. By default it is raised while transitions diverge.", flag="P"
+        None,
+        "What NUTS tunes its step size for. By default it is raised while transitions diverge.",
+        flag="P",
+        scope=_SAMPLED,
     )
-    seed: int = _setting(0, "The same seed gives the same certificate.", flag="N")
+    seed: int = _setting(0, "The same seed gives the same certificate.", flag="N", scope=_ANY_MODEL)
     progress: bool | None = _setting(
-        None, "Whether to show progress on stderr; by default only on a terminal or in a notebook."
+        None, "Whether to show progress on stderr; by default only on a terminal or in a notebook.", scope=_ANY_MODEL
     )
     executor: Executor | None = _setting(
         None, 'A `concurrent.futures.Executor` on which order="auto" fits its candidates.'
@@ -337,7 +364,11 @@ class Settings:
             raise InputError("executor must be a concurrent.futures.Executor. For Dask, give client.get_executor().")
 
 
-SETTINGS = tuple(each.name for each in fields(Settings) if each.name != "as_given")
+def _applying_to(scope: int) -> tuple[str, ...]:
+    return tuple(each.name for each in fields(Settings) if each.metadata and each.metadata["scope"] <= scope)
+
+
+MODEL_SETTINGS, SAMPLER_SETTINGS, SETTINGS = map(_applying_to, (_ANY_MODEL, _SAMPLED, _OUR_FAMILIES))
 
 
 def _named_baselines(against: UserData) -> Keywords:

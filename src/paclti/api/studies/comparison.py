@@ -1,14 +1,13 @@
 """Certificates of several posteriors for the same data, prior and λ."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Unpack
+from typing import Any
 
 from paclti.api.certificate import Certificate
 from paclti.api.entrance import problem_of, takes_settings
 from paclti.certificate.verdict import summarise
 from paclti.common import registry, values
 from paclti.common.errors import InputError
-from paclti.common.keywords import CertifyKeywords
 from paclti.common.kinds import Axes, Json, Keywords, UserData
 from paclti.route.fitting import fit
 from paclti.views import bound_plots, html, text
@@ -62,7 +61,7 @@ def compare(
     guides: Mapping[str, UserData] | Sequence[UserData] | str = tuple(registry.GUIDES),
     model: object = None,
     posterior: UserData = None,
-    **settings: Unpack[CertifyKeywords],
+    **settings: Any,
 ) -> Comparison:
     """Fit the same data, prior and λ by NUTS and by each of `guides`, and set their bounds side by side.
 
