@@ -13,11 +13,9 @@ from paclti.common.kinds import UserData
 from paclti.data.dataset import Dataset, Experiment
 from paclti.data.names import default_names, locate, positions_of
 from paclti.data.panels import as_experiments, panel_rows
-from paclti.data.readers.request import may_be_time
+from paclti.data.readers.request import TIME_SAMPLE_ROWS, may_be_time
 from paclti.data.segments import MOST_CHANNELS, build_dataset, common_clock, rebuilt
 from paclti.data.times import times_of
-
-_SAMPLED_ROWS = 50  # by which a column is told to be one of times
 
 
 def as_pandas(given: UserData) -> UserData:
@@ -257,6 +255,6 @@ def by_name(frame: UserData, x: UserData, outputs: UserData, inputs: UserData) -
     of_y, of_x = places(outputs), places(inputs)
     if table.index.dtype.kind == "i":  # as in a file, a column that looks like time then places the rows
         unused = [each for each in range(len(names)) if each not in of_y + of_x]
-        times = [each for each in unused if may_be_time(names[each], table.iloc[:_SAMPLED_ROWS, each])]
+        times = [each for each in unused if may_be_time(names[each], table.iloc[:TIME_SAMPLE_ROWS, each])]
         table = table.set_axis(pd.Index(table.iloc[:, times[0]])) if len(times) == 1 else table
     return table.iloc[:, of_y], table.iloc[:, of_x] if of_x else None

@@ -62,7 +62,7 @@ def outliers(experiments: Sequence[Experiment], names: Sequence[str], real: Sequ
 
 def _placeholders(column: np.ndarray, far_rows: np.ndarray, real: Sequence[float]) -> list[float]:
     """Values that stand apart, and are either customary or come again exactly in a signal that is otherwise noisy."""
-    distinct = np.unique(column[np.isfinite(column)])
+    distinct, counts = np.unique(column[np.isfinite(column)], return_counts=True)
     apart = np.unique(column[far_rows]).tolist()
     if len(distinct) < 1 / _FEW:  # a switched signal repeats all its values
         return list(filter(_is_customary, apart))
@@ -72,9 +72,9 @@ def _placeholders(column: np.ndarray, far_rows: np.ndarray, real: Sequence[float
             apart.append(end)
 
     def drops_out(value: float) -> bool:
-        rows = np.flatnonzero(column == value)
-        is_first_rest = rows[-1] == len(rows) - 1
-        return 1 < len(rows) < _FEW * len(column) and not is_first_rest
+        count = counts[np.searchsorted(distinct, value)]
+        is_first_rest = (column[:count] == value).all()
+        return 1 < count < _FEW * len(column) and not is_first_rest
 
     return [value for value in apart if _is_customary(value) or drops_out(value)]
 

@@ -169,7 +169,7 @@ def data_parameters(
     ]:
         raise InputError(
             f"The model needs {missing[0]!r}. Give it, as in model_kwargs={{{missing[0]!r}: ...}}. If it has a value "
-            f"for each row, let x be a frame with a column named after each such parameter."
+            "for each row, let x be a frame with a column named after each such parameter."
         )
     return Argument(y_name), [Argument(x_name)] if x_name else []
 

@@ -177,8 +177,9 @@ class OwnLadder:
         has_converged = not len(guide.losses) or has_settled(guide.losses)
         training = Training("elbo", has_converged, "the model's latent sites", guide.losses)
         spreads = self._latent(values), self._latent(self._rungs[1.0].draws.values)
-        fit = with_guide(sampled, cut, draws, log_density[places], -tempered[places] - log_z, training, spreads)
-        return self._described(replace(fit, health=health, findings=(*findings, *fit.findings)), values, share)
+        log_gibbs_ratio = -tempered[places] - log_z
+        fit = with_guide(sampled, cut, draws, log_density[places], log_gibbs_ratio, training, spreads, health, findings)
+        return self._described(fit, values, share)
 
     def _described(self, fit: Fit, values: Values, stable_share: float) -> Fit:
         """With all that depends on which draws are reported."""

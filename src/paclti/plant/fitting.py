@@ -137,10 +137,8 @@ def _estimates(record: Record, output: int, has_feedthrough: bool) -> Sequence[P
     if rows < FEWEST_ROWS * inputs or rough_variance(stretches) > _HOPELESS * rivals[0].variance:
         return _of_long_model(record, output, rivals[0])
     short = fit_process_model(stretches)
-    rough = short.draws(200, is_rough=True)[..., 0].T
-    late = [
-        max(0, int(dead) - _EARLY_BY) * has_effect(own) for dead, own in zip(short.shapes[:, 0], rough, strict=True)
-    ]
+    dead_times = short.shapes[:, 0] * [has_effect(each) for each in short.rough_gains.T]
+    late = [max(0, int(each) - _EARLY_BY) for each in dead_times]
     if any(late):
         delayed = replace(record, delays=np.array(late + [0] * record.n_outputs))
         rivals.append(fit_long_model(delayed, output, has_feedthrough, _DRAWS))

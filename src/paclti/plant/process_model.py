@@ -243,6 +243,11 @@ class ProcessModel:
         estimate = np.column_stack([self.gains, self.shapes])
         return estimate + np.stack([noise, -noise], axis=1).reshape(-1, *estimate.shape)
 
+    @cached_property
+    def rough_gains(self) -> np.ndarray:
+        """(draw, input): quick draws under the one fitted noise, enough to tell which inputs have an effect."""
+        return self.draws(200, is_rough=True)[..., 0]
+
     def allowances(self, estimate: np.ndarray, count: int) -> np.ndarray:
         """To add to `draws`, for the errors that the slopes at the estimate do not show."""
         half = self._rounding(estimate, count // 2) + self._misfit(estimate, count // 2)
@@ -435,7 +440,7 @@ def fit_process_model(stretches: list[Stretch]) -> ProcessModel:
         return at_rest
     started = _fitted(stretches, has_start=True)
     strong = np.setdiff1d(np.arange(len(started.shapes)), started.weak)
-    gains = [each.draws(200, is_rough=True)[:, strong, 0] for each in (at_rest, started)]
+    gains = [each.rough_gains[:, strong] for each in (at_rest, started)]
     if not any(map(has_effect, gains[1].T)):
         return at_rest
     rival = replace(at_rest, stretches=started.stretches)  # on the same rows

@@ -2,7 +2,7 @@
 one."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from paclti.common.assumptions import Finding, advice
 from paclti.core.losses import Losses
 from paclti.inference.cut import Cut
 from paclti.inference.diagnostics import pareto_k
+from paclti.inference.health import Health
 from paclti.posteriors.fit import DrawDetails, Fit, GuideFacts
 
 Spreads = tuple[Mapping[str, np.ndarray], Mapping[str, np.ndarray]]  # draws of the guide, and sampled ones
@@ -33,8 +34,13 @@ def with_guide(
     log_gibbs_ratio: np.ndarray,
     training: Training,
     spreads: Spreads,
+    health: Health,
+    findings: Sequence[Finding],
 ) -> Fit:
-    """`draws` are those that `cut` chose. At them, `log_gibbs_ratio` is ln(sampled posterior / π)."""
+    """`draws` are those that `cut` chose. At them, `log_gibbs_ratio` is ln(sampled posterior / π).
+
+    `health` and `findings` are of the ladder that the guide's divergence rests on.
+    """
     is_known = math.isfinite(sampled.divergence.kl)
     excess = cut.log_ratio - log_gibbs_ratio
     widths = _widths(spreads)
@@ -56,7 +62,8 @@ def with_guide(
         divergence=cut.divergence,
         log_ratio=cut.log_ratio,
         most_likely=draws.likeliest(log_density),
-        findings=tuple(_findings(facts)),
+        health=health,
+        findings=(*findings, *_findings(facts)),
         is_gibbs=False,
         details=DrawDetails(sample_stats={"lp": log_density}, training=training.losses),
         guide=facts,

@@ -171,18 +171,17 @@ def guide_posterior(fit: GibbsLadder, method: object) -> Fit:
     draws = fit.predictors(sites)
     training = Training(objective, drawn.converged, _approximated(fit), drawn.losses)
     spreads = _response(draws, problem.family), _response(gibbs.draws, problem.family)
-    guided = with_guide(
-        gibbs, cut, draws, kept(found.log_density), -temperature * loss - fit.log_z(), training, spreads
-    )
     # The guide's own draws are independent, but the prior's normaliser and G₁ and G₂ come from the chains.
     health, findings = fit.health(draws, chained=False, sound=gibbs.health.converged)
+    log_gibbs_ratio = -temperature * loss - fit.log_z()
+    guided = with_guide(
+        gibbs, cut, draws, kept(found.log_density), log_gibbs_ratio, training, spreads, health, findings
+    )
     parameters = Parameters.of(sites)
     return replace(
         guided,
         method=name,
         mean=fit.mean_model(parameters),
-        health=health,
-        findings=(*findings, *guided.findings),
         details=replace(
             guided.details, sites=hyperparameters(sites), parameters=parameters, log_prior=kept(found.log_prior)
         ),

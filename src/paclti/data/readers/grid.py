@@ -16,6 +16,7 @@ from paclti.data.readers import cells
 from paclti.data.readers.layout import MOST_JUDGED, Line, Rows, column_names, counts_up, find_header
 from paclti.data.readers.request import (
     MOST_UNUSED,
+    TIME_SAMPLE_ROWS,
     Block,
     Reading,
     Table,
@@ -91,14 +92,15 @@ class Grid:
         """From the `used` columns of consecutive lines, if none of their cells needs judgement."""
         if self.rows.is_pending:
             return None
-        values = np.column_stack([columns[column] for column in self.columns])
-        is_empty = np.all([np.isnan(columns[column]) for column in self.columns], axis=0)
-        if is_empty.any() or any(np.isinf(columns[column]).any() for column in self.marks):
+        numbers = {column: np.asarray(columns[column]) for column in self.marks}
+        is_empty = np.all([np.isnan(numbers[column]) for column in self.columns], axis=0)
+        if is_empty.any() or any(np.isinf(each).any() for each in numbers.values()):
             return None  # a row with no value may be a gap, an event or a blank line
 
         def times(chosen: list[int]) -> list[pd.Series]:
-            return [columns[each].to_pandas() if each in self.marks else _present(columns[each]) for each in chosen]
+            return [pd.Series(numbers[each]) if each in numbers else _present(columns[each]) for each in chosen]
 
+        values = np.column_stack([numbers[column] for column in self.columns])
         return Block(
             values, range(first_line, first_line + len(values)), joined(times(self._time)), times(self._unused)
         )
@@ -149,7 +151,7 @@ class Grid:
     def _unused_times(self) -> list[int]:
         found: list[int] = []
         for column in [each for each in range(self.width) if each not in self.columns]:
-            sample = self._samples[column][:50]
+            sample = self._samples[column][:TIME_SAMPLE_ROWS]
             is_numeric = all(map(cells.is_number, sample[:3])) or self._is_numeric(column)
             if is_numeric and not is_named_time(self._names[column]):
                 continue

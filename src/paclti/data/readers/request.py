@@ -64,6 +64,7 @@ class Reading:
 
 
 MOST_HEAD_LINES = 2000
+TIME_SAMPLE_ROWS = 50  # by which an unused column is told to be one of times
 
 
 class Block(NamedTuple):
