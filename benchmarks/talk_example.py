@@ -12,7 +12,7 @@ from common import RESULTS, ROOT, header, machine, row
 
 import paclti
 from paclti.bounds.rule import Charges
-from paclti.certificate.findings import ONE_STEP
+from paclti.certificate.assessment import ONE_STEP
 from paclti.views.canvas import BLACK, BOUND_COLOURS, GREY, PINK
 
 ROWS = [10**2, 10**3, 10**4, 10**5, 10**6]
@@ -60,7 +60,7 @@ def figure():
 
 def scaling():
     cert = paclti.certify(*PLANT.simulate(10**4), **SETTINGS, **PRIORS["learned prior"])
-    claim, found = cert._own.claim(ONE_STEP), paclti.renyi_divergence(cert.trace)
+    claim, found = cert._own.assessment.claims[ONE_STEP], paclti.renyi_divergence(cert.trace)
     header("scored rows, one fixed ρ", "renyi r_N", "× √N")
     for rows in ROWS:
         longer = replace(claim, terms=replace(claim.terms, lengths=(rows,)))

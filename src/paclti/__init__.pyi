@@ -20,8 +20,9 @@ from .api.studies.comparison import Comparison as Comparison
 from .api.studies.comparison import compare as compare
 from .api.studies.coverage import Coverage as Coverage
 from .api.studies.coverage import coverage as coverage
-from .bounds.claim import Bound as Bound
-from .bounds.skill import Skill as Skill
+from .bounds.statement import Bound as Bound
+from .bounds.statement import Skill as Skill
+from .bounds.statement import Statement as Statement
 from .certificate.bands import Prediction as Prediction
 from .common.errors import InputError as InputError
 from .common.errors import Notice as Notice

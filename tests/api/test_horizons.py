@@ -49,7 +49,7 @@ def test_a_horizons_bound_covers_the_error_on_a_long_record(plant, example, keyw
 
 def test_a_model_free_horizon_has_its_own_cap_and_memory(plant):
     cert = paclti.certify(*plant.simulate(4000), order=3, bound="model-free", horizons=[9], **TINY)
-    assert cert._own.claim("steps_9").rules["model-free"].plan.memory >= 8
+    assert cert._own.assessment.claims["steps_9"].rules["model-free"].plan.memory >= 8
     assert cert.to_dict()["horizons"]["9"]["cap"] > cert.to_dict()["model_free"]["cap"]
     assert posterior_true_loss(cert, plant, 9) < cert.horizons[9].value < 1.6 * cert.horizons[9].empirical_loss
 

@@ -13,7 +13,7 @@ import paclti
 from paclti.bounds.model_free import ModelFree
 from paclti.bounds.rule import Charges, means_of
 from paclti.bounds.stretches import Plan, Stretches, bet, stretch_starts
-from paclti.certificate.findings import ONE_STEP
+from paclti.certificate.assessment import ONE_STEP
 
 
 def value_for(losses, plan, alpha):
@@ -61,7 +61,7 @@ def stretch_means(squared, plan):
 def test_a_certificates_anchored_value_by_plain_loops(example):
     y, x = example
     cert = paclti.certify(y, x, order=3, bound="model-free", **TINY)
-    summary, rule = cert.to_dict(), cert._own.claim(ONE_STEP).rules["model-free"]
+    summary, rule = cert.to_dict(), cert._own.assessment.claims[ONE_STEP].rules["model-free"]
     plan, step, rows = rule.plan, rule.step, summary["rows_scored"]
     errors = {
         group: np.array([(y - draw_predictions(cert, y, x, *place, group))[-rows:, 0] for place in np.ndindex(2, 50)])
@@ -110,7 +110,10 @@ def test_the_scored_rows_change_nothing_that_it_chooses(example):
         paclti.certify(*data, order=30, lag_prior="learned", bound="model-free", **TINY)
         for data in ((y, x), (y + late * y, x - 2 * late))
     )
-    assert first._own.claim(ONE_STEP).rules["model-free"] == second._own.claim(ONE_STEP).rules["model-free"]
+    assert (
+        first._own.assessment.claims[ONE_STEP].rules["model-free"]
+        == second._own.assessment.claims[ONE_STEP].rules["model-free"]
+    )
     assert first.to_dict()["anchor"] and first.to_dict()["settings"] == second.to_dict()["settings"]
     assert first.to_dict()["offsets"] == second.to_dict()["offsets"]
     np.testing.assert_array_equal(*(each.trace["prior"]["impulse_response"].values for each in (first, second)))

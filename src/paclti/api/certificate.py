@@ -11,9 +11,9 @@ import numpy as np
 from paclti.api.model import Model
 from paclti.api.results import Plant, Validation
 from paclti.certificate.alarm import ROWS_BETWEEN_FALSE_ALARMS, Alarm
+from paclti.certificate.assessment import STORED_KINDS
 from paclti.certificate.bands import BAND_LEVEL, Prediction
 from paclti.certificate.codec import to_json
-from paclti.certificate.findings import STORED_KINDS
 from paclti.certificate.plant import PlantFigures, plant_figures
 from paclti.certificate.statements import model_bounds
 from paclti.certificate.summary import Summary
@@ -164,8 +164,8 @@ class Certificate:
         >>> page = cert.to_html()
         """
         diagnosis = self.diagnose()._repr_html_() if "ladder" in self._own.groups else None
-        clock = self._own.findings.deployment.preprocessing.clock
-        provenance = wording.provenance(self._summary, self._own.findings.fingerprint, bool(clock and clock.dated))
+        clock = self._own.assessment.deployment.preprocessing.clock
+        provenance = wording.provenance(self._summary, self._own.assessment.fingerprint, bool(clock and clock.dated))
         return html.page(self._summary, self._answer, self._sections, provenance, self.plot._for_page(), diagnosis)
 
     def save(self, path: FilePath) -> None:

@@ -284,7 +284,7 @@ def certify_model(system: UserData, y: UserData, x: UserData = None, **settings:
 def refit(old: Certificate, y: UserData, x: UserData, changes: Keywords) -> Certificate:
     summary = old._summary
     making = old._making
-    asked = old._own.findings.asked
+    asked = old._own.assessment.asked
     if asked is None:  # before format 4 only the resolved settings were saved
         resolved = to_json(summary.settings) | {"order": summary.order, "family": summary.family}
         chosen_anew = {"prior_inverse_temperature", "prior_scale", "pole_scale", "against", "exact_gains"}
@@ -299,7 +299,7 @@ def refit(old: Certificate, y: UserData, x: UserData, changes: Keywords) -> Cert
         raise InputError("A file holds no code. Give the model again: paclti.load(path, model=model).")
     if summary.method != NUMPYRO and summary.custom_prior and "prior" not in settings:
         raise InputError("This certificate has a prior of your own, which a file does not hold. Give it, with prior=.")
-    preprocessing = old._own.findings.deployment.preprocessing
+    preprocessing = old._own.assessment.deployment.preprocessing
     channels = {*preprocessing.inputs, *preprocessing.outputs}
     if x is None and channels <= set(map(str, getattr(y, "columns", ()))):
         y, x = by_name(y, None, preprocessing.outputs, preprocessing.inputs)

@@ -54,7 +54,7 @@ def trace_of_ladder(
     problem: Problem
     if model:
         values.check_keys(settings, ("confidence", "bound", "horizons"))
-        problem = replace(model.problem, settings=replace(model.problem.settings, **settings))
+        problem = replace(model.problem, settings=replace(model.problem.settings, **settings).checked())
         systems = {at: _from_gibbs_model(model.problem, trace, at) for at, trace in traces.items()}
     else:
         dataset = as_dataset(y, x, values.sample_time(settings.get("sample_time")))

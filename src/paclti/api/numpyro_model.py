@@ -183,18 +183,18 @@ def prior_check(model: Callable[..., object], y: UserData, x: UserData, settings
 
 def restored(trace: Trace, model: Callable[..., object], model_kwargs: Mapping[str, object] | None) -> Making:
     """What a saved certificate lacks."""
-    if trace.findings.description.method != NUMPYRO:
+    if trace.assessment.description.method != NUMPYRO:
         raise InputError("This certificate was not made from a NumPyro model. Leave model out.")
-    if trace.findings.call is None:  # before format 4
+    if trace.assessment.call is None:  # before format 4
         return _making(Written(model, model_kwargs), None)
-    call = from_json(trace.findings.call, Call)
+    call = from_json(trace.assessment.call, Call)
     sites = {each.site for each in call.columns}
     x_name = call.x[0].name if len(call.x) == 1 else None
     written = Written(model, model_kwargs, call.y.name, x_name, sites.pop() if len(sites) == 1 else None)
     if trace.is_linear:
         return _making(written, None)
     _require_function(model)
-    data_parameters(model, model_kwargs or {}, written.y_name, written.x_name, trace.findings.description.inputs)
+    data_parameters(model, model_kwargs or {}, written.y_name, written.x_name, trace.assessment.description.inputs)
     own = OwnModel(model, model_kwargs or {}, call)
     draws = ModelDraws(Runner(own, longest=0), latent_of(trace.required("latent"), call))
     require_same_model(draws, trace.required("model_check"))

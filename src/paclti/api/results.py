@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from paclti.bounds.skill import Skill
+from paclti.bounds.statement import Skill
 from paclti.certificate.plant import PlantFigures
 from paclti.certificate.verdict import lead
 from paclti.views import html, text, wording

@@ -1,8 +1,8 @@
 """From a sample to its bounds at any confidence. This is the one place where a margin is put together."""
 
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,8 @@ from paclti.bounds.anchored import ANCHORED, anchored
 from paclti.bounds.model_free import ModelFree
 from paclti.bounds.renyi import RenyiStatistics
 from paclti.bounds.rule import AnyRule, Charges, Margin, Sample, Unavailable, means_of, rule_named
-from paclti.bounds.skill import Contest, Skill
+from paclti.bounds.skill import Contest
+from paclti.bounds.statement import Bound
 from paclti.common.assumptions import LINEAR_PROCESS, Finding, doubts
 from paclti.common.registry import MODEL_FREE
 from paclti.core.evidence import Terms
@@ -25,56 +26,16 @@ Rules = dict[str, AnyRule]
 
 
 @dataclass(frozen=True)
-class Bound:
-    """One statement: with the certificate's confidence, the true loss is at most `value` = `empirical_loss` + `r_n`.
-
-    Attributes
-    ----------
-    bound
-        The name of the theorem.
-    mcse
-        The Monte Carlo standard error of `value`, which does not include it. What cannot be estimated is inf.
-    vacuous
-        Whether it is no better than the outputs' variance.
-    reliable, doubts
-        Whether it is finite and stands for the long run, and the reasons why it does not.
-    stretch_rows, cap, step_cap
-        Where they are not None, the claim is for a capped loss. Over each stretch of so many rows it counts as at most
-        `cap`, and as at most `step_cap` above the anchor's.
-    skill
-        For a horizon, as in `Certificate.skill`.
-
-    Examples
-    --------
-    >>> rms = cert.bounds["kl"].value ** 0.5
-    """
-
-    r_n: float
-    value: float
-    mcse: float
-    vacuous: bool
-    _: KW_ONLY
-    reliable: bool | None = None  # None only until it is judged
-    doubts: tuple[str, ...] = ()
-    bound: str = ""
-    empirical_loss: float = math.inf
-    stretch_rows: int | None = None
-    cap: float | None = None
-    step_cap: float | None = None
-    skill: dict[str, Skill] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
 class Claim:
     """A measured error, and all that its bounds need but the divergence and the confidence."""
 
     empirical_loss: float
     terms: Terms
     rules: Rules
-    statistics: Mapping[str, Any]  # each rule's
+    statistics: Mapping[str, Any] = field(default_factory=dict)  # each rule's. A trace keeps them in a group
     loss_error: float = 0.0  # the Monte Carlo error of `empirical_loss`
     findings: tuple[Finding, ...] = ()  # of the checks, on this claim's own errors
-    contests: Mapping[str, Contest] = field(default_factory=dict)  # with each baseline
+    contests: dict[str, Contest] = field(default_factory=dict)  # with each baseline
     bias: float = 0.0  # E‖d‖² of an intercept, which the bounds for a linear process leave out
 
     @classmethod
@@ -104,7 +65,10 @@ class Claim:
     def doubts(self, name: str, value: float) -> list[Finding]:
         return doubts(self.rules[name].assumes, value, self.findings)
 
-    def bound(self, name: str, divergence: Divergence, alpha: float, output_variance: float) -> Bound:
+    def bound(
+        self, name: str, divergence: Divergence, alpha: float, output_variance: float, inherited: Sequence[Finding] = ()
+    ) -> Bound:
+        """It is disowned by what was found in its own errors, and by all that is `inherited` from another claim."""
         charges = Charges(divergence.d2, divergence.kl, alpha)
         with np.errstate(over="ignore", invalid="ignore"):  # what is not finite is reported as such
             r_n = float(self.margin(name, charges).total)
@@ -113,9 +77,16 @@ class Claim:
             else:
                 r_n = mcse = math.inf
         value = self.empirical_loss + r_n
-        caps = self.rules[name].caps._asdict()
-        return Bound(
-            r_n, value, mcse, not value < output_variance, bound=name, empirical_loss=self.empirical_loss, **caps
+        return Bound.judged(
+            value,
+            [*inherited, *self.doubts(name, value)],
+            r_n=r_n,
+            value=value,
+            mcse=mcse,
+            vacuous=not value < output_variance,
+            bound=name,
+            empirical_loss=self.empirical_loss,
+            **self.rules[name].caps._asdict(),
         )
 
     def _error(self, name: str, r_n: float, charges: Charges, divergence: Divergence) -> float:

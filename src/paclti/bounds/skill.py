@@ -6,52 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from paclti.bounds.statement import Skill
 from paclti.bounds.stretches import Plan, Stretches, best_option, bet, cuts_to_try, plan_for_difference
 from paclti.common.assumptions import ANY_LONG_RUN, ANY_PERIOD, STRETCHES, Finding, doubts
 
 ASSUMES = ANY_LONG_RUN | STRETCHES
-
-
-@dataclass(frozen=True)
-class Skill:
-    """Whether the capped error is certified to be below a baseline's. It holds on its own, at the same confidence.
-
-    Attributes
-    ----------
-    shown
-        Whether it is: over the recorded period and, if the process goes on as recorded, in the long run.
-    gain
-        The least by which it is lower, in the units of the loss. It is negative if nothing is shown, and −inf if the
-        comparison could not be made or cannot be relied on.
-    share
-        `gain` over `baseline_loss`, the baseline's measured error.
-    recorded_gain
-        `gain` for the recorded period alone, which needs no steady errors.
-    reliable, doubts
-        As in a `Bound`.
-    stretch_rows, cap, step_rows, step_cap
-        Over each stretch of `stretch_rows` rows the anchor's error counts as at most `cap` above the baseline's. Over
-        each of `step_rows` rows, a draw's counts as at most `step_cap` above the anchor's.
-    capped
-        What the caps took off our errors. It was measured and counted against us, but it is not bounded.
-
-    Examples
-    --------
-    >>> share = cert.skill["last"].share
-    """
-
-    shown: bool
-    share: float
-    gain: float
-    baseline_loss: float
-    reliable: bool
-    capped: float
-    doubts: tuple[str, ...] = ()
-    recorded_gain: float = -math.inf
-    stretch_rows: int | None = None
-    cap: float | None = None
-    step_rows: int | None = None
-    step_cap: float | None = None
 
 
 @dataclass(frozen=True)
@@ -87,14 +46,14 @@ class Contest:
         disowning = doubts(ASSUMES, max(value, self.baseline_loss), findings)
         gain = self.baseline_loss - max([value, *(each.loss for each in doubts(ASSUMES, value, findings))])
         is_void = any(each.breaks & ANY_PERIOD for each in findings)
-        return Skill(
+        return Skill.judged(
+            value,
+            disowning,
             shown=gain > 0,
             share=gain / self.baseline_loss if self.baseline_loss else -math.inf,
             gain=gain,
             baseline_loss=self.baseline_loss,
-            reliable=math.isfinite(value) and not disowning,
             capped=self.excess,
-            doubts=tuple(dict.fromkeys(each.reason for each in disowning)),
             recorded_gain=-math.inf if is_void else self.baseline_loss - value,
             stretch_rows=self.plan.rows if self.plan else None,
             cap=self.plan.cap if self.plan else None,

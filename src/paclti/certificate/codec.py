@@ -4,12 +4,15 @@ import math
 from typing import Any, TypeVar
 
 import cattrs
+from cattrs.gen import make_dict_unstructure_fn, override
 
-from paclti.bounds.claim import Rules, form_of
-from paclti.bounds.skill import Skill
+from paclti.bounds.claim import Claim, Rules, form_of
+from paclti.bounds.statement import Skill
+from paclti.common import registry
 from paclti.common.assumptions import Assumption
 from paclti.common.errors import Notice
 from paclti.common.kinds import Json
+from paclti.common.settings import SavedSettings, loaded, plain
 
 Typed = TypeVar("Typed")
 
@@ -23,10 +26,13 @@ _converter.register_structure_hook(Notice, lambda value, _: Notice(**value))
 _converter.register_unstructure_hook_func(
     lambda kind: kind == frozenset[Assumption], lambda broken: sorted(each.value for each in broken)
 )
-for _plain in (int | str, float | str, int | list[int], str | dict[str, float]):
-    _converter.register_structure_hook(_plain, lambda value, _: value)
-
-
+_converter.register_unstructure_hook(
+    SavedSettings, lambda settings: {name: plain(value) for name, value in vars(settings).items()}
+)
+_converter.register_structure_hook(
+    SavedSettings,
+    lambda stored, _: SavedSettings(**stored | {name: loaded(name, stored.get(name)) for name in registry.STATED}),
+)
 _converter.register_unstructure_hook_func(
     lambda kind: kind == Rules, lambda rules: {name: to_json(rule) for name, rule in rules.items()}
 )
@@ -35,6 +41,8 @@ _converter.register_structure_hook_func(
     lambda stored, _: {name: from_json(own, form_of(name, own)) for name, own in stored.items()},
 )
 
+_WITHOUT_STATISTICS: Any = {"statistics": override(omit=True)}
+_converter.register_unstructure_hook(Claim, make_dict_unstructure_fn(Claim, _converter, **_WITHOUT_STATISTICS))
 _structure_skill = _converter.get_structure_hook(Skill)
 
 

@@ -75,7 +75,7 @@ class PlantFigures(NamedTuple):
 
 
 def plant_figures(trace: Trace, level: float) -> PlantFigures:
-    described = trace.findings.description
+    described = trace.assessment.description
     draws = trace.predictors("posterior")
     inputs = len(described.inputs)
     step = described.settings.sample_time or 1.0
@@ -95,13 +95,13 @@ def plant_figures(trace: Trace, level: float) -> PlantFigures:
     real = _interval(poles.real, level)
     imaginary = _interval(poles.imag, level)
     integrates = bool(np.any(np.abs(np.median(poles.real, axis=0) - 1) <= 3 * poles.std(axis=0) + 1e-7))
-    stored = {(each.output, each.input): each for each in trace.findings.plant}
+    stored = {(each.output, each.input): each for each in trace.assessment.plant}
     names = [(output, name) for output in described.outputs for name in described.inputs]
     if len(stored) < len(names):
         unsettled = "" if unstable_share <= (1 - level) / 2 else _INTEGRATES if integrates else _UNSTABLE
         stored = {(each.output, each.input): each for each in _implied(trace, draws, stable, unsettled)} | stored
     pairs = [stored[each] for each in names]
-    is_unknown = bool(pairs) and all(each.reason for each in pairs) and bool(trace.findings.plant)
+    is_unknown = bool(pairs) and all(each.reason for each in pairs) and bool(trace.assessment.plant)
 
     def figure(name: str, unit: float = 1.0) -> Interval:
         ends = [own.interval(level) if (own := getattr(each, name)) else (math.nan,) * 3 for each in pairs]
@@ -148,7 +148,7 @@ def _tuned(figures: FirstOrder, pairs: Sequence[Pair], step: float) -> tuple[PiS
 
 def _implied(trace: Trace, draws: StateSpace, stable: np.ndarray, unsettled: str) -> Iterator[Pair]:
     """By the predictors themselves: for a given model, and for a file that holds no figures of the rows."""
-    described = trace.findings.description
+    described = trace.assessment.description
     delays = described.delays[: len(described.inputs)]
     kept = np.flatnonzero(stable | bool(unsettled))
     count = np.clip(_RESPONSE_BUDGET / draws.A.shape[-1] ** 2, 20, _MOST_FITTED)
@@ -166,7 +166,7 @@ def _implied(trace: Trace, draws: StateSpace, stable: np.ndarray, unsettled: str
             continue
         pair = pair_of_responses(*names, own, gains[:, output, channel], early + delays[channel])
         if (
-            (plain := trace.findings.plain_gains)
+            (plain := trace.assessment.plain_gains)
             and pair.gain
             and math.isfinite(error := plain.errors[output][channel])
         ):

@@ -4,12 +4,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from paclti.bounds.claim import Bound
 from paclti.bounds.renyi import RenyiConstants
-from paclti.bounds.skill import Skill
+from paclti.bounds.statement import Bound, Skill
 from paclti.common import values
 from paclti.common.errors import Notice
-from paclti.common.kinds import Json
+from paclti.common.settings import SavedSettings
 from paclti.core.evidence import ProcessFacts
 from paclti.data.record import LONGEST_AUTO_WASHOUT
 from paclti.data.structure import channel_delays
@@ -23,46 +22,6 @@ JSON_FORMAT = 1  # keys are only ever added
 class Offsets:
     inputs: list[float]
     outputs: list[float]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Resolved:
-    """The keywords that the summary does not hold at its top, in a form that `certify` takes."""
-
-    past_outputs: bool
-    feedthrough: bool
-    prior_fraction: float
-    max_pole: float
-    standardize: bool
-    gaussian: bool
-    chains: int
-    draws: int
-    warmup: int
-    seed: int
-    delay: int | list[int]
-    weights: list[list[float]] | None
-    prior_inverse_temperature: float
-    prior_scale: float | str
-    pole_scale: float | str
-    washout: int | str
-    generator: Json | None
-    limits: Json | None
-    objective: str
-    exact_gains: bool
-    sample_time: float | None
-    memory: int | str
-    offsets: str | dict[str, float]
-    difference: int
-    seasons: list[int] | None
-    horizons: list[int] | None
-    holdout: float
-    log_likelihood: bool
-    lag_prior: str
-    target_accept_prob: float | None
-    against: Json | None
-    season_clock: str = "auto"
-    missing: tuple[float, ...] = ()
-    real: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,7 +75,7 @@ class Description:
     loss_per_output: dict[str, float]
     true_loss: float | None
     offsets: Offsets
-    settings: Resolved
+    settings: SavedSettings
     candidates: int
     custom_prior: bool
     process: ProcessFacts
@@ -137,7 +96,7 @@ class Description:
 
     @property
     def delays(self) -> np.ndarray:
-        return channel_delays(np.broadcast_to(self.settings.delay, len(self.inputs)), len(self.outputs))
+        return channel_delays(np.broadcast_to(self.settings.delay or 0, len(self.inputs)), len(self.outputs))
 
     @property
     def channel_offsets(self) -> np.ndarray:

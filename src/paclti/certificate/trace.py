@@ -5,14 +5,15 @@ import json
 import math
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from paclti.bounds.claim import Claim
+from paclti.certificate.assessment import ATTRIBUTE, Assessment
 from paclti.certificate.codec import to_json
-from paclti.certificate.findings import ATTRIBUTE, Findings, SavedClaim
 from paclti.common.errors import InputError, not_linear
 from paclti.common.kinds import ArviZTrace
 from paclti.data.structure import Structure
@@ -42,21 +43,21 @@ _LARGEST_HASHED_A = 2**18
 
 class Trace(NamedTuple):
     groups: Groups
-    findings: Findings
+    assessment: Assessment
 
     @classmethod
-    def of(cls, groups: Groups, findings: Findings) -> "Trace":
+    def of(cls, groups: Groups, assessment: Assessment) -> "Trace":
         # One string, because NetCDF attributes cannot hold None, booleans or dicts.
-        text = json.dumps(to_json(findings), allow_nan=False)
+        text = json.dumps(to_json(assessment), allow_nan=False)
         posterior = groups["posterior"].assign_attrs({ATTRIBUTE: text})
         sealed = posterior.assign_attrs({_DIGEST: digest(groups | {"posterior": posterior})})
-        return cls(groups | {"posterior": sealed}, findings)
+        return cls(groups | {"posterior": sealed}, assessment)
 
     def require_unedited(self) -> None:
-        """The findings describe the draws as they were made, and would flatter any others."""
+        """The assessment describes the draws as they were made, and would flatter any others."""
         posterior = self.groups["posterior"]
-        described = self.findings.description
-        for name in ("statistics", *(() if self.findings.divergence else ("ladder",))):
+        described = self.assessment.description
+        for name in ("statistics", *(["ladder"] if described.sampler.rungs else [])):
             self.required(name)
         loss = posterior["loss"].values if "loss" in posterior else np.zeros(1)
         # A trace of format 1 got its digest only now, so its draws are also held against its own figures.
@@ -80,7 +81,7 @@ class Trace(NamedTuple):
         return np.allclose(self.responses("posterior"), stored, rtol=0, atol=1e-9 * np.abs(stored).max())
 
     def a_from_u(self, name: str) -> np.ndarray:
-        described = self.findings.description
+        described = self.assessment.description
         structure = Structure(described.order, len(described.inputs), len(described.outputs))
         u = self.groups[f"unconstrained_{name}"]["u"].values
         return family_named(described.family, structure, described.order).matrices(u, described.settings.max_pole)[0]
@@ -96,28 +97,25 @@ class Trace(NamedTuple):
             raise InputError(f"The trace has lost its `{name}` group, which the bounds need. Give the whole trace.")
         return self.groups[name]
 
-    def claim(self, key: str) -> Claim:
-        saved = self.findings.claims[key]
-        stored = self.required("statistics")
-        statistics = {}
-        for name, rule in saved.rules.items():
-            arrays = (stored.variables[_variable(key, name, field)].values for field in rule.statistics_type._fields)
-            statistics[name] = rule.statistics_type(*arrays)
-        return Claim(
-            saved.empirical_loss,
-            saved.terms,
-            saved.rules,
-            statistics,
-            saved.loss_error,
-            saved.findings,
-            saved.contests,
-            saved.bias,
-        )
+    def with_statistics(self) -> "Trace":
+        """For a trace that was read: each claim gets its own back from their group."""
+        stored = self.required("statistics").variables
+
+        def of_rule(key: str, name: str, kind: Any) -> Any:
+            return kind(*(stored[_variable(key, name, field)].values for field in kind._fields))
+
+        claims = {
+            key: replace(
+                claim, statistics={name: of_rule(key, name, rule.statistics_type) for name, rule in claim.rules.items()}
+            )
+            for key, claim in self.assessment.claims.items()
+        }
+        return Trace(self.groups, replace(self.assessment, claims=claims))
 
     def divergence(self, inverse_temperature: float | None = None) -> Divergence:
         """The posterior's or, at another λ than its own, the Gibbs posterior's there. What was withheld stays so."""
-        stored = self.findings.divergence
-        own = self.findings.description.inverse_temperature
+        stored = self.assessment.divergence
+        own = self.assessment.description.inverse_temperature
         wanted = own if inverse_temperature is None else inverse_temperature
         if stored and (math.isclose(wanted, own) or math.isinf(stored.kl)):
             return stored
@@ -162,7 +160,7 @@ class Trace(NamedTuple):
 
     def systems(self, name: str) -> Systems:
         """A group's draws, as one chain."""
-        preprocessing = self.findings.deployment.preprocessing
+        preprocessing = self.assessment.deployment.preprocessing
         framing = Framing(np.array(preprocessing.offsets), preprocessing.trend, np.array(preprocessing.delays))
         held = self._matrices(name)
         has_intercept = "intercept" in held and (name == "models" or held is not self.groups[name])
@@ -172,7 +170,7 @@ class Trace(NamedTuple):
     def predictors(self, name: str) -> StateSpace:
         """A group's draws as one batch, from (delayed inputs, outputs) to predictions. Absent matrices are zero."""
         drawn = self._matrices(name)
-        description = self.findings.description
+        description = self.assessment.description
         inputs = len(description.inputs)
         outputs = len(description.outputs)
         states = drawn["A"].shape[-1]
@@ -232,21 +230,6 @@ def is_ours(trace: ArviZTrace) -> bool:
 
 def _variable(claim: str, rule: str, field: str) -> str:
     return f"{claim}.{rule}.{field}"
-
-
-def saved_claims(claims: Mapping[str, Claim]) -> dict[str, SavedClaim]:
-    return {
-        key: SavedClaim(
-            claim.empirical_loss,
-            claim.terms,
-            claim.rules,
-            claim.loss_error,
-            claim.findings,
-            dict(claim.contests),
-            claim.bias,
-        )
-        for key, claim in claims.items()
-    }
 
 
 def statistics_group(claims: Mapping[str, Claim]) -> xr.Dataset:

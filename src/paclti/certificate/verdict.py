@@ -3,20 +3,11 @@
 import math
 from dataclasses import fields, replace
 
-from paclti.bounds.claim import Bound
 from paclti.bounds.renyi import renyi_constants
 from paclti.bounds.rule import Charges, means_of
-from paclti.bounds.skill import Skill
-from paclti.certificate.findings import ONE_STEP
-from paclti.certificate.statements import (
-    anchor_facts,
-    holdout,
-    horizon_bounds,
-    judged,
-    output_bounds,
-    skills,
-    warnings_of,
-)
+from paclti.bounds.statement import Bound, Skill
+from paclti.certificate.assessment import ONE_STEP
+from paclti.certificate.statements import anchor_facts, holdout, statements_of, warnings_of, with_steadiness
 from paclti.certificate.summary import Description, DivergenceFigures, ModelFreeFacts, Summary
 from paclti.certificate.trace import Trace
 from paclti.common.assumptions import ANY_PERIOD
@@ -37,14 +28,15 @@ VOUCHED = {
 
 
 def summarise(trace: Trace, confidence: float | None = None, bound: str | None = None) -> Summary:
-    own = trace.findings.description
+    own = trace.assessment.description
     described = replace(own, confidence=confidence or own.confidence, bound=bound or own.bound)
-    claim = trace.claim(ONE_STEP)
+    claim = trace.assessment.claims[ONE_STEP]
     divergence = trace.divergence()
     if described.bound not in claim.rules:
         raise InputError(f"This trace was made before there was a {described.bound} bound. Sample it again.")
-    bounds = {name: claim.bound(name, divergence, described.alpha, described.output_variance) for name in claim.rules}
-    horizons = horizon_bounds(trace, described, divergence)
+    bounds, skill, per_output, horizons = statements_of(trace.assessment, described, divergence)
+    chosen = bounds[described.bound]
+    is_void = math.isinf(chosen.value) or any(each.breaks & ANY_PERIOD for each in claim.findings)
     constants = renyi_constants(means_of(claim.renyi_statistics), described.alpha, claim.terms)
     summary = Summary(
         **{field.name: getattr(described, field.name) for field in fields(Description)},
@@ -54,26 +46,27 @@ def summarise(trace: Trace, confidence: float | None = None, bound: str | None =
         bounds=bounds,
         warnings=[],
         verdict="",
-        reliable=False,
-        model_free=trace.findings.model_free,
-        anchor=anchor_facts(claim, described.bound, bounds[described.bound], described.alpha),
-        skill=skills(trace, ONE_STEP, divergence, described.alpha),
-        per_output=output_bounds(trace, described, divergence),
+        reliable=chosen.reliable,
+        holds_as_recorded=described.bound == MODEL_FREE and not is_void,
+        model_free=with_steadiness(trace.assessment.model_free, claim, bounds),
+        anchor=anchor_facts(claim, described.bound, chosen, described.alpha),
+        skill=skill,
+        per_output=per_output,
         horizons=horizons,
-        holdout=holdout(trace, bounds[described.bound].value, horizons or {}),
+        holdout=holdout(trace, chosen.value, horizons or {}),
     )
-    is_void = math.isinf(summary.chosen.value) or any(each.breaks & ANY_PERIOD for each in claim.findings)
-    summary = replace(judged(summary, trace), holds_as_recorded=described.bound == MODEL_FREE and not is_void)
-    warnings = [*_warnings(warnings_of(summary, trace), described, bounds, divergence), *_no_skill(summary)]
-    return replace(summary, warnings=warnings, verdict=_verdict(summary), reliable=bool(summary.chosen.reliable))
+    warnings = [*_warnings(warnings_of(summary, claim), described, bounds, divergence), *_no_skill(summary)]
+    return replace(summary, warnings=warnings, verdict=_verdict(summary))
 
 
 def _least_renyi(trace: Trace, described: Description, own: Bound) -> float:
     """The least over the prior, the posterior and the stored curve. The theorem holds for all of them at once."""
-    at_the_prior = trace.claim(ONE_STEP).margin("renyi", Charges(d2=1.0, kl=0.0, alpha=described.alpha)).total
+    at_the_prior = (
+        trace.assessment.claims[ONE_STEP].margin("renyi", Charges(d2=1.0, kl=0.0, alpha=described.alpha)).total
+    )
     values = [own.value, float(trace.groups["prior"]["loss"].mean()) + at_the_prior]
-    if curve := trace.findings.curve:
-        stretch = math.sqrt(trace.findings.description.alpha / described.alpha)  # r_N goes with 1/√δ
+    if curve := trace.assessment.curve:
+        stretch = math.sqrt(trace.assessment.description.alpha / described.alpha)  # r_N goes with 1/√δ
         pairs = zip(curve.empirical_loss, curve.bounds["renyi"], strict=True)
         values += [loss + stretch * (value - loss) for loss, value in pairs]
     return min(values)

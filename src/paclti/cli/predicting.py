@@ -61,7 +61,7 @@ def predict(
     if sum([steps > 1, bool(future or horizon), free]) > 1:
         raise click.UsageError("--steps, a forecast and --simulate exclude each other. Give one.")
     loaded = paclti.load(certificate)
-    files = _NewFiles(loaded._own.findings.deployment.preprocessing, given)
+    files = _NewFiles(loaded._own.assessment.deployment.preprocessing, given)
     inputs, outputs = files.inputs, files.outputs
     if (free or future) and not inputs:
         raise paclti.InputError("The certificate has no inputs. Forecast with --horizon.")
@@ -167,7 +167,7 @@ def refit(
 ) -> None:
     """Fit again to newer data, with the certificate's settings, and say whether the new model is shown to be better."""
     loaded = paclti.load(certificate)
-    new = _NewFiles(loaded._own.findings.deployment.preprocessing, flags.take_reading(given))
+    new = _NewFiles(loaded._own.assessment.deployment.preprocessing, flags.take_reading(given))
     runtime.show_result(loaded.refit(new.dataset(files), **flags.given(given)), as_json, out, full)
 
 

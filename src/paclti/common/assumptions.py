@@ -50,8 +50,12 @@ def advice(code: str, message: str) -> Finding:
 
 
 def departure(code: str, broken: Assumption, reason: str, seen: str, remedy: str, loss: float = math.inf) -> Finding:
-    message = f"{reason[0].upper()}{reason[1:]}: {seen}."
-    return Finding(code, message, frozenset({broken}), reason, remedy, float(loss))
+    return Finding(code, f"{opening(reason)}{seen}.", frozenset({broken}), reason, remedy, float(loss))
+
+
+def opening(reason: str) -> str:
+    """Of a departure's message. Advice has no reason, and so no opening."""
+    return reason and f"{reason[0].upper()}{reason[1:]}: "
 
 
 def doubts(assumes: frozenset[Assumption], value: float, findings: Iterable[Finding]) -> list[Finding]:

@@ -1,11 +1,10 @@
 """Every keyword of `certify`: its default, meaning and check. Its docstring and its flag are made from them."""
 
 # ruff: noqa: RUF009 (`_setting` gives a dataclass field)
-
 import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -38,8 +37,8 @@ def _setting(default: Any, meaning: str, flag: str | None = None, scope: int = _
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
-    """The keywords, checked as far as they can be without the data."""
+class _HeadlineSettings:
+    """Those that a summary gives at its top."""
 
     order: int | str = _setting("auto", 'The number of states, or of lags for ARX; or "auto".', flag="N|auto")
     family: str | None = _setting(
@@ -47,6 +46,33 @@ class Settings:
         '"state-space" or "arx". Unnamed it is state-space, and order="auto" may pick either.',
         flag="|".join(FAMILIES),
     )
+    confidence: float = _setting(0.95, "The probability with which each bound holds.", flag="P", scope=_ANY_MODEL)
+    bound: str = _setting(
+        "auto",
+        '"model-free", "kl", "weighted" or "renyi": the one that λ minimises and the verdict quotes. "auto" is '
+        "model-free, but kl with a generator or limits, without prior rows, or on a record too short for that "
+        "theorem.",
+        flag="|".join(["auto", *BOUNDS]),
+        scope=_ANY_MODEL,
+    )
+    inverse_temperature: float | str = _setting(
+        "auto",
+        'How sharply the posterior favours a low error, λ in exp(−λL̂): a number, "bayes", or "auto" for the '
+        "highest λ, up to Bayes's, whose bound is within 2% of the least.",
+        flag="X|auto|bayes",
+    )
+    method: str | Callable[..., object] = _setting(
+        "nuts",
+        '"nuts", "optimal" (the renyi bound\'s minimiser among all densities), or a guide: "diagonal", "full", '
+        '"laplace", "flow", a NumPyro autoguide class, or a function from a model to a guide.',
+        flag="|".join(METHODS),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SavedSettings:
+    """Those that a summary gives under `settings`, as they were resolved, and in a form that `certify` takes."""
+
     past_outputs: bool = _setting(True, "False gives a predictor that reads the inputs only.", flag=SWITCH)
     feedthrough: bool = _setting(False, "Let the present input act on the present prediction.", flag=SWITCH)
     delay: int | tuple[int, ...] | None = _setting(
@@ -86,26 +112,11 @@ class Settings:
         flag="NAME=ROWS|FILE,...",
         scope=_ANY_MODEL,
     )
-    confidence: float = _setting(0.95, "The probability with which each bound holds.", flag="P", scope=_ANY_MODEL)
-    bound: str = _setting(
-        "auto",
-        '"model-free", "kl", "weighted" or "renyi": the one that λ minimises and the verdict quotes. "auto" is '
-        "model-free, but kl with a generator or limits, without prior rows, or on a record too short for that "
-        "theorem.",
-        flag="|".join(["auto", *BOUNDS]),
-        scope=_ANY_MODEL,
-    )
     memory: int | str = _setting(
         "auto",
         'The rows skipped before each stretch of the model-free bound, or "auto".',
         flag="N|auto",
         scope=_ANY_MODEL,
-    )
-    inverse_temperature: float | str = _setting(
-        "auto",
-        'How sharply the posterior favours a low error, λ in exp(−λL̂): a number, "bayes", or "auto" for the '
-        "highest λ, up to Bayes's, whose bound is within 2% of the least.",
-        flag="X|auto|bayes",
     )
     prior_fraction: float = _setting(
         0.5,
@@ -129,9 +140,6 @@ class Settings:
         "auto",
         'The standard deviation of the lattice parameters u, which set the poles, in the base prior; or "auto".',
         flag="X|auto",
-    )
-    prior: Callable[..., Any] | None = _setting(
-        None, "A NumPyro function from a dict of shapes to a dict of parameters, in place of the base prior."
     )
     max_pole: float = _setting(0.99, "The cap on the radius of the predictor's poles.", flag="R", scope=_SAMPLED)
     washout: int | str = _setting(
@@ -160,12 +168,6 @@ class Settings:
     )
     gaussian: bool = _setting(
         False, "Your word that all the noise is Gaussian, the input's included.", flag=SWITCH, scope=_ANY_MODEL
-    )
-    method: str | Callable[..., object] = _setting(
-        "nuts",
-        '"nuts", "optimal" (the renyi bound\'s minimiser among all densities), or a guide: "diagonal", "full", '
-        '"laplace", "flow", a NumPyro autoguide class, or a function from a model to a guide.',
-        flag="|".join(METHODS),
     )
     objective: str = _setting(
         "elbo", 'What a guide is trained on: "elbo", or the chosen "bound" itself.', flag="elbo|bound"
@@ -201,6 +203,15 @@ class Settings:
         scope=_SAMPLED,
     )
     seed: int = _setting(0, "The same seed gives the same certificate.", flag="N", scope=_ANY_MODEL)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(SavedSettings, _HeadlineSettings):
+    """All the keywords. Those declared here are code, or change no result, and so are not saved."""
+
+    prior: Callable[..., Any] | None = _setting(
+        None, "A NumPyro function from a dict of shapes to a dict of parameters, in place of the base prior."
+    )
     progress: bool | None = _setting(
         None, "Whether to show progress on stderr; by default only on a terminal or in a notebook.", scope=_ANY_MODEL
     )
@@ -212,18 +223,22 @@ class Settings:
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> "Settings":
         values.check_keys(keywords, SETTINGS)
-        return cls(**keywords, as_given=dict(keywords))
+        return cls(**keywords, as_given=dict(keywords)).checked()
 
-    def __post_init__(self) -> None:
-        for name, value in self._checked().items():
-            object.__setattr__(self, name, value)
-        self._refuse_conflicts()
+    def checked(self) -> "Settings":
+        """As far as they can be without the data."""
+        checked = replace(self, **self._checked_values())
+        checked._refuse_conflicts()
+        return checked
+
+    def saved(self) -> SavedSettings:
+        return SavedSettings(**{each.name: getattr(self, each.name) for each in fields(SavedSettings)})
 
     @property
     def noise_weights(self) -> bool:
         return isinstance(self.weights, str)
 
-    def _checked(self) -> Keywords:
+    def _checked_values(self) -> Keywords:
         if self.family is not None:
             values.choice("family", self.family, FAMILIES)
         values.choice("bound", self.bound, ("auto", *BOUNDS))
@@ -393,3 +408,10 @@ def loaded(name: str, value: object) -> Any:
     if isinstance(value, str | os.PathLike):
         return kind.from_toml(value)
     raise InputError(f"{name} must be a paclti.{kind.__name__} or the path of its TOML file, but is {value!r}.")
+
+
+def plain(value: Any) -> Any:
+    """A setting's value as JSON holds it."""
+    if hasattr(value, "to_dict") and hasattr(value, "from_toml"):  # a generator or limits
+        return value.to_dict()
+    return dict(value) if isinstance(value, Mapping) else np.asarray(value).tolist()

@@ -116,7 +116,6 @@ class Fit:
     findings: tuple[Finding, ...] = ()
 
     ladder: dict[float, RungTrace] = field(default_factory=dict)
-    is_gibbs: bool = False  # whether the ladder gives the divergence
     details: DrawDetails = field(default_factory=DrawDetails)
     prior: PriorDetails = field(default_factory=PriorDetails)
     foreign: Foreign | None = None

@@ -123,7 +123,6 @@ class GibbsLadder:
             ladder={
                 at: RungTrace(rung.draws.tilt, rung.draws.loss, rung.statistics) for at, rung in sorted(rungs.items())
             },
-            is_gibbs=True,
             details=DrawDetails(
                 sample_stats=self.rung.statistics,
                 sites=hyperparameters(self.rung.draws),

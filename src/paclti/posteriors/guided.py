@@ -64,7 +64,6 @@ def with_guide(
         most_likely=draws.likeliest(log_density),
         health=health,
         findings=(*findings, *_findings(facts)),
-        is_gibbs=False,
         details=DrawDetails(sample_stats={"lp": log_density}, training=training.losses),
         guide=facts,
     )

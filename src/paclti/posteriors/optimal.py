@@ -103,7 +103,6 @@ def optimal_posterior(fit: GibbsLadder, name: str) -> Fit:
         log_ratio=log_ratio,
         most_likely=predictors.likeliest(log_ratio + log_prior),
         mean=fit.mean_model(parameters),
-        is_gibbs=False,
         details=DrawDetails(parameters=parameters, log_prior=log_prior),
         optimal=OptimalFacts(tau, best_gibbs),
     )

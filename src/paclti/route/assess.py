@@ -1,7 +1,6 @@
 """From a posterior to a trace that holds all that a certificate needs."""
 
 import functools
-import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -9,19 +8,19 @@ import numpy as np
 
 from paclti.bounds.claim import Claim, chosen_bound, planned_rules
 from paclti.bounds.rule import Sample
-from paclti.certificate.findings import (
+from paclti.certificate.assessment import (
     DRAW,
     FORMAT,
     ONE_STEP,
     STORED_KINDS,
+    Assessment,
     Correlations,
-    Findings,
     ModelFigures,
     horizon_key,
     output_key,
 )
 from paclti.certificate.summary import Candidate
-from paclti.certificate.trace import Trace, saved_claims, statistics_group
+from paclti.certificate.trace import Trace, statistics_group
 from paclti.checks.case import Case
 from paclti.checks.every import Scope, checked
 from paclti.common.assumptions import Finding
@@ -73,11 +72,11 @@ def assess(problem: Problem, posterior: Fit, selection: list[Candidate] | None =
             claims[output_key(output)] = checked(_variant(case, alone), Scope.EACH_OUTPUT)
     has_plant = problem.record.n_inputs and draws.predictors.linear and posterior.method != GIVEN
     pairs = fitted_pairs(case) if has_plant else []
-    findings = Findings(
+    findings = Assessment(
         format=FORMAT,
         description=describe(problem, posterior, selection),
-        claims=saved_claims(claims),
-        divergence=None if posterior.is_gibbs and math.isfinite(posterior.divergence.kl) else posterior.divergence,
+        claims=claims,
+        divergence=posterior.divergence,
         model_free=model_free_facts(case),
         constants_pareto_k=tail,
         models=figures | {"average": ModelFigures(draws.scores.loss(problem.weights), 0.0)},

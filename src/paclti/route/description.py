@@ -1,23 +1,23 @@
 """The description of a fit, for its summary."""
 
-from collections.abc import Mapping
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import PurePath
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
 from paclti.bounds.anchored import AnchoredModelFree
 from paclti.bounds.claim import chosen_bound
 from paclti.bounds.model_free import ModelFree
-from paclti.certificate.findings import Fingerprint
-from paclti.certificate.summary import JSON_FORMAT, Candidate, Description, ModelFreeFacts, Offsets, Resolved
+from paclti.certificate.assessment import Fingerprint
+from paclti.certificate.summary import JSON_FORMAT, Candidate, Description, ModelFreeFacts, Offsets
 from paclti.checks.case import Case
 from paclti.checks.drift import wandering_outputs
 from paclti.checks.errors import FEWEST_ERRORS
 from paclti.common.kinds import Json
 from paclti.common.registry import MODEL_FREE, NONLINEAR
-from paclti.common.settings import DEFAULT_FAMILY, Settings
+from paclti.common.settings import DEFAULT_FAMILY, SavedSettings, Settings, plain
 from paclti.core.problem import Problem
 from paclti.core.residuals import persistence_loss
 from paclti.data.clock import Times, seconds
@@ -26,8 +26,6 @@ from paclti.data.landmarks import checksum
 from paclti.data.record import washout_rows
 from paclti.inference.diagnostics import Estimate
 from paclti.linear.families.family import Family, FamilyProblem
-from paclti.linear.generator import Generator
-from paclti.linear.process import Limits
 from paclti.posteriors.fit import Fit
 
 
@@ -113,57 +111,33 @@ def _wall_time(times: Times, value: float) -> float:
     return seconds(one.dates.tz_localize(None)).item() if times.dated else times.origin + value
 
 
-def _resolved(problem: Problem, posterior: Fit) -> Resolved:
+def _resolved(problem: Problem, posterior: Fit) -> SavedSettings:
     settings = problem.settings
     record = problem.record
     washouts = {washout_rows(len(segment), settings.washout) for segment in record.dataset.segments}
     delays = record.delays[: record.n_inputs].tolist()
     own = problem if isinstance(problem, FamilyProblem) else None
-    return Resolved(
-        past_outputs=settings.past_outputs,
-        feedthrough=settings.feedthrough,
-        prior_fraction=settings.prior_fraction,
-        max_pole=settings.max_pole,
-        standardize=settings.standardize,
-        gaussian=settings.gaussian,
+    return replace(
+        settings.saved(),
         chains=posterior.draws.loss.shape[0],
         draws=posterior.draws.loss.shape[1],
-        warmup=settings.warmup,
-        seed=settings.seed,
-        delay=delays if len(set(delays)) > 1 else max(delays, default=0),
+        delay=tuple(delays) if len(set(delays)) > 1 else max(delays, default=0),
         weights=None if settings.weights is None else problem.weights.tolist(),
         prior_inverse_temperature=own.prior_temperature if own else 0.0,
         prior_scale=posterior.prior.scales.gains if posterior.prior.scales else "auto",
         pole_scale=posterior.prior.scales.u if posterior.prior.scales else "auto",
         washout=washouts.pop() if len(washouts) == 1 and min(washouts) >= record.unsettled_rows else settings.washout,
-        generator=settings.generator.to_dict() if settings.generator else None,
-        limits=settings.limits.to_dict() if settings.limits else None,
         objective="bound" if posterior.guide and posterior.guide.objective == "bound" else "elbo",
         exact_gains=bool(own and own.has_exact_gains and posterior.guide),
-        log_likelihood=settings.log_likelihood,
         lag_prior="learned" if own and own.lag_prior else "flat",
-        against={name: plain for name, each in problem.baselines.items() if (plain := each.as_setting())} or None,
-        target_accept_prob=settings.target_accept_prob,
-        memory=settings.memory,
+        against={name: given for name, each in problem.baselines.items() if (given := each.as_setting())} or None,
         season_clock=("local" if record.origin.trend.local else "elapsed") if settings.seasons else "auto",
-        missing=settings.missing,
-        real=settings.real,
-        difference=settings.difference,
-        seasons=list(settings.seasons) if settings.seasons else None,
-        horizons=list(settings.horizons) if settings.horizons else None,
-        holdout=settings.holdout,
-        offsets=settings.offsets if isinstance(settings.offsets, str) else dict(settings.offsets),
         sample_time=settings.sample_time or record.dataset.sample_time,
     )
 
 
 def asked_settings(settings: Settings) -> Json:
     """Those that differ from their defaults, where JSON can hold them. Functions and baselines are left out."""
-
-    def plain(value: Any) -> object:
-        if isinstance(value, Generator | Limits):
-            return value.to_dict()
-        return dict(value) if isinstance(value, Mapping) else np.asarray(value).tolist()
 
     given = {
         name: getattr(settings, name) if name in ("generator", "limits") else value

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from paclti.certificate.assessment import ONE_STEP, HeldOut, horizon_key
 from paclti.certificate.bands import BAND_LEVEL, gaussian_width
-from paclti.certificate.findings import ONE_STEP, HeldOut, horizon_key
 from paclti.certificate.summary import FitPercent
 from paclti.certificate.trace import Trace
 from paclti.common.assumptions import LARGE_FACTOR, Assumption, Finding, advice, at_least, departure
@@ -56,8 +56,8 @@ def with_holdout(trace: Trace, problem: Problem, draws: Predictors) -> Trace:
     curves = {"measured": measured, "simulated": simulated, "lower": lower, "upper": upper}
     variables = {name: (("time", "output"), values[shown]) for name, values in curves.items()}
     squared = np.sum((errors @ problem.weights.T) ** 2, axis=-1)
-    is_settled = since_start >= trace.findings.deployment.settling
-    claims = dict(trace.findings.claims)
+    is_settled = since_start >= trace.assessment.deployment.settling
+    claims = dict(trace.assessment.claims)
     for key, own in zip(horizons, squared, strict=True):
         found = [
             *_later_error(own[is_settled]),
@@ -70,7 +70,7 @@ def with_holdout(trace: Trace, problem: Problem, draws: Predictors) -> Trace:
         f"squared_error_{key}": (("row",), own) for key, own in zip(horizons, squared, strict=True) if key != ONE_STEP
     }
     groups = trace.groups | {"holdout": group({**variables, **by_row}, labels)}
-    return Trace(groups, replace(trace.findings, held_out=held_out, claims=claims))
+    return Trace(groups, replace(trace.assessment, held_out=held_out, claims=claims))
 
 
 def _free_run(forecaster: Forecaster, dataset: Dataset, span: Span) -> list[np.ndarray]:

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from paclti.bounds.anchored import planned_step
-from paclti.bounds.skill import Contest, Skill, contest, plan_contest
+from paclti.bounds.skill import Contest, contest, plan_contest
+from paclti.bounds.statement import Skill
 from paclti.bounds.stretches import bet, stretches_of, stretches_of_average
 from paclti.certificate.summary import Summary
 from paclti.checks.case import Case

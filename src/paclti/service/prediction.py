@@ -170,7 +170,7 @@ class Forecaster:
 
 def forecaster_of(trace: Trace, draws: Predictors | None = None) -> Forecaster:
     """For the averaged predictor. A model that is not linear is not in the trace, and comes as `draws`."""
-    findings = trace.findings
+    assessment = trace.assessment
     if trace.is_linear:
         draws = trace.systems("posterior")
     elif draws is None:
@@ -178,5 +178,5 @@ def forecaster_of(trace: Trace, draws: Predictors | None = None) -> Forecaster:
             "This certificate's model is not linear, and a file holds no code. To predict with it, give the model "
             "again: paclti.load(path, model=model), with any model_kwargs."
         )
-    horizons = tuple(findings.description.settings.horizons or ())
-    return Forecaster(draws.average, draws, np.array(findings.error_covariance), findings.deployment, horizons)
+    horizons = tuple(assessment.description.settings.horizons or ())
+    return Forecaster(draws.average, draws, np.array(assessment.error_covariance), assessment.deployment, horizons)

@@ -10,16 +10,14 @@ from typing import NamedTuple
 
 import xarray as xr
 
-from paclti.certificate.codec import from_json
-from paclti.certificate.findings import FORMAT
-from paclti.certificate.statements import judged
+from paclti.certificate.assessment import FORMAT
 from paclti.certificate.summary import Summary
 from paclti.certificate.trace import Trace, digest
 from paclti.common.errors import InputError
 from paclti.common.kinds import Json
 from paclti.common.output import FilePath, replacing
 from paclti.inference.traces import Groups, groups_of
-from paclti.storage.old_formats import verified_trace, with_caps, with_later_settings
+from paclti.storage.old_formats import summary_of, verified_trace
 from paclti.storage.packing import packed
 
 _SEAL = b"\npaclti sha256 "  # after HDF5's own end, which ignores it, and before the digest of all that precedes it
@@ -63,9 +61,7 @@ def read(path: FilePath) -> Saved:
             raise ValueError("the checksum differs")
         written = json.loads(text)
         trace = verified_trace(groups)
-        summary = with_caps(from_json(with_later_settings(written), Summary), trace)
-        # Before format 3 only the verdict's bound said whether it stands.
-        return Saved(trace, judged(summary, trace) if summary.chosen.reliable is None else summary, written)
+        return Saved(trace, summary_of(written, trace), written)
     except InputError:
         raise
     except Exception as error:  # each layer has its own errors for a damaged file

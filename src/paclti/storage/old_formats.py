@@ -2,29 +2,27 @@
 
 import json
 import math
-from dataclasses import replace
 from datetime import timedelta, timezone
 
 import numpy as np
 import pandas as pd
 
-from paclti.bounds.claim import Bound, Claim
+from paclti.bounds.claim import Claim
 from paclti.bounds.kl import Kl, KlStatistics, psi, psi_by_projection
 from paclti.bounds.renyi import Renyi, RenyiStatistics, Weighted, WeightedStatistics
-from paclti.certificate.codec import from_json, to_json
-from paclti.certificate.deployment import Widening
-from paclti.certificate.findings import (
+from paclti.certificate.assessment import (
     ATTRIBUTE,
     DRAW,
     FORMAT,
     ONE_STEP,
     STORED_KINDS,
-    Findings,
-    horizon_key,
-    output_key,
+    Assessment,
 )
+from paclti.certificate.codec import from_json, to_json
+from paclti.certificate.deployment import Widening
 from paclti.certificate.summary import Summary
-from paclti.certificate.trace import Trace, saved_claims, statistics_group
+from paclti.certificate.trace import Trace, statistics_group
+from paclti.certificate.verdict import summarise
 from paclti.common.assumptions import ANY_LONG_RUN, LINEAR_PROCESS, STRETCHES, Assumption, Finding, advice
 from paclti.common.errors import InputError
 from paclti.common.kinds import Json
@@ -54,7 +52,7 @@ def verified_trace(groups: Groups) -> Trace:
         raise InputError("The trace has lost its posterior group, or that group's attributes. Use it as it was made.")
     trace = read_trace(groups)
     trace.require_unedited()
-    return trace
+    return trace.with_statistics()
 
 
 def read_trace(groups: Groups) -> Trace:
@@ -67,7 +65,7 @@ def read_trace(groups: Groups) -> Trace:
         return _from_format_1(groups, stored)
     if stored["format"] < FORMAT:
         stored = _from_format_3(_from_format_2(stored) if stored["format"] == 2 else stored)
-    return unpacked(Trace(groups, from_json(stored, Findings)))
+    return unpacked(Trace(groups, from_json(stored, Assessment)))
 
 
 def _from_format_3(old: Json) -> Json:
@@ -144,7 +142,7 @@ def _from_format_2(old: Json) -> Json:
         "offsets": described["offsets"]["inputs"] + described["offsets"]["outputs"],
         "delays": delays.tolist(),
         "reads_outputs": settings["past_outputs"],
-        "unsettled_rows": max(rows_to_arrive(int(delays.max())), settings["difference"]),
+        "unsettled_rows": max(rows_to_arrive(int(delays.max())), settings.get("difference", 0)),
     }
     return old | {
         "claims": claims,
@@ -182,7 +180,7 @@ def _from_format_1(groups: Groups, old: Json) -> Trace:
         "format": FORMAT,
         "description": old["summary"],
         "notices": [{"code": code, "message": message} for code, message in old["notices"]],
-        "claims": to_json(saved_claims(claims)),
+        "claims": {key: to_json(claim) for key, claim in claims.items()},
         "divergence": old["divergence"],
         "model_free": None,
         "constants_pareto_k": pareto_k,
@@ -195,7 +193,8 @@ def _from_format_1(groups: Groups, old: Json) -> Trace:
         "deployment": _plain_deployment(old),
     }
     return Trace.of(
-        groups | {"statistics": statistics_group(claims)}, from_json(_from_format_3(_from_format_2(findings)), Findings)
+        groups | {"statistics": statistics_group(claims)},
+        from_json(_from_format_3(_from_format_2(findings)), Assessment),
     )
 
 
@@ -214,21 +213,9 @@ def _plain_deployment(old: Json) -> Json:
 
 
 def with_later_settings(summary: Json) -> Json:
-    """A summary of any format, with what earlier formats lacked at the values that give their behaviour."""
+    """With the settings that earlier formats lacked, where today's default is not what they did."""
     offsets = "mean" if summary["evidence"] == "estimated" and summary["settings"]["standardize"] else "auto"
-    later = {
-        "log_likelihood": False,
-        "pole_scale": 1.0,
-        "memory": "auto",
-        "offsets": offsets,
-        "difference": 0,
-        "seasons": None,
-        "horizons": None,
-        "holdout": 0.0,
-        "lag_prior": "flat",
-        "against": None,
-        "target_accept_prob": None,
-    }
+    later = {"pole_scale": 1.0, "offsets": offsets, "lag_prior": "flat"}
     return {"anchor": None, "skill": {}, "per_output": {}} | summary | {"settings": later | summary["settings"]}
 
 
@@ -239,20 +226,14 @@ def _stand_ins(mean: float, error: float) -> np.ndarray:
     return mean + error * math.sqrt(2) * np.array([[-1.0, 1.0]])
 
 
-def with_caps(summary: Summary, trace: Trace) -> Summary:
-    """Before format 4 a bound did not name its caps, which its saved rule holds."""
+def summary_of(written: Json, trace: Trace) -> Summary:
+    """A summary of any format. What a bound did not say before format 4 is worked out from the trace.
 
-    def completed(bound: Bound, key: str, name: str) -> Bound:
-        claim = trace.claim(key if key in trace.findings.claims else ONE_STEP)
-        return replace(bound, bound=name, empirical_loss=claim.empirical_loss, **claim.rules[name].caps._asdict())
-
-    outputs = summary.per_output.items()
-    horizons = {k: completed(each, horizon_key(int(k)), each.bound) for k, each in (summary.horizons or {}).items()}
-    return replace(
-        summary,
-        bounds={name: completed(each, ONE_STEP, name) for name, each in summary.bounds.items()},
-        per_output={
-            name: completed(each, output_key(summary.outputs.index(name)), each.bound) for name, each in outputs
-        },
-        horizons=horizons or None,
-    )
+    That is its caps and, before format 3, whether it stands.
+    """
+    summary = with_later_settings(written)
+    if "bound" not in summary["bounds"]["kl"]:
+        fresh = to_json(summarise(trace, summary["confidence"], summary["bound"]))
+        for kind in {"bounds", "per_output", "horizons"} & set(summary):
+            summary[kind] = {name: fresh[kind][name] | saved for name, saved in summary[kind].items()}
+    return from_json(summary, Summary)

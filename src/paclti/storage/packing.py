@@ -61,9 +61,9 @@ def unpacked(trace: Trace) -> Trace:
             if (shared := group[matrix]).ndim == 2:
                 group[matrix] = (*DRAW, *shared.dims), np.broadcast_to(shared.values, (*batch, *shared.shape))
         if "impulse_response" in left_out:
-            response = Trace(groups, trace.findings).responses(name)
+            response = Trace(groups, trace.assessment).responses(name)
             group["impulse_response"] = (*DRAW, "lag", "output", "channel"), response
     if "gain_units" in (held := groups.get(_STANDARDISED, xr.Dataset())):
         gains = _flat_gains(groups["posterior"]) * held["gain_units"].values
         groups[_STANDARDISED] = held.drop_vars("gain_units").assign(gains=((*DRAW, "gains_dim_0"), gains))
-    return Trace(groups, trace.findings)
+    return Trace(groups, trace.assessment)

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from paclti.bounds.claim import Bound
+from paclti.bounds.statement import Bound
 from paclti.certificate.summary import Summary
 from paclti.certificate.verdict import BASELINES, VOUCHED, caps, lead, why_approximate
 from paclti.common.errors import Notice

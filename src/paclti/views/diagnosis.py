@@ -110,14 +110,14 @@ def diagnose(summary: Summary, trace: Trace) -> Diagnosis:
         rungs.append(rung)
         cures = _FOR_OWN_MODELS if summary.method == NUMPYRO else _FOR_OUR_FAMILIES
         advice += [f"At λ = {temperature:.4g}, {failure}" for failure in _failures(rung, cures)]
-    if trace.findings.call and "diverging" in trace.groups["sample_stats"]:
+    if trace.assessment.call and "diverging" in trace.groups["sample_stats"]:
         posterior = trace.groups["posterior"]
-        names = [str(name).replace("/", ".") for name in trace.findings.call["shapes"]]
+        names = [str(name).replace("/", ".") for name in trace.assessment.call["shapes"]]
         sites = {name: posterior[f"{name}_" if f"{name}_" in posterior else name].values for name in names}
         advice = [*site_faults(sites, trace.groups["sample_stats"]["diverging"].values), *advice]
     advice += [each.problem for each in links if each.problem]
     advice += [message for code, message in summary.warnings if code in _SAMPLING_CODES]
-    tails = {"constants": trace.findings.constants_pareto_k} if trace.is_linear else {}
+    tails = {"constants": trace.assessment.constants_pareto_k} if trace.is_linear else {}
     if summary.guide and summary.guide.pareto_k is not None:
         tails["guide"] = summary.guide.pareto_k
     return Diagnosis(rungs, tails, list(dict.fromkeys(advice)))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from paclti.certificate.findings import ONE_STEP
+from paclti.certificate.assessment import ONE_STEP
 from paclti.certificate.plant import plant_figures
 from paclti.certificate.summary import Summary
 from paclti.certificate.trace import Trace
@@ -13,7 +13,6 @@ from paclti.common import values
 from paclti.common.errors import InputError, not_linear
 from paclti.common.kinds import Axes
 from paclti.linear.forecast import plant_of, settling_lags
-from paclti.linear.generator import Generator
 from paclti.linear.lti import StateSpace, delayed, impulse_response, spectral_radius
 from paclti.plant.pairs import unit_step
 from paclti.views import bound_plots
@@ -25,8 +24,8 @@ _MOST_VALUES = 3e7
 
 def time_unit(trace: Trace) -> str:
     """Dates give seconds. Of any other sample time only the user knows the unit."""
-    clock = trace.findings.deployment.preprocessing.clock
-    sample_time = trace.findings.description.settings.sample_time
+    clock = trace.assessment.deployment.preprocessing.clock
+    sample_time = trace.assessment.description.settings.sample_time
     if not sample_time:
         return "rows"
     return "s" if clock and clock.dated and clock.step == sample_time else "time units"
@@ -73,7 +72,7 @@ class Plots:
             "Correlations left in the errors": self.residuals,
             "What each r_N is made of": self.margins,
         }
-        if self._trace.findings.curve:
+        if self._trace.assessment.curve:
             always["The bounds against the inverse temperature"] = self.bounds
         if "ladder" in self._groups:
             always["The ladder of temperatures"] = self.ladder
@@ -128,13 +127,13 @@ class Plots:
 
     def bounds(self, axes: Axes | None = None) -> Axes:
         """The measured error and the bounds of the Gibbs posterior against λ."""
-        if (curve := self._trace.findings.curve) is None:
+        if (curve := self._trace.assessment.curve) is None:
             raise InputError("These draws were not made on a ladder of ours, so there is no curve. Plot `margins`.")
         return bound_plots.against_temperature(self._summary, curve, axes)
 
     def margins(self, axes: Axes | None = None) -> Axes:
         """What each r_N is made of."""
-        return bound_plots.margins(self._summary, self._trace.claim(ONE_STEP), axes)
+        return bound_plots.margins(self._summary, self._trace.assessment.claims[ONE_STEP], axes)
 
     def ladder(self, axes: Axes | None = None) -> Axes:
         """Each rung's losses, and how the rungs overlap. Two axes."""
@@ -267,7 +266,7 @@ class Plots:
 
     def residuals(self, axes: Axes | None = None) -> Axes:
         """Each error's correlation with its own past and with each input's, inside the 99% band of chance."""
-        correlations = self._trace.findings.correlations
+        correlations = self._trace.assessment.correlations
         table = np.array(correlations.values)[:MOST_PANELS, :MOST_PANELS]
         panels = grid(axes, len(table), table.shape[1], size=(4.2, 2.5))
         chance = 2.576 / np.sqrt(correlations.rows)
@@ -294,9 +293,8 @@ class Plots:
     def _truth(self, system: str) -> StateSpace | None:
         """As a batch of one."""
         settings = self._summary.settings
-        if not settings.generator:
+        if not (true := settings.generator):
             return None
-        true = Generator.from_dict(settings.generator)
         direct = np.hstack([true.D, np.zeros((true.n_outputs,) * 2)])
         predictor = StateSpace(
             true.A - true.K @ true.C, np.hstack([true.B - true.K @ true.D, true.K]), true.C, direct

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from paclti.bounds.claim import Bound
+from paclti.bounds.statement import Bound
+from paclti.certificate.assessment import Fingerprint
 from paclti.certificate.codec import to_json
-from paclti.certificate.findings import Fingerprint
 from paclti.certificate.summary import Candidate, Holdout, ModelFreeFacts, Summary
 from paclti.certificate.verdict import caps, model_free_standing, skill_caps
 from paclti.common.assumptions import at_least
@@ -169,7 +169,7 @@ def provenance(summary: Summary, fingerprint: Fingerprint | None, is_dated: bool
             ", ".join(
                 f"{name}={value:.6g}" if isinstance(value, float) else f"{name}={value!r}"
                 for name, value in settings.items()
-                if value is not None
+                if value not in (None, [])
             ),
         )
     ]
@@ -324,18 +324,4 @@ def selection_table(candidates: list[Candidate]) -> Table:
         note = "<- chosen" if each.chosen else ""
         family = f"{each.family}, learned lags" if each.lag_prior == "learned" else each.family
         rows.append([family, str(each.order), delay, number(each.loss, 4), f"{each.score:.1f}", note])
-    return rows
-
-
-def batch_table(results: dict[str, Summary | str]) -> Table:
-    """A file that failed has its message in place of a summary."""
-    rows = [["file", "measured error", "bound", "variance", "warnings"]]
-    for name, result in results.items():
-        if isinstance(result, str):
-            rows.append([name, "-", "-", "-", f"FAILED: {result}"])
-            continue
-        notes = [] if result.reliable else ["DO NOT RELY ON IT"]
-        notes += [warning.code for warning in result.warnings]
-        figures = [number(result.empirical_loss), upward(result.chosen.value), number(result.output_variance)]
-        rows.append([name, *figures, ", ".join(notes)])
     return rows

@@ -8,17 +8,16 @@ from pathlib import Path
 from paclti.api.certificate import Certificate
 from paclti.api.entrance import certify, takes_settings
 from paclti.api.studies.parallel import as_finished
-from paclti.certificate.codec import from_json
-from paclti.certificate.summary import Summary
 from paclti.common.errors import InputError, PacltiError
 from paclti.common.kinds import Json, Keywords
 from paclti.common.output import FilePath, check_writable, protecting
 from paclti.common.progress import Progress
+from paclti.common.rounding import number, upward
 from paclti.common.settings import Settings
 from paclti.data.names import Column
 from paclti.data.readers.files import read_data
 from paclti.data.readers.request import Columns, Reading
-from paclti.views import text, wording
+from paclti.views import text
 
 
 def _certify_file(reading: Keywords, settings: Keywords, path: Path) -> Certificate:
@@ -108,5 +107,15 @@ def certify_files(
 
 def table(results: dict[str, Json]) -> str:
     """The result of `certify_files`, as text."""
-    typed = {name: result.get("error") or from_json(result, Summary) for name, result in results.items()}
-    return text.table(wording.batch_table(typed))
+    rows = [["file", "measured error", "bound", "variance", "warnings"]]
+    for name, result in results.items():
+        if "error" in result:
+            rows.append([name, "-", "-", "-", f"FAILED: {result['error']}"])
+            continue
+        notes = [] if result["reliable"] else ["DO NOT RELY ON IT"]
+        notes += [warning["code"] for warning in result["warnings"]]
+        bound = upward(result["bounds"][result["bound"]]["value"])
+        rows.append(
+            [name, number(result["empirical_loss"]), bound, number(result["output_variance"]), ", ".join(notes)]
+        )
+    return text.table(rows)

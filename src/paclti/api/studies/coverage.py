@@ -17,7 +17,7 @@ from paclti.api.certificate import Certificate
 from paclti.api.entrance import certify, problem_of
 from paclti.api.model import Model
 from paclti.api.studies.parallel import as_finished
-from paclti.certificate.findings import STORED_KINDS
+from paclti.certificate.assessment import STORED_KINDS
 from paclti.common import registry, values
 from paclti.common.errors import InputError, PacltiError
 from paclti.common.kinds import Json, Keywords

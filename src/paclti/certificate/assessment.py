@@ -1,14 +1,12 @@
-"""What the record and the draws gave, beyond the draws themselves. A trace holds it as one JSON attribute."""
+"""What the record says of a fit, beyond the draws themselves. A trace holds it as one JSON attribute."""
 
 from dataclasses import dataclass, field
 
-from paclti.bounds.claim import Rules
-from paclti.bounds.skill import Contest
+from paclti.bounds.claim import Claim
 from paclti.certificate.deployment import Deployment
 from paclti.certificate.summary import Description, FitPercent, ModelFreeFacts
-from paclti.common.assumptions import Finding
 from paclti.common.kinds import Json
-from paclti.core.evidence import Identifiability, Terms
+from paclti.core.evidence import Identifiability
 from paclti.inference.divergence import Divergence
 from paclti.plant.pairs import Pair
 from paclti.posteriors.fit import Curve
@@ -27,19 +25,6 @@ def horizon_key(steps: int) -> str:
 def output_key(index: int) -> str:
     """A lone output without weights has no claim of its own, because that of one step is the same."""
     return f"output_{index}"
-
-
-@dataclass(frozen=True)
-class SavedClaim:
-    """A `Claim` without its statistics, which are in the trace's `statistics` group."""
-
-    empirical_loss: float
-    terms: Terms
-    rules: Rules
-    loss_error: float
-    findings: tuple[Finding, ...]
-    contests: dict[str, Contest] = field(default_factory=dict)
-    bias: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -82,11 +67,11 @@ class PlainGains:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Findings:
+class Assessment:
     format: int
     description: Description
-    claims: dict[str, SavedClaim]
-    divergence: Divergence | None  # None if the ladder gives it
+    claims: dict[str, Claim]
+    divergence: Divergence | None  # None before format 4, where the ladder gives it
     model_free: ModelFreeFacts | None  # None only from format 1
     constants_pareto_k: float
     models: dict[str, ModelFigures]
