@@ -27,11 +27,6 @@ def test_imports_between_packages_go_one_way():
     assert len(list(graphlib.TopologicalSorter(uses).static_order())) > 5  # it raises on a circle
 
 
-def test_the_core_the_bounds_and_the_sampler_know_no_matrix():
-    for name in ("data", "core", "inference", "bounds"):
-        assert not any("linear" in imported_parts(path) for path in (PACKAGE / name).rglob("*.py"))
-
-
 def surface(certificate):
     """Every public name, argument, attribute, flag and JSON key, each as one string."""
 

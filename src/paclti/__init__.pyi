@@ -14,12 +14,14 @@ from .api.entrance import sample as sample
 from .api.model import Model as Model
 from .api.numpyro_model import certify_numpyro as certify_numpyro
 from .api.results import Plant as Plant
-from .api.results import Validation as Validation
 from .api.studies.batch import certify_files as certify_files
 from .api.studies.comparison import Comparison as Comparison
 from .api.studies.comparison import compare as compare
 from .api.studies.coverage import Coverage as Coverage
 from .api.studies.coverage import coverage as coverage
+from .api.studies.ranking import Ranking as Ranking
+from .api.studies.ranking import compare_models as compare_models
+from .api.validation import Validation as Validation
 from .bounds.statement import Bound as Bound
 from .bounds.statement import Skill as Skill
 from .bounds.statement import Statement as Statement
@@ -35,10 +37,7 @@ from .linear.generator import running_example as running_example
 from .linear.predictor import Predictor as Predictor
 from .linear.process import Limits as Limits
 from .service.monitor import Monitor as Monitor
+from .service.state import Report as Report
 from .views.diagnosis import Diagnosis as Diagnosis
 
 __version__: str
-
-from .api.studies.ranking import Ranking as Ranking
-from .api.studies.ranking import compare_models as compare_models
-from .service.state import Report as Report

@@ -11,11 +11,11 @@ from oracles import QUICK, TINY, codes, dense_lattice
 from scipy.signal import lfilter
 
 import paclti
-from paclti.api.entrance import problem_of
 from paclti.common import progress
 from paclti.inference.compiled import Compiled
 from paclti.inference.traces import arviz, groups_of
 from paclti.linear.state_space.lattice import lattice
+from paclti.route.elsewhere import problem_of
 from paclti.storage import packing
 
 

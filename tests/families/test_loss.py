@@ -6,7 +6,6 @@ from oracles import QUICK, dense_lattice, loop_predictions, real_record, two_res
 from scipy.signal import butter, lfilter, sosfilt
 
 import paclti
-from paclti.api.entrance import problem_of
 from paclti.data.dataset import Dataset
 from paclti.data.record import Origin, Record, split_rows
 from paclti.data.regression import lagged_rows
@@ -23,6 +22,7 @@ from paclti.linear.state_space.root_loss import RowTable, WhitenedTable, row_tab
 from paclti.linear.state_space.tables import LossTables
 from paclti.linear.state_space.target import LatticeTarget, programs
 from paclti.linear.state_space.whitening import whitened_sums, whitener_for
+from paclti.route.elsewhere import problem_of
 
 pytestmark = pytest.mark.versions
 

@@ -11,7 +11,7 @@ import numpy as np
 import numpyro
 from jax.typing import ArrayLike
 
-from paclti.api.entrance import problem_of, takes_settings
+from paclti.api.entrance import takes_settings
 from paclti.common import values
 from paclti.common.errors import InputError
 from paclti.common.kinds import ArviZTrace, UserData
@@ -25,20 +25,21 @@ from paclti.linear.families.joint import base_prior, joint_model
 from paclti.linear.families.marginal import Scales
 from paclti.linear.families.own_noise import target_with_own_noise
 from paclti.linear.state_space.lattice import lattice
+from paclti.route.elsewhere import problem_of
 
 
-def _resolved(problem: FamilyProblem) -> tuple[FamilyProblem, Scales | None]:
+def _resolved(problem: FamilyProblem) -> FamilyProblem:
     """With the noise and the scales that `certify` would use. The search for them is spared where none is needed."""
     settings = problem.settings
     needs_noise = settings.inverse_temperature == "bayes"
     if settings.prior is None:
         needs_noise |= bool(problem.prior_temperature) and settings.prior_inverse_temperature == "bayes"
         if problem.given_scale and problem.given_pole_scale and not needs_noise:
-            return problem, Scales(problem.given_scale, problem.given_pole_scale)
+            return replace(problem, scales=Scales(problem.given_scale, problem.given_pole_scale))
     elif not needs_noise:
-        return problem, None
+        return problem
     problem, target = target_with_own_noise(problem)
-    return problem, None if settings.prior else target.scales
+    return problem if settings.prior else replace(problem, scales=target.scales)
 
 
 class GibbsModel:
@@ -47,10 +48,10 @@ class GibbsModel:
     __name__ = "gibbs_model"
 
     def __init__(self, problem: FamilyProblem) -> None:
-        problem, self.scales = _resolved(replace(problem, by_own_noise=False))  # its `loss` is what is certified
+        problem = _resolved(replace(problem, by_own_noise=False))  # its `loss` is what is certified
         self.problem = problem
         settings = problem.settings
-        self._prior = settings.prior or base_prior(self.scales or Scales(1.0, 1.0))
+        self._prior = settings.prior or base_prior(problem.scales or Scales(1.0, 1.0))
         asked = settings.inverse_temperature
         named = {"auto": 0.0, "bayes": problem.bayes_temperature}
         self.inverse_temperature = named[asked] if isinstance(asked, str) else asked
@@ -195,10 +196,9 @@ def gibbs_model(y: UserData, x: UserData = None, **settings: Any) -> Callable[..
     --------
     >>> model = paclti.gibbs_model(y, x, order=2, family="arx")
     """
-    problem = problem_of(y, x, settings)
-    if problem.settings.order == "auto":
+    if settings.get("order", "auto") == "auto":
         raise InputError("gibbs_model needs a fixed order. Give a number.")
-    return GibbsModel(problem)
+    return GibbsModel(problem_of(y, x, settings))
 
 
 def sample_ladder(

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from paclti.api.model import Model
-from paclti.api.results import Plant, Validation
-from paclti.certificate.alarm import ROWS_BETWEEN_FALSE_ALARMS, Alarm
+from paclti.api.results import Plant
+from paclti.api.validation import Validation, validation
+from paclti.certificate.alarm import ROWS_BETWEEN_FALSE_ALARMS
 from paclti.certificate.assessment import STORED_KINDS
 from paclti.certificate.bands import BAND_LEVEL, Prediction
 from paclti.certificate.codec import to_json
@@ -18,17 +19,19 @@ from paclti.certificate.plant import PlantFigures, plant_figures
 from paclti.certificate.statements import model_bounds
 from paclti.certificate.summary import Summary
 from paclti.certificate.trace import Trace
+from paclti.certificate.verdict import summarise
 from paclti.common import registry, values
-from paclti.common.errors import InputError
 from paclti.common.kinds import ArviZTrace, Json, UserData
 from paclti.common.output import FilePath
+from paclti.common.progress import Progress
+from paclti.common.threads import single_threaded_blas
 from paclti.core.predictors import Predictors
-from paclti.inference.diagnostics import error_of_mean
 from paclti.inference.traces import as_trace, copied, groups_of
-from paclti.route.skill import NewDataComparison
+from paclti.posteriors.fit import Fit
+from paclti.route.assess import assess
 from paclti.service.free_runs import forecast, simulate
 from paclti.service.monitor import Monitor
-from paclti.service.monitoring import certified_bound, fresh_monitor, unwatched_rows
+from paclti.service.monitoring import fresh_monitor
 from paclti.service.prediction import Forecaster, forecaster_of
 from paclti.storage import files
 from paclti.storage.monitors import resumed_monitor
@@ -100,6 +103,21 @@ class Certificate:
         self.confidence = summary.confidence
         self.evidence = summary.evidence
         self.inverse_temperature = summary.inverse_temperature
+
+    @classmethod
+    def _of(cls, fit: Fit, making: Making | None = None) -> "Certificate":
+        with (
+            single_threaded_blas(),
+            Progress(fit.problem.settings.progress).stage("Computing the bounds and checking their assumptions"),
+        ):
+            trace = assess(fit)
+        predictors = fit.draws.predictors
+        # Linear predictors are in the trace. Any others are code, which only this object holds.
+        return cls(
+            trace,
+            summarise(trace),
+            making=(making or Making())._replace(draws=None if predictors.linear else predictors),
+        )
 
     @property
     def trace(self) -> ArviZTrace:
@@ -379,28 +397,8 @@ class Certificate:
         """
         washout = washout if washout == "auto" else values.whole("washout", washout, 0)
         steps = values.whole("steps", steps, 1)
-        bound = certified_bound(self._summary, steps)
-        forecaster = self._forecaster
-        experiments = forecaster.matcher.experiments(y, x, start)
-        errors = forecaster.errors(experiments, washout, forecaster.certified[steps])
-        if len(errors.rows) < 2:
-            raise InputError(
-                f"Only {len(errors.rows)} row(s) follow the washout. Give more rows, or a shorter washout."
-            )
-        squared = np.sum((errors.values @ self._summary.weights.T) ** 2, axis=1)
-        watched = errors.since_start >= unwatched_rows(
-            forecaster.deployment, self._summary.washout if isinstance(washout, str) else washout, steps
-        )
-        raised = Alarm(bound, self._forecaster.deployment.stretch_rows(steps)).first_among(squared[watched])
-        alarm_row = None if raised is None else int(errors.rows[watched][raised])
-        skill = None
-        if against is not None:
-            skill = NewDataComparison(self._forecaster, self._summary, experiments, washout, steps, errors).skills(
-                against
-            )
-        return Validation(
-            float(squared.mean()), error_of_mean(squared[None]), len(squared), bound, alarm_row, steps, skill
-        )
+        experiments = self._forecaster.matcher.experiments(y, x, start)
+        return validation(self._forecaster, self._summary, experiments, steps, washout, against)
 
     def monitor(
         self,

@@ -1,6 +1,5 @@
 """The public functions that make a certificate, or read a divergence. Each is a few lines on the one route."""
 
-import functools
 import inspect
 import re
 import textwrap
@@ -11,26 +10,26 @@ from typing import Any, TypeVar
 
 from paclti.api.certificate import Certificate, Making
 from paclti.certificate.codec import to_json
-from paclti.certificate.trace import Trace, is_ours
+from paclti.certificate.trace import is_ours
 from paclti.certificate.verdict import summarise
 from paclti.common import registry, values
-from paclti.common.errors import InputError
+from paclti.common.errors import InputError, seen_before
 from paclti.common.kinds import ArviZTrace, Keywords, UserData
 from paclti.common.output import FilePath
 from paclti.common.registry import EXTERNAL, GIVEN, NUMPYRO
 from paclti.common.settings import MODEL_SETTINGS, SETTINGS, Settings
+from paclti.common.threads import single_threaded_blas
 from paclti.data.arrays import as_dataset, by_name
-from paclti.data.screening import screened
 from paclti.inference.divergence import Divergence, gibbs_divergence
 from paclti.inference.mbar import Tilt
 from paclti.inference.traces import as_trace, copied, groups_of, loss_of
 from paclti.linear.families.family import FamilyProblem
-from paclti.posteriors.external import given_posterior
-from paclti.route.elsewhere import Reads, assess_elsewhere, problem_for
-from paclti.route.fitting import fit, prior_check
-from paclti.route.other_models import given_model, opened, unseen_rows
-from paclti.route.problem import prepare
-from paclti.service.new_data import seen_before
+from paclti.posteriors.external import given_fit
+from paclti.posteriors.fit import Fit
+from paclti.posteriors.gibbs import GibbsLadder, fits
+from paclti.route.elsewhere import Reads, problem_for, problem_of
+from paclti.route.groups import prior_groups
+from paclti.route.other_models import given_model, opened, seen_rows
 from paclti.storage import files
 from paclti.storage.old_formats import read_trace, verified_trace
 
@@ -57,11 +56,6 @@ def _explains_settings(function: Function) -> Function:
     text = textwrap.indent(inspect.cleandoc(function.__doc__ or ""), "    ")
     function.__doc__ = re.sub(r"    settings\n.*\n", lambda _: "".join(entries), text).lstrip()
     return function
-
-
-def problem_of(y: UserData, x: UserData, settings: Mapping[str, object]) -> FamilyProblem:
-    checked = Settings.from_keywords(settings)
-    return prepare(screened(as_dataset(y, x, checked.sample_time), checked), checked)
 
 
 @_explains_settings
@@ -101,9 +95,8 @@ def certify(
     >>> y, x = paclti.running_example().simulate(1000)
     >>> cert = paclti.certify(y, x, order=2, family="arx")
     """
-    trace = _fitted(problem_of(*by_name(y, x, outputs, inputs), settings))
     with_code = {name: value for name, value in settings.items() if callable(value)}
-    return Certificate(trace, summarise(trace), making=Making(keywords=with_code))
+    return Certificate._of(_fitted(problem_of(*by_name(y, x, outputs, inputs), settings)), Making(keywords=with_code))
 
 
 @takes_settings
@@ -124,7 +117,7 @@ def sample(y: UserData, x: UserData = None, **settings: Any) -> ArviZTrace:
     --------
     >>> trace = paclti.sample(y, x, order=2, family="arx")
     """
-    return as_trace(_fitted(problem_of(y, x, settings)).groups)
+    return as_trace(Certificate._of(_fitted(problem_of(y, x, settings)))._own.groups)
 
 
 @takes_settings
@@ -151,11 +144,13 @@ def prior_predictive(y: UserData, x: UserData = None, *, model: UserData = None,
     """
     if model is not None:
         return as_trace(registry.load("api.numpyro_model:prior_check")(model, y, x, dict(settings)))
-    return as_trace(prior_check(problem_of(y, x, settings)))
+    with single_threaded_blas():
+        ladder = GibbsLadder(problem_of(y, x, settings))
+        return as_trace(prior_groups(ladder.problem, ladder.prior, ladder.base_prior()))
 
 
-def _fitted(problem: FamilyProblem) -> Trace:
-    return fit(problem, [problem.settings.method])[0].trace
+def _fitted(problem: FamilyProblem) -> Fit:
+    return next(fits(problem, [problem.settings.method]))
 
 
 def bound(
@@ -208,8 +203,8 @@ def bound(
             )
         named = {name: value for name, value in (("confidence", confidence), ("bound", bound)) if value is not None}
         # By name, because it imports JAX.
-        made = registry.load("api.ladders:trace_of_ladder")(trace, inverse_temperature, model, y, x, settings | named)
-        return Certificate(made, summarise(made))
+        fit_of_ladder = registry.load("api.ladders:fit_of_ladder")
+        return Certificate._of(fit_of_ladder(trace, inverse_temperature, model, y, x, settings | named))
     if settings or any(each is not None for each in (inverse_temperature, model, y, x)):
         raise InputError("A trace from paclti.sample holds its own data and settings. Give only confidence and bound.")
     ours = verified_trace(copied(groups_of(trace)))
@@ -275,10 +270,14 @@ def certify_model(system: UserData, y: UserData, x: UserData = None, **settings:
         raise InputError("The model has a delay of its own, which is kept. Leave delay out.")
     own = {"delay": predictor.delay or None} | dict(settings) | {"sample_time": model.sample_time}
     problem = problem_for(dataset, Reads.of(predictor.system, len(dataset.inputs)), own, predictor.offsets, model.trend)
-    if unseen_rows(opened(system), problem.record, "The model") != problem.record.split.scored:
+    made = opened(system)
+    if (
+        problem.unseen([seen_rows(made, each) for each in problem.record.origin.dataset.segments])
+        != problem.record.split.scored
+    ):
         raise seen_before("The model")
-    trace = assess_elsewhere(problem, functools.partial(given_posterior, predictor.system))
-    return Certificate(trace, summarise(trace))
+    with single_threaded_blas():
+        return Certificate._of(given_fit(problem, predictor.system))
 
 
 def refit(old: Certificate, y: UserData, x: UserData, changes: Keywords) -> Certificate:

@@ -8,12 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from paclti.api.blocks import GibbsModel
-from paclti.certificate.trace import Trace
 from paclti.common import values
 from paclti.common.errors import InputError
 from paclti.common.kinds import ArviZTrace, Keywords, UserData
 from paclti.common.settings import MODEL_SETTINGS
-from paclti.core.evidence import Evidence
+from paclti.common.threads import single_threaded_blas
 from paclti.core.problem import Problem
 from paclti.data.arrays import as_dataset
 from paclti.data.dataset import Dataset
@@ -26,19 +25,19 @@ from paclti.linear.families.joint import parameter_shapes
 from paclti.linear.families.marginal import Parameters
 from paclti.linear.lti import StateSpace
 from paclti.linear.predictor import matrix_shapes
-from paclti.posteriors.external import external_posterior
-from paclti.posteriors.fit import Fit, Foreign, PriorDetails
-from paclti.route.elsewhere import Reads, assess_elsewhere, problem_for, with_zero_offsets
+from paclti.posteriors.external import external_fit
+from paclti.posteriors.fit import Fit
+from paclti.route.elsewhere import Reads, problem_for, with_zero_offsets
 
 
-def trace_of_ladder(
+def fit_of_ladder(
     ladder: Mapping[float, ArviZTrace],
     inverse_temperature: object,
     model: object,
     y: UserData,
     x: UserData,
     settings: Keywords,
-) -> Trace:
+) -> Fit:
     if (model is None) == (y is None) or (model is not None and not isinstance(model, GibbsModel)):
         raise InputError(
             "A ladder needs its data: either model=, which must be what paclti.gibbs_model returned, or else y= and x=."
@@ -61,13 +60,8 @@ def trace_of_ladder(
         systems = {at: _from_matrices(dataset, trace, at) for at, trace in traces.items()}
         problem = _problem(dataset, systems[temperature], settings)
 
-    def method(problem: Problem, evidence: Evidence) -> Fit:
-        found = external_posterior(traces, systems, temperature, problem, evidence)
-        if model:
-            return replace(found, prior=PriorDetails(scales=model.scales))
-        return replace(found, foreign=Foreign(systems[temperature].A.shape[-1]))
-
-    return assess_elsewhere(problem, method)
+    with single_threaded_blas():
+        return external_fit(problem, traces, systems, temperature)
 
 
 def _problem(dataset: Dataset, draws: StateSpace, settings: Keywords) -> Problem:
@@ -81,7 +75,7 @@ def _problem(dataset: Dataset, draws: StateSpace, settings: Keywords) -> Problem
         fitted = without_holdout(dataset, values.share("holdout", keywords.get("holdout", 0), 0.3, zero=True))
         usable = count_rows(split_rows([len(each) for each in fitted.segments], 0, washout).scored)
         keywords["prior_fraction"] = values.whole("prior_rows", rows, 0, usable - 1) / max(usable, 1)
-    return problem_for(dataset, Reads.of(draws, len(dataset.inputs)), with_zero_offsets(keywords, dataset), None)
+    return problem_for(dataset, Reads.of(draws, len(dataset.inputs)), with_zero_offsets(keywords, dataset))
 
 
 def _variable(

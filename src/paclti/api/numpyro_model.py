@@ -1,9 +1,7 @@
 """The entrance for a user's own NumPyro model."""
 
 import functools
-import json
 import math
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -14,7 +12,6 @@ import xarray as xr
 from paclti.api.certificate import Certificate, Making
 from paclti.certificate.codec import from_json
 from paclti.certificate.trace import Trace
-from paclti.certificate.verdict import summarise
 from paclti.common import values
 from paclti.common.errors import InputError
 from paclti.common.kinds import Json, Keywords, UserData
@@ -37,10 +34,7 @@ from paclti.own_model.posterior import OwnLadder
 from paclti.own_model.shapes import MisfitError, ways_to_call, with_shapes
 from paclti.own_model.target import whole_record
 from paclti.posteriors.fit import Fit, SiteLabels
-from paclti.route.assess import assess
 from paclti.route.elsewhere import Reads, problem_for, with_zero_offsets
-
-_FEW_LAGS = 3  # of the least-squares fit that gives the weights and the noise
 
 
 @dataclass(frozen=True)
@@ -128,11 +122,10 @@ def certify_numpyro(
     written = Written(model, model_kwargs, y_name, x_name, observed)
     guides = [] if guide is None else [(guide, params)]
     labels = site_labels(posterior, dims, coords)
-    ((certificate, _),) = fit_own_model(written, y, x, dict(settings), guides, posterior, labels, guide is None)
-    return certificate
+    return next(own_certificates(written, y, x, dict(settings), guides, posterior, labels, guide is None))
 
 
-def fit_own_model(
+def own_certificates(
     written: Written,
     y: UserData,
     x: UserData,
@@ -141,38 +134,24 @@ def fit_own_model(
     draws: object = None,
     labels: SiteLabels | None = None,
     with_sampled: bool = True,
-) -> Iterator[tuple[Certificate, float]]:
-    """For the sampled posterior and then each (guide, params), a certificate and its seconds. They share one ladder."""
-    started = time.perf_counter()
+) -> Iterator[Certificate]:
+    """For the sampled posterior and then each (guide, params). They share one ladder."""
+    probed, problem = _read(written, y, x, settings, draws, {})
+    ladder = functools.cache(lambda: OwnLadder(probed, problem, draws, labels))
 
-    @functools.cache
-    def read(params: str) -> tuple[Probed, Problem]:
-        return _read(written, y, x, settings, draws, json.loads(params))
-
-    @functools.cache
-    def ladder_for(params: str) -> OwnLadder:
-        """A model whose own parameters were trained is another model."""
-        return OwnLadder(*read(params), draws if params == "{}" else None, labels)
-
-    def certified(ladder: OwnLadder, fit: Fit) -> Certificate:
-        trace = assess(ladder.problem, fit)
-        predictors = fit.draws.predictors
-        return Certificate(trace, summarise(trace), making=_making(written, None if predictors.linear else predictors))
-
-    def guided(guide: Any, params: object) -> Certificate:
-        probed, problem = read("{}")
+    def guided(guide: Any, params: object) -> Fit:
         model = probed.model
-        start = ladder_for("{}").likeliest if params is None and not model.call.param_names else {}
+        start = ladder().likeliest if params is None and not model.call.param_names else {}
         trained = UsersGuide.of(guide, params, model, whole_record(model, problem.record), start, problem.settings.seed)
-        own = {name: trained.params[name] for name in model.call.param_names if name in trained.params}
-        ladder = ladder_for(json.dumps(as_lists(own)))
-        return certified(ladder, ladder.guided(trained))
+        if own := {name: trained.params[name] for name in model.call.param_names if name in trained.params}:
+            # A model whose own parameters were trained is another model.
+            return OwnLadder(*_read(written, y, x, settings, draws, as_lists(own)), None, labels).guided(trained)
+        return ladder().guided(trained)
 
     for each in [None] * with_sampled + list(guides):
         with single_threaded_blas():
-            certificate = guided(*each) if each else certified(ladder_for("{}"), ladder_for("{}").sampled)
-        yield certificate, time.perf_counter() - started
-        started = time.perf_counter()
+            fit = guided(*each) if each else ladder().sampled_fit
+        yield Certificate._of(fit, _making(written))
 
 
 def prior_check(model: Callable[..., object], y: UserData, x: UserData, settings: Keywords) -> Groups:
@@ -186,13 +165,13 @@ def restored(trace: Trace, model: Callable[..., object], model_kwargs: Mapping[s
     if trace.assessment.description.method != NUMPYRO:
         raise InputError("This certificate was not made from a NumPyro model. Leave model out.")
     if trace.assessment.call is None:  # before format 4
-        return _making(Written(model, model_kwargs), None)
+        return _making(Written(model, model_kwargs))
     call = from_json(trace.assessment.call, Call)
     sites = {each.site for each in call.columns}
     x_name = call.x[0].name if len(call.x) == 1 else None
     written = Written(model, model_kwargs, call.y.name, x_name, sites.pop() if len(sites) == 1 else None)
     if trace.is_linear:
-        return _making(written, None)
+        return _making(written)
     _require_function(model)
     data_parameters(model, model_kwargs or {}, written.y_name, written.x_name, trace.assessment.description.inputs)
     own = OwnModel(model, model_kwargs or {}, call)
@@ -201,7 +180,7 @@ def restored(trace: Trace, model: Callable[..., object], model_kwargs: Mapping[s
     return _making(written, draws)
 
 
-def _making(written: Written, draws: Predictors | None) -> Making:
+def _making(written: Written, draws: Predictors | None = None) -> Making:
     arguments = {name: value for name, value in vars(written).items() if name != "function"}
     return Making(draws, functools.partial(certify_numpyro, written.function, **arguments))
 
@@ -225,11 +204,11 @@ def _read(
     def problem_with(reads: Reads, is_centred: bool) -> Problem:
         is_free = is_centred and not {"offsets", "generator", "limits"} & {name for name in settings if settings[name]}
         found = problem_for(
-            dataset, reads, settings | {"offsets": "mean"} if is_free else with_zero_offsets(settings, dataset), None
+            dataset, reads, settings | {"offsets": "mean"} if is_free else with_zero_offsets(settings, dataset)
         )
         return replace(found, settings=replace(found.settings, as_given=settings))
 
-    record = (problem := problem_with(Reads(True, False, _FEW_LAGS), is_centred=True)).record
+    record = (problem := problem_with(Reads(), is_centred=True)).record
     has_offsets = bool(settings.get("offsets"))
     call = Call(
         y=replace(outputs_to, is_whole=_is_whole(y) and not has_offsets),
@@ -252,7 +231,7 @@ def _read(
             "Leave prior_fraction out, so that the first rows make it proper."
         )
     if not call.columns or not probed.reads_outputs or probed.has_feedthrough:
-        problem = problem_with(Reads(probed.reads_outputs, probed.has_feedthrough, _FEW_LAGS), bool(call.columns))
+        problem = problem_with(Reads(probed.reads_outputs, probed.has_feedthrough), bool(call.columns))
     record = problem.record.settled_after(call.start)
     if count_rows(record.split.scored) < 10 or (problem.record.split.prior and record.split.prior_rows < 10):
         raise InputError(f"The model needs {call.start} rows to start, and too few follow them. Give a longer record.")

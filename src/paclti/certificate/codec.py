@@ -19,6 +19,7 @@ Typed = TypeVar("Typed")
 _converter = cattrs.Converter(
     omit_if_default=True, unstruct_collection_overrides={tuple: list}, detailed_validation=False
 )
+_converter.register_unstructure_hook(bool, bool)  # NumPy has one of its own
 _converter.register_unstructure_hook(float, lambda value: float(value) if math.isfinite(value) else None)
 _converter.register_structure_hook(float, lambda value, _: math.inf if value is None else float(value))
 _converter.register_unstructure_hook(Notice, Notice._asdict)

@@ -10,6 +10,7 @@ from paclti.common import values
 from paclti.common.errors import Notice
 from paclti.common.settings import SavedSettings
 from paclti.core.evidence import ProcessFacts
+from paclti.core.problem import Candidate
 from paclti.data.record import LONGEST_AUTO_WASHOUT
 from paclti.data.structure import channel_delays
 from paclti.inference.health import Health
@@ -35,20 +36,6 @@ class ModelFreeFacts:
     exact: bool  # False only in formats 2 and 3, whose offsets could have seen the scored rows
     within_range: bool  # whether the signals wander, so that the long run is meant only within their recorded range
     reasons: list[str]  # why there is no such bound, or why the errors are not steady
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """A model that order="auto" weighed."""
-
-    family: str
-    order: int
-    delay: tuple[int, ...]
-    loss: float
-    parameters: int
-    score: float  # BIC above the best
-    chosen: bool
-    lag_prior: str = "flat"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,6 +22,7 @@ from paclti.inference.traces import DRAW, Groups, Variables, draws_group, groups
 from paclti.linear.families.family import family_named
 from paclti.linear.filters import Framing, Systems
 from paclti.linear.lti import StateSpace, first_terms
+from paclti.linear.variables import without_repeats
 
 _DIGEST = "paclti_digest"  # an attribute of the posterior group
 _ESSENTIAL = {
@@ -215,13 +216,6 @@ def follows_from_u(groups: Groups, name: str) -> bool:
     u = groups.get(f"unconstrained_{name}", xr.Dataset()).get("u")
     held = groups[name]
     return u is not None and u.shape == (*held["loss"].shape, held["C"].shape[-2] * held["C"].shape[-1])
-
-
-def without_repeats(matrices: xr.DataArray) -> xr.DataArray:
-    """One copy, if all draws share it, as ARX's do."""
-    values = matrices.values
-    is_shared = matrices.dims[:2] == DRAW and (not any(values.strides[:2]) or not np.ptp(values, axis=(0, 1)).any())
-    return matrices.isel(dict.fromkeys(DRAW, 0), drop=True) if is_shared else matrices
 
 
 def is_ours(trace: ArviZTrace) -> bool:

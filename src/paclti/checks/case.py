@@ -36,7 +36,6 @@ class Case:
     problem: Problem
     sample: Sample
     claim: Claim
-    order_is_settled: bool = True  # order="auto" picked this model
 
     @property
     def record(self) -> Record:

@@ -115,7 +115,7 @@ def _better_predictor(case: Case) -> str:
     family = case.problem.structure
     if not isinstance(family, Family):
         return "Let the model read more of the past."
-    if not case.order_is_settled:
+    if case.problem.selection is None:
         return "Use order='auto', or raise the order."
     if family.order < case.regression.lags:
         return f"Use family='arx' with order={case.regression.lags}."

@@ -37,3 +37,10 @@ def not_linear() -> InputError:
         "This certificate's model is not linear, so it has no matrices, plant, horizons or free run. It has predict, "
         "predict_interval, validate and the monitor, one step ahead."
     )
+
+
+def seen_before(label: str) -> InputError:
+    return InputError(
+        f"{label} was fitted to rows that it is to be scored on, so it errs too little there. Give rows that came "
+        "after its record."
+    )

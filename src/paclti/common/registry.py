@@ -40,10 +40,10 @@ GUIDES = {
     "laplace": "inference.guides:Laplace",
     "flow": "inference.guides:Flow",
 }
-ANY_GUIDE = "posteriors.variational:guide_posterior"
+ANY_GUIDE = "posteriors.variational:variational_fit"
 METHODS = {
-    "nuts": "posteriors.gibbs:gibbs_posterior",
-    "optimal": "posteriors.optimal:optimal_posterior",
+    "nuts": "posteriors.gibbs:gibbs_fit",
+    "optimal": "posteriors.optimal:optimal_fit",
     **dict.fromkeys(GUIDES, ANY_GUIDE),
 }
 OWN_GUIDE = "inference.own_guide:own_guide"

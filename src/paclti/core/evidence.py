@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from paclti.common.assumptions import Finding
+from paclti.common.assumptions import Assumption, Finding, departure
 from paclti.common.settings import Settings
 from paclti.core.predictors import Predictors
 from paclti.core.residuals import Residuals
@@ -113,3 +113,11 @@ class Evidence:
     def _terms(self, gaussian: bool, variance: float, fourth_moment: float, scale: float) -> Terms:
         lengths = tuple(span.rows for span in self.record.split.scored)
         return Terms(lengths, gaussian, float(variance), fourth_moment, scale)
+
+
+def without_matrices(why: str) -> Finding:
+    """The obstacle for predictors that are not linear."""
+    seen = "renyi, weighted, kl, the plant, horizons and export need one, and the verdict is by the model-free bound"
+    return departure(
+        "not_linear", Assumption.RIGHT_CONSTANTS, f"the model is no stable linear predictor ({why})", seen, ""
+    )

@@ -54,6 +54,15 @@ class Predictors(ABC):
         """The same predictors as linear systems, if they are."""
         return None
 
+    @property
+    def at_mean(self) -> "Predictors | None":
+        """The one predictor with the mean of the draws' parameters, if there is such a one."""
+        return None
+
+    def invariants(self) -> np.ndarray:
+        """(chain, draw, number): what sets each draw apart whatever its coordinates, to judge chains by."""
+        return np.zeros((*self.shape, 0))
+
     def ahead(self, steps: int) -> "Predictors":
         if steps > 1:
             raise InputError(

@@ -1,17 +1,19 @@
 """What is to be certified: the data, their split and the settings, checked and resolved."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
 
+from paclti.common.assumptions import Finding
 from paclti.common.kinds import Json
 from paclti.common.settings import Settings
+from paclti.core.evidence import Evidence
 from paclti.core.predictors import Predictors
 from paclti.data.dataset import Dataset
 from paclti.data.pilot import Pilot
-from paclti.data.record import Record, Span, count_rows
+from paclti.data.record import Record, Span, count_rows, with_history
 from paclti.data.structure import Structure
 
 
@@ -26,6 +28,20 @@ class Rival(Protocol):
 
 
 @dataclass(frozen=True)
+class Candidate:
+    """A model that order="auto" weighed."""
+
+    family: str
+    order: int
+    delay: tuple[int, ...]
+    loss: float
+    parameters: int
+    score: float  # BIC above the best
+    chosen: bool
+    lag_prior: str = "flat"
+
+
+@dataclass(frozen=True)
 class Problem:
     settings: Settings
     dataset: Dataset  # all of it, with the rows that are held out
@@ -33,7 +49,8 @@ class Problem:
     structure: Structure
     pilot: Pilot
     baselines: Mapping[str, Rival] = field(default_factory=dict)  # those of `against`
-    unseen: Mapping[str, tuple[Span, ...]] = field(default_factory=dict)  # for one that was fitted to some scored rows
+    seen: Mapping[str, Sequence[int]] = field(default_factory=dict)  # by each: so many first rows of each segment
+    selection: list[Candidate] | None = None  # what order="auto" chose from
     candidates: int = 1  # how many models share the confidence
     offsets_came_with_model: bool = False
     parameters: int = 0  # that were fitted to the record, where no family says
@@ -62,6 +79,16 @@ class Problem:
     @property
     def effective_order(self) -> int:
         return self.structure.order
+
+    def unseen(self, seen: Sequence[int]) -> tuple[Span, ...]:
+        """The scored rows that a model was not fitted to. On those that it has `seen` it errs too little."""
+        if not any(seen):
+            return self.record.split.scored
+        return tuple(each for span in self.record.split.scored for each in with_history([span], seen[span.segment]))
+
+    def evidence(self, obstacle: Finding) -> Evidence:
+        """That knows nothing of the process, which leaves the model-free bound."""
+        return Evidence(self.record, self.settings, self.weights, obstacle)
 
     def rng(self, stream: int) -> np.random.Generator:
         return np.random.default_rng([self.settings.seed, stream])

@@ -34,6 +34,11 @@ def longest_lag(structure: Structure) -> int:
     return max(min(30 if structure.past_outputs else 60, 120 // structure.n_channels), structure.order)
 
 
+def order_for_pilot(structure: Structure) -> int:
+    """The long fits of this module are the same for all orders that they cover anyway."""
+    return structure.order if structure.order > longest_lag(replace(structure, order=1, past_outputs=True)) else 1
+
+
 def fit_pilot(record: Record, structure: Structure, settings: Settings) -> Pilot:
     table = long_regression(record, record.learning_spans, longest_lag(structure))
     columns = table.regressors(structure, table.lags)

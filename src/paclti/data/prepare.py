@@ -48,42 +48,52 @@ def _lacks_most_outputs(dataset: Dataset) -> bool:
     return is_scattered and running_on(dataset).rows > 2 * dataset.rows
 
 
-def record_of(
-    dataset: Dataset,
-    settings: Settings,
-    structure: Structure,
-    stated: Stated | None,
-    trend: Trend | None = None,
-) -> Record:
+class Centred(NamedTuple):
+    """A record that is not delayed yet, and whose offsets are still a first guess."""
+
+    record: Record
+    movable: np.ndarray  # the channels whose offsets are to be moved to the operating point
+
+
+def centred(dataset: Dataset, split: Split, settings: Settings, stated: Stated | None, trend: Trend | None) -> Centred:
     """Offsets and scales come from the prior rows alone, if there are any. `trend` is that of a given model."""
     if stated and settings.noise_weights and not settings.prior_fraction:
         raise InputError(
             "With a generator or limits, weights='noise' needs prior rows, or the weights would depend on the "
             "scored rows. Raise prior_fraction above 0, or give the weights as numbers."
         )
-    delays = _delays(dataset, settings)
-    split = _split(dataset, settings, structure, int(delays.max()))
+    channels = len(dataset.names)
+    undelayed = np.zeros(channels, int)
     if trend is None and stated:
-        trend = replace(Trend.none(len(delays)), difference=settings.difference)
+        trend = replace(Trend.none(channels), difference=settings.difference)
     elif trend is None:
         trend = learn_trend(dataset, split.prior or split.scored, settings)
     modelled = detrended(dataset, trend)
     early = _prior_moments(modelled, split)
     # The level of a differenced output cancels, so it has no offset to find.
-    has_level = (np.arange(len(delays)) < structure.n_inputs) | (not settings.difference)
+    has_level = (np.arange(channels) < len(dataset.inputs)) | (not settings.difference)
     if stated:
         scales = _scales(settings, early, stated.variances)
-        return Record(modelled, split, stated.mean * has_level, scales, delays, Origin(dataset, trend, stated.mean))
-    mean, variances = (early.mean, np.ones(len(delays))) if early else _moments(modelled)
+        origin = Origin(dataset, trend, stated.mean)
+        return Centred(
+            Record(modelled, split, stated.mean * has_level, scales, undelayed, origin), np.zeros(channels, bool)
+        )
+    mean, variances = (early.mean, np.ones(channels)) if early else _moments(modelled)
     offsets, movable = _first_offsets(modelled, settings, mean)
-    offsets = offsets * has_level
     movable = movable & has_level & (early.variances > 0 if early else True)  # a still input has only one level
-    origin = Origin(dataset, trend, offsets)
-    record = Record(modelled, split, offsets, _scales(settings, early, variances), delays, origin)
-    if movable.any():
-        offsets = offsets + operating_shift(record, structure, record.learning_spans, movable)
     first_row = (dataset.segments[0][0:1] - trend.at(np.array([dataset.place(0).step])))[0]
-    return replace(record, offsets=offsets, origin=origin._replace(offsets=np.where(has_level, offsets, first_row)))
+    origin = Origin(dataset, trend, np.where(has_level, offsets, first_row))
+    scales = _scales(settings, early, variances)
+    return Centred(Record(modelled, split, offsets * has_level, scales, undelayed, origin), movable)
+
+
+def at_operating_point(first: Centred, delays: np.ndarray, structure: Structure) -> Record:
+    record = replace(first.record, delays=delays)
+    if not first.movable.any():
+        return record
+    shift = operating_shift(record, structure, record.learning_spans, first.movable)
+    origin = record.origin._replace(offsets=record.origin.offsets + shift)
+    return replace(record, offsets=record.offsets + shift, origin=origin)
 
 
 def without_holdout(dataset: Dataset, holdout: float) -> Dataset:
@@ -98,7 +108,7 @@ def without_holdout(dataset: Dataset, holdout: float) -> Dataset:
     return kept
 
 
-def _split(dataset: Dataset, settings: Settings, structure: Structure, delay: int) -> Split:
+def split_for(dataset: Dataset, settings: Settings, structure: Structure, delay: int) -> Split:
     scored = structure.rows_needed
     prior = 10 + 2 * structure.n_channels if settings.prior_fraction else 0
 
@@ -126,7 +136,7 @@ def _split(dataset: Dataset, settings: Settings, structure: Structure, delay: in
     )
 
 
-def _delays(dataset: Dataset, settings: Settings) -> np.ndarray:
+def delays_of(dataset: Dataset, settings: Settings) -> np.ndarray:
     delay = settings.delay or 0
     inputs = len(dataset.inputs)
     if isinstance(delay, tuple) and len(delay) not in (1, inputs):

@@ -83,10 +83,10 @@ def _compile(lowered: PyTree, for_cpu: dict[str, int | str], is_double: bool = T
             options = known
 
 
-def compiled_as_given(function: Callable[[], object]) -> PyTree:
+def compiled_as_given(function: Callable[..., object], *arguments: PyTree) -> PyTree:
     """In the caller's own precision, for a user's guide, which may hold arrays of it."""
     return _compile(
-        jax.jit(function).lower(), CORRECTNESS_OPTIONS, is_double=jax.numpy.result_type(float).itemsize == 8
+        jax.jit(function).lower(*arguments), CORRECTNESS_OPTIONS, is_double=jax.numpy.result_type(float).itemsize == 8
     )
 
 

@@ -5,11 +5,14 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from scipy.special import softmax
 
 from paclti.common.progress import Progress
 from paclti.common.settings import Settings
-from paclti.inference.divergence import MOST_RUNGS, link
+from paclti.data.regression import triangle
+from paclti.inference.diagnostics import Estimate
+from paclti.inference.divergence import MOST_RUNGS, link, log_z_error
 from paclti.inference.mbar import Mbar, Tilt
 from paclti.inference.run import Run
 from paclti.inference.target import Draws, Target
@@ -181,3 +184,31 @@ def systematic(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.
     """Indices drawn in proportion to `weights`, in order."""
     marks = (rng.random() + np.arange(count)) / count
     return np.searchsorted(np.cumsum(weights) / weights.sum(), marks).clip(0, len(weights) - 1)
+
+
+def covariance_root(draws: np.ndarray) -> np.ndarray:
+    """A square root of the covariance. Few draws get each entry's own variance added once, to give it full rank."""
+    own = np.diag(draws.std(axis=0)) if len(draws) <= 2 * draws.shape[1] else draws[:0]
+    return triangle(np.vstack([draws - draws.mean(axis=0), own])).T / math.sqrt(len(draws))
+
+
+def log_prior_normaliser(target: Target, prior: Rung, rng: np.random.Generator) -> Estimate:
+    """ln ∫ exp(`target.log_prior`), by a bridge from a Student density to rung 0."""
+    if (exact := target.exact_log_normaliser()) is not None:
+        return Estimate(exact, 0.0)
+    half = prior.positions.shape[1] // 2
+    training = np.concatenate(prior.positions[:, :half])
+    held_out = prior.positions[:, half:]
+    centre = training.mean(axis=0)
+    root = covariance_root(training)
+    student = scipy.stats.multivariate_t(np.zeros(target.dimension), df=7)
+    log_volume = np.linalg.slogdet(root)[1]
+
+    def excess(white: np.ndarray, log_marginal: np.ndarray) -> Tilt:
+        return Tilt.of_loss((student.logpdf(white) - log_volume - log_marginal.ravel()).reshape(held_out.shape[:2]))
+
+    white = student.rvs(held_out.size // target.dimension, random_state=rng).reshape(-1, target.dimension)
+    proposed = np.nan_to_num(target.log_prior(centre + white @ root.T), nan=-1e100, neginf=-1e100)
+    sampled = np.linalg.solve(root, (np.concatenate(held_out) - centre).T).T
+    bridge = Mbar({0.0: excess(white, proposed), 1.0: excess(sampled, prior.statistics["lp"][:, half:])})
+    return Estimate(bridge.log_z(1.0), log_z_error(bridge, 1.0))

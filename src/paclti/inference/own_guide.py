@@ -1,7 +1,7 @@
 """A guide of the user's own: any whose density can be evaluated at its draws."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,19 +68,33 @@ def _checked(build: Callable[..., object], dimension: int) -> Any:
         traced = handlers.trace(handlers.seed(guide, 0)).get_trace()
     except (TypeError, ValueError, KeyError, AssertionError) as error:
         raise InputError(f"{name} cannot be run on a model with one site of {dimension} number(s): {error}") from error
-    sites = [site for site in traced.values() if site["type"] == "sample"]
-    random = [site for site in sites if not isinstance(bare(site["fn"]), dist.Delta)]
-    # An autoguide states the Jacobian of whatever it computes from its noise. Of another guide we cannot know that.
-    is_direct = isinstance(guide, autoguide.AutoGuide) or [site["name"] for site in random] == [SITE]
-    has_density = len(random) == 1 and not random[0]["is_observed"] and random[0]["fn"].has_rsample
-    if is_direct and has_density and SITE in traced and (size := traced[SITE]["value"].size) != dimension:
+    sites = {name: site for name, site in traced.items() if site["type"] == "sample"}
+    is_usable = (
+        SITE in sites
+        and has_density(guide, sites, [SITE])
+        and all(site["fn"].has_rsample for site in _random(sites).values())
+    )
+    if is_usable and (size := sites[SITE]["value"].size) != dimension:
         raise InputError(
             f"{name} samples {size} number(s) at its site {SITE!r}, but the model has {dimension}. Sample so many."
         )
-    if not (is_direct and has_density and SITE in traced and random[0]["value"].size == dimension):
+    if not is_usable:
         raise InputError(
             f"{name} has no density that can be evaluated, so its divergence from the prior is unknown: it is a point, "
             f"has auxiliary noise, or does not sample the model's one site, {SITE!r}, with a gradient. Use a guide "
             "such as AutoNormal, AutoLowRankMultivariateNormal or AutoIAFNormal."
         )
     return guide
+
+
+def has_density(guide: object, sites: Mapping[str, Any], latent: Collection[str]) -> bool:
+    """Whether the log density of a guide's sample `sites` is that of the model's `latent` ones."""
+    random = _random(sites)
+    if any(site["is_observed"] for site in random.values()):
+        return False
+    # An autoguide states the Jacobian of whatever it computes from its noise. Of another guide we cannot know that.
+    return set(random) == set(latent) or (isinstance(guide, autoguide.AutoContinuous) and len(random) == 1)
+
+
+def _random(sites: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: site for name, site in sites.items() if not isinstance(bare(site["fn"]), dist.Delta)}

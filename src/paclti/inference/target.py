@@ -14,12 +14,15 @@ if TYPE_CHECKING:  # a target that is drawn from directly needs no JAX
     from paclti.inference.nuts import Sampler
 
 
+Values = dict[str, np.ndarray]  # by the names of sites
+
+
 class Draws(NamedTuple):
     """Every array starts with (chain, draw)."""
 
     tilt: Tilt
     loss: np.ndarray
-    values: dict[str, np.ndarray]  # the model's sites, by name
+    values: Values
 
 
 def standard_normal_density(values: np.ndarray) -> np.ndarray:
@@ -45,6 +48,14 @@ class Target(ABC):
 
     def normal_density(self, positions: np.ndarray) -> np.ndarray:
         return standard_normal_density(positions / self.spread) - self.dimension * np.log(self.spread)
+
+    def log_prior(self, positions: np.ndarray) -> np.ndarray:
+        """ln π of flat positions, less its normaliser."""
+        return -self.sampler.energy(self.data(0.0))(positions)[0]
+
+    def exact_log_normaliser(self) -> float | None:
+        """That normaliser, where a formula gives it."""
+        return None
 
     def is_normal(self, inverse_temperature: float) -> bool:
         """Whether positions at λ can be drawn directly. If not, `sample` is called."""

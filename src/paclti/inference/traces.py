@@ -119,3 +119,9 @@ def loss_of(trace: ArviZTrace, inverse_temperature: float) -> np.ndarray:
     if np.isnan(loss).any() or np.isneginf(loss).any() or (inverse_temperature > 0 and np.isinf(loss).any()):
         raise InputError(f"{where} has a `loss` that is NaN or infinite. Check the model, and sample again.")
     return loss
+
+
+def sampler_statistics(trace: ArviZTrace, at: float, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+    given = {name: variable_of(trace, name, at) for name in ("diverging", "lp", "energy")}
+    found = {name: values for name, values in given.items() if values is not None and values.shape == shape}
+    return found | {"diverging": found.get("diverging", np.zeros(shape)).astype(bool)}

@@ -145,5 +145,4 @@ def evidence_of(problem: Problem) -> Evidence:
         return kind(problem.record, problem.settings, problem.weights)
     reason = "most outputs are missing, so the process cannot be estimated"
     seen = "renyi, weighted, kl and the single models have no bound, and the verdict is by the model-free one"
-    obstacle = departure("sparse_outputs", Assumption.RIGHT_CONSTANTS, reason, seen, "")
-    return Evidence(problem.record, problem.settings, problem.weights, obstacle)
+    return problem.evidence(departure("sparse_outputs", Assumption.RIGHT_CONSTANTS, reason, seen, ""))

@@ -9,16 +9,28 @@ from typing import Self
 import numpy as np
 from scipy.fft import irfft, next_fast_len, rfft
 
+from paclti.common.batches import is_shared
 from paclti.common.kinds import Json
 from paclti.core.losses import Losses
 from paclti.core.predictors import DrawIndex, Predictors
 from paclti.data.record import Record
 from paclti.data.trend import Trend
 from paclti.linear.forecast import carried_forward, errors_ahead, mean_prediction
-from paclti.linear.lti import TAIL_TOLERANCE, Response, StateSpace, apply_response, delayed, full_response, is_shared
-from paclti.linear.predictor import complement, error_filter, on_undifferenced
+from paclti.linear.generator import SLOWEST_POLE
+from paclti.linear.lti import (
+    TAIL_TOLERANCE,
+    Response,
+    StateSpace,
+    apply_response,
+    delayed,
+    first_terms,
+    full_response,
+    spectral_radius,
+)
+from paclti.linear.predictor import complement, error_filter, folded, on_undifferenced
 
 _INTEGRATES = 1e-8  # an error filter that passes less of a constant has no level
+IMPULSE_LAGS = 20  # of a response, that a trace holds
 _BATCH = 50  # draws whose responses are held at once
 
 
@@ -222,6 +234,21 @@ class Systems(Linear):
         """The mean of the draws' own predictions `steps` ahead. That is what a bound on the draws covers."""
         head = complement(mean_prediction(self.flat, self.steps, self.framing.difference))
         return Filter(head, self.bias.mean(axis=0), self.framing, self.steps)
+
+    @property
+    def at_mean(self) -> "Systems | None":
+        mean = StateSpace(*(matrix.mean(axis=(0, 1)) for matrix in self.system))
+        return Systems.one(mean, self.framing) if spectral_radius(mean.A) <= SLOWEST_POLE else None
+
+    def invariants(self, lags: int = IMPULSE_LAGS, channels: int | None = None) -> np.ndarray:
+        """The first terms of the impulse response, which do not depend on the state basis."""
+        return first_terms(self.flat, lags, channels).reshape(*self.shape, -1)
+
+    @cached_property
+    def folded(self) -> "Systems":
+        """With any differencing in its own states, as it is stored and used on new data."""
+        system = folded(self.system, self.framing.difference)
+        return replace(self, system=system, framing=replace(self.framing, difference=0))
 
     @property
     def usual_lags(self) -> int:

@@ -6,6 +6,8 @@ import numpy as np
 import scipy
 from scipy.fft import irfft, next_fast_len, rfft
 
+from paclti.common.batches import is_shared, members
+
 TAIL_TOLERANCE = 1e-11
 _ROUNDING = 1e-13
 LONGEST_RESPONSE = 2**20
@@ -27,17 +29,6 @@ class StateSpace(NamedTuple):
 
     def reshaped(self, *batch: int) -> "StateSpace":
         return StateSpace(*(matrix.reshape(*batch, *matrix.shape[-2:]) for matrix in self))
-
-
-def is_shared(matrices: np.ndarray) -> bool:
-    """Whether a batch is one matrix in memory, as the large A of ARX draws is."""
-    return matrices.ndim == 3 and matrices.strides[0] == 0
-
-
-def members(matrices: np.ndarray, index: int | slice | np.ndarray | None) -> np.ndarray:
-    if isinstance(index, np.ndarray) and is_shared(matrices):
-        return np.broadcast_to(matrices[0], (*index.shape, *matrices.shape[1:]))
-    return matrices[index]
 
 
 class Response(NamedTuple):

@@ -18,7 +18,6 @@ from paclti.own_model.scans import stacked, with_wide_carries
 
 Site = dict[str, Any]  # as NumPyro traces it
 Sites = dict[str, Site]
-Values = dict[str, np.ndarray]  # by the names of sites
 
 
 @dataclass(frozen=True)

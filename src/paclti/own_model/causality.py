@@ -13,7 +13,8 @@ import numpy as np
 from numpyro.distributions.transforms import biject_to
 
 from paclti.common.kinds import PyTree
-from paclti.own_model.call import Column, OwnModel, Site, Values, centre_of, is_latent
+from paclti.inference.target import Values
+from paclti.own_model.call import Column, OwnModel, Site, centre_of, is_latent
 from paclti.own_model.draws import Details, Program, Runner
 from paclti.own_model.shapes import MisfitError, unconstrained_shape
 

@@ -18,7 +18,8 @@ from paclti.data.dataset import Dataset
 from paclti.data.record import Span, pieces_of
 from paclti.inference.compiled import Compiled
 from paclti.inference.loss_model import bare
-from paclti.own_model.call import ByRow, OwnModel, Values, log_density_of
+from paclti.inference.target import Values
+from paclti.own_model.call import ByRow, OwnModel, log_density_of
 
 _BLOCK_VALUES = 2**18  # rows × draws in one compiled call
 _LARGEST_BLOCK = 32
@@ -201,6 +202,9 @@ class ModelDraws(Predictors):
     @property
     def linear(self) -> Predictors | None:
         return self.systems
+
+    def invariants(self) -> np.ndarray:
+        return self.systems.invariants() if self.systems else super().invariants()
 
     def ahead(self, steps: int) -> Predictors:
         return self.systems.ahead(steps) if self.systems and steps > 1 else super().ahead(steps)

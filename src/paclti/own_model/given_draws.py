@@ -10,11 +10,10 @@ from paclti.common.kinds import UserData
 from paclti.inference.diagnostics import error_of_mean
 from paclti.inference.health import site_faults
 from paclti.inference.ladder import Rung
-from paclti.inference.traces import groups_of, variable_of
-from paclti.own_model.call import Values
+from paclti.inference.target import Values
+from paclti.inference.traces import groups_of, sampler_statistics, variable_of
 from paclti.own_model.shapes import MisfitError
 from paclti.own_model.target import OwnModelTarget
-from paclti.posteriors.external import sampler_statistics
 
 FEWEST_DRAWS = 10  # a chain
 _FAR_OFF = 0.3  # standard deviations, by which the draws' mean or spread must be wrong for them to be refused

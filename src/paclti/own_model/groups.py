@@ -17,10 +17,11 @@ from paclti.core.problem import Problem
 from paclti.core.scores import FutureScores, from_draws, rows_to_score
 from paclti.data.record import Record, Span
 from paclti.inference.ladder import Ladder
+from paclti.inference.target import Values
 from paclti.inference.traces import DRAW, Groups, Variables, draws_group, group
-from paclti.own_model.call import Call, OwnModel, Values, is_latent
+from paclti.own_model.call import Call, OwnModel, is_latent
 from paclti.own_model.draws import ModelDraws, Program, Runner
-from paclti.route.groups import gaussian_noise, predictive_groups
+from paclti.posteriors.predictive import gaussian_noise, predictive_groups
 
 _BASE_DRAWS = 100
 _CHECKED_ROWS = 200

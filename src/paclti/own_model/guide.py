@@ -3,7 +3,7 @@
 import copy
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
-import numpyro.distributions as dist
 from numpyro import handlers
 from numpyro.infer import SVI, Trace_ELBO, autoguide, init_to_value
 from numpyro.infer.util import log_density
@@ -19,12 +18,14 @@ from numpyro.infer.util import log_density
 from paclti.common.errors import InputError
 from paclti.common.kinds import PyTree
 from paclti.inference.compiled import TRACING, compiled_as_given
-from paclti.inference.loss_model import bare
-from paclti.own_model.call import OwnModel, Values, is_latent
+from paclti.inference.own_guide import has_density
+from paclti.inference.target import Values
+from paclti.own_model.call import OwnModel, is_latent
 from paclti.own_model.target import Portion, likelihood_of_others
 
 _STEPS = 5000
 _PARTICLES = 4
+_BLOCK = 1024  # draws in one compiled call
 
 
 class SiteDraws(NamedTuple):
@@ -78,8 +79,8 @@ class UsersGuide(NamedTuple):
             state, losses = train()
             return cls(guide, svi.get_params(state), arguments, np.asarray(losses, float))
 
-    def draw(self, shapes: Mapping[str, list[int]], count: int, rng: np.random.Generator) -> SiteDraws:
-        """Independent draws of the latent sites, which have these `shapes`, with their log density."""
+    def blocks(self, shapes: Mapping[str, list[int]], rng: np.random.Generator) -> Iterator[SiteDraws]:
+        """Independent draws of the latent sites, which have these `shapes`, with their log density. They never end."""
         with TRACING:
             guide = self._with_density(shapes)
 
@@ -87,9 +88,10 @@ class UsersGuide(NamedTuple):
                 density, sites = log_density(handlers.seed(guide, key), *self.arguments, dict(self.params))
                 return {name: sites[name]["value"] for name in shapes}, density
 
-            keys = jax.random.split(jax.random.PRNGKey(rng.integers(2**31)), count)
-            sites, density = compiled_as_given(lambda: jax.lax.map(one, keys))()
-        return SiteDraws({name: np.asarray(each, float) for name, each in sites.items()}, np.asarray(density, float))
+            draw = compiled_as_given(lambda key: jax.lax.map(one, jax.random.split(key, _BLOCK)), jax.random.PRNGKey(0))
+        while True:
+            drawn = draw(jax.random.PRNGKey(rng.integers(2**31)))
+            yield SiteDraws(*jax.tree.map(lambda each: np.asarray(each, float), drawn))
 
     def _with_density(self, shapes: Mapping[str, list[int]]) -> Callable[..., Any]:
         guide = self.guide
@@ -108,12 +110,7 @@ class UsersGuide(NamedTuple):
         for name, shape in shapes.items():
             if name not in sites or np.shape(sites[name]["value"]) != tuple(shape):
                 raise InputError(f"The guide is of another model: it must sample the site {name!r} with shape {shape}.")
-        random = {name: site for name, site in sites.items() if not isinstance(bare(site["fn"]), dist.Delta)}
-        # An autoguide states the Jacobian of whatever it computes from its noise. Of another guide we cannot know that.
-        is_transform = isinstance(guide, autoguide.AutoContinuous) and len(random) == 1
-        if not (is_transform or set(random) == set(shapes)) or not all(
-            site["fn"].has_rsample or name in shapes for name, site in random.items()
-        ):
+        if not has_density(guide, sites, shapes):
             raise InputError(
                 "The guide has no density that can be evaluated, so its divergence from the prior is unknown: it is a "
                 "point, or has auxiliary noise. Let it sample each of the model's sites, as AutoNormal does."

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from paclti.common.batches import is_shared
 from paclti.common.errors import InputError
 from paclti.core.predictors import errors_over
 from paclti.data.record import Record
-from paclti.linear.lti import StateSpace, apply_responses, impulse_response, is_shared, shift_register
+from paclti.inference.target import Values
+from paclti.linear.lti import StateSpace, apply_responses, impulse_response, shift_register
 from paclti.linear.predictor import complement, matrix_shapes
-from paclti.own_model.call import Values
 from paclti.own_model.draws import ModelDraws, Runner
 
 MOST_STATES = 50  # unless the response ends, as an autoregression's does

@@ -10,31 +10,31 @@ from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from paclti.certificate.codec import to_json
 from paclti.common import registry
 from paclti.common.assumptions import Assumption, Finding, advice, departure
+from paclti.common.batches import is_shared
 from paclti.common.errors import InputError
 from paclti.common.kinds import UserData
 from paclti.common.progress import Progress
-from paclti.core.evidence import Evidence
+from paclti.core.evidence import Evidence, without_matrices
 from paclti.core.losses import Losses
 from paclti.core.predictors import Predictors
 from paclti.core.problem import Problem
-from paclti.inference.cut import PILOT_DRAWS, cut_guide, enough_draws
-from paclti.inference.diagnostics import error_of_mean
+from paclti.inference.diagnostics import Estimate
 from paclti.inference.divergence import Divergence, gibbs_divergence
 from paclti.inference.guides import has_settled
-from paclti.inference.health import sampler_health, site_faults
-from paclti.inference.ladder import Ladder, Rung, Sampling
-from paclti.inference.mbar import Mbar, Tilt
+from paclti.inference.health import site_faults
+from paclti.inference.ladder import Ladder, Rung, Sampling, log_prior_normaliser
+from paclti.inference.mbar import Tilt
+from paclti.inference.target import Draws, Values
 from paclti.inference.traces import Groups, draws_group
 from paclti.linear.evidence import evidence_of
-from paclti.linear.families.density import log_prior_normaliser
-from paclti.linear.filters import Framing, Systems, systems_of
-from paclti.linear.lti import StateSpace, is_shared, spectral_radius
-from paclti.own_model.call import Values
+from paclti.linear.filters import Framing, Systems
+from paclti.linear.lti import StateSpace, spectral_radius
 from paclti.own_model.causality import Probed, memory_of, require_causal
 from paclti.own_model.draws import ModelDraws, Runner
 from paclti.own_model.given_draws import FEWEST_DRAWS, adopted
@@ -42,9 +42,9 @@ from paclti.own_model.groups import base_prior, future_scores, model_groups, pre
 from paclti.own_model.guide import UsersGuide
 from paclti.own_model.linearity import MOST_STATES, Form, Impulses, errs_alike, recorded_systems
 from paclti.own_model.target import OwnModelTarget
-from paclti.posteriors import external
-from paclti.posteriors.fit import Fit, Foreign, PriorDetails, SiteLabels
-from paclti.posteriors.guided import Training, with_guide
+from paclti.posteriors.fit import Fit, SiteLabels
+from paclti.posteriors.guided import Proposals, SampledModel, Training, guided_fit
+from paclti.posteriors.rungs import ScoredRung, ladder_fit
 
 _CHECKED_DRAWS = 8
 _SLOWEST_DERIVED = 0.999  # unless max_pole is given: nobody chose a cap for matrices that the user never wrote
@@ -59,7 +59,7 @@ class _Linear(NamedTuple):
     cap: float  # on their poles
 
 
-class OwnLadder:
+class OwnLadder(SampledModel):
     """From the model's posterior given the prior rows, at t = 0, through the ordinary one at t = 1, to t = 2."""
 
     def __init__(self, probed: Probed, problem: Problem, given: UserData, labels: SiteLabels | None) -> None:
@@ -108,102 +108,91 @@ class OwnLadder:
         return {"prior": draws_group(values)} | predictions(self.problem, self._runner, sources, record.learning_spans)
 
     @cached_property
-    def sampled(self) -> Fit:
+    def _stable_rungs(self) -> dict[float, Rung]:
+        return {at: self._stable_part(rung, at) for at, rung in self._rungs.items()}
+
+    @property
+    def reported(self) -> Draws:
+        return self._stable_rungs[1.0].draws
+
+    @cached_property
+    def plain_fit(self) -> Fit:
         call = self._probed.model.call
         if call.columns:
             few = self._latent(self._few)
             require_causal(self._runner, few, self._rows, call.start)
             memory = None if self._linear else memory_of(self._runner, few, self._rows)
             self._runner.model = replace(self._runner.model, call=replace(call, memory=memory))
-        kept = {at: self._stable_part(rung, at) for at, rung in self._rungs.items()}
-        rungs = {
-            at: external.Rung(self._losses(each.draws.values), each.draws.tilt, each.statistics)
-            for at, each in kept.items()
-        }
+        kept = self._stable_rungs
+        rungs = {at: ScoredRung(self.losses(each.draws), each.draws.tilt, each.statistics) for at, each in kept.items()}
         divergence = Divergence(math.inf, math.inf, math.inf, math.inf, problems=(_ASTRAY,))
         if self._follows:
             divergence = gibbs_divergence({at: each.tilt for at, each in rungs.items()}, 1.0)
-        values = kept[1.0].draws.values
-        faults = site_faults(self._latent(values), kept[1.0].statistics["diverging"])
+        faults = site_faults(self._latent(self.reported.values), kept[1.0].statistics["diverging"])
         remedy = " ".join(faults) or "Raise draws and warmup, or narrow the priors."
-        fit = external.ladder_posterior(rungs, 1.0, divergence, self.problem, remedy)
         can_score = call.columns and self.problem.record.split.prior and self._follows
-        fit = replace(
-            fit,
+        return replace(
+            ladder_fit(self.problem, rungs, 1.0, divergence, remedy),
             method=registry.NUMPYRO,
-            prior=PriorDetails(sites=self._own_sites(kept[0.0].draws.values)),
+            prior_sites=self._own_sites(kept[0.0].draws.values),
+            labels=self._labels,
+            shows_matrices=call.records_matrices,
             scores=future_scores(self._runner, self._ladder, self.problem.record) if can_score else None,
+            stable_share=float(self._is_stable(self._rungs[1.0].draws.values).mean()),
+            call=to_json(self._runner.model.call),
         )
-        return self._described(fit, values, float(self._is_stable(self._rungs[1.0].draws.values).mean()))
+
+    @cached_property
+    def log_prior_normaliser(self) -> Estimate:
+        """Of π as it is kept to the stable predictors."""
+        prior = self._rungs[0.0]
+        whole = log_prior_normaliser(self.target, prior, self.problem.rng(5))
+        share = Estimate.of_mean(self._is_stable(prior.draws.values).astype(float))
+        return Estimate(whole.value + math.log(share.value), math.hypot(whole.error, share.error / share.value))
 
     def guided(self, guide: UsersGuide) -> Fit:
-        sampled = self.sampled
-        rng = self.problem.rng(6)
-        prior = self._rungs[0.0]
-        shapes = self._probed.model.call.shapes
-        shape = self.problem.settings.chains, self.problem.settings.draws
-        log_normaliser, normaliser_error = log_prior_normaliser(self.target, prior, self.problem.rng(5))
-        stable_prior = self._is_stable(prior.draws.values).astype(float)
-        log_normaliser += math.log(stable_prior.mean())
-        normaliser_error = math.hypot(normaliser_error, error_of_mean(stable_prior) / stable_prior.mean())
+        blocks = guide.blocks(self._probed.model.call.shapes, self.problem.rng(6))
 
-        wanted = PILOT_DRAWS + enough_draws(math.prod(shape))
-        drawn = wanted
-        while True:
-            latent, log_density = guide.draw(shapes, drawn, rng)
-            tempered, log_prior, sites = self.target.evaluate(self.target.positions_of(latent))
-            stable = self._is_stable({name: each[None] for name, each in sites.items()})[0]
-            self._require_stable_draws(stable.mean() * FEWEST_DRAWS**2, 1.0)
-            if stable.sum() >= wanted:
-                break
-            drawn = math.ceil(1.1 * wanted / stable.mean())
-        share = float(stable.mean())
-        uncut = np.nan_to_num(log_density - math.log(share) - log_prior + log_normaliser, nan=np.inf, posinf=np.inf)[
-            stable
-        ]
-        error = math.hypot(normaliser_error, math.sqrt((1 - share) / len(uncut)))
-        if (cut := cut_guide(uncut[:PILOT_DRAWS], uncut[PILOT_DRAWS:], shape, error)) is None:
-            raise InputError(
-                "Most of the guide's draws lie where the model has no density. Constrain it as the model's sites are."
-            )
-        places = np.flatnonzero(stable)[PILOT_DRAWS + cut.chosen]
-        values = {name: each[places] for name, each in sites.items()}
-        draws = self._losses(values)
-        log_z = Mbar({at: each.tilt for at, each in sampled.ladder.items()}).log_z(1.0)
-        diverging = [each.statistics["diverging"] for each in self._rungs.values()]
-        health, findings = sampler_health(
-            draws.loss, None, 0, diverging, sampled.health.converged, "Raise draws and warmup."
-        )
+        def propose(count: int) -> Proposals:
+            found: list[Proposals] = []
+            stable = np.zeros(0, bool)
+            while stable.sum() < count:
+                latent, log_density = next(blocks)
+                tempered, log_prior, sites = self.target.evaluate(self.target.positions_of(latent))
+                found.append(Proposals(sites, tempered, log_density, log_prior))
+                stable = np.append(stable, self._is_stable({name: each[None] for name, each in sites.items()}))
+                self._require_stable_draws(stable.mean() * FEWEST_DRAWS**2, 1.0)
+            kept = jax.tree.map(lambda *parts: np.concatenate(parts)[stable], *found)
+            share = float(stable.mean())
+            return kept._replace(log_density=kept.log_density - math.log(share), stable_share=share)
+
         has_converged = not len(guide.losses) or has_settled(guide.losses)
         training = Training("elbo", has_converged, "the model's latent sites", guide.losses)
-        spreads = self._latent(values), self._latent(self._rungs[1.0].draws.values)
-        log_gibbs_ratio = -tempered[places] - log_z
-        fit = with_guide(sampled, cut, draws, log_density[places], log_gibbs_ratio, training, spreads, health, findings)
-        return self._described(fit, values, share)
+        outside = InputError(
+            "Most of the guide's draws lie where the model has no density. Constrain it as the model's sites are."
+        )
+        return guided_fit(self, propose, training, outside)
 
-    def _described(self, fit: Fit, values: Values, stable_share: float) -> Fit:
-        """With all that depends on which draws are reported."""
-        call = self._runner.model.call
-        systems = systems_of(fit.draws)
-        mean = {name: each.mean(axis=(0, 1), keepdims=True) for name, each in values.items()}
+    def compared(self, draws: Draws, losses: Losses) -> Values:
+        return self._latent(draws.values)
+
+    def losses(self, draws: Draws) -> Losses:
+        return self._losses(draws.values)
+
+    def described(self, fit: Fit, draws: Draws, log_prior: np.ndarray | None = None) -> Fit:
+        mean = {name: each.mean(axis=(0, 1), keepdims=True) for name, each in draws.values.items()}
         has_mean = self._is_stable(mean).all() and np.isfinite((at_mean := self._losses(mean)).loss).all()
+        groups = model_groups(self.problem, self._runner, self._latent(draws.values), fit.draws, fit.sample.prior)
         return replace(
             fit,
             mean=at_mean if has_mean else fit.most_likely,
-            findings=(*fit.findings, *self._findings(stable_share)),
-            details=replace(fit.details, sites=self._own_sites(values)),
-            foreign=Foreign(
-                order=systems.system.A.shape[-1] if systems else 0,
-                stable_share=stable_share,
-                labels=self._labels,
-                has_own_matrices=call.records_matrices,
-                call=to_json(call),
-            ),
-            own_groups=model_groups(self.problem, self._runner, self._latent(values), fit.draws, fit.sample.prior),
+            findings=(*fit.findings, *self._findings(fit.stable_share)),
+            sites=self._own_sites(draws.values),
+            groups=fit.groups | groups,
         )
 
-    def _findings(self, stable_share: float) -> Iterator[Finding]:
-        if self._linear and stable_share < 1:
+    def _findings(self, stable_share: float | None) -> Iterator[Finding]:
+        if self._linear and stable_share and stable_share < 1:
             yield advice(
                 "unstable_draws",
                 f"In {1 - stable_share:.1%} of the draws the predictor has a pole beyond "
@@ -319,14 +308,12 @@ class OwnLadder:
     def _evidence(self) -> Evidence:
         if self._linear:
             return evidence_of(self.problem)
-        reason = f"the model is no stable linear predictor ({self._linearity})"
+        obstacle = without_matrices(str(self._linearity))
         if self.problem.settings.horizons and max(self.problem.settings.horizons) > 1:
-            raise InputError(f"Errors further ahead cannot be certified, because {reason}. Leave horizons out.")
-        seen = (
-            "renyi, weighted, kl, the plant, horizons and export need one, and the verdict is by the model-free bound"
-        )
-        obstacle = departure("not_linear", Assumption.RIGHT_CONSTANTS, reason, seen, "")
-        return Evidence(self.problem.record, self.problem.settings, self.problem.weights, obstacle)
+            raise InputError(
+                f"Errors further ahead cannot be certified, because {obstacle.reason}. Leave horizons out."
+            )
+        return self.problem.evidence(obstacle)
 
     def _losses(self, values: Values) -> Losses:
         return Losses.of(self._evidence, self._predictors(values, self._linear))

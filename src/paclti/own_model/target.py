@@ -23,8 +23,8 @@ from paclti.inference.loss_model import WIDEST
 from paclti.inference.mbar import Tilt
 from paclti.inference.modes import Mode, evidence_bound, explore, find_modes, gaussian_fit
 from paclti.inference.nuts import Sampler
-from paclti.inference.target import Draws, Target
-from paclti.own_model.call import ByRow, OwnModel, Site, Sites, Values, is_latent, is_observed, log_density_of, scale_of
+from paclti.inference.target import Draws, Target, Values
+from paclti.own_model.call import ByRow, OwnModel, Site, Sites, is_latent, is_observed, log_density_of, scale_of
 from paclti.own_model.causality import Probed, near_centre
 from paclti.own_model.draws import block_for, in_blocks
 

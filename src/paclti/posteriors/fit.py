@@ -1,21 +1,24 @@
-"""What every method hands on."""
+"""The one record of a fit, which every method hands on."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from paclti.bounds.claim import Rules
+from paclti.bounds.claim import Rules, planned_rules
 from paclti.bounds.rule import Sample
+from paclti.common import registry
 from paclti.common.assumptions import Finding
 from paclti.common.kinds import Json
 from paclti.core.losses import Losses
+from paclti.core.problem import Problem
 from paclti.core.scores import FutureScores
 from paclti.inference.divergence import Divergence
 from paclti.inference.health import Health
 from paclti.inference.mbar import Tilt
+from paclti.inference.target import Values
 from paclti.inference.traces import Groups
-from paclti.linear.families.marginal import Parameters, Scales
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,62 +71,67 @@ class RungTrace(NamedTuple):
     sample_stats: dict[str, np.ndarray]  # under ArviZ's names
 
 
-@dataclass(frozen=True, kw_only=True)
-class DrawDetails:
-    """What a method knows of the posterior's draws beside their matrices. It goes into the trace."""
-
-    sample_stats: dict[str, np.ndarray] = field(default_factory=dict)
-    sites: dict[str, np.ndarray] = field(default_factory=dict)  # those of a user's model or prior
-    parameters: Parameters | None = None
-    log_prior: np.ndarray | None = None  # less its normaliser
-    training: np.ndarray = field(default_factory=lambda: np.zeros(0))  # a guide's objective, step by step
-
-
-@dataclass(frozen=True, kw_only=True)
-class PriorDetails:
-    """Likewise for the prior, which all the methods on one ladder share."""
-
-    sites: dict[str, np.ndarray] = field(default_factory=dict)
-    u: np.ndarray = field(default_factory=lambda: np.zeros(0))
-    base: Losses | None = None  # a few draws of the prior before it learned
-    scales: Scales | None = None  # None under a prior of the user's own
-
-
-@dataclass(frozen=True)
-class Foreign:
-    """For predictors made elsewhere, which belong to no family of ours."""
-
-    order: int
-    stable_share: float | None = None  # of a user's posterior, whose unstable draws are left out
-    labels: SiteLabels | None = None
-    has_own_matrices: bool = True  # False if they were derived from a NumPyro model, or there are none
-    call: Json | None = None  # how a NumPyro model is called, to run it again after loading
+_INDEPENDENT = Health(r_hat=1.0, ess=1.0, divergences=0, ladder_divergences=0, rungs=0, converged=True)
+_NO_DIVERGENCE = Divergence(0.0, 0.0, 0.0, 0.0)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Fit:
-    """The draws of π and ρ, their divergence and their health, however they were made."""
+    """The draws of π and ρ, their divergence and their health, however they were made. `of` gives the least."""
 
-    method: str
-    inverse_temperature: float
+    problem: Problem
     sample: Sample
     rules: Rules  # every bound, planned on the prior
     divergence: Divergence
-    log_ratio: np.ndarray  # ln(ρ/π)
+    log_ratio: np.ndarray  # ln(ρ/π), at each draw of ρ
     most_likely: Losses  # one predictor, as is the next
     mean: Losses  # of the parameters
-    health: Health
+    method: str = registry.EXTERNAL
+    inverse_temperature: float = 0.0
+    health: Health = _INDEPENDENT
     findings: tuple[Finding, ...] = ()
-
+    # What a method may add to the trace.
     ladder: dict[float, RungTrace] = field(default_factory=dict)
-    details: DrawDetails = field(default_factory=DrawDetails)
-    prior: PriorDetails = field(default_factory=PriorDetails)
-    foreign: Foreign | None = None
+    sample_stats: Values = field(default_factory=dict)
+    sites: Values = field(default_factory=dict)  # those of a user's model or prior
+    prior_sites: Values = field(default_factory=dict)
+    labels: SiteLabels | None = None
+    shows_matrices: bool = True  # beside those sites; False if the user never wrote any
+    base_prior: Losses | None = None  # a few draws of the prior before it learned
     scores: FutureScores | None = None
-    own_groups: Groups = field(default_factory=dict)  # of the trace, which a user's model gives itself
+    groups: Groups = field(default_factory=dict)  # any others. They take the place of the usual ones
+    # And to the summary.
     curve: Curve | None = None
     guide: GuideFacts | None = None
     optimal: OptimalFacts | None = None
+    stable_share: float | None = None  # of a user's posterior, whose unstable draws are left out
+    call: Json | None = None  # how a NumPyro model is called, to run it again after loading
+
+    @classmethod
+    def of(
+        cls,
+        problem: Problem,
+        prior: Losses,
+        draws: Losses | None = None,
+        divergence: Divergence = _NO_DIVERGENCE,
+        log_ratio: np.ndarray | None = None,
+        squared: Losses | None = None,
+    ) -> "Fit":
+        """Without `draws`, nothing was learned. `squared` are of ρ²/π; by default the draws, weighted by ρ/π."""
+        draws = draws or prior
+        if log_ratio is None or math.isinf(divergence.kl):
+            log_ratio = np.full(draws.loss.shape, 0.0 if draws is prior else np.inf)
+        terms = replace(draws.evidence.terms, inflation=draws.inflation)
+        best = draws.likeliest(-draws.loss)
+        return cls(
+            problem=problem,
+            sample=Sample(prior, draws, squared or draws.with_weights(log_ratio), terms),
+            rules=planned_rules(registry.BOUNDS, prior, terms, problem.alpha),
+            divergence=divergence,
+            log_ratio=log_ratio,
+            most_likely=best,
+            mean=best,
+        )
 
     @property
     def draws(self) -> Losses:

@@ -10,13 +10,13 @@ from scipy.special import logsumexp, softmax, xlogy
 from paclti.bounds.claim import Claim
 from paclti.bounds.renyi import Renyi
 from paclti.bounds.rule import Charges
+from paclti.common.batches import is_shared, members
 from paclti.inference.divergence import Divergence
 from paclti.inference.ladder import systematic
 from paclti.inference.mbar import Tilt
 from paclti.inference.target import Draws
 from paclti.linear.families.marginal import Parameters
-from paclti.linear.lti import is_shared, members
-from paclti.posteriors.fit import BestGibbs, DrawDetails, Fit, OptimalFacts
+from paclti.posteriors.fit import BestGibbs, Fit, OptimalFacts
 from paclti.posteriors.gibbs import GibbsLadder
 
 
@@ -41,16 +41,16 @@ def _pooled(samples: list[np.ndarray]) -> np.ndarray:
     return np.concatenate(flat)
 
 
-def optimal_posterior(fit: GibbsLadder, name: str) -> Fit:
-    gibbs = fit.posterior
-    rng = fit.problem.rng(4)
+def optimal_fit(model: GibbsLadder, name: str) -> Fit:
+    gibbs = model.plain_fit
+    rng = model.problem.rng(4)
     shape = gibbs.draws.loss.shape
-    at_the_prior = Charges(d2=1.0, kl=0.0, alpha=fit.problem.alpha)
+    at_the_prior = Charges(d2=1.0, kl=0.0, alpha=model.problem.alpha)
     price = Claim.of(gibbs.sample, {"renyi": Renyi()}).margin("renyi", at_the_prior).total
 
     # Gibbs posteriors around the best one, with known normalisers, make one importance sample of π.
-    pool = fit.ladder.pooled()
-    top = fit.ladder.reach(8 * fit.inverse_temperature)
+    pool = model.ladder.pooled()
+    top = model.ladder.reach(8 * model.inverse_temperature)
     temperatures = [0.0, *(top / 4.0 ** np.arange(4))]
     samples = [pool.resample(temperature, shape, rng) for temperature in temperatures]
     loss = np.concatenate([sample.loss.ravel() for sample in samples])
@@ -86,23 +86,23 @@ def optimal_posterior(fit: GibbsLadder, name: str) -> Fit:
         )
     draws, chosen = resampled(weights)
     # The Gibbs posterior is judged on the same draws, so that Monte Carlo error cannot decide the comparison.
-    tilted = softmax(np.log(prior_weights.clip(1e-300)) - fit.inverse_temperature * loss)
+    tilted = softmax(np.log(prior_weights.clip(1e-300)) - model.inverse_temperature * loss)
     gibbs_loss = float(tilted @ loss)
     gibbs_d2 = math.sqrt(np.sum(tilted**2 / prior_weights.clip(1e-300)))
     best_gibbs = BestGibbs(gibbs_loss, math.log(gibbs_d2), price * gibbs_d2, gibbs_loss + price * gibbs_d2)
     log_ratio = np.log(ratio[chosen]) if math.isfinite(divergence.kl) else np.full(shape, np.inf)
-    predictors = fit.predictors(draws)
+    losses = model.losses(draws)
     parameters = Parameters.of(draws)
-    log_prior = fit.log_prior(parameters.u, parameters)
+    log_prior = model.log_prior(parameters.u, parameters)
     # The health stays that of the chains, because resampled draws would only look independent.
-    return replace(
+    optimal = replace(
         gibbs,
         method=name,
-        sample=gibbs.sample._replace(posterior=predictors, squared=fit.predictors(resampled(squared)[0])),
+        sample=gibbs.sample._replace(posterior=losses, squared=model.losses(resampled(squared)[0])),
         divergence=divergence,
         log_ratio=log_ratio,
-        most_likely=predictors.likeliest(log_ratio + log_prior),
-        mean=fit.mean_model(parameters),
-        details=DrawDetails(parameters=parameters, log_prior=log_prior),
+        most_likely=losses.likeliest(log_ratio + log_prior),
+        sample_stats={},
         optimal=OptimalFacts(tau, best_gibbs),
     )
+    return model.described(optimal, draws, log_prior)

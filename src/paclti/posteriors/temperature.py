@@ -35,12 +35,12 @@ class BoundCurve:
     """Any λ gives a valid bound, so the curve may be rough: it only steers the choice."""
 
     def __init__(
-        self, problem: FamilyProblem, ladder: Ladder, prior: Losses, predictors: Callable[[Draws], Losses]
+        self, problem: FamilyProblem, ladder: Ladder, prior: Losses, losses: Callable[[Draws], Losses]
     ) -> None:
         self._problem = problem
         self._ladder = ladder
         self._prior = prior
-        self._predictors = predictors
+        self._losses = losses
         self._bayes = problem.bayes_temperature
         self._knots: dict[float, _Knot] = {}
         self._hottest = min(0.01 / prior.loss.mean(), self._bayes / 64)
@@ -111,7 +111,7 @@ class BoundCurve:
         for temperature in [*wanted, float(grid[-1])]:
             if temperature not in self._knots:
                 once, twice = draws_at(temperature), draws_at(2 * temperature)
-                self._knots[temperature] = _Knot(self._predictors(once), self._predictors(twice), once.loss)
+                self._knots[temperature] = _Knot(self._losses(once), self._losses(twice), once.loss)
         return dict(sorted(self._knots.items()))
 
 

@@ -18,22 +18,19 @@ from paclti.common.kinds import PyTree
 from paclti.core.evidence import Constants
 from paclti.core.losses import Losses
 from paclti.inference.compiled import on_device
-from paclti.inference.cut import PILOT_DRAWS, cut_guide, enough_draws
+from paclti.inference.cut import PILOT_DRAWS, enough_draws
 from paclti.inference.guides import Approximand, Guide, Objective
-from paclti.inference.mbar import Tilt
 from paclti.inference.modes import laplace
 from paclti.inference.nuts import Sampler
-from paclti.inference.target import Draws
 from paclti.linear.evidence import LinearEvidence
-from paclti.linear.families.density import evaluate, joint_mode, log_marginal_prior
+from paclti.linear.families.density import evaluate, joint_mode
 from paclti.linear.families.family import Family, FamilyProblem
-from paclti.linear.families.marginal import MarginalTarget, Parameters, Scales, hyperparameters
-from paclti.linear.filters import systems_of
-from paclti.linear.lti import Response, first_terms, members
+from paclti.linear.families.marginal import MarginalTarget, Parameters, Scales
+from paclti.linear.lti import Response
 from paclti.linear.predictor import complement
 from paclti.posteriors.fit import Fit, GuideFacts
 from paclti.posteriors.gibbs import GibbsLadder
-from paclti.posteriors.guided import Training, with_guide
+from paclti.posteriors.guided import Proposals, Training, guided_fit
 
 _LAGS = 64  # training only steers the guide, so its responses may be cut short
 
@@ -109,20 +106,9 @@ def bound_objective(problem: FamilyProblem, rule: AnyRule, gibbs: Sample, log_no
     return objective
 
 
-class Weighed(NamedTuple):
-    """Flat draws of a guide, completed."""
-
-    values: dict[str, np.ndarray]
-    loss: np.ndarray
-    log_density: np.ndarray
-    log_prior: np.ndarray  # less its normaliser
-
-
-def guide_posterior(fit: GibbsLadder, method: object) -> Fit:
-    gibbs = fit.posterior
-    problem = fit.problem
-    temperature = fit.inverse_temperature
-    dimension = (problem.guide_dimension or 1) if problem.settings.prior is None else fit.target.dimension
+def variational_fit(model: GibbsLadder, method: object) -> Fit:
+    problem = model.problem
+    dimension = (problem.guide_dimension or 1) if problem.settings.prior is None else model.target.dimension
     guide: Guide
     if isinstance(method, str):
         guide = registry.load(registry.GUIDES[method])()
@@ -131,7 +117,7 @@ def guide_posterior(fit: GibbsLadder, method: object) -> Fit:
         guide = registry.load(registry.OWN_GUIDE)(method, dimension)
         name = getattr(method, "__name__", "own").replace("<lambda>", "own")
     objective = problem.settings.objective if guide.is_trained else "mode"
-    if problem.has_exact_gains and not fit.target.dimension:
+    if problem.has_exact_gains and not model.target.dimension:
         nothing = "nothing (ARX has only gains)"
         facts = GuideFacts(
             objective=objective,
@@ -142,81 +128,49 @@ def guide_posterior(fit: GibbsLadder, method: object) -> Fit:
             kept=1.0,
             width=1.0,
         )
-        return replace(gibbs, method=name, guide=facts)
-    shape = gibbs.draws.loss.shape
+        return replace(model.sampled_fit, method=name, guide=facts)
     rng = problem.rng(6)
-    normaliser = fit.log_prior_normaliser
-    count = math.prod(shape)
-    with fit.progress.stage(f"Fitting the {name} guide"):
-        drawn = guide.draw(_approximand(fit), PILOT_DRAWS + enough_draws(count), rng)
-
-    def weighed(start: int, stop: int) -> tuple[Weighed, np.ndarray]:
-        found = _weighed(fit, drawn.positions[start:stop], drawn.log_density[start:stop], rng)
-        return found, np.nan_to_num(found.log_density - found.log_prior + normaliser.value, nan=np.inf, posinf=np.inf)
-
+    approximand = _approximand(model)
+    with model.progress.stage(f"Fitting the {name} guide"):
+        drawn = guide.draw(
+            approximand, PILOT_DRAWS + enough_draws(problem.settings.chains * problem.settings.draws), rng
+        )
     diverged = PacltiError(f"The {name} guide diverged in training. Use another guide, or method='nuts'.")
     if not (np.isfinite(drawn.log_density).all() and np.isfinite(drawn.positions).all()):
         raise diverged
-    pilot = weighed(0, PILOT_DRAWS)[1]
-    found, uncut_ratio = weighed(PILOT_DRAWS, PILOT_DRAWS + enough_draws(count, pilot))
-    if (cut := cut_guide(pilot, uncut_ratio, shape, normaliser.error)) is None:
-        raise diverged
+    used = 0
 
-    def kept(values: np.ndarray) -> np.ndarray:
-        some = members(values, cut.chosen.ravel())
-        return some.reshape(*shape, *some.shape[1:])
+    def propose(count: int) -> Proposals:
+        nonlocal used
+        further, used = slice(used, used + count), used + count
+        return _weighed(model, drawn.positions[further], drawn.log_density[further], rng)
 
-    loss = kept(found.loss)
-    sites = Draws(Tilt.of_loss(loss), loss, {site: kept(values) for site, values in found.values.items()})
-    draws = fit.predictors(sites)
-    training = Training(objective, drawn.converged, _approximated(fit), drawn.losses)
-    spreads = _response(draws, problem.family), _response(gibbs.draws, problem.family)
-    # The guide's own draws are independent, but the prior's normaliser and G₁ and G₂ come from the chains.
-    health, findings = fit.health(draws, chained=False, sound=gibbs.health.converged)
-    log_gibbs_ratio = -temperature * loss - fit.log_z()
-    guided = with_guide(
-        gibbs, cut, draws, kept(found.log_density), log_gibbs_ratio, training, spreads, health, findings
-    )
-    parameters = Parameters.of(sites)
-    return replace(
-        guided,
-        method=name,
-        mean=fit.mean_model(parameters),
-        details=replace(
-            guided.details, sites=hyperparameters(sites), parameters=parameters, log_prior=kept(found.log_prior)
-        ),
-    )
+    training = Training(objective, drawn.converged, _approximated(model), drawn.losses)
+    return replace(guided_fit(model, propose, training, diverged), method=name)
 
 
-def _response(draws: Losses, family: Family) -> dict[str, np.ndarray]:
-    """Its first terms, which do not depend on the state basis."""
-    systems = systems_of(draws)
-    assert systems
-    return {"impulse_response": first_terms(systems.flat, family.order, family.n_driving).reshape(*systems.shape, -1)}
-
-
-def _approximated(fit: GibbsLadder) -> str:
-    if fit.problem.has_exact_gains:
+def _approximated(model: GibbsLadder) -> str:
+    if model.problem.has_exact_gains:
         return "u; the gains are exact"
-    if fit.problem.settings.prior is not None:
+    if model.problem.settings.prior is not None:
         return "all the prior's parameters"
-    return "u and the gains" if fit.problem.family.has_free_poles else "the gains"
+    return "u and the gains" if model.problem.family.has_free_poles else "the gains"
 
 
-def _weighed(fit: GibbsLadder, positions: np.ndarray, log_density: np.ndarray, rng: np.random.Generator) -> Weighed:
-    target = fit.target
-    temperature = fit.inverse_temperature
+def _weighed(model: GibbsLadder, positions: np.ndarray, log_density: np.ndarray, rng: np.random.Generator) -> Proposals:
+    target = model.target
+    temperature = model.inverse_temperature
     if not isinstance(target, MarginalTarget):
         _, loss, values = target.complete(positions[None], temperature, rng)
         flat = {name: each[0] for name, each in values.items()}
-        return Weighed(flat, loss[0], log_density, log_marginal_prior(target, positions))
+        return Proposals(flat, loss[0], log_density, target.log_prior(positions))
     u, gains = np.split(positions, [target.dimension], axis=1)
-    if fit.problem.has_exact_gains:
+    if model.problem.has_exact_gains:
         gains = target.complete(u[None], temperature, rng).values["gains"][0]
     at = evaluate(target, u, gains, temperature)
-    if fit.problem.has_exact_gains:
+    if model.problem.has_exact_gains:
         log_density = log_density + at.log_prior - at.log_marginal - temperature * at.loss - at.log_tilt
-    return Weighed(Parameters(u, gains, at.A, at.C)._asdict(), at.loss, log_density, at.log_prior)
+    return Proposals(Parameters(u, gains, at.A, at.C)._asdict(), at.loss, log_density, at.log_prior)
 
 
 @functools.lru_cache(maxsize=16)
@@ -224,21 +178,22 @@ def _joint_sampler(family: Family) -> Sampler:
     return Sampler(functools.partial(joint_potential, family))
 
 
-def _approximand(fit: GibbsLadder) -> Approximand:
-    problem = fit.problem
-    target = fit.target
-    temperature = fit.inverse_temperature
+def _approximand(model: GibbsLadder) -> Approximand:
+    problem = model.problem
+    target = model.target
+    sampled_fit = model.plain_fit
+    temperature = sampled_fit.inverse_temperature
     if problem.has_exact_gains or not isinstance(target, MarginalTarget):
-        return Approximand(target.sampler, target.data(temperature), fit.mode)
+        return Approximand(target.sampler, target.data(temperature), model.mode)
     sampler = _joint_sampler(problem.family)
     data = on_device(JointData(problem.family.loss_data(problem), target.scales, temperature))
-    peak = np.concatenate(joint_mode(target, fit.rung, temperature))
-    sampled = Parameters.of(fit.rung.draws)
+    peak = np.concatenate(joint_mode(target, model.rung, temperature))
+    sampled = Parameters.of(model.rung.draws)
     spread = np.concatenate([sampled.u, sampled.gains], axis=-1).std(axis=(0, 1))
     mode = laplace(sampler.energy(data), peak, 3 * max(1.0, target.prior_scale), np.diag(spread))
     if problem.settings.objective == "elbo":
         return Approximand(sampler, data, mode)
-    rule = fit.posterior.rules[chosen_bound(fit.prior, problem.alpha)]
+    rule = sampled_fit.rules[chosen_bound(model.prior, problem.alpha)]
     return Approximand(
-        sampler, data, mode, bound_objective(problem, rule, fit.posterior.sample, fit.log_prior_normaliser.value)
+        sampler, data, mode, bound_objective(problem, rule, sampled_fit.sample, model.log_prior_normaliser.value)
     )

@@ -1,4 +1,4 @@
-"""From a posterior to a trace that holds all that a certificate needs."""
+"""From a fit to a trace that holds all that a certificate needs."""
 
 import functools
 from collections.abc import Callable
@@ -19,14 +19,12 @@ from paclti.certificate.assessment import (
     horizon_key,
     output_key,
 )
-from paclti.certificate.summary import Candidate
 from paclti.certificate.trace import Trace, statistics_group
 from paclti.checks.case import Case
 from paclti.checks.every import Scope, checked
 from paclti.common.assumptions import Finding
 from paclti.common.registry import GIVEN
 from paclti.core.losses import Losses
-from paclti.core.problem import Problem
 from paclti.core.residuals import Residuals
 from paclti.inference.diagnostics import Estimate
 from paclti.inference.health import heaviest_tail, unreliable_constants
@@ -35,29 +33,28 @@ from paclti.posteriors.fit import Fit
 from paclti.route.deployment import deployment
 from paclti.route.description import asked_settings, describe, fingerprint, model_free_facts
 from paclti.route.groups import groups_for, likelihood_findings
-from paclti.route.holdout import with_holdout
+from paclti.route.holdout import on_holdout
 from paclti.route.skill import contests
 
 _CORRELATION_LAGS = 25
 
 
-def assess(problem: Problem, posterior: Fit, selection: list[Candidate] | None = None) -> Trace:
-    sample = posterior.sample
-    draws = posterior.draws
+def assess(fit: Fit) -> Trace:
+    problem = fit.problem
+    sample = fit.sample
+    draws = fit.draws
     place = divmod(int(problem.rng(7).integers(draws.loss.size)), draws.loss.shape[1])
     drawn = draws.at(*place)
-    models = dict(zip(STORED_KINDS, (drawn, posterior.most_likely, posterior.mean), strict=True))
+    models = dict(zip(STORED_KINDS, (drawn, fit.most_likely, fit.mean), strict=True))
     figures = {kind: _figures(model, draws) for kind, model in models.items()}
 
-    rules = posterior.rules
+    rules = fit.rules
     for_draw = {rule.for_one_draw: rules[rule.for_one_draw] for rule in rules.values()}
     claim = Claim.of(sample, rules)
     tail = heaviest_tail(claim.renyi_statistics)
-    case = Case(problem, sample, claim, order_is_settled=selection is not None)
+    case = Case(problem, sample, claim)
     claims = {
-        ONE_STEP: _assessed(
-            case, Scope.FIT, *posterior.findings, *likelihood_findings(problem, posterior), *unreliable_constants(tail)
-        ),
+        ONE_STEP: _assessed(case, Scope.FIT, *fit.findings, *likelihood_findings(fit), *unreliable_constants(tail)),
         DRAW: Claim.of(Sample(sample.prior, drawn, drawn, sample.terms), for_draw),
     }
     ahead = {
@@ -70,31 +67,35 @@ def assess(problem: Problem, posterior: Fit, selection: list[Candidate] | None =
         for output, row in enumerate(np.eye(problem.record.n_outputs)):
             alone = functools.partial(Losses.of_output, evidence=draws.evidence.with_weights(row[None]))
             claims[output_key(output)] = checked(_variant(case, alone), Scope.EACH_OUTPUT)
-    has_plant = problem.record.n_inputs and draws.predictors.linear and posterior.method != GIVEN
-    pairs = fitted_pairs(case) if has_plant else []
-    findings = Assessment(
+    served = deployment(case, ahead)
+    groups = groups_for(fit, models) | {"statistics": statistics_group(claims)}
+    if tested := problem.settings.holdout and on_holdout(problem, draws, served):
+        groups["holdout"] = tested.group
+        for key, found in tested.findings.items():
+            claims[key] = replace(claims[key], findings=(*claims[key].findings, *found))
+    pairs = fitted_pairs(case) if problem.record.n_inputs and draws.predictors.linear and fit.method != GIVEN else []
+    assessment = Assessment(
         format=FORMAT,
-        description=describe(problem, posterior, selection),
+        description=describe(fit),
         claims=claims,
-        divergence=posterior.divergence,
+        divergence=fit.divergence,
         model_free=model_free_facts(case),
         constants_pareto_k=tail,
         models=figures | {"average": ModelFigures(draws.scores.loss(problem.weights), 0.0)},
-        draw_log_ratio=float(posterior.log_ratio[place]),
+        draw_log_ratio=float(fit.log_ratio[place]),
         identifiability=draws.evidence.identifiability(),
         error_covariance=draws.scores.covariance.tolist(),
         correlations=_correlations(case.residuals, problem.record.n_inputs),
-        curve=posterior.curve,
-        deployment=deployment(case, ahead),
+        curve=fit.curve,
+        deployment=served,
+        held_out=tested.figures if tested else None,
         output_variances=np.diag(problem.record.origin.dataset.moments[1])[problem.record.n_inputs :].tolist(),
         plant=pairs,
         fingerprint=fingerprint(problem.dataset),
         asked=asked_settings(problem.settings),
-        call=posterior.foreign.call if posterior.foreign else None,
+        call=fit.call,
     )
-    groups = groups_for(problem, posterior, models) | {"statistics": statistics_group(claims)}
-    trace = Trace(groups | (response_group(case.recorded, pairs) if pairs else {}), findings)
-    return Trace.of(*(with_holdout(trace, problem, draws.predictors) if problem.settings.holdout else trace))
+    return Trace.of(groups | (response_group(case.recorded, pairs) if pairs else {}), assessment)
 
 
 def _assessed(case: Case, widest: Scope, *others: Finding) -> Claim:

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import PurePath
-from typing import cast
 
 import numpy as np
 
@@ -11,49 +10,48 @@ from paclti.bounds.anchored import AnchoredModelFree
 from paclti.bounds.claim import chosen_bound
 from paclti.bounds.model_free import ModelFree
 from paclti.certificate.assessment import Fingerprint
-from paclti.certificate.summary import JSON_FORMAT, Candidate, Description, ModelFreeFacts, Offsets
+from paclti.certificate.summary import JSON_FORMAT, Description, ModelFreeFacts, Offsets
 from paclti.checks.case import Case
 from paclti.checks.drift import wandering_outputs
 from paclti.checks.errors import FEWEST_ERRORS
 from paclti.common.kinds import Json
 from paclti.common.registry import MODEL_FREE, NONLINEAR
 from paclti.common.settings import DEFAULT_FAMILY, SavedSettings, Settings, plain
-from paclti.core.problem import Problem
 from paclti.core.residuals import persistence_loss
 from paclti.data.clock import Times, seconds
 from paclti.data.dataset import Dataset
 from paclti.data.landmarks import checksum
 from paclti.data.record import washout_rows
 from paclti.inference.diagnostics import Estimate
-from paclti.linear.families.family import Family, FamilyProblem
+from paclti.linear.families.family import FamilyProblem
+from paclti.linear.filters import systems_of
 from paclti.posteriors.fit import Fit
 
 
-def describe(problem: Problem, posterior: Fit, selection: list[Candidate] | None) -> Description:
+def describe(fit: Fit) -> Description:
+    problem = fit.problem
     record = problem.record
-    draws = posterior.draws
+    draws = fit.draws
     W = problem.weights
     inputs = record.n_inputs
     loss = Estimate.of_mean(draws.loss)
     evidence = draws.evidence
     origin = record.origin
-    foreign = posterior.foreign
+    family, order = _family_and_order(fit)
     return Description(
         format=JSON_FORMAT,
-        method=posterior.method,
-        family=(DEFAULT_FAMILY if draws.predictors.linear else NONLINEAR)
-        if foreign
-        else cast(Family, problem.structure).name,
-        order=foreign.order if foreign else problem.structure.order,
+        method=fit.method,
+        family=family,
+        order=order,
         inputs=record.dataset.inputs,
         outputs=record.dataset.outputs,
         prior_rows=record.split.prior_rows,
         rows_scored=problem.rows,
         segments=len({span.segment for span in record.split.scored}),
-        inverse_temperature=posterior.inverse_temperature,
+        inverse_temperature=fit.inverse_temperature,
         confidence=problem.settings.confidence,
         evidence=evidence.name,
-        bound=chosen_bound(posterior.sample.prior, problem.alpha),
+        bound=chosen_bound(fit.sample.prior, problem.alpha),
         empirical_loss=loss.value,
         empirical_loss_mcse=loss.error,
         output_variance=float(np.trace(W @ origin.dataset.moments[1][inputs:, inputs:] @ W.T)),
@@ -63,16 +61,22 @@ def describe(problem: Problem, posterior: Fit, selection: list[Candidate] | None
         if evidence.knows_process
         else None,
         offsets=Offsets(origin.offsets[:inputs].tolist(), origin.offsets[inputs:].tolist()),
-        settings=_resolved(problem, posterior),
+        settings=_resolved(fit),
         candidates=problem.candidates,
-        custom_prior=problem.settings.prior is not None or foreign is not None,
+        custom_prior=problem.settings.prior is not None or not isinstance(problem, FamilyProblem),
         process=evidence.facts,
-        sampler=posterior.health,
-        guide=posterior.guide,
-        optimal=posterior.optimal,
-        selection=selection,
-        stable_share=foreign.stable_share if foreign else None,
+        sampler=fit.health,
+        guide=fit.guide,
+        optimal=fit.optimal,
+        selection=problem.selection,
+        stable_share=fit.stable_share,
     )
+
+
+def _family_and_order(fit: Fit) -> tuple[str, int]:
+    if isinstance(fit.problem, FamilyProblem):
+        return fit.problem.family.name, fit.problem.family.order
+    return (DEFAULT_FAMILY, systems.system.A.shape[-1]) if (systems := systems_of(fit.draws)) else (NONLINEAR, 0)
 
 
 def model_free_facts(case: Case) -> ModelFreeFacts:
@@ -111,7 +115,8 @@ def _wall_time(times: Times, value: float) -> float:
     return seconds(one.dates.tz_localize(None)).item() if times.dated else times.origin + value
 
 
-def _resolved(problem: Problem, posterior: Fit) -> SavedSettings:
+def _resolved(fit: Fit) -> SavedSettings:
+    problem = fit.problem
     settings = problem.settings
     record = problem.record
     washouts = {washout_rows(len(segment), settings.washout) for segment in record.dataset.segments}
@@ -119,16 +124,16 @@ def _resolved(problem: Problem, posterior: Fit) -> SavedSettings:
     own = problem if isinstance(problem, FamilyProblem) else None
     return replace(
         settings.saved(),
-        chains=posterior.draws.loss.shape[0],
-        draws=posterior.draws.loss.shape[1],
+        chains=fit.draws.loss.shape[0],
+        draws=fit.draws.loss.shape[1],
         delay=tuple(delays) if len(set(delays)) > 1 else max(delays, default=0),
         weights=None if settings.weights is None else problem.weights.tolist(),
         prior_inverse_temperature=own.prior_temperature if own else 0.0,
-        prior_scale=posterior.prior.scales.gains if posterior.prior.scales else "auto",
-        pole_scale=posterior.prior.scales.u if posterior.prior.scales else "auto",
+        prior_scale=own.scales.gains if own and own.scales else "auto",
+        pole_scale=own.scales.u if own and own.scales else "auto",
         washout=washouts.pop() if len(washouts) == 1 and min(washouts) >= record.unsettled_rows else settings.washout,
-        objective="bound" if posterior.guide and posterior.guide.objective == "bound" else "elbo",
-        exact_gains=bool(own and own.has_exact_gains and posterior.guide),
+        objective="bound" if fit.guide and fit.guide.objective == "bound" else "elbo",
+        exact_gains=bool(own and own.has_exact_gains and fit.guide),
         lag_prior="learned" if own and own.lag_prior else "flat",
         against={name: given for name, each in problem.baselines.items() if (given := each.as_setting())} or None,
         season_clock=("local" if record.origin.trend.local else "elapsed") if settings.seasons else "auto",

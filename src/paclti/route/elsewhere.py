@@ -1,26 +1,29 @@
-"""The route for predictors that were made elsewhere."""
+"""From what a user gives to a `Problem`: for one of our families, or for predictors that were made elsewhere."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from paclti.certificate.trace import Trace
 from paclti.common.errors import InputError
-from paclti.common.kinds import Keywords
+from paclti.common.kinds import Keywords, UserData
+from paclti.common.registry import MODEL_FREE
 from paclti.common.settings import Settings
 from paclti.common.threads import single_threaded_blas
-from paclti.core.evidence import Evidence
+from paclti.core.preparation import Preparation, settled
 from paclti.core.problem import Problem
+from paclti.data.arrays import as_dataset
 from paclti.data.dataset import Dataset
+from paclti.data.prepare import structure_of
 from paclti.data.screening import screened
+from paclti.data.segments import running_on
 from paclti.data.trend import Trend
-from paclti.linear.evidence import evidence_of
+from paclti.linear.evidence import evidence_for
+from paclti.linear.families.family import FamilyProblem
 from paclti.linear.lti import StateSpace
-from paclti.posteriors.fit import Fit
-from paclti.route.assess import assess
-from paclti.route.problem import problem_of_rows, settled
+from paclti.route.other_models import baselines
+from paclti.route.selection import prepare
 
 _FEW_LAGS = 3  # the least that the pilot fit and the estimated process look back
 
@@ -28,9 +31,9 @@ _FEW_LAGS = 3  # the least that the pilot fit and the estimated process look bac
 class Reads(NamedTuple):
     """All that the record needs to know of a predictor made elsewhere."""
 
-    past_outputs: bool
-    feedthrough: bool
-    lags: int = 1  # at least
+    past_outputs: bool = True
+    feedthrough: bool = False
+    lags: int = _FEW_LAGS  # at least
 
     @classmethod
     def of(cls, systems: StateSpace, inputs: int) -> "Reads":
@@ -38,13 +41,37 @@ class Reads(NamedTuple):
         return cls(past_outputs, bool(systems.D.any()), min(systems.A.shape[-1], _FEW_LAGS))
 
 
+def _preparation(dataset: Dataset, settings: Settings, trend: Trend | None = None) -> Preparation:
+    dataset = screened(dataset, settings)
+    evidence = evidence_for(settings)
+    if not settings.past_outputs and dataset.inputs:
+        dataset = running_on(dataset)
+    if dataset.is_sparse and not evidence.is_theorem:
+        if not settings.prior_fraction:
+            raise InputError(
+                "With most outputs missing only the model-free bound can be given, and it needs prior rows. Raise "
+                "prior_fraction above 0."
+            )
+        settings = replace(settings, bound=MODEL_FREE)
+    structure = structure_of(dataset, settings)
+    stated = evidence.stated(settings, structure)
+    return Preparation(dataset, settings, structure, stated, trend, baselines(dataset, settings))
+
+
+def problem_of(y: UserData, x: UserData, keywords: Mapping[str, object]) -> FamilyProblem:
+    settings = Settings.from_keywords(keywords)
+    with single_threaded_blas():
+        return prepare(_preparation(as_dataset(y, x, settings.sample_time), settings))
+
+
 def problem_for(
     dataset: Dataset,
     reads: Reads,
     keywords: Keywords,
-    offsets: np.ndarray | None,
+    offsets: np.ndarray | None = None,
     trend: Trend | None = None,
 ) -> Problem:
+    """For predictors made elsewhere, with any `offsets` and `trend` of their own."""
     structure: Keywords = {"order": reads.lags, "past_outputs": reads.past_outputs, "feedthrough": reads.feedthrough}
     if trend:
         is_integrated = {"past_outputs": True} if trend.difference else {}
@@ -53,7 +80,7 @@ def problem_for(
     has_stated_mean = settings.generator or settings.limits
     if offsets is not None and not has_stated_mean:
         settings = replace(settings, offsets=dict(zip(dataset.names, offsets.tolist(), strict=True)))
-    problem = settled(problem_of_rows(screened(dataset, settings), settings, trend), is_exact=False)
+    problem = settled(_preparation(dataset, settings, trend).problem(), is_exact=False)
     is_at_that_mean = offsets is None or np.allclose(offsets, problem.record.offsets, rtol=1e-9, atol=1e-12)
     if has_stated_mean and not is_at_that_mean:
         raise InputError(
@@ -71,8 +98,3 @@ def with_zero_offsets(keywords: Keywords, dataset: Dataset) -> Keywords:
     if not isinstance(offsets, Mapping) or keywords.get("generator") or keywords.get("limits"):
         return keywords
     return keywords | {"offsets": dict.fromkeys(dataset.names, 0.0) | dict(offsets)}
-
-
-def assess_elsewhere(problem: Problem, method: Callable[[Problem, Evidence], Fit]) -> Trace:
-    with single_threaded_blas():
-        return assess(problem, method(problem, evidence_of(problem)))

@@ -2,35 +2,47 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+import xarray as xr
 
 from paclti.certificate.assessment import ONE_STEP, HeldOut, horizon_key
 from paclti.certificate.bands import BAND_LEVEL, gaussian_width
+from paclti.certificate.deployment import Deployment
 from paclti.certificate.summary import FitPercent
-from paclti.certificate.trace import Trace
 from paclti.common.assumptions import LARGE_FACTOR, Assumption, Finding, advice, at_least, departure
 from paclti.common.errors import InputError
 from paclti.common.rounding import number
-from paclti.core.predictors import Predictors, errors_over
+from paclti.core.losses import Losses
+from paclti.core.predictors import errors_over
 from paclti.core.problem import Problem
 from paclti.data.dataset import Dataset
 from paclti.data.record import Span, count_rows, measured_parts
 from paclti.inference.diagnostics import error_of_mean
 from paclti.inference.traces import group
+from paclti.linear.filters import systems_of
 from paclti.service.free_runs import free_run
-from paclti.service.prediction import Forecaster, forecaster_of
+from paclti.service.prediction import Forecaster
 
 _PLOTTED_ROWS = 2000
 _POOR_FIT = 60.0  # percent, of a free run
 
 
-def with_holdout(trace: Trace, problem: Problem, draws: Predictors) -> Trace:
+class Tested(NamedTuple):
+    figures: HeldOut
+    group: xr.Dataset
+    findings: dict[str, list[Finding]]  # for each claim
+
+
+def on_holdout(problem: Problem, draws: Losses, deployment: Deployment) -> Tested:
     """The predictor runs on from the fitted rows, and a free run starts from the last of them."""
     dataset = problem.dataset
     fitted = problem.record.dataset
-    forecaster = forecaster_of(trace, draws)
+    systems = systems_of(draws)
+    forecaster = Forecaster.of(
+        systems.folded if systems else draws.predictors, draws.scores.covariance, deployment, problem.settings
+    )
     horizons = {ONE_STEP: 1} | {horizon_key(steps): steps for steps in problem.settings.horizons or ()}
     spans = []
     for index, segment in enumerate(dataset.segments):
@@ -49,28 +61,20 @@ def with_holdout(trace: Trace, problem: Problem, draws: Predictors) -> Trace:
         dataset.place(span.segment).row + piece[0] for span, piece in zip(spans, pieces, strict=True) if len(piece[0])
     ]
     fit = FitPercent(_fit(measured, measured - errors[0]), _fit(measured, simulated))
-    held_out = HeldOut(
-        fit, np.where(trace.is_linear, np.mean((lower <= measured) & (measured <= upper), axis=0), np.nan).tolist()
-    )
+    covered = np.where(bool(systems), np.mean((lower <= measured) & (measured <= upper), axis=0), np.nan)
     shown = slice(min(len(rows[0]), _PLOTTED_ROWS))
     curves = {"measured": measured, "simulated": simulated, "lower": lower, "upper": upper}
     variables = {name: (("time", "output"), values[shown]) for name, values in curves.items()}
     squared = np.sum((errors @ problem.weights.T) ** 2, axis=-1)
-    is_settled = since_start >= trace.assessment.deployment.settling
-    claims = dict(trace.assessment.claims)
-    for key, own in zip(horizons, squared, strict=True):
-        found = [
-            *_later_error(own[is_settled]),
-            *(_poor_simulation(problem, fit) if key == ONE_STEP and trace.is_linear else ()),
-        ]
-        claims[key] = replace(claims[key], findings=(*claims[key].findings, *found))
+    is_settled = since_start >= deployment.settling
+    findings = {key: list(_later_error(own[is_settled])) for key, own in zip(horizons, squared, strict=True)}
+    findings[ONE_STEP] += _poor_simulation(problem, fit) if systems else []
     labels = {"time": rows[0][shown], "output": list(dataset.outputs), "row": np.concatenate(rows)}
     by_row = {"squared_error": (("row",), squared[0]), "settled": (("row",), is_settled)}
     by_row |= {
         f"squared_error_{key}": (("row",), own) for key, own in zip(horizons, squared, strict=True) if key != ONE_STEP
     }
-    groups = trace.groups | {"holdout": group({**variables, **by_row}, labels)}
-    return Trace(groups, replace(trace.assessment, held_out=held_out, claims=claims))
+    return Tested(HeldOut(fit, covered.tolist()), group({**variables, **by_row}, labels), findings)
 
 
 def _free_run(forecaster: Forecaster, dataset: Dataset, span: Span) -> list[np.ndarray]:

@@ -1,5 +1,6 @@
 """Models that were made before this fit, matched to its data."""
 
+import functools
 import os
 from collections.abc import Mapping
 from dataclasses import replace
@@ -12,16 +13,18 @@ from paclti.certificate.codec import from_json
 from paclti.common import values
 from paclti.common.errors import InputError
 from paclti.common.kinds import UserData
+from paclti.common.settings import Settings
 from paclti.core.predictors import Predictors
+from paclti.core.preparation import Against
 from paclti.core.problem import Rival
 from paclti.data.dataset import Dataset
-from paclti.data.record import Preprocessing, Record, Span, with_history
+from paclti.data.record import Preprocessing
+from paclti.data.rows import Rows
 from paclti.data.trend import Trend
 from paclti.linear.filters import Baseline, without_intercept
 from paclti.linear.foreign import foreign_model, read_model
 from paclti.linear.lti import StateSpace, advanced, realisation, shortened
 from paclti.linear.predictor import Predictor, complement, predictor_response
-from paclti.service.new_data import seen_before
 from paclti.service.prediction import Forecaster, forecaster_of
 from paclti.storage import files
 
@@ -118,16 +121,16 @@ def _from_setting(given: Mapping[str, object], outputs: int, channels: int) -> B
     return Baseline(response, offsets, from_json(given["trend"], Trend), intercept=intercept)
 
 
-def unseen_rows(model: object, record: Record, label: str) -> tuple[Span, ...]:
-    """The scored rows that an `opened` model was not fitted to. On the others it errs too little."""
-    if not isinstance(model, Forecaster):
-        return record.split.scored
-    dataset = record.origin.dataset
-    seen = {
-        segment: model.matcher.seen_rows(dataset.segments[segment])
-        for segment in {span.segment for span in record.split.scored}
+def seen_rows(model: object, rows: Rows) -> int:
+    """How many of these, from the first, an `opened` model was fitted to."""
+    return model.matcher.seen_rows(rows) if isinstance(model, Forecaster) else 0
+
+
+def baselines(dataset: Dataset, settings: Settings) -> dict[str, Against]:
+    timed = replace(dataset, sample_time=settings.sample_time or dataset.sample_time)
+    longest = max(map(len, dataset.segments), default=0)
+    models = {name: opened(each) for name, each in (settings.against or {}).items()}
+    return {
+        name: Against(baseline_of(each, timed, longest, name), functools.partial(seen_rows, each))
+        for name, each in models.items()
     }
-    spans = tuple(each for span in record.split.scored for each in with_history([span], seen[span.segment]))
-    if not spans:
-        raise seen_before(label)
-    return spans

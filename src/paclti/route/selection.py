@@ -11,17 +11,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paclti.certificate.summary import Candidate
 from paclti.common import registry
 from paclti.common.errors import InputError
 from paclti.common.progress import Progress
 from paclti.common.settings import LONGEST_DELAY, MOST_GAINS
+from paclti.core.preparation import Preparation
+from paclti.core.problem import Candidate
 from paclti.data.record import SHORT_DELAY, Split, count_rows, last_rows, with_history
 from paclti.data.regression import correlation_peak, innovations, lagged_rows
 from paclti.data.structure import channel_delays
 from paclti.linear.families.family import Family, FamilyProblem, family_named
 from paclti.linear.families.lag_prior import advantage
-from paclti.route.problem import may_learn_lags, prepare
+from paclti.route.problem import family_problem, may_learn_lags
 
 _SEARCHED_ROWS = 50000
 _RISE = 12  # rows by which a response may start before its correlation peak
@@ -102,35 +103,42 @@ class _Search:
         return cost + min(bic(loss, width * outputs, self._rows, outputs) for width, loss in losses.items())
 
 
-def select(problem: FamilyProblem, progress: Progress) -> tuple[FamilyProblem, list[Candidate]]:
-    """The problem for the best candidate, and the table that it was chosen from."""
+def prepare(preparation: Preparation) -> FamilyProblem:
+    """With the order that was given, or else the one that is chosen."""
+    problem = family_problem(preparation.problem())
+    return _selected(problem, preparation) if problem.settings.order == "auto" else problem
+
+
+def _selected(problem: FamilyProblem, preparation: Preparation) -> FamilyProblem:
     settings = problem.settings
     record = problem.record
     is_free = bool(record.split.prior)
     delays_tried = 1
     family = "arx" if settings.lag_prior == "learned" else settings.family
     names = [family] if family else list(registry.FAMILIES)
-    with progress.stage("Choosing the order"):
+    with Progress(settings.progress).stage("Choosing the order"):
         delay = tuple(record.delays[: record.n_inputs].tolist())
         if record.n_inputs and settings.delay is None:
             delay, delays_tried = find_delays(
                 replace(problem, record=problem.record.settled_after(_trial(problem).record.unsettled_rows)),
                 [family.order for family in _members(problem, "arx", problem.rows)],
             )
-        trial = _trial(prepare(problem.dataset, replace(settings, delay=delay)) if any(delay) else problem)
+        trial = _trial(family_problem(preparation.problem(delay=delay)))
         members = [_members(trial, name, problem.rows) for name in names]
         candidates = [candidate for each in members for candidate in _weighed(trial, each, delay, problem)]
-        long = _long_arx(problem, trial, candidates) if "arx" in names and may_learn_lags(problem) else None
+        long = (
+            _long_arx(problem, preparation, trial, candidates) if "arx" in names and may_learn_lags(problem) else None
+        )
     if long:
         candidates = [long.candidate] if settings.lag_prior == "learned" else [*candidates, long.candidate]
     candidates = _worth_sampling(candidates, trial.rows * record.n_outputs)
     best = min(candidates, key=lambda candidate: candidate.score)
     table = [replace(each, score=each.score - best.score, chosen=each is best) for each in candidates]
     if long and best is long.candidate:
-        return long.problem, table
-    picked = replace(settings, family=best.family, order=best.order, delay=best.delay, lag_prior="flat")
-    chosen = prepare(problem.dataset, picked)
-    return replace(chosen, candidates=1 if is_free else delays_tried * sum(map(len, members))), table
+        return replace(long.problem, selection=table)
+    chosen = preparation.problem(family=best.family, order=best.order, delay=best.delay, lag_prior="flat")
+    shares = 1 if is_free else delays_tried * sum(map(len, members))
+    return replace(family_problem(chosen), selection=table, candidates=shares)
 
 
 def _worth_sampling(candidates: list[Candidate], values: int) -> list[Candidate]:
@@ -153,7 +161,9 @@ class _LongArx(NamedTuple):
     candidate: Candidate
 
 
-def _long_arx(problem: FamilyProblem, trial: FamilyProblem, candidates: list[Candidate]) -> _LongArx | None:
+def _long_arx(
+    problem: FamilyProblem, preparation: Preparation, trial: FamilyProblem, candidates: list[Candidate]
+) -> _LongArx | None:
     """The ARX model with as many lags as the rows allow, under a learned lag prior.
 
     BIC cannot weigh it. So its score is that of the best short ARX model, less twice its advantage over that model.
@@ -164,9 +174,7 @@ def _long_arx(problem: FamilyProblem, trial: FamilyProblem, candidates: list[Can
     # The lags find a dead time by themselves, unless it would use up most of them.
     delay = tuple(each if is_given or each > order // 2 else 0 for each in short.delay)
     try:
-        long = prepare(
-            problem.dataset, replace(problem.settings, family="arx", order=order, delay=delay, lag_prior="learned")
-        )
+        long = family_problem(preparation.problem(family="arx", order=order, delay=delay, lag_prior="learned"))
     except InputError:
         if problem.settings.lag_prior == "learned":
             raise

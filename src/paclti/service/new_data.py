@@ -270,10 +270,3 @@ class Matcher:
                 f"These data have sample time {step:.4g}, but the predictor was learned at {allowed[0]:.4g}. "
                 "Resample them or, if only the unit differs, pass plain arrays."
             )
-
-
-def seen_before(label: str) -> InputError:
-    return InputError(
-        f"{label} was fitted to rows that it is to be scored on, so it errs too little there. Give rows that came "
-        "after its record."
-    )

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from paclti.certificate.bands import BAND_LEVEL, MOST_STEPS, Prediction, Tracker
 from paclti.certificate.deployment import Deployment, noise_sizes
@@ -14,6 +15,7 @@ from paclti.certificate.trace import Trace
 from paclti.common import values
 from paclti.common.errors import InputError, not_linear
 from paclti.common.kinds import UserData
+from paclti.common.settings import SavedSettings
 from paclti.core.predictors import Predictors, errors_over
 from paclti.data import arrays
 from paclti.data.dataset import Dataset
@@ -44,6 +46,12 @@ class Forecaster:
     error_covariance: np.ndarray
     deployment: Deployment
     horizons: tuple[int, ...]  # at these, the prediction is the mean of the draws' own
+
+    @classmethod
+    def of(
+        cls, draws: Predictors, covariance: ArrayLike, deployment: Deployment, settings: SavedSettings
+    ) -> "Forecaster":
+        return cls(draws.average, draws, np.array(covariance), deployment, tuple(settings.horizons or ()))
 
     @property
     def preprocessing(self) -> Preprocessing:
@@ -178,5 +186,4 @@ def forecaster_of(trace: Trace, draws: Predictors | None = None) -> Forecaster:
             "This certificate's model is not linear, and a file holds no code. To predict with it, give the model "
             "again: paclti.load(path, model=model), with any model_kwargs."
         )
-    horizons = tuple(assessment.description.settings.horizons or ())
-    return Forecaster(draws.average, draws, np.array(assessment.error_covariance), assessment.deployment, horizons)
+    return Forecaster.of(draws, assessment.error_covariance, assessment.deployment, assessment.description.settings)

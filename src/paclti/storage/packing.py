@@ -3,8 +3,9 @@
 import numpy as np
 import xarray as xr
 
-from paclti.certificate.trace import Trace, follows_from_u, without_repeats
+from paclti.certificate.trace import Trace, follows_from_u
 from paclti.inference.traces import DRAW, Groups
+from paclti.linear.variables import without_repeats
 
 LARGEST_WHOLE = 2**25  # bytes
 _LEFT_OUT = "paclti_left_out"  # an attribute of a group

@@ -10,11 +10,12 @@ import pandas as pd
 from paclti.bounds.statement import Bound
 from paclti.certificate.assessment import Fingerprint
 from paclti.certificate.codec import to_json
-from paclti.certificate.summary import Candidate, Holdout, ModelFreeFacts, Summary
+from paclti.certificate.summary import Holdout, ModelFreeFacts, Summary
 from paclti.certificate.verdict import caps, model_free_standing, skill_caps
 from paclti.common.assumptions import at_least
 from paclti.common.registry import EXTERNAL, GIVEN, MODEL_FREE, NONLINEAR, NUMPYRO
 from paclti.common.rounding import number, share_down, upward
+from paclti.core.problem import Candidate
 
 Table = list[list[str]]
 

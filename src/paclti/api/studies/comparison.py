@@ -1,15 +1,16 @@
 """Certificates of several posteriors for the same data, prior and λ."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from paclti.api.certificate import Certificate
-from paclti.api.entrance import problem_of, takes_settings
-from paclti.certificate.verdict import summarise
+from paclti.api.entrance import takes_settings
 from paclti.common import registry, values
 from paclti.common.errors import InputError
 from paclti.common.kinds import Axes, Json, Keywords, UserData
-from paclti.route.fitting import fit
+from paclti.posteriors.gibbs import fits
+from paclti.route.elsewhere import problem_of
 from paclti.views import bound_plots, html, text
 from paclti.views.comparison import Compared
 
@@ -22,9 +23,15 @@ class Comparison(Mapping[str, Certificate]):
     >>> sampled = paclti.compare(y, x, order=2)["nuts"]  # doctest: +SKIP
     """
 
-    def __init__(self, timed: dict[str, tuple[Certificate, float]]) -> None:
-        self._certificates = {name: certificate for name, (certificate, _) in timed.items()}
-        self._rows = {name: Compared(certificate._summary, seconds) for name, (certificate, seconds) in timed.items()}
+    def __init__(self, names: Iterable[str], certificates: Iterator[Certificate], started: float) -> None:
+        """The certificates are made as they are asked for, and so are timed here."""
+        self._certificates: dict[str, Certificate] = {}
+        self._rows: dict[str, Compared] = {}
+        for name, certificate in zip(names, certificates, strict=True):
+            finished = time.perf_counter()
+            self._certificates[name] = certificate
+            self._rows[name] = Compared(certificate._summary, finished - started)
+            started = finished
 
     def __getitem__(self, name: str) -> Certificate:
         return self._certificates[name]
@@ -84,34 +91,46 @@ def compare(
     --------
     >>> table = paclti.compare(y, x, guides=["laplace"], order=2, family="arx")
     """
-    if model is not None:
-        return _compare_own(model, y, x, guides, posterior, dict(settings))
-    if posterior is not None:
+    if posterior is not None and model is None:
         raise InputError("posterior holds draws of a model of your own. Give that model too, with model=.")
-    if not isinstance(guides, Mapping):
-        listed = [guides] if isinstance(guides, str) or callable(guides) else list(guides)
-        guides = {getattr(guide, "__name__", str(guide)): guide for guide in listed}
-        if len(guides) < len(set(listed)):
-            raise InputError("Two guides have the same name. Give a dict {name: guide}.")
-    for guide in guides.values():
-        if not callable(guide):
-            values.choice("Each guide", guide, ("nuts", *registry.GUIDES))
-    if "method" in settings or guides.get("nuts", "nuts") != "nuts":
+    started = time.perf_counter()
+    named = _by_name(guides)
+    if "method" in settings or named.pop("nuts", "nuts") != "nuts":
         raise InputError("compare takes no method, and 'nuts' is always its first row. Name the guides with `guides`.")
-    methods = {"nuts": "nuts", **{str(name): guide for name, guide in guides.items()}}
-    # Checked as for a guide, so that the guides' own settings are accepted.
-    problem = problem_of(y, x, dict(settings) | {"method": "full"})
-    timed = [(Certificate(trace, summarise(trace)), seconds) for trace, seconds in fit(problem, list(methods.values()))]
-    return Comparison(dict(zip(methods, timed, strict=True)))
+    for guide in named.values():
+        if isinstance(guide, str) or (model is None and not callable(guide)):
+            values.choice("Each guide", guide, registry.GUIDES if model else ("nuts", *registry.GUIDES))
+    if model is None:
+        # Checked as for a guide, so that the guides' own settings are accepted.
+        problem = problem_of(y, x, dict(settings) | {"method": "full"})
+        certificates: Iterator[Certificate] = map(Certificate._of, fits(problem, ["nuts", *named.values()]))
+    else:
+        certificates = _of_own_model(model, y, x, list(named.values()), posterior, dict(settings))
+    return Comparison(["nuts", *named], certificates, started)
 
 
-def _compare_own(
-    model: Any, y: UserData, x: UserData, guides: Any, posterior: UserData, settings: Keywords
-) -> Comparison:
+def _by_name(guides: UserData) -> dict[str, UserData]:
+    if isinstance(guides, Mapping):
+        return {str(name): guide for name, guide in guides.items()}
+
+    def name_of(given: UserData) -> str:
+        guide = given[0] if isinstance(given, tuple) else given
+        return guide if isinstance(guide, str) else getattr(guide, "__name__", type(guide).__name__)
+
+    listed = [guides] if isinstance(guides, str) or callable(guides) else list(guides)
+    named = {name_of(each): each for each in listed}
+    if any(named[name_of(each)] is not each and not isinstance(each, str) for each in listed):
+        raise InputError("Two guides have the same name. Give a dict {name: guide}.")
+    return named
+
+
+def _of_own_model(
+    model: Any, y: UserData, x: UserData, guides: list[UserData], posterior: UserData, settings: Keywords
+) -> Iterator[Certificate]:
     # Imported here, because they import JAX.
     from numpyro.infer import autoguide
 
-    from paclti.api.numpyro_model import Written, fit_own_model, site_labels
+    from paclti.api.numpyro_model import Written, own_certificates, site_labels
 
     named = {
         "diagonal": autoguide.AutoNormal,
@@ -120,29 +139,8 @@ def _compare_own(
         "flow": autoguide.AutoIAFNormal,
     }
 
-    def pair(given: UserData) -> tuple[object, object]:
-        if isinstance(given, str):
-            return named[values.choice("Each guide", given, named)], None
-        return given if isinstance(given, tuple) else (given, None)
-
-    def name_of(given: UserData) -> str:
-        guide, _ = pair(given)
-        return given if isinstance(given, str) else getattr(guide, "__name__", type(guide).__name__)
-
-    if not isinstance(guides, Mapping):
-        listed = [guides] if isinstance(guides, str) or callable(guides) else list(guides)
-        guides = {name_of(each): each for each in listed}
-        if len(guides) < len(listed):
-            raise InputError("Two guides have the same name. Give a dict {name: guide}.")
-    if "nuts" in guides:
-        raise InputError("'nuts' is always the first row. Give that guide another name.")
-    fitted = fit_own_model(
-        Written.taken_from(model, settings),
-        y,
-        x,
-        settings,
-        list(map(pair, guides.values())),
-        posterior,
-        site_labels(posterior, None, None),
-    )
-    return Comparison(dict(zip(["nuts", *map(str, guides)], fitted, strict=True)))
+    pairs = [
+        each if isinstance(each, tuple) else (named[each] if isinstance(each, str) else each, None) for each in guides
+    ]
+    written = Written.taken_from(model, settings)
+    return own_certificates(written, y, x, settings, pairs, posterior, site_labels(posterior, None, None))

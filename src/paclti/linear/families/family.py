@@ -13,10 +13,9 @@ from paclti.common.rounding import upward
 from paclti.core.problem import Problem
 from paclti.data.structure import Structure
 from paclti.linear.families.lag_prior import LagPrior
-from paclti.linear.families.marginal import MarginalTarget, Parameters
+from paclti.linear.families.marginal import MarginalTarget, Parameters, Scales
+from paclti.linear.filters import IMPULSE_LAGS
 from paclti.linear.lti import StateSpace
-
-IMPULSE_LAGS = 20
 
 
 @dataclass(frozen=True)
@@ -115,6 +114,7 @@ class FamilyProblem(Problem):
     """A fit of one of our families, with every setting resolved that needs no sampling."""
 
     lag_prior: LagPrior | None = None  # None if it is flat
+    scales: Scales | None = None  # once they are learned; None under a prior of the user's own
     by_own_noise: bool = True  # whether each output learns by its own noise, whatever loss is certified
 
     @property

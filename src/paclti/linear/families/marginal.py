@@ -76,6 +76,16 @@ class MarginalTarget(Target):
     def scales(self) -> Scales:
         return Scales(self.prior_scale, self.spread)
 
+    def log_prior(self, positions: np.ndarray) -> np.ndarray:
+        evidence = [
+            np.broadcast_to(self.conditional(positions[each]).log_evidence, len(each))
+            for each in self.batches(len(positions))
+        ]
+        return self.normal_density(positions) + np.concatenate(evidence)
+
+    def exact_log_normaliser(self) -> float | None:
+        return float(self.conditional(np.zeros((1, self.dimension))).log_evidence[0]) if self.is_normal(0) else None
+
     def matrices(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A and C, one for each of the flat positions."""
         given = self.conditional(positions)
