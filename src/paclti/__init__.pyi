@@ -13,7 +13,7 @@ from .api.entrance import renyi_divergence as renyi_divergence
 from .api.entrance import sample as sample
 from .api.model import Model as Model
 from .api.numpyro_model import certify_numpyro as certify_numpyro
-from .api.results import Plant as Plant
+from .api.plant import Plant as Plant
 from .api.studies.batch import certify_files as certify_files
 from .api.studies.comparison import Comparison as Comparison
 from .api.studies.comparison import compare as compare

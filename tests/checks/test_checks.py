@@ -9,10 +9,10 @@ from scipy import stats
 from scipy.signal import lfilter
 
 import paclti
+from paclti.api.problems import problem_of
 from paclti.checks.drift import plant_drift
 from paclti.core.residuals import settled_residuals
 from paclti.linear.filters import Filter, Framing
-from paclti.route.elsewhere import problem_of
 
 
 def noises(rows=2000):

@@ -20,7 +20,7 @@ def test_a_search_that_misses_the_priors_best_optimum_is_reported(monkeypatch):
 
 
 def test_heavy_tailed_constants_are_reported_unless_the_bound_is_vacuous_anyway(plant, monkeypatch):
-    monkeypatch.setattr("paclti.inference.health.pareto_k", lambda log_terms: 0.9)
+    monkeypatch.setattr("paclti.inference.diagnostics.pareto_k", lambda log_terms: 0.9)
     useful, vacuous = (paclti.certify(*plant.simulate(rows), order=3, **TINY) for rows in (5000, 200))
     assert "constants_unreliable" in codes(useful) and useful.reliable
     assert vacuous.bounds["renyi"].vacuous and "constants_unreliable" not in codes(vacuous)

@@ -13,7 +13,7 @@ from oracles import MODELS, TINY
 
 import paclti
 from paclti.cli.main import commands
-from paclti.cli.remedies import as_flags
+from paclti.cli.runtime import as_flags
 
 GENERATOR = MODELS / "running_example.toml"
 ARX = ["--order", 3, "--family", "arx", "--chains", 2, "--draws", 50]

@@ -88,7 +88,7 @@ def test_a_scheduler_without_workers(monkeypatch):
 def test_what_memory_cannot_hold_is_refused_at_once(example, monkeypatch):
     with pytest.raises(paclti.InputError, match="memory"):
         paclti.certify(*example, order=2, draws=100000, chains=64)
-    monkeypatch.setattr("paclti.route.problem.available_bytes", lambda: 2**30)
+    monkeypatch.setattr("paclti.linear.fitting.problem.available_bytes", lambda: 2**30)
     with pytest.raises(paclti.InputError, match="GiB"):
         paclti.certify(*example, order=30, draws=100000)
 

@@ -4,12 +4,12 @@ from oracles import MODELS
 from scipy import stats
 
 import paclti
+from paclti.api.problems import problem_of
 from paclti.linear.constants import limit_constants, process_constants
 from paclti.linear.estimated import fit_autoregression
 from paclti.linear.generator import process_of
 from paclti.linear.lti import StateSpace, full_response
 from paclti.linear.predictor import error_filter, predictor_response
-from paclti.route.elsewhere import problem_of
 
 LAGS = 400
 

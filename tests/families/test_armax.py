@@ -5,7 +5,7 @@ import pytest
 from scipy.optimize import least_squares
 from scipy.signal import lfilter
 
-from paclti.route.elsewhere import problem_of
+from paclti.api.problems import problem_of
 
 
 @pytest.mark.parametrize("settings", [{}, {"feedthrough": True}, {"past_outputs": False}])

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from oracles import dense_lattice
 
+from paclti.api.problems import problem_of
 from paclti.inference.diagnostics import error_of_mean
 from paclti.inference.modes import Mode
 from paclti.inference.run import Run
@@ -11,7 +12,6 @@ from paclti.linear.state_space.chart import Chart
 from paclti.linear.state_space.family import Lattice
 from paclti.linear.state_space.lattice import unwound
 from paclti.linear.state_space.straightening import Straightened
-from paclti.route.elsewhere import problem_of
 
 SHAPES = [(1, 1), (5, 1), (4, 2), (5, 3), (3, 3), (2, 4)]
 

@@ -9,9 +9,9 @@ from scipy import stats
 from scipy.signal import butter, lfilter, sosfilt
 
 import paclti
+from paclti.api.problems import problem_of
 from paclti.linear import forecast, lti
 from paclti.linear.predictor import folded
-from paclti.route.elsewhere import problem_of
 
 SETTINGS = {"order": 30, "family": "arx", "lag_prior": "learned", "standardize": False}
 

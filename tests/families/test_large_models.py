@@ -11,11 +11,11 @@ from oracles import QUICK, TINY, codes, dense_lattice
 from scipy.signal import lfilter
 
 import paclti
+from paclti.api.problems import problem_of
 from paclti.common import progress
 from paclti.inference.compiled import Compiled
 from paclti.inference.traces import arviz, groups_of
 from paclti.linear.state_space.lattice import lattice
-from paclti.route.elsewhere import problem_of
 from paclti.storage import packing
 
 
@@ -97,7 +97,7 @@ def test_a_long_job_says_so_before_it_compiles(capsys, monkeypatch):
     def interrupt(problem):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("paclti.posteriors.gibbs._target", interrupt)
+    monkeypatch.setattr("paclti.linear.fitting.gibbs._target", interrupt)
     y, x = np.split(np.random.default_rng(0).normal(size=(3000, 8)), 2, axis=1)
     for order, is_long in ((2, False), (30, True)):
         with pytest.raises(KeyboardInterrupt):

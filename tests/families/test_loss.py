@@ -6,6 +6,7 @@ from oracles import QUICK, dense_lattice, loop_predictions, real_record, two_res
 from scipy.signal import butter, lfilter, sosfilt
 
 import paclti
+from paclti.api.problems import problem_of
 from paclti.data.dataset import Dataset
 from paclti.data.record import Origin, Record, split_rows
 from paclti.data.regression import lagged_rows
@@ -15,14 +16,18 @@ from paclti.linear.families.arx import Arx
 from paclti.linear.families.marginal import Parameters, Scales
 from paclti.linear.predictor import Predictor
 from paclti.linear.state_space.family import Lattice
-from paclti.linear.state_space.lag_loss import lag_table
-from paclti.linear.state_space.lag_sums import forgetting_rows, lag_sums
+from paclti.linear.state_space.lag_loss import forgetting_rows, lag_sums, lag_table
 from paclti.linear.state_space.model import Tempered, loss_at
-from paclti.linear.state_space.root_loss import RowTable, WhitenedTable, row_table, whitened_table
+from paclti.linear.state_space.root_loss import (
+    RowTable,
+    WhitenedTable,
+    row_table,
+    whitened_sums,
+    whitened_table,
+    whitener_for,
+)
 from paclti.linear.state_space.tables import LossTables
 from paclti.linear.state_space.target import LatticeTarget, programs
-from paclti.linear.state_space.whitening import whitened_sums, whitener_for
-from paclti.route.elsewhere import problem_of
 
 pytestmark = pytest.mark.versions
 
@@ -160,7 +165,7 @@ def test_the_rows_are_kept_where_whitening_would_lose_digits(monkeypatch):
 
     assert isinstance(table_of(smooth_plant(8000), washout=2), RowTable)
     assert isinstance(table_of(smooth_plant(4000)), RowTable)
-    monkeypatch.setattr("paclti.linear.state_space.whitening._LENGTHS", (2,))  # too short to whiten two tones
+    monkeypatch.setattr("paclti.linear.state_space.root_loss._LENGTHS", (2,))  # too short to whiten two tones
     assert isinstance(table_of(two_tones(8000)), RowTable)
 
 

@@ -13,8 +13,6 @@ from paclti.inference.diagnostics import error_of_mean
 from paclti.inference.modes import find_modes
 from paclti.inference.nuts import Sampler
 from paclti.inference.run import Run
-from paclti.linear.state_space.family import Lattice
-from paclti.linear.state_space.target import programs
 
 pytestmark = pytest.mark.versions
 
@@ -56,23 +54,36 @@ def test_the_ladder_matches_quadrature(short, order, fraction):
     assert cert.empirical_loss == pytest.approx(loss, abs=4 * cert.to_dict()["empirical_loss_mcse"])
 
 
+@pytest.fixture
+def compilations():
+    """It grows by one with each program that JAX is asked to compile."""
+    seen = []
+
+    def listen(event, seconds, **_):
+        seen.extend([seconds] * event.endswith("jaxpr_to_mlir_module_duration"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
 @pytest.mark.long
-def test_reported_error_matches_the_spread_over_seeds_and_nothing_recompiles(short):
-    found, compilations = [], set()
+def test_reported_error_matches_the_spread_over_seeds_and_nothing_recompiles(short, compilations):
+    found, counts = [], set()
     for seed in range(20):
         trace = paclti.sample(*short, order=1, inverse_temperature=200.0, seed=seed, **PLAIN, **QUICK)
         found.append(paclti.renyi_divergence(trace))
-        compilations.add(programs(Lattice(1, 1, 1))[0].advance.compilations)
+        counts.add(len(compilations))
     ratio = np.mean([each.log_d2_mcse for each in found]) / np.std([each.log_d2 for each in found], ddof=1)
     assert 0.5 < ratio < 2
-    assert len(compilations) == 1
+    assert len(counts) == 1
 
 
-def test_rungs_and_record_lengths_share_one_compilation(plant, cert):
-    sampler = programs(Lattice(2, 1, 1))[0]
-    before = sampler.advance.compilations
+def test_rungs_and_record_lengths_share_one_compilation(plant, cert, compilations):
     paclti.sample(*plant.simulate(5000), order=2, prior_fraction=0, chains=1, draws=100, warmup=100)
-    assert sampler.advance.compilations == before > 0
+    assert not compilations
+    jax.jit(lambda value: value + 1)(1.0)
+    assert compilations
 
 
 @pytest.mark.long

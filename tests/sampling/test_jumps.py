@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from paclti.inference.diagnostics import effective_size, error_of_mean
-from paclti.inference.jumps import proposal
+from paclti.inference.kernel import proposal
 from paclti.inference.modes import Coordinates, Mode, find_modes
 from paclti.inference.nuts import Sampler
 from paclti.inference.run import Run

@@ -12,6 +12,7 @@ import numpyro
 from jax.typing import ArrayLike
 
 from paclti.api.entrance import takes_settings
+from paclti.api.problems import problem_of
 from paclti.common import values
 from paclti.common.errors import InputError
 from paclti.common.kinds import ArviZTrace, UserData
@@ -23,9 +24,8 @@ from paclti.inference.traces import as_trace, draws_group
 from paclti.linear.families.family import FamilyProblem
 from paclti.linear.families.joint import base_prior, joint_model
 from paclti.linear.families.marginal import Scales
-from paclti.linear.families.own_noise import target_with_own_noise
+from paclti.linear.fitting.gibbs import target_with_own_noise
 from paclti.linear.state_space.lattice import lattice
-from paclti.route.elsewhere import problem_of
 
 
 def _resolved(problem: FamilyProblem) -> FamilyProblem:

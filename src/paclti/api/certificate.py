@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from paclti.api.model import Model
-from paclti.api.results import Plant
+from paclti.api.plant import Plant
 from paclti.api.validation import Validation, validation
+from paclti.assessment.assess import assess
 from paclti.certificate.alarm import ROWS_BETWEEN_FALSE_ALARMS
 from paclti.certificate.assessment import STORED_KINDS
 from paclti.certificate.bands import BAND_LEVEL, Prediction
@@ -28,7 +29,6 @@ from paclti.common.threads import single_threaded_blas
 from paclti.core.predictors import Predictors
 from paclti.inference.traces import as_trace, copied, groups_of
 from paclti.posteriors.fit import Fit
-from paclti.route.assess import assess
 from paclti.service.free_runs import forecast, simulate
 from paclti.service.monitor import Monitor
 from paclti.service.monitoring import fresh_monitor

@@ -1,4 +1,4 @@
-"""The public functions that make a certificate, or read a divergence. Each is a few lines on the one route."""
+"""The public functions that make a certificate, or read a divergence."""
 
 import inspect
 import re
@@ -9,6 +9,9 @@ from dataclasses import fields, replace
 from typing import Any, TypeVar
 
 from paclti.api.certificate import Certificate, Making
+from paclti.api.other_models import given_model, opened, seen_rows
+from paclti.api.problems import Reads, problem_for, problem_of
+from paclti.assessment.groups import prior_groups
 from paclti.certificate.codec import to_json
 from paclti.certificate.trace import is_ours
 from paclti.certificate.verdict import summarise
@@ -24,12 +27,9 @@ from paclti.inference.divergence import Divergence, gibbs_divergence
 from paclti.inference.mbar import Tilt
 from paclti.inference.traces import as_trace, copied, groups_of, loss_of
 from paclti.linear.families.family import FamilyProblem
-from paclti.posteriors.external import given_fit
+from paclti.linear.fitting.external import given_fit
+from paclti.linear.fitting.gibbs import GibbsLadder, fits
 from paclti.posteriors.fit import Fit
-from paclti.posteriors.gibbs import GibbsLadder, fits
-from paclti.route.elsewhere import Reads, problem_for, problem_of
-from paclti.route.groups import prior_groups
-from paclti.route.other_models import given_model, opened, seen_rows
 from paclti.storage import files
 from paclti.storage.old_formats import read_trace, verified_trace
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from paclti.api.blocks import GibbsModel
+from paclti.api.problems import Reads, problem_for, with_zero_offsets
 from paclti.common import values
 from paclti.common.errors import InputError
 from paclti.common.kinds import ArviZTrace, Keywords, UserData
@@ -23,11 +24,10 @@ from paclti.inference.traces import groups_of, variable_of
 from paclti.linear.families.family import FamilyProblem
 from paclti.linear.families.joint import parameter_shapes
 from paclti.linear.families.marginal import Parameters
+from paclti.linear.fitting.external import external_fit
 from paclti.linear.lti import StateSpace
 from paclti.linear.predictor import matrix_shapes
-from paclti.posteriors.external import external_fit
 from paclti.posteriors.fit import Fit
-from paclti.route.elsewhere import Reads, problem_for, with_zero_offsets
 
 
 def fit_of_ladder(

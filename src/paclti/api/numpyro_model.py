@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from paclti.api.certificate import Certificate, Making
+from paclti.api.problems import Reads, problem_for, with_zero_offsets
 from paclti.certificate.codec import from_json
 from paclti.certificate.trace import Trace
 from paclti.common import values
@@ -34,7 +35,6 @@ from paclti.own_model.posterior import OwnLadder
 from paclti.own_model.shapes import MisfitError, ways_to_call, with_shapes
 from paclti.own_model.target import whole_record
 from paclti.posteriors.fit import Fit, SiteLabels
-from paclti.route.elsewhere import Reads, problem_for, with_zero_offsets
 
 
 @dataclass(frozen=True)

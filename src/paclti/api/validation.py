@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from paclti.api.other_models import baseline_of, opened
 from paclti.bounds.skill import Contest, contest, plan_contest
 from paclti.bounds.statement import Skill
 from paclti.certificate.alarm import Alarm
@@ -18,7 +19,6 @@ from paclti.common.kinds import UserData
 from paclti.core.predictors import squared
 from paclti.inference.diagnostics import error_of_mean
 from paclti.linear.foreign import KEYS
-from paclti.route.other_models import baseline_of, opened
 from paclti.service.monitoring import certified_bound, unwatched_rows
 from paclti.service.new_data import Given
 from paclti.service.prediction import Errors, Forecaster

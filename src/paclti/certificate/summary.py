@@ -13,7 +13,7 @@ from paclti.core.evidence import ProcessFacts
 from paclti.core.problem import Candidate
 from paclti.data.record import LONGEST_AUTO_WASHOUT
 from paclti.data.structure import channel_delays
-from paclti.inference.health import Health
+from paclti.inference.diagnostics import Health
 from paclti.posteriors.fit import GuideFacts, OptimalFacts
 
 JSON_FORMAT = 1  # keys are only ever added

@@ -13,7 +13,7 @@ import pandas as pd
 import paclti
 from paclti.cli import flags, runtime
 from paclti.cli.predicting import predict, refit, watch
-from paclti.cli.remedies import as_flags
+from paclti.cli.runtime import as_flags
 from paclti.common import registry
 from paclti.common.kinds import Keywords, UserData
 from paclti.common.output import write_text

@@ -12,7 +12,7 @@ from filelock import FileLock
 
 import paclti
 from paclti.cli import flags, runtime
-from paclti.cli.remedies import as_flags
+from paclti.cli.runtime import as_flags
 from paclti.common.kinds import Keywords, UserData
 from paclti.common.output import check_writable
 from paclti.data.dataset import Dataset, Experiment

@@ -1,4 +1,4 @@
-"""What a command sets up around the library: its cache, its workers and its output files."""
+"""What a command sets up around the library: its cache, its workers, its output files and its messages."""
 
 import atexit
 import contextlib
@@ -13,21 +13,42 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
+from dataclasses import fields
 from pathlib import Path
 from typing import IO, Any, NoReturn
 
 import click
 import pandas as pd
 
-from paclti.cli.remedies import as_flags
 from paclti.common.errors import InputError, PacltiError
 from paclti.common.kinds import Keywords
 from paclti.common.output import replacing
+from paclti.common.settings import Settings
+from paclti.data.readers.request import Reading
 
+_OTHERS = ("start", "steps", "initial")
 _CACHE_BYTES = 200 * 2**20  # beyond this, JAX drops the programs that were used least recently
 _DASK_SECONDS = 10
 # A spreadsheet would run a cell that starts like a formula, and some start a new cell at a semicolon or a tab.
 _FORMULA = re.compile(r"(^|[;\t\r\n])(\s*[-=+@＝＋－＠]|^[\t\r])")
+
+
+_NAMES = "|".join([*(field.name for kind in (Settings, Reading) for field in fields(kind)), *_OTHERS])
+_KEYWORD = re.compile(rf"(?<![\w-])({_NAMES})=(\[[^]]*\]|'[^']*'|[\w-]+(?:\.\d+)?)?")
+_BARE_NAME = re.compile(r"(?<![\w'-])(" + "|".join(name for name in _NAMES.split("|") if "_" in name) + r")\b(?!')")
+
+
+def as_flags(text: str) -> str:
+    def flag(found: re.Match[str]) -> str:
+        name = found[1].replace("_", "-")
+        value = found[2] or ""
+        if value in ("True", "False"):
+            return f"--{name}" if value == "True" else f"--no-{name}"
+        listed = re.sub(r"[][\s]", "", value) if value.startswith("[") else value
+        unquoted = re.sub(r"^'([\w-]+)'$", r"\1", listed)
+        return f"--{name} {unquoted}".strip()
+
+    return _BARE_NAME.sub(lambda found: "--" + found[1].replace("_", "-"), _KEYWORD.sub(flag, text))
 
 
 class Stopped(BaseException):

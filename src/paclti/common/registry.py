@@ -40,13 +40,13 @@ GUIDES = {
     "laplace": "inference.guides:Laplace",
     "flow": "inference.guides:Flow",
 }
-ANY_GUIDE = "posteriors.variational:variational_fit"
+ANY_GUIDE = "linear.fitting.variational:variational_fit"
 METHODS = {
-    "nuts": "posteriors.gibbs:gibbs_fit",
-    "optimal": "posteriors.optimal:optimal_fit",
+    "nuts": "linear.fitting.gibbs:gibbs_fit",
+    "optimal": "linear.fitting.optimal:optimal_fit",
     **dict.fromkeys(GUIDES, ANY_GUIDE),
 }
-OWN_GUIDE = "inference.own_guide:own_guide"
+OWN_GUIDE = "inference.guides:own_guide"
 EXTERNAL = "external"  # the method of a certificate for draws made elsewhere
 NUMPYRO = "numpyro"  # the method of a certificate for a user's own model with an ordinary likelihood
 NONLINEAR = "nonlinear"  # the family of a user's model that is no stable linear predictor

@@ -1,14 +1,15 @@
 """The machine's cores and memory, and work on every core. NumPy and compiled code release the GIL."""
 
 import ctypes
+import functools
 import math
 import os
 import platform
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from threadpoolctl import threadpool_limits
 
@@ -48,3 +49,15 @@ def in_threads(function: Callable[[Item], Result], items: Sequence[Item], most: 
 def single_threaded_blas() -> AbstractContextManager[object]:
     """The matrices are small, and BLAS's own threads would fight the chains for the cores."""
     return threadpool_limits(1, "blas")
+
+
+if TYPE_CHECKING:
+    from functools import cached_property as cached_in_threads
+else:
+
+    class cached_in_threads(functools.cached_property):
+        """Python 3.11's holds one lock for all instances, so threads with an instance each would take turns."""
+
+        def __init__(self, function: Callable[..., object]) -> None:
+            super().__init__(function)
+            self.lock = nullcontext()

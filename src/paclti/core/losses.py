@@ -108,14 +108,12 @@ class Losses:
 
     def by_row(self, predictors: Predictors, spans: Sequence[Span]) -> Iterator[np.ndarray]:
         """Pieces (draw, row) of the loss of any predictors, such as a baseline, on this record."""
-        return (
-            squared(each, self.evidence.weights) for each in errors_over(predictors, self.record.origin.dataset, spans)
-        )
+        return map(squared, errors_over(predictors, self.record.origin.dataset, spans, self.evidence.weights))
 
     def totals(self, spans: Sequence[Span], marks: np.ndarray) -> np.ndarray:
         """(chain, draw, mark): the loss, summed over the spans' first `marks[i]` rows."""
-        record = self.record
-        values = (min(count_rows(spans), CHUNK_ROWS) + _USUAL_HISTORY) * record.n_outputs * record.n_channels
+        errors = len(self.evidence.weights)
+        values = (min(count_rows(spans), CHUNK_ROWS) + _USUAL_HISTORY) * errors * self.record.n_channels
 
         def of_batch(place: DrawIndex) -> np.ndarray:
             return running_totals(self.by_row(self.predictors.select(place), spans), marks)

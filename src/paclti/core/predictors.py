@@ -34,6 +34,11 @@ class Predictors(ABC):
     def errors(self, rows: np.ndarray, step: int) -> np.ndarray:
         """y − ŷ as (draw, row, output), from a fresh start at the first row, which has this `step` on the clock."""
 
+    def weighted_errors(self, rows: np.ndarray, step: int, weights: np.ndarray) -> np.ndarray:
+        """W (y − ŷ). A kind may spare itself the outputs that W leaves out."""
+        errors = self.errors(rows, step)
+        return errors * weights[0, 0] if weights.shape == (1, 1) else errors @ weights.T
+
     @property
     def history(self) -> int | None:
         """The rows of past that give the errors exactly; None if they need every row since the start."""
@@ -151,17 +156,20 @@ class Average(Predictors):
         return (self.linear or self.draws).settling(sizes, weights, loss)
 
 
-def errors_over(predictors: Predictors, dataset: Dataset, spans: Sequence[Span]) -> Iterator[np.ndarray]:
+def errors_over(
+    predictors: Predictors, dataset: Dataset, spans: Sequence[Span], weights: np.ndarray | None = None
+) -> Iterator[np.ndarray]:
     """Pieces (draw, row, output) of the errors on `spans`. The predictors start afresh in each segment."""
     for (segment, start, stop), picked in pieces_of(spans):
         first = 0 if predictors.history is None else max(0, start - predictors.history)
-        errors = predictors.errors(dataset.segments[segment][first:stop], dataset.place(segment).step + first)
+        rows, step = dataset.segments[segment][first:stop], dataset.place(segment).step + first
+        errors = predictors.errors(rows, step) if weights is None else predictors.weighted_errors(rows, step, weights)
         yield errors[:, start - first :][:, picked]
 
 
-def squared(errors: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def squared(errors: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     """‖W e‖² over the last axis."""
-    weighted = errors * weights[0, 0] if weights.shape == (1, 1) else errors @ weights.T
+    weighted = errors if weights is None else errors @ weights.T
     return np.einsum("...e,...e->...", weighted, weighted)
 
 

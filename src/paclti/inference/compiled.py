@@ -34,10 +34,6 @@ class Compiled:
         self._options = CORRECTNESS_OPTIONS | _SPEED_OPTIONS | (_TINY_OPTIONS if is_tiny else {})
         self._executables: dict[Hashable, Future[jax.stages.Compiled]] = {}
 
-    @property
-    def compilations(self) -> int:
-        return len(self._executables)
-
     def prepare(self, *arguments: PyTree) -> Future[jax.stages.Compiled]:
         """Trace now and compile in the background."""
         return self._executable(*jax.tree.flatten(arguments))

@@ -12,7 +12,6 @@ from paclti.common.threads import in_threads
 from paclti.inference import kernel
 from paclti.inference.compiled import Compiled, on_device
 from paclti.inference.diagnostics import r_hat
-from paclti.inference.jumps import StudentMixture, masses, proposal
 from paclti.inference.kernel import (
     CAREFUL,
     CHUNK,
@@ -23,8 +22,11 @@ from paclti.inference.kernel import (
     Potential,
     StepPolicy,
     StepSize,
+    StudentMixture,
     Transition,
+    masses,
     member,
+    proposal,
 )
 from paclti.inference.modes import FEW_DIMENSIONS, Coordinates, Energy, Mode
 from paclti.inference.run import Chains, Run

@@ -1,1 +1,1 @@
-"""Linear systems: their algebra, the two families, and the constants of a linear process."""
+"""Linear systems: their algebra, the two families and their fits, and the constants of a linear process."""

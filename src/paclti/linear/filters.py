@@ -3,7 +3,6 @@
 import math
 from abc import abstractmethod
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -11,6 +10,7 @@ from scipy.fft import irfft, next_fast_len, rfft
 
 from paclti.common.batches import is_shared
 from paclti.common.kinds import Json
+from paclti.common.threads import cached_in_threads
 from paclti.core.losses import Losses
 from paclti.core.predictors import DrawIndex, Predictors
 from paclti.data.record import Record
@@ -22,9 +22,11 @@ from paclti.linear.lti import (
     Response,
     StateSpace,
     apply_response,
+    apply_responses,
     delayed,
     first_terms,
     full_response,
+    is_short,
     spectral_radius,
 )
 from paclti.linear.predictor import complement, error_filter, folded, on_undifferenced
@@ -76,7 +78,7 @@ class Linear(Predictors):
     def by_cost(self) -> np.ndarray:
         return np.arange(np.prod(self.shape))
 
-    @cached_property
+    @cached_in_threads
     def on_rows(self) -> np.ndarray:
         """(draw, lag, output, channel): `error_filter` as it acts on centred rows, neither delayed nor differenced."""
         outputs, channels = self.error_filter.head.shape[-2:]
@@ -92,19 +94,25 @@ class Linear(Predictors):
         return rows - framing.offsets - (0 if framing.trend.is_flat else framing.trend.at(steps))
 
     def errors(self, rows: np.ndarray, step: int) -> np.ndarray:
+        return self.weighted_errors(rows, step, np.eye(self.bias.shape[1]))
+
+    def weighted_errors(self, rows: np.ndarray, step: int, weights: np.ndarray) -> np.ndarray:
         z = self.centred(rows, step + np.arange(len(rows)))
-        heads = self.on_rows[:, : len(z)]
-        outputs = heads.shape[2]
+        outputs = weights.shape[1]
         if self.framing.trend.difference:  # it has no level of its own, so it starts from the first row's
             z[:, -outputs:] -= z[0, -outputs:].copy()
+        heads = weights @ self.on_rows[:, : len(z)]
+        errors = apply_responses(heads, z) if is_short(heads) else self._by_spectra(heads, z, weights.tobytes())
+        return errors + (self.bias @ weights.T)[:, None] if self.bias.any() else errors
+
+    def _by_spectra(self, heads: np.ndarray, z: np.ndarray, weights: bytes) -> np.ndarray:
         if len(heads) == 1:
-            return apply_response(heads[0], z)[None] + self.bias[:, None]
+            return apply_response(heads[0], z)[None]
         size = next_fast_len(heads.shape[1] + len(z), real=True)
-        if size not in self._spectra:
+        if (spectra := self._spectra.get((size, weights))) is None:
             self._spectra.clear()
-            self._spectra[size] = rfft(np.moveaxis(heads, 1, -1), size)
-        errors = irfft(np.einsum("decf,cf->def", self._spectra[size], rfft(z.T, size)), size)[..., : len(z)].mT
-        return errors + self.bias[:, None] if self.bias.any() else errors
+            spectra = self._spectra[size, weights] = rfft(np.moveaxis(heads, 1, -1), size)
+        return irfft(np.einsum("decf,cf->def", spectra, rfft(z.T, size)), size)[..., : len(z)].mT
 
     def last_error(self, window: np.ndarray) -> np.ndarray:
         return self._backwards @ window[len(window) - self.history - 1 :].ravel() + self.bias[0]
@@ -119,13 +127,13 @@ class Linear(Predictors):
         from_each_lag_on = np.cumsum(energy[::-1])
         return int(np.sum(from_each_lag_on > 0.01 * loss)) + int(self.framing.delays.max())
 
-    @cached_property
+    @cached_in_threads
     def _backwards(self) -> np.ndarray:
         head = self.on_rows[0]
         return np.ascontiguousarray(head[::-1].transpose(1, 0, 2).reshape(head.shape[1], -1))
 
-    @cached_property
-    def _spectra(self) -> dict[int, np.ndarray]:
+    @cached_in_threads
+    def _spectra(self) -> dict[tuple[int, bytes], np.ndarray]:
         """Pieces of a long record have one size, so the filters are transformed once."""
         return {}
 
@@ -206,7 +214,7 @@ class Systems(Linear):
     def ahead(self, steps: int) -> Self:
         return replace(self, steps=steps)
 
-    @cached_property
+    @cached_in_threads
     def _errors(self) -> tuple[Response, np.ndarray]:
         outputs = self.system.C.shape[-2]
         bias = (
@@ -220,7 +228,7 @@ class Systems(Linear):
     def error_filter(self) -> Response:
         return self._errors[0]
 
-    @cached_property
+    @cached_in_threads
     def bias(self) -> np.ndarray:
         outputs = self.system.C.shape[-2]
         if self.intercept is None:
@@ -229,7 +237,7 @@ class Systems(Linear):
             return -self.intercept.reshape(-1, outputs)
         return np.concatenate([batch._errors[1] for batch in self.batches(_BATCH)])
 
-    @cached_property
+    @cached_in_threads
     def average(self) -> Filter:
         """The mean of the draws' own predictions `steps` ahead. That is what a bound on the draws covers."""
         head = complement(mean_prediction(self.flat, self.steps, self.framing.difference))
@@ -244,7 +252,7 @@ class Systems(Linear):
         """The first terms of the impulse response, which do not depend on the state basis."""
         return first_terms(self.flat, lags, channels).reshape(*self.shape, -1)
 
-    @cached_property
+    @cached_in_threads
     def folded(self) -> "Systems":
         """With any differencing in its own states, as it is stored and used on new data."""
         system = folded(self.system, self.framing.difference)

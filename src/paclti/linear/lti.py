@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.fft import irfft, next_fast_len, rfft
 
 from paclti.common.batches import is_shared, members
@@ -12,6 +13,9 @@ TAIL_TOLERANCE = 1e-11
 _ROUNDING = 1e-13
 LONGEST_RESPONSE = 2**20
 _DIRECT_PRODUCTS = 2e8
+_SHORT_LAGS = 12  # for each filter of a batch, up to `_MOST_SHORT_LAGS`: they share the copy of the signal's past
+_MOST_SHORT_LAGS = 128
+_PAST_VALUES = 2**17  # of that copy, held at once
 _BLOCK_VALUES = 2**17  # of C A^k, held at once
 _MEMBERS = 100  # of a batch, taken at once
 
@@ -220,6 +224,23 @@ def apply_response(head: np.ndarray, signal: np.ndarray) -> np.ndarray:
 def apply_responses(heads: np.ndarray, signal: np.ndarray) -> np.ndarray:
     """`apply_response` for a batch (member, lag, out, in). The result is (member, time, out)."""
     heads = heads[:, : len(signal)]
+    if is_short(heads):
+        return _by_products(heads, signal)
     size = next_fast_len(heads.shape[1] + len(signal), real=True)
     spectra = np.einsum("moif,if->mof", rfft(np.moveaxis(heads, 1, -1), size), rfft(signal.T, size))
     return irfft(spectra, size)[..., : len(signal)].mT
+
+
+def is_short(heads: np.ndarray) -> bool:
+    """Whether one matrix product applies these responses faster than convolutions would."""
+    members, lags, outputs, _ = heads.shape
+    return lags <= min(_SHORT_LAGS * members * outputs, _MOST_SHORT_LAGS)
+
+
+def _by_products(heads: np.ndarray, signal: np.ndarray) -> np.ndarray:
+    members, lags, outputs, channels = heads.shape
+    backwards = heads[:, ::-1].transpose(0, 2, 1, 3).reshape(members * outputs, lags * channels)
+    padded = np.concatenate([np.zeros((lags - 1) * channels), signal.ravel()])
+    pasts = sliding_window_view(padded, lags * channels)[::channels]
+    pieces = np.array_split(pasts, 1 + pasts.size // _PAST_VALUES)
+    return np.hstack([backwards @ np.ascontiguousarray(each).T for each in pieces]).reshape(members, outputs, -1).mT

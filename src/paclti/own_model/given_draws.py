@@ -7,8 +7,7 @@ import numpy as np
 from paclti.common.assumptions import clear
 from paclti.common.errors import InputError
 from paclti.common.kinds import UserData
-from paclti.inference.diagnostics import error_of_mean
-from paclti.inference.health import site_faults
+from paclti.inference.diagnostics import error_of_mean, site_faults
 from paclti.inference.ladder import Rung
 from paclti.inference.target import Values
 from paclti.inference.traces import groups_of, sampler_statistics, variable_of

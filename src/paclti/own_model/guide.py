@@ -18,7 +18,7 @@ from numpyro.infer.util import log_density
 from paclti.common.errors import InputError
 from paclti.common.kinds import PyTree
 from paclti.inference.compiled import TRACING, compiled_as_given
-from paclti.inference.own_guide import has_density
+from paclti.inference.guides import has_density
 from paclti.inference.target import Values
 from paclti.own_model.call import OwnModel, is_latent
 from paclti.own_model.target import Portion, likelihood_of_others

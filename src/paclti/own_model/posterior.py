@@ -24,10 +24,9 @@ from paclti.core.evidence import Evidence, without_matrices
 from paclti.core.losses import Losses
 from paclti.core.predictors import Predictors
 from paclti.core.problem import Problem
-from paclti.inference.diagnostics import Estimate
+from paclti.inference.diagnostics import Estimate, site_faults
 from paclti.inference.divergence import Divergence, gibbs_divergence
 from paclti.inference.guides import has_settled
-from paclti.inference.health import site_faults
 from paclti.inference.ladder import Ladder, Rung, Sampling, log_prior_normaliser
 from paclti.inference.mbar import Tilt
 from paclti.inference.target import Draws, Values
@@ -42,9 +41,8 @@ from paclti.own_model.groups import base_prior, future_scores, model_groups, pre
 from paclti.own_model.guide import UsersGuide
 from paclti.own_model.linearity import MOST_STATES, Form, Impulses, errs_alike, recorded_systems
 from paclti.own_model.target import OwnModelTarget
-from paclti.posteriors.fit import Fit, SiteLabels
+from paclti.posteriors.fit import Fit, ScoredRung, SiteLabels, ladder_fit
 from paclti.posteriors.guided import Proposals, SampledModel, Training, guided_fit
-from paclti.posteriors.rungs import ScoredRung, ladder_fit
 
 _CHECKED_DRAWS = 8
 _SLOWEST_DERIVED = 0.999  # unless max_pole is given: nobody chose a cap for matrices that the user never wrote

@@ -25,7 +25,9 @@ class Whitening(NamedTuple):
     denominator: np.ndarray = np.ones(1)
 
     def applied(self, tables: Sequence[np.ndarray]) -> np.ndarray:
-        return np.concatenate([lfilter(self.numerator, self.denominator, each, axis=0) for each in tables])
+        if len(self.numerator) > 1:
+            tables = [lfilter(self.numerator, self.denominator, each.T).T for each in tables]
+        return tables[0] if len(tables) == 1 else np.concatenate(tables)
 
 
 class Regressed(NamedTuple):

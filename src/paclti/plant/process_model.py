@@ -8,7 +8,7 @@ response.
 import math
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cached_property, lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from scipy.special import chdtrc, softmax
 
 from paclti.common.assumptions import LARGE_FACTOR, LEVEL
 from paclti.common.settings import LONGEST_DELAY
+from paclti.common.threads import cached_in_threads
 from paclti.data.record import Record
 from paclti.plant.noise import Regressed, Whitening, averaged, regressed, with_autoregression
 from paclti.plant.pairs import FASTEST_LAG, has_effect
@@ -121,21 +122,23 @@ class ProcessModel:
         """
         found = []
         for number, (inputs, rows, _, _) in enumerate(self.stretches):
-            start = np.zeros((len(rows), len(self.stretches), self._start_terms(channel)))
-            if start.size:
-                start[:, number, 0] = lagged(np.sign(np.arange(len(inputs) + 1.0)), shape[0], shape[1:])[1 + rows]
-                start[:, number, 1:] = np.exp(-rows[:, None] / np.exp(shape[1:]))
-            response = lagged(inputs[:, channel], shape[0], shape[1:])[rows]
-            found.append(np.column_stack([response, start.reshape(len(rows), -1)]))
+            terms = self._start_terms(channel)
+            columns = np.zeros((len(rows), 1 + len(self.stretches) * terms), order="F")
+            columns[:, 0] = lagged(inputs[:, channel], shape[0], shape[1:])[rows]
+            if terms:
+                start = columns[:, 1 + number * terms :][:, :terms]
+                start[:, 0] = lagged(np.sign(np.arange(len(inputs) + 1.0)), shape[0], shape[1:])[1 + rows]
+                start[:, 1:] = np.exp(-rows / np.exp(shape[1:, None])).T
+            found.append(columns)
         return found
 
-    @cached_property
+    @cached_in_threads
     def tables(self) -> list[np.ndarray]:
         """For each stretch: each input's columns, the seasons, the levels, and the output."""
         by_input = [self._own_columns(channel, shape) for channel, shape in enumerate(self.shapes)]
         levels = np.eye(len(self.stretches))
         return [
-            np.column_stack(
+            _side_by_side(
                 [
                     *(own[number] for own in by_input),
                     each.seasons,
@@ -155,11 +158,11 @@ class ProcessModel:
     def gains(self) -> np.ndarray:
         return self.solved.coefficients[self.gain_columns]
 
-    @cached_property
+    @cached_in_threads
     def solved(self) -> Regressed:
         return regressed(self.tables, self.whitening)
 
-    @cached_property
+    @cached_in_threads
     def linearised(self) -> list[np.ndarray]:
         """`tables`, after a column for the slope by each entry of `shapes`."""
         tables = self.tables
@@ -170,7 +173,7 @@ class ProcessModel:
             own = slice(first := self.gain_columns[channel], first + moved[0].shape[1])
             for found, table, columns in zip(slopes, tables, moved, strict=True):
                 found.append((columns - table[:, own]) @ coefficients[own] / _STEP)
-        return [np.column_stack([*own, table]) for own, table in zip(slopes, tables, strict=True)]
+        return [_side_by_side([*own, table]) for own, table in zip(slopes, tables, strict=True)]
 
     def refined(self) -> "ProcessModel":
         """By variable projection."""
@@ -243,7 +246,7 @@ class ProcessModel:
         estimate = np.column_stack([self.gains, self.shapes])
         return estimate + np.stack([noise, -noise], axis=1).reshape(-1, *estimate.shape)
 
-    @cached_property
+    @cached_in_threads
     def rough_gains(self) -> np.ndarray:
         """(draw, input): quick draws under the one fitted noise, enough to tell which inputs have an effect."""
         return self.draws(200, is_rough=True)[..., 0]
@@ -326,6 +329,11 @@ class ProcessModel:
         return np.flatnonzero(is_vague & is_minor)
 
 
+def _side_by_side(columns: list[np.ndarray]) -> np.ndarray:
+    """`column_stack`, with each column in one piece of memory, as filters and copies run fastest."""
+    return np.vstack([each.T for each in columns]).T
+
+
 def _unexplained(wanted: np.ndarray, design: np.ndarray) -> np.ndarray:
     unit = design / np.linalg.norm(design, axis=0).clip(1e-60)
     return wanted - unit @ np.linalg.lstsq(unit.T @ unit, unit.T @ wanted, rcond=1e-12)[0]
@@ -350,12 +358,18 @@ def _searched(stretch: Stretch, has_start: bool) -> tuple[np.ndarray, tuple[int,
         sums = scipy.signal.fftconvolve(np.atleast_2d(series), responses[:, ::-1], axes=1)
         return sums[:, len(inputs) - 1 : len(inputs) + _longest_delay(len(inputs))]
 
+    @cache
+    def responses_to(channel: int) -> tuple[np.ndarray, np.ndarray]:
+        """For each lag; and their energy at each delay, beyond the level and the start."""
+        responses = np.array([lagged(inputs[:, channel], 0, each[None]) for each in log_lags])
+        free = sum(at_each_delay(each, responses) ** 2 for each in bases)
+        return responses, at_each_delay(is_measured, responses**2) - free
+
     for channel in list(range(inputs.shape[1])) * min(3, inputs.shape[1]):
         signal = inputs[:, channel]
         rest = np.bincount(rows, output - parts.sum(axis=0) + parts[channel], len(inputs))
         rest = rest - np.einsum("kl,klr->lr", bases @ rest, bases)
-        responses = np.array([lagged(signal, 0, each[None]) for each in log_lags])
-        energy = at_each_delay(is_measured, responses**2) - sum(at_each_delay(each, responses) ** 2 for each in bases)
+        responses, energy = responses_to(channel)
         products = at_each_delay(rest, responses)
         gains = products / energy.clip(1e-9 * energy.max() + 1e-300)
         best = np.unravel_index(np.argmax(gains * products - np.sum(rest**2, axis=1, keepdims=True)), gains.shape)

@@ -1,1 +1,1 @@
-"""One file a way to get a `Fit`."""
+"""A fit of any predictors, and the ways to one that all models share."""

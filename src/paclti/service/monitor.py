@@ -17,7 +17,7 @@ from paclti.common.output import FilePath, write_text
 from paclti.common.rounding import upward
 from paclti.core.predictors import Predictors, squared
 from paclti.data import arrays
-from paclti.data.clock import Times, clock_of
+from paclti.data.clock import Clock, Times, clock_of
 from paclti.data.dataset import Experiment
 from paclti.data.placeholders import are_among
 from paclti.data.times import continued, index_of, times_of
@@ -313,22 +313,22 @@ class Monitor:
         return Report(skipped, self.bound, self._plan.level, self.alarm, by_row)
 
     @property
+    def _clock(self) -> Clock | None:
+        return self._state.clock or self._preprocessing.clock
+
+    @property
     def _matcher(self) -> Matcher:
         """Only the first rows must be the record's own, for a model that counts from its start."""
         own = self._preprocessing
-        return Matcher(
-            replace(
-                own, clock=self._state.clock or own.clock, counts_from_start=own.counts_from_start and not self.rows
-            )
-        )
+        return Matcher(replace(own, clock=self._clock, counts_from_start=own.counts_from_start and not self.rows))
 
     def _place(self, *rows: UserData) -> tuple[int, Times | None]:
         """One row's step: by its time if it has one, and otherwise after the last. Its number places only the first."""
         state = self._state
-        matcher = self._matcher
         label = next((each.name for each in rows if arrays.is_pandas(each)), None) if state.goes_by_times else None
         is_known = state.next_step is not None
-        if label is not None and not (is_known and (not matcher.clock or matcher.clock.counts)):
+        if label is not None and not (is_known and (not self._clock or self._clock.counts)):
+            matcher = self._matcher
             time = times_of(pd.Index([label]))
             if time and matcher.clock:
                 time = time._replace(are_counts=matcher.clock.counts and time.are_counts)
@@ -387,7 +387,7 @@ class Monitor:
         if state.next_step is not None and step < state.next_step:
             return None
         first = step if state.next_step is None else state.next_step
-        clock = self._matcher.clock
+        clock = self._clock
         if time and state.last_time and clock and clock.slots and not clock.joined and first == step:
             # The plant ran on unseen through a night, which the clock does not count.
             ends = np.concatenate([clock.elapsed(state.last_time), clock.elapsed(time)])
@@ -437,31 +437,31 @@ class Monitor:
             state.window[:] = np.where(has_no_rest, z, 0)
             state.doubts[:] = state.errors[:] = 0
 
-        window = state.window = np.vstack([self._kept_window(), np.where(is_missing, state.window[-1], z)])
-        doubts = state.doubts = np.vstack(
-            [state.doubts[1:], is_missing * self._largest_doubts * (np.arange(len(z)) < inputs)]
-        )
+        window = state.window = np.concatenate([self._kept_window(), np.where(is_missing, state.window[-1:], z)])
+        doubts = state.doubts = np.concatenate([state.doubts[1:], is_missing[None] * self._largest_doubts])
+        doubts[-1, inputs:] = 0  # known only once the output has been predicted
+        lacks_output = is_missing[inputs:].any()
         error = one_step.last_error(window)
         sizes = self._sizes(step, doubts)
-        if is_missing[inputs:].any():
+        if lacks_output:
             window[-1, inputs:] -= is_missing[inputs:] * error
             error = error * ~is_missing[inputs:]
             guess = np.minimum(self._noise[0] + self._moved(1, doubts), self._largest_doubts[inputs:])
-        state.errors = np.vstack([error, state.errors[:-1]])
+        state.errors = np.concatenate([error[None], state.errors[:-1]])
 
-        is_scored = not is_missing[inputs:].any() and state.since_start >= self.washout - self.steps + 1
+        is_scored = not lacks_output and state.since_start >= self.washout - self.steps + 1
         with np.errstate(over="ignore", invalid="ignore"):
             ahead = np.cumsum((self._carried @ state.errors[..., None])[..., 0], axis=0)[state.tracker.steps - 1]
             has_settled = is_scored & (state.since_start >= plan.deployment.settling + state.tracker.steps - 1)
             relative = np.where(has_settled[:, None], np.abs(ahead) / sizes, np.nan)
         due = state.tracker.add(relative)
-        if is_missing[inputs:].any():
+        if lacks_output:
             doubts[-1, inputs:] = is_missing[inputs:] * guess
         else:
             self._test(error)
         state.since_start += 1
         return (
-            (float(squared(error, plan.weights)), float(np.mean(relative[0] <= due[0])))
+            (float(squared(error, plan.weights)), np.count_nonzero(relative[0] <= due[0]) / len(error))
             if is_scored
             else (math.nan, math.nan)
         )

@@ -10,14 +10,7 @@ import pandas as pd
 from paclti.bounds.claim import Claim
 from paclti.bounds.kl import Kl, KlStatistics, psi, psi_by_projection
 from paclti.bounds.renyi import Renyi, RenyiStatistics, Weighted, WeightedStatistics
-from paclti.certificate.assessment import (
-    ATTRIBUTE,
-    DRAW,
-    FORMAT,
-    ONE_STEP,
-    STORED_KINDS,
-    Assessment,
-)
+from paclti.certificate.assessment import ATTRIBUTE, DRAW, FORMAT, ONE_STEP, STORED_KINDS, Assessment
 from paclti.certificate.codec import from_json, to_json
 from paclti.certificate.deployment import Widening
 from paclti.certificate.summary import Summary

@@ -15,9 +15,8 @@ from paclti.certificate.trace import Trace
 from paclti.common.kinds import Json
 from paclti.common.registry import NUMPYRO
 from paclti.common.rounding import number
-from paclti.inference.diagnostics import effective_size, r_hat
+from paclti.inference.diagnostics import effective_size, r_hat, site_faults
 from paclti.inference.divergence import link
-from paclti.inference.health import site_faults
 from paclti.inference.traces import ladder_tilts
 from paclti.views import html, text
 

@@ -6,11 +6,11 @@ from typing import Any
 
 from paclti.api.certificate import Certificate
 from paclti.api.entrance import takes_settings
+from paclti.api.problems import problem_of
 from paclti.common import registry, values
 from paclti.common.errors import InputError
 from paclti.common.kinds import Axes, Json, Keywords, UserData
-from paclti.posteriors.gibbs import fits
-from paclti.route.elsewhere import problem_of
+from paclti.linear.fitting.gibbs import fits
 from paclti.views import bound_plots, html, text
 from paclti.views.comparison import Compared
 

@@ -16,6 +16,7 @@ from scipy.stats import binomtest
 from paclti.api.certificate import Certificate
 from paclti.api.entrance import certify
 from paclti.api.model import Model
+from paclti.api.problems import problem_of
 from paclti.api.studies.parallel import as_finished
 from paclti.certificate.assessment import STORED_KINDS
 from paclti.common import registry, values
@@ -30,7 +31,6 @@ from paclti.linear.forecast import errors_ahead
 from paclti.linear.generator import Generator, process_of
 from paclti.linear.lti import response_difference
 from paclti.linear.predictor import error_filter, mean_square, predictor_response
-from paclti.route.elsewhere import problem_of
 from paclti.views import text
 
 _MOST_DRAWS = 400

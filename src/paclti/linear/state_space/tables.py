@@ -8,11 +8,16 @@ import numpy as np
 from paclti.inference.compiled import on_device
 from paclti.linear.families.family import FamilyProblem
 from paclti.linear.families.marginal import Scales
-from paclti.linear.state_space.lag_loss import LagTable, lag_table
-from paclti.linear.state_space.lag_sums import forgetting_rows, lag_sums
+from paclti.linear.state_space.lag_loss import LagTable, forgetting_rows, lag_sums, lag_table
 from paclti.linear.state_space.model import Tempered
-from paclti.linear.state_space.root_loss import RowTable, WhitenedTable, row_table, whitened_table
-from paclti.linear.state_space.whitening import whitened_sums, whitener_for
+from paclti.linear.state_space.root_loss import (
+    RowTable,
+    WhitenedTable,
+    row_table,
+    whitened_sums,
+    whitened_table,
+    whitener_for,
+)
 
 _UNIT = Scales(1.0, 1.0)
 _SHORT_ROWS = 5000  # up to which a pass over the rows is affordable, and it is the most accurate form

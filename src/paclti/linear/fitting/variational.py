@@ -23,13 +23,12 @@ from paclti.inference.guides import Approximand, Guide, Objective
 from paclti.inference.modes import laplace
 from paclti.inference.nuts import Sampler
 from paclti.linear.evidence import LinearEvidence
-from paclti.linear.families.density import evaluate, joint_mode
 from paclti.linear.families.family import Family, FamilyProblem
-from paclti.linear.families.marginal import MarginalTarget, Parameters, Scales
+from paclti.linear.families.marginal import MarginalTarget, Parameters, Scales, evaluate, joint_mode
+from paclti.linear.fitting.gibbs import GibbsLadder
 from paclti.linear.lti import Response
 from paclti.linear.predictor import complement
 from paclti.posteriors.fit import Fit, GuideFacts
-from paclti.posteriors.gibbs import GibbsLadder
 from paclti.posteriors.guided import Proposals, Training, guided_fit
 
 _LAGS = 64  # training only steers the guide, so its responses may be cut short

@@ -16,8 +16,8 @@ from paclti.inference.ladder import systematic
 from paclti.inference.mbar import Tilt
 from paclti.inference.target import Draws
 from paclti.linear.families.marginal import Parameters
+from paclti.linear.fitting.gibbs import GibbsLadder
 from paclti.posteriors.fit import BestGibbs, Fit, OptimalFacts
-from paclti.posteriors.gibbs import GibbsLadder
 
 
 def threshold(loss: np.ndarray, prior_weights: np.ndarray, price: float) -> float:

@@ -6,6 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from paclti.assessment.contests import contests
+from paclti.assessment.deployment import deployment
+from paclti.assessment.description import asked_settings, describe, fingerprint, model_free_facts
+from paclti.assessment.groups import groups_for, likelihood_findings
+from paclti.assessment.holdout import on_holdout
 from paclti.bounds.claim import Claim, chosen_bound, planned_rules
 from paclti.bounds.rule import Sample
 from paclti.certificate.assessment import (
@@ -26,15 +31,9 @@ from paclti.common.assumptions import Finding
 from paclti.common.registry import GIVEN
 from paclti.core.losses import Losses
 from paclti.core.residuals import Residuals
-from paclti.inference.diagnostics import Estimate
-from paclti.inference.health import heaviest_tail, unreliable_constants
+from paclti.inference.diagnostics import Estimate, heaviest_tail, unreliable_constants
 from paclti.plant.fitting import fitted_pairs, response_group
 from paclti.posteriors.fit import Fit
-from paclti.route.deployment import deployment
-from paclti.route.description import asked_settings, describe, fingerprint, model_free_facts
-from paclti.route.groups import groups_for, likelihood_findings
-from paclti.route.holdout import on_holdout
-from paclti.route.skill import contests
 
 _CORRELATION_LAGS = 25
 

@@ -12,30 +12,61 @@ from paclti.common import registry
 from paclti.common.progress import Progress
 from paclti.common.threads import cores, single_threaded_blas
 from paclti.core.losses import Losses
+from paclti.core.residuals import score
 from paclti.core.scores import FutureScores
-from paclti.inference.diagnostics import Estimate
+from paclti.data.record import Split
+from paclti.inference.diagnostics import Estimate, local_optimum, sampler_health
 from paclti.inference.divergence import Divergence, gibbs_divergence
-from paclti.inference.health import local_optimum, sampler_health
 from paclti.inference.ladder import Ladder, Rung, Sampling, log_prior_normaliser
 from paclti.inference.modes import Mode
 from paclti.inference.target import Draws, Target, Values
 from paclti.linear.evidence import evidence_of
-from paclti.linear.families.density import evaluate, joint_mode
 from paclti.linear.families.family import FamilyProblem
-from paclti.linear.families.marginal import BLOCK_OF_DRAWS, MarginalTarget, Parameters, hyperparameters
-from paclti.linear.families.own_noise import target_with_own_noise
+from paclti.linear.families.marginal import (
+    BLOCK_OF_DRAWS,
+    MarginalTarget,
+    Parameters,
+    evaluate,
+    hyperparameters,
+    joint_mode,
+)
 from paclti.linear.filters import Framing, Systems
+from paclti.linear.fitting.scores import by_importance, by_recursion
+from paclti.linear.fitting.temperature import BoundCurve
 from paclti.linear.variables import log_prior_group, parameter_groups
 from paclti.posteriors.fit import Fit, RungTrace
-from paclti.posteriors.future_scores import by_importance, by_recursion
 from paclti.posteriors.guided import SampledModel
-from paclti.posteriors.temperature import BoundCurve
 
+_WORTH_A_NEW_SEARCH = 0.1  # the share by which a variance must differ; a posterior's spread then moves by half of it
 _SHORTER = "A lower order, fewer draws or channels, or more cores would shorten it; family='arx' takes seconds."
 _STRAYED = (
     "The posterior's chains reached an optimum that the prior's never visited, so its distance from the prior is "
     "unknown. Try another seed, or a lower order."
 )
+
+
+def target_with_own_noise(problem: FamilyProblem) -> tuple[FamilyProblem, MarginalTarget]:
+    """The search starts from the pilot's noise, and is made again if the model's own is clearly another."""
+    family = problem.family
+    record = problem.record
+    target = family.target(problem)
+    if not target.dimension:
+        return problem, target
+    temperature = 0.0 if problem.prior_temperature else problem.bayes_temperature
+    if record.split.prior and temperature:  # a prior that learns nothing must not depend on the scored rows
+        return problem, target
+    given = target.conditional(target.modes(temperature)[0].position[None])
+    gains = given.gains(temperature, np.zeros((1, target.n_gains)))[0][0]
+    best = family.assemble(Parameters(np.zeros(0), gains, given.A[0], given.C[0]), record.scales)
+    learning = replace(record, split=Split((), record.learning_spans))
+    rows = sum(span.rows for span in record.learning_spans)
+    noise = score(learning, Systems.one(best, Framing.of(record)).average, problem.weights).covariance
+    noise *= rows / max(rows - family.parameters_per_output, rows / 2)
+    if np.abs(np.diag(noise) / np.diag(problem.pilot.noise) - 1).max() < _WORTH_A_NEW_SEARCH:
+        return problem, target
+    own = problem.with_noise(noise)
+    is_same = own.prior_temperature == problem.prior_temperature and own.tempers_its_loss
+    return own, target if is_same else family.target(own)
 
 
 def _target(problem: FamilyProblem) -> tuple[FamilyProblem, Target]:

@@ -19,8 +19,7 @@ from paclti.linear.evidence import evidence_of
 from paclti.linear.filters import Framing, Systems
 from paclti.linear.generator import SLOWEST_POLE
 from paclti.linear.lti import StateSpace, spectral_radius
-from paclti.posteriors.fit import Fit
-from paclti.posteriors.rungs import ScoredRung, ladder_fit
+from paclti.posteriors.fit import Fit, ScoredRung, ladder_fit
 
 _MOST_CHECKED = 2e8  # draws × rows, in one rung
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from paclti.api.other_models import baselines
 from paclti.common.errors import InputError
 from paclti.common.kinds import Keywords, UserData
 from paclti.common.registry import MODEL_FREE
@@ -21,9 +22,8 @@ from paclti.data.segments import running_on
 from paclti.data.trend import Trend
 from paclti.linear.evidence import evidence_for
 from paclti.linear.families.family import FamilyProblem
+from paclti.linear.fitting.selection import prepare
 from paclti.linear.lti import StateSpace
-from paclti.route.other_models import baselines
-from paclti.route.selection import prepare
 
 _FEW_LAGS = 3  # the least that the pilot fit and the estimated process look back
 

@@ -22,7 +22,7 @@ from paclti.data.regression import correlation_peak, innovations, lagged_rows
 from paclti.data.structure import channel_delays
 from paclti.linear.families.family import Family, FamilyProblem, family_named
 from paclti.linear.families.lag_prior import advantage
-from paclti.route.problem import family_problem, may_learn_lags
+from paclti.linear.fitting.problem import family_problem, may_learn_lags
 
 _SEARCHED_ROWS = 50000
 _RISE = 12  # rows by which a response may start before its correlation peak

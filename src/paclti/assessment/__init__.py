@@ -1,0 +1,1 @@
+"""What the record says of a fit: its claims, contests, held-out errors and bands. They make a trace."""

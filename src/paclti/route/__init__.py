@@ -1,1 +1,0 @@
-"""The one route from data to a trace: prepare, a method, assess."""
