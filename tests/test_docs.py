@@ -1,6 +1,7 @@
 """The manual's examples run, and it names everything that is public."""
 
 import doctest
+import pkgutil
 import re
 import runpy
 import shlex
@@ -51,6 +52,11 @@ def test_the_reference_lists_the_public_surface(cert):
         assert re.search(rf"`{name}\b", reference), name
     assert all(f"| {each.metadata['meaning']} |" in reference for each in fields(Settings) if each.metadata)
     assert all(f"paclti {command}" in reference for command in commands.commands)
+
+
+def test_the_api_page_has_each_public_name_where_it_is_defined():
+    listed = re.findall(r"^::: (\S+)", text(ROOT / "docs" / "api.md"), re.MULTILINE)
+    assert {pkgutil.resolve_name(each) for each in listed} >= {getattr(paclti, name) for name in paclti.__all__}
 
 
 def test_every_warning_code_is_explained():

@@ -296,3 +296,13 @@ Y, X = ROWS.T
 def test_bad_input_gets_a_clear_message(y, x, settings, message):
     with pytest.raises(paclti.InputError, match=message):
         paclti.certify(y, x, **{"order": 2} | settings)
+
+
+@pytest.mark.parametrize("late", [0, 30])
+def test_the_chosen_model_is_the_one_that_its_settings_name(plant, late):
+    y, x = plant.simulate(900)
+    x = np.roll(x, -late, axis=0)
+    chosen = paclti.certify(y, x, lag_prior="flat", **TINY)
+    found = chosen.to_dict()
+    named = paclti.certify(y, x, order=found["order"], delay=found["settings"]["delay"], lag_prior="flat", **TINY)
+    assert abs(found["settings"]["delay"] - late) <= 1 and named.bounds == chosen.bounds

@@ -4,7 +4,7 @@ import inspect
 import re
 import textwrap
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import fields, replace
 from typing import Any, TypeVar
 
@@ -36,15 +36,25 @@ from paclti.storage.old_formats import read_trace, verified_trace
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+def takes_keywords(record: type, names: Collection[str]) -> Callable[[Function], Function]:
+    """Show these fields of `record` in place of **settings, for `help` and for completion."""
+
+    def showing(function: Function) -> Function:
+        own = inspect.signature(function)
+        named = [each for each in own.parameters.values() if each.kind is not each.VAR_KEYWORD]
+        further = [
+            each.replace(kind=each.KEYWORD_ONLY)
+            for each in inspect.signature(record).parameters.values()
+            if each.name in names and each.name not in own.parameters
+        ]
+        function.__signature__ = own.replace(parameters=named + further)  # type: ignore[attr-defined]
+        return function
+
+    return showing
+
+
 def takes_settings(function: Function) -> Function:
-    """Show every setting in place of **settings, for `help` and for completion."""
-    own = inspect.signature(function)
-    named = [each for each in own.parameters.values() if each.kind is not each.VAR_KEYWORD]
-    shared = [
-        each for each in inspect.signature(Settings).parameters.values() if each.name in {*SETTINGS} - {*own.parameters}
-    ]
-    function.__signature__ = own.replace(parameters=named + shared)  # type: ignore[attr-defined]
-    return function
+    return takes_keywords(Settings, SETTINGS)(function)
 
 
 def _explains_settings(function: Function) -> Function:

@@ -24,6 +24,7 @@ from paclti.certificate.assessment import (
     horizon_key,
     output_key,
 )
+from paclti.certificate.codec import to_json
 from paclti.certificate.trace import Trace, statistics_group
 from paclti.checks.case import Case
 from paclti.checks.every import Scope, checked
@@ -92,7 +93,7 @@ def assess(fit: Fit) -> Trace:
         plant=pairs,
         fingerprint=fingerprint(problem.dataset),
         asked=asked_settings(problem.settings),
-        call=fit.call,
+        call=to_json(fit.call),
     )
     return Trace.of(groups | (response_group(case.recorded, pairs) if pairs else {}), assessment)
 

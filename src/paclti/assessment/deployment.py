@@ -26,27 +26,30 @@ _LONGEST_STRETCH = 2000
 
 
 def deployment(case: Case, ahead: Mapping[int, Case]) -> Deployment:
-    difference = case.problem.settings.difference
     dataset = case.record.origin.dataset
     average = case.draws.average
-    linear = linear_form(average) if average.linear else None
     preprocessing = case.record.preprocessing(case.problem.settings)
-    return Deployment(
+    for_any = Deployment(
         preprocessing=replace(
-            preprocessing, was_fitted=case.draws.loss.size > 1, counts_from_start=not linear and average.memory is None
+            preprocessing,
+            was_fitted=case.draws.loss.size > 1,
+            counts_from_start=average.memory is None and not average.linear,
         ),
-        widening=_widening(linear, case.residuals.errors, difference)
-        if linear
-        else Widening([1], [[1.0] * case.record.n_outputs]),
+        widening=Widening([1], [[1.0] * case.record.n_outputs]),
         monitor_rows=_monitor_rows(case),
-        settling=case.residuals.settling + difference,
+        settling=case.residuals.settling + case.problem.settings.difference,
         monitor_rows_ahead={str(steps): _monitor_rows(each) for steps, each in ahead.items()},
-        start_up=_start_up(case, linear).tolist() if linear else [],
         shape=_error_shape(case),
         channel_sizes=np.sqrt(np.diag(dataset.moments[1])).tolist(),
         longest_still=_longest_still(dataset),
         longest_gap=_longest_gap(dataset),
     )
+    return _for_forecasts(for_any, case, linear_form(average)) if average.linear else for_any
+
+
+def _for_forecasts(one_step: Deployment, case: Case, linear: Linear) -> Deployment:
+    widening = _widening(linear, case.residuals.errors, case.problem.settings.difference)
+    return replace(one_step, widening=widening, start_up=_start_up(case, linear).tolist())
 
 
 def _error_shape(case: Case) -> ErrorShape:

@@ -87,4 +87,4 @@ class Assessment:
     plain_gains: PlainGains | None = None  # only from format 3
     fingerprint: Fingerprint | None = None  # None before format 3
     asked: Json | None = None  # the settings as the user gave them, for a refit; None before format 4
-    call: Json | None = None  # as in `Foreign`
+    call: Json | None = None  # as in `Fit`

@@ -14,6 +14,7 @@ from paclti.core.problem import Candidate
 from paclti.data.record import LONGEST_AUTO_WASHOUT
 from paclti.data.structure import channel_delays
 from paclti.inference.diagnostics import Health
+from paclti.inference.divergence import DivergenceFigures
 from paclti.posteriors.fit import GuideFacts, OptimalFacts
 
 JSON_FORMAT = 1  # keys are only ever added
@@ -92,14 +93,6 @@ class Description:
     @property
     def weights(self) -> np.ndarray:
         return values.weight_matrix(self.settings.weights, len(self.outputs))
-
-
-@dataclass(frozen=True)
-class DivergenceFigures:
-    log_d2: float
-    log_d2_mcse: float
-    kl: float
-    kl_mcse: float
 
 
 @dataclass(frozen=True)

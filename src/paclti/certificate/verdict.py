@@ -8,7 +8,7 @@ from paclti.bounds.rule import Charges, means_of
 from paclti.bounds.statement import Bound, Skill
 from paclti.certificate.assessment import ONE_STEP
 from paclti.certificate.statements import anchor_facts, holdout, statements_of, warnings_of, with_steadiness
-from paclti.certificate.summary import Description, DivergenceFigures, ModelFreeFacts, Summary
+from paclti.certificate.summary import Description, ModelFreeFacts, Summary
 from paclti.certificate.trace import Trace
 from paclti.common.assumptions import ANY_PERIOD
 from paclti.common.errors import InputError, Notice
@@ -40,7 +40,7 @@ def summarise(trace: Trace, confidence: float | None = None, bound: str | None =
     constants = renyi_constants(means_of(claim.renyi_statistics), described.alpha, claim.terms)
     summary = Summary(
         **{field.name: getattr(described, field.name) for field in fields(Description)},
-        divergence=DivergenceFigures(divergence.log_d2, divergence.log_d2_mcse, divergence.kl, divergence.kl_mcse),
+        divergence=divergence,
         constants=replace(constants, least_renyi=_least_renyi(trace, described, bounds["renyi"])),
         inflation=claim.terms.inflation,
         bounds=bounds,

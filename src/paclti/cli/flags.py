@@ -12,7 +12,7 @@ import click
 from paclti.common.kinds import Keywords
 from paclti.common.output import check_writable, protecting
 from paclti.common.settings import SWITCH, Settings
-from paclti.data.readers.request import Reading, listed
+from paclti.data.readers.request import READING_KEYWORDS, listed
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -107,10 +107,7 @@ def reading(outputs_required: bool = True) -> Decorator:
 
 
 def take_reading(flags: Keywords) -> Keywords:
-    return {
-        name: flags.pop(name)
-        for name in ("outputs", "inputs", *(field.name for field in fields(Reading) if field.name != "usual"))
-    }
+    return {name: flags.pop(name) for name in ("outputs", "inputs", *READING_KEYWORDS)}
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of the report.")

@@ -1,6 +1,7 @@
 """D̄₂ and KL of a Gibbs posterior from a ladder, with their errors and a diagnosis."""
 
 import math
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
@@ -21,7 +22,21 @@ _FEWEST_MOVES = 0.02  # the share of a chain's steps
 
 
 @dataclass(frozen=True)
-class Divergence:
+class DivergenceFigures:
+    """What a summary gives of a `Divergence`."""
+
+    log_d2: float
+    log_d2_mcse: float
+    kl: float
+    kl_mcse: float
+
+    @property
+    def d2(self) -> float:
+        return math.exp(self.log_d2) if self.log_d2 < math.log(sys.float_info.max) else math.inf
+
+
+@dataclass(frozen=True)
+class Divergence(DivergenceFigures):
     """How far a posterior ρ is from its prior π.
 
     Attributes
@@ -44,10 +59,6 @@ class Divergence:
     >>> kl = paclti.renyi_divergence(cert.trace).kl
     """
 
-    log_d2: float
-    log_d2_mcse: float
-    kl: float
-    kl_mcse: float
     overlap: tuple[float, ...] = ()
     pareto_k: float | None = None
     problems: tuple[str, ...] = ()
@@ -55,10 +66,6 @@ class Divergence:
     @property
     def reliable(self) -> bool:
         return not self.problems
-
-    @property
-    def d2(self) -> float:
-        return math.exp(self.log_d2) if self.log_d2 < 700 else math.inf
 
 
 class Link(NamedTuple):

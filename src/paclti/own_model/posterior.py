@@ -13,7 +13,6 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from paclti.certificate.codec import to_json
 from paclti.common import registry
 from paclti.common.assumptions import Assumption, Finding, advice, departure
 from paclti.common.batches import is_shared
@@ -137,7 +136,7 @@ class OwnLadder(SampledModel):
             shows_matrices=call.records_matrices,
             scores=future_scores(self._runner, self._ladder, self.problem.record) if can_score else None,
             stable_share=float(self._is_stable(self._rungs[1.0].draws.values).mean()),
-            call=to_json(self._runner.model.call),
+            call=self._runner.model.call,
         )
 
     @cached_property

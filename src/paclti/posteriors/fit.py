@@ -11,7 +11,6 @@ from paclti.bounds.claim import Rules, planned_rules
 from paclti.bounds.rule import Sample
 from paclti.common import registry
 from paclti.common.assumptions import Finding
-from paclti.common.kinds import Json
 from paclti.core.losses import Losses
 from paclti.core.problem import Problem
 from paclti.core.scores import FutureScores
@@ -106,7 +105,7 @@ class Fit:
     guide: GuideFacts | None = None
     optimal: OptimalFacts | None = None
     stable_share: float | None = None  # of a user's posterior, whose unstable draws are left out
-    call: Json | None = None  # how a NumPyro model is called, to run it again after loading
+    call: object = None  # a record of how a NumPyro model is called, to run it again after loading
 
     @classmethod
     def of(

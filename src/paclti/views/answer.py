@@ -145,9 +145,8 @@ def _next_steps(summary: Summary) -> list[str]:
 
 
 def _paper(summary: Summary) -> str:
-    log_d2 = summary.divergence.log_d2
     r_n = summary.bounds["renyi"].r_n
-    d2_text = upward(math.exp(log_d2)) if log_d2 < 700 else "infinite"
+    d2_text = upward(summary.divergence.d2) if math.isfinite(summary.divergence.d2) else "infinite"
     r_n_text = upward(r_n) if math.isfinite(r_n) else "infinite"
     least = summary.constants.least_renyi
     own = f"For this posterior r_N is {r_n_text} (a squared error), and D2 is {d2_text}."

@@ -26,6 +26,7 @@ from paclti.views.canvas import (
     SKY,
     grid,
     handed_back,
+    legend_beside,
 )
 
 _PARTS = {"noise": SKY, "start-up": ORANGE, "divergence": PINK, "confidence": GREY}  # a `Margin`'s
@@ -43,7 +44,7 @@ def against_temperature(summary: Summary, curve: Curve, axes: Axes | None) -> Ax
     panel.axvline(summary.inverse_temperature, color=GREY, linestyle="--", label="chosen λ")
     top = 3 * max([summary.output_variance, *map(min, drawn.values())])
     panel.set(xlabel="inverse temperature λ", ylabel="mean squared error", ylim=(0.7 * min(curve.empirical_loss), top))
-    panel.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+    legend_beside(panel)
     return panel
 
 
@@ -58,13 +59,13 @@ def horizons(summary: Summary, axes: Axes | None) -> Axes:
     panel.axhline(summary.output_variance, color=GREY, linestyle=":", label="variance of the outputs")
     panel.set(xlabel="steps ahead", ylabel="mean squared error")
     panel.xaxis.get_major_locator().set_params(integer=True)
-    panel.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+    legend_beside(panel)
     return panel
 
 
 def margins(summary: Summary, claim: Claim, axes: Axes | None) -> Axes:
     panel = grid(axes, size=(7.4, 2.8)).item()
-    charges = Charges(math.exp(min(summary.divergence.log_d2, 700)), summary.divergence.kl, summary.alpha)
+    charges = Charges(summary.divergence.d2, summary.divergence.kl, summary.alpha)
     found = [name for name, bound in summary.bounds.items() if math.isfinite(bound.r_n)]
     names = [f"{name}\nr_N = {upward(summary.bounds[name].r_n)}" for name in found]
     parts = np.array([claim.margin(name, charges) for name in found], dtype=float).reshape(-1, len(_PARTS)).clip(0)
@@ -76,7 +77,7 @@ def margins(summary: Summary, claim: Claim, axes: Axes | None) -> Axes:
     panel.invert_yaxis()
     panel.set(xlabel="share of r_N (%)", xlim=(0, 100))
     if found:
-        panel.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+        legend_beside(panel)
     return panel
 
 
@@ -131,7 +132,7 @@ def comparison(summaries: dict[str, Summary], losses: dict[str, np.ndarray], axe
     values.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 3)))
     values.xaxis.set_major_formatter("{x:g}")
     values.xaxis.set_minor_formatter("")
-    values.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+    legend_beside(values)
     for panel in panels[0]:
         panel.set_yticks(rows, list(summaries))
         panel.set_ylim(len(rows) - 0.5, -0.5)

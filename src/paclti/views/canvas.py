@@ -4,7 +4,7 @@ import importlib
 import itertools
 import textwrap
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from paclti.common.kinds import Axes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes as Panel
-
+    from matplotlib.legend import Legend
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 RED = "#D55E00"
 GREEN = "#009E73"
@@ -74,3 +74,7 @@ def band(panel: "Panel", x: np.ndarray, draws: np.ndarray, level: float, truth: 
     panel.plot(x, middle, color=BLUE, linewidth=1.2, label="median")
     if truth is not None:
         panel.plot(x, truth, "--", color=RED, linewidth=1.2, label="truth")
+
+
+def legend_beside(panel: "Panel", **style: Any) -> "Legend":
+    return panel.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5), **style)

@@ -16,7 +16,20 @@ from paclti.linear.forecast import plant_of, settling_lags
 from paclti.linear.lti import StateSpace, delayed, impulse_response, spectral_radius
 from paclti.plant.pairs import unit_step
 from paclti.views import bound_plots
-from paclti.views.canvas import BLACK, BLUE, GREY, MOST_PANELS, RED, band, grid, handed_back, label, show_dates, title
+from paclti.views.canvas import (
+    BLACK,
+    BLUE,
+    GREY,
+    MOST_PANELS,
+    RED,
+    band,
+    grid,
+    handed_back,
+    label,
+    legend_beside,
+    show_dates,
+    title,
+)
 
 _DRAWS = 300
 _MOST_VALUES = 3e7
@@ -100,7 +113,7 @@ class Plots:
             misfit = np.sqrt(np.mean((measured - simulated) ** 2))
             panel.set_title("no figures" if np.isnan(misfit) else f"{misfit:.3g} RMS apart", fontsize="medium")
             panel.set(xlabel=self._time, ylabel=self._outputs[output])
-        panels[0, 0].legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+        legend_beside(panels[0, 0])
         return handed_back(panels)
 
     def holdout(self, axes: Axes | None = None) -> Axes:
@@ -122,7 +135,7 @@ class Plots:
             panel.plot(time, simulated, color=BLUE, linewidth=1.2, label="simulated")
             panel.plot(time, measured, color=BLACK, linewidth=0.7, label="measured")
             panel.set(xlabel=self._time, ylabel=self._outputs[output])
-        panels[0, 0].legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+        legend_beside(panels[0, 0])
         return handed_back(panels)
 
     def bounds(self, axes: Axes | None = None) -> Axes:
@@ -165,9 +178,7 @@ class Plots:
             poles = np.linalg.eigvals(truth.A[0])
             panel.plot(poles.real, poles.imag, "x", color=BLACK, markersize=5, label="true plant")
         panel.set(aspect="equal", xlabel="real part", ylabel="imaginary part", xlim=(-1.2, 1.2), ylim=(-1.2, 1.2))
-        for handle in panel.legend(
-            frameon=False, loc="center left", bbox_to_anchor=(1, 0.5), markerscale=2
-        ).legend_handles:
+        for handle in legend_beside(panel, markerscale=2).get_lines():
             handle.set_alpha(1)
         return panel
 
@@ -261,7 +272,7 @@ class Plots:
             panel.set(xlabel=self._time if dates is None else None, ylabel=self._outputs[output])
             if dates is not None:
                 show_dates(panel)
-        panels[0, 0].legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+        legend_beside(panels[0, 0])
         return handed_back(panels)
 
     def residuals(self, axes: Axes | None = None) -> Axes:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from paclti.common.kinds import Axes
-from paclti.views.canvas import BLACK, BLUE, RED, grid, show_dates
+from paclti.views.canvas import BLACK, BLUE, RED, grid, legend_beside, show_dates
 
 _POINTS = 40  # running means of about so many lengths cover the rows
 
@@ -24,5 +24,5 @@ def in_service(by_row: pd.DataFrame, bound: float, level: float, axes: Axes | No
             panel.axvline(time, color=RED, label="alarm")
         if isinstance(by_row.index, pd.DatetimeIndex):
             show_dates(panel)
-        panel.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+        legend_beside(panel)
     return np.array([errors, coverage])

@@ -15,6 +15,7 @@ from paclti.certificate.verdict import caps, model_free_standing, skill_caps
 from paclti.common.assumptions import at_least
 from paclti.common.registry import EXTERNAL, GIVEN, MODEL_FREE, NONLINEAR, NUMPYRO
 from paclti.common.rounding import number, share_down, upward
+from paclti.common.settings import plain
 from paclti.core.problem import Candidate
 
 Table = list[list[str]]
@@ -45,20 +46,20 @@ def title(summary: Summary) -> str:
 
 
 def error_table(summary: Summary) -> Table:
-    def plain(label: str, value: float) -> list[str]:
+    def without_bound(label: str, value: float) -> list[str]:
         return [label, number(value), number(root(value)), "", "", ""]
 
-    rows = [["", "mean square", "RMS", "r_N", "MC error", ""], plain("measured error", summary.empirical_loss)]
+    rows = [["", "mean square", "RMS", "r_N", "MC error", ""], without_bound("measured error", summary.empirical_loss)]
     if summary.true_loss is not None:
-        rows.append(plain("true error (generator)", summary.true_loss))
+        rows.append(without_bound("true error (generator)", summary.true_loss))
     for name, bound in summary.bounds.items():
         notes = ["<- verdict"] if name == summary.bound else []
         if bound.vacuous and math.isfinite(bound.value):
             notes.append("vacuous")
         figures = [upward(bound.value), upward(root(bound.value)), upward(bound.r_n), upward(bound.mcse, 2)]
         rows.append([f"{name} bound", *figures, ", ".join(notes)])
-    rows.append(plain("same as the last value", summary.persistence_loss))
-    return [*rows, plain("variance of the outputs", summary.output_variance)]
+    rows.append(without_bound("same as the last value", summary.persistence_loss))
+    return [*rows, without_bound("variance of the outputs", summary.output_variance)]
 
 
 def further_sections(summary: Summary) -> list[Section]:
@@ -260,7 +261,7 @@ def _predictor(summary: Summary) -> str:
     if settings.feedthrough:
         traits.append("feedthrough")
     if settings.delay:
-        traits.append(f"delay {settings.delay}")
+        traits.append(f"delay {plain(settings.delay)}")
     if settings.difference:
         traits.append(f"outputs differenced {'once' if settings.difference == 1 else 'twice'}")
     if settings.seasons:
@@ -283,9 +284,9 @@ def _prior(summary: Summary) -> str:
 def _renyi_terms(summary: Summary) -> str:
     constants = summary.constants
     log_d2 = summary.divergence.log_d2
-    d2 = math.exp(log_d2) if log_d2 < 700 else math.inf
     return (
-        f"K {upward(constants.K)}, G1 {upward(constants.G1)}, G2 {upward(constants.G2)}, D2 {upward(d2)} "
+        f"K {upward(constants.K)}, G1 {upward(constants.G1)}, G2 {upward(constants.G2)}, D2 "
+        f"{upward(summary.divergence.d2)} "
         f"(ln D2 {upward(log_d2)} +- {upward(summary.divergence.log_d2_mcse, 2)}), delta {number(constants.delta)}; "
         f"at its own best temperature the bound is {upward(constants.least_renyi)}"
     )

@@ -2,11 +2,11 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from paclti.api.certificate import Certificate
-from paclti.api.entrance import certify, takes_settings
+from paclti.api.entrance import certify, takes_keywords, takes_settings
 from paclti.api.studies.parallel import as_finished
 from paclti.common.errors import InputError, PacltiError
 from paclti.common.kinds import Json, Keywords
@@ -14,9 +14,8 @@ from paclti.common.output import FilePath, check_writable, protecting
 from paclti.common.progress import Progress
 from paclti.common.rounding import number, upward
 from paclti.common.settings import Settings
-from paclti.data.names import Column
 from paclti.data.readers.files import read_data
-from paclti.data.readers.request import Columns, Reading
+from paclti.data.readers.request import READING_KEYWORDS, Columns, Reading
 from paclti.views import text
 
 
@@ -25,23 +24,14 @@ def _certify_file(reading: Keywords, settings: Keywords, path: Path) -> Certific
 
 
 @takes_settings
+@takes_keywords(Reading, READING_KEYWORDS)
 def certify_files(
     files: Sequence[FilePath],
     *,
     outputs: Columns,
     inputs: Columns = (),
-    time: Columns | None = None,
-    sheet: str | None = None,
-    decimal: str | None = None,
-    header_row: int | None = None,
-    time_format: str | None = None,
-    missing: object = (),
-    time_zone: str | None = None,
-    experiment: Column | None = None,
-    ignore_time: bool = False,
-    sort_times: bool = False,
     out_dir: FilePath | None = None,
-    **settings: object,
+    **settings: Any,
 ) -> dict[str, Json]:
     """Certify each of `files` on its own, on the `executor` if one is given.
 
@@ -50,12 +40,11 @@ def certify_files(
     files
         One record each.
     outputs, inputs
-        As in `read_data`, like the other keywords that say how to read.
+        As in `read_data`.
     out_dir
         A folder in which each certificate is saved as soon as it is finished.
     settings
-        As in `certify`.
-
+        As in `certify`, and those of `read_data` that say how to read.
     Returns
     -------
     dict
@@ -65,6 +54,8 @@ def certify_files(
     --------
     >>> found = paclti.certify_files(["a.csv", "b.csv"], outputs="level", order="auto")  # doctest: +SKIP
     """
+    reading = {name: settings.pop(name) for name in READING_KEYWORDS if name in settings}
+    Reading(**reading)  # refuses bad ones once, and not for each file
     checked = Settings.from_keywords(settings)
     paths = {Path(file).resolve(): str(file) for file in files}
     saved = {path: Path(out_dir) / f"{path.stem}.nc" for path in paths} if out_dir is not None else {}
@@ -77,16 +68,7 @@ def certify_files(
             raise InputError(f"Cannot make the folder {out_dir}: {error.strerror}. Give another.") from None
         with protecting(paths):
             check_writable(target)
-    reading = {
-        "outputs": outputs,
-        "inputs": inputs,
-        **asdict(
-            Reading(
-                time, sheet, decimal, header_row, time_format, missing, time_zone, experiment, ignore_time, sort_times
-            )
-        ),
-    }
-    del reading["usual"]
+    reading |= {"outputs": outputs, "inputs": inputs}
     alone = settings | {"generator": checked.generator, "limits": checked.limits, "executor": None, "progress": False}
     results: dict[Path, Json] = {}
     with Progress(checked.progress).stage(f"Certifying {len(paths)} files", len(paths)) as tick:

@@ -1,7 +1,7 @@
 """What a reader is asked for, which columns are the time, and what it gives."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import NamedTuple
 from zoneinfo import available_timezones
 
@@ -63,6 +63,7 @@ class Reading:
         return pd.to_numeric(pd.Series(listed(self.missing), dtype=object), errors="coerce").dropna().to_numpy(float)
 
 
+READING_KEYWORDS = tuple(each.name for each in fields(Reading) if each.name != "usual")
 MOST_HEAD_LINES = 2000
 TIME_SAMPLE_ROWS = 50  # by which an unused column is told to be one of times
 
