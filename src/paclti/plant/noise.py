@@ -24,10 +24,14 @@ class Whitening(NamedTuple):
     numerator: np.ndarray = np.ones(1)
     denominator: np.ndarray = np.ones(1)
 
+    def by_stretch(self, tables: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+        if len(self.numerator) == 1:
+            return tables
+        return [lfilter(self.numerator, self.denominator, each.T).T for each in tables]
+
     def applied(self, tables: Sequence[np.ndarray]) -> np.ndarray:
-        if len(self.numerator) > 1:
-            tables = [lfilter(self.numerator, self.denominator, each.T).T for each in tables]
-        return tables[0] if len(tables) == 1 else np.concatenate(tables)
+        first, *others = self.by_stretch(tables)
+        return np.concatenate([first, *others]) if others else first
 
 
 class Regressed(NamedTuple):
@@ -65,10 +69,11 @@ def _disturbances(rows: int, ratios: Sequence[float]) -> Iterator[Whitening]:
                 yield Whitening(np.array([1, -math.exp(-1 / memory)]), np.array([1, -fast]))
 
 
-def with_autoregression(tables: Sequence[np.ndarray], slow: Regressed) -> Regressed:
+def with_autoregression(tables: Sequence[np.ndarray], slow: Whitening) -> Regressed:
     """Of as many lags as BIC allows, by the Yule–Walker equations, which keep it stable."""
-    weights = np.append(-slow.coefficients, 1)
-    errors = slow.whitening.applied([each @ weights for each in tables])
+    tables = slow.by_stretch(tables)
+    plain = regressed(tables, Whitening())
+    errors = np.concatenate([each @ np.append(-plain.coefficients, 1) for each in tables])
     most = min(MOST_LAGS, len(errors) // 10)
     products = np.array([errors[lag:] @ errors[: len(errors) - lag] for lag in range(most + 1)])
     best = polynomial = np.ones(1)
@@ -79,17 +84,15 @@ def with_autoregression(tables: Sequence[np.ndarray], slow: Regressed) -> Regres
         gain -= len(errors) * math.log(max(1 - reflection**2, 1e-300)) + math.log(len(errors))
         if gain > best_gain:
             best, best_gain = polynomial, gain
-    if len(best) == 1:
-        return slow
-    return regressed(tables, slow.whitening._replace(numerator=np.convolve(slow.whitening.numerator, best)))
+    found = plain if len(best) == 1 else regressed(tables, Whitening(best))
+    return found._replace(whitening=slow._replace(numerator=np.convolve(slow.numerator, best)))
 
 
 def averaged(tables: Sequence[np.ndarray], is_rough: bool = False) -> Regressed:
     """The likeliest noise, with the coefficients' mean and covariance over all. Half the prior is on no disturbance."""
     rows = max(map(len, tables))
     fits = [
-        with_autoregression(tables, regressed(tables, each))
-        for each in _disturbances(rows, _SLOWER_BY[1::2] if is_rough else _SLOWER_BY)
+        with_autoregression(tables, each) for each in _disturbances(rows, _SLOWER_BY[1::2] if is_rough else _SLOWER_BY)
     ]
     log_weights = np.array([each.log_evidence for each in fits])
     log_weights[0] += math.log(len(fits))

@@ -412,8 +412,7 @@ def rough_variance(stretches: list[Stretch]) -> float:
     shapes, weak = _searched(later.stretches[0], has_start=True)
     model = replace(later, shapes=shapes, weak=weak)
     for _ in range(2):
-        tables = model.tables
-        model = replace(model, whitening=with_autoregression(tables, regressed(tables, Whitening())).whitening)
+        model = replace(model, whitening=with_autoregression(model.tables, Whitening()).whitening)
         model = model.refined() if model.shapes.shape[1] > 2 else _with_second_lags(model)
     return model.solved.variance
 
