@@ -1,13 +1,12 @@
 """Our model against each baseline, on the scored rows."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
-from paclti.bounds.anchored import planned_step
+from paclti.bounds.anchored import planned_step, step_bet
 from paclti.bounds.skill import Contest, contest, plan_contest
-from paclti.bounds.stretches import bet, stretches_of, stretches_of_average
+from paclti.bounds.stretches import stretches_of, stretches_of_average
 from paclti.checks.case import Case
 from paclti.checks.drift import checked_contest
 from paclti.core.losses import PLANNING_ROWS
@@ -67,15 +66,14 @@ def _against(case: Case, theirs: Predictors, split: Split) -> Contest:
     return of_the_anchor if prior.loss.size == 1 else _with_step(of_the_anchor, case, split.scored)
 
 
-def _with_step(of_the_anchor: Contest, case: Case, scored: Sequence[Span]) -> Contest:
+def _with_step(of_the_anchor: Contest, case: Case, scored: tuple[Span, ...]) -> Contest:
     """On the same rows."""
     prior = case.sample.prior
     if (option := planned_step(prior, case.problem.alpha, count_rows(scored))) is None:
         return Contest(of_the_anchor.baseline_loss)
-    anchor = stretches_of_average(prior, option.plan, scored)
-    ours, priors = (stretches_of(each, option.plan, scored).less(anchor) for each in (case.draws, prior))
-    own = bet(ours, option.plan)
-    excess = float(max(own.excess.mean(), bet(priors, option.plan).excess.mean()))
-    is_whole = tuple(scored) == case.record.split.scored  # then all draws' losses are known, and not only some's
-    measured = case.loss - anchor.overall.item() if is_whole else float(ours.overall.mean())
+    own, priors = (step_bet(each, prior, option.plan, scored) for each in (case.draws, prior))
+    excess = float(max(own.excess.mean(), priors.excess.mean()))
+    is_whole = scored == case.record.split.scored  # then all draws' losses are known, and not only some's
+    loss = case.loss if is_whole else float(stretches_of(case.draws, option.plan, scored).overall.mean())
+    measured = loss - stretches_of_average(prior, option.plan, scored).overall.item()
     return of_the_anchor.with_step(measured + float(own.surcharge.mean()), excess, option.plan)

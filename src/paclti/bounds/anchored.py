@@ -5,14 +5,11 @@ anchor θ₀ is the prior's averaged predictor, and E_ρ L = L(θ₀) + E_ρ[L(�
 the second, the step, the shared noise cancels.
 """
 
-import functools
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from types import ModuleType
-from typing import NamedTuple, TypeVar
-from weakref import WeakKeyDictionary
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,9 +30,8 @@ from paclti.bounds.stretches import (
 )
 from paclti.common.assumptions import ANY_LONG_RUN, LARGE_FACTOR, LINEAR_PROCESS, STRETCHES
 from paclti.core.evidence import Constants, Terms
-from paclti.core.losses import Losses
-
-Result = TypeVar("Result")
+from paclti.core.losses import Losses, remembered
+from paclti.data.record import Span
 
 FLAT = 0.02  # of a bound: so much may be given up for a posterior that learns more
 _KL_PER_PARAMETER = 0.35  # of a Bayes posterior, from a prior that has seen as many rows: ln(2)/2
@@ -74,7 +70,7 @@ class Anchored(BoundRule[AnchoredStatistics]):
     def _anchor(self, prior: Losses, terms: Terms) -> Bet: ...
 
     def _step(self, draws: Losses, prior: Losses) -> Bet:
-        return step_bet(draws, prior, self.step)
+        return step_bet(draws, prior, self.step, prior.record.split.scored)
 
     def statistics(self, sample: Sample, xp: ModuleType = np) -> AnchoredStatistics:
         prior = sample.prior
@@ -139,33 +135,26 @@ class AnchoredModelFree(Anchored):
         return bet(stretches_of_average(prior, self.plan), self.plan)
 
     def _step(self, draws: Losses, prior: Losses) -> Bet:
-        own = stretches_of(draws, self.step)
-        anchor = stretches_of_average(prior, self.step)
-        found = bet(own.capped(self.plan.cap).less(anchor.capped(self.plan.cap)), self.step)
-        # The anchor's excess is in its own bound, so the step owes what the draws' excess adds to it.
-        over_own, over_anchor = (each.overall - each.capped(self.plan.cap).overall for each in (own, anchor))
-        return Bet(found.surcharge - (over_own - over_anchor), found.excess + over_own - over_anchor)
+        return _capped_step_bet(draws, prior, self.step, self.plan.cap)
 
 
 ANCHORED: dict[type[AnyRule], type[Anchored]] = {Kl: AnchoredKl, ModelFree: AnchoredModelFree}
 
 
-def once_for_each_prior(function: Callable[..., Result]) -> Callable[..., Result]:
-    """Remembers results for as long as the first argument lives. The search for λ asks for them at every knot."""
-    remembered = WeakKeyDictionary[Losses, dict[Hashable, Result]]()
-
-    @functools.wraps(function)
-    def remembering(prior: Losses, *others: Hashable) -> Result:
-        own = remembered.setdefault(prior, {})
-        if others not in own:
-            own[others] = function(prior, *others)
-        return own[others]
-
-    return remembering
+@remembered
+def step_bet(draws: Losses, prior: Losses, plan: Plan, spans: tuple[Span, ...]) -> Bet:
+    return bet(stretches_of(draws, plan, spans).less(stretches_of_average(prior, plan, spans)), plan)
 
 
-def step_bet(draws: Losses, prior: Losses, plan: Plan) -> Bet:
-    return bet(stretches_of(draws, plan).less(stretches_of_average(prior, plan)), plan)
+@remembered
+def _capped_step_bet(draws: Losses, prior: Losses, plan: Plan, cap: float) -> Bet:
+    """With the draws' and the anchor's losses each under `cap` first."""
+    own = stretches_of(draws, plan)
+    anchor = stretches_of_average(prior, plan)
+    found = bet(own.capped(cap).less(anchor.capped(cap)), plan)
+    # The anchor's excess is in its own bound, so the step owes what the draws' excess adds to it.
+    over_own, over_anchor = (each.overall - each.capped(cap).overall for each in (own, anchor))
+    return Bet(found.surcharge - (over_own - over_anchor), found.excess + over_own - over_anchor)
 
 
 def _anchor_constants(prior: Losses) -> Constants:
@@ -177,7 +166,7 @@ def _nats(prior: Losses, alpha: float) -> float:
     return _KL_PER_PARAMETER * max(parameters, 0) * prior.evidence.record.n_outputs - math.log(alpha)
 
 
-@once_for_each_prior
+@remembered
 def planned_step(prior: Losses, alpha: float, scored_rows: int) -> Option | None:
     """With stretches of its own. The prior's draws lie about as far from the anchor as the posterior's will."""
     seen = prior.on_prior_rows
@@ -187,7 +176,7 @@ def planned_step(prior: Losses, alpha: float, scored_rows: int) -> Option | None
     return best_option(plan_for_step(differences, loss, cut, _nats(prior, alpha)) for cut in cuts)
 
 
-@once_for_each_prior
+@remembered
 def _prior_parts(prior: Losses, rule: Anchored, terms: Terms) -> tuple[np.ndarray, Bet, np.ndarray]:
     """The anchor's loss and its bet, and what the step's cap takes off the prior's draws."""
     return stretches_of_average(prior, rule.step).overall, rule._anchor(prior, terms), rule._step(prior, prior).excess

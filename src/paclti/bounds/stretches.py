@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import rankdata
 
-from paclti.core.losses import Losses
+from paclti.core.losses import Losses, remembered
 from paclti.core.predictors import running_totals
 from paclti.data.record import Span, count_rows
 
@@ -220,7 +220,8 @@ def stretches_of(draws: Losses, plan: Plan, spans: Sequence[Span] = ()) -> Stret
     return Stretches.of(lambda marks: some.totals(scored, marks), count_rows(scored), plan)
 
 
-def stretches_of_average(draws: Losses, plan: Plan, spans: Sequence[Span] = ()) -> Stretches:
+@remembered
+def stretches_of_average(draws: Losses, plan: Plan, spans: tuple[Span, ...] = ()) -> Stretches:
     """Of their averaged predictor's, shaped as one chain of one draw."""
     scored = spans or draws.record.split.scored
     return Stretches.of(

@@ -1,10 +1,12 @@
 """Predictors' losses on a record, row by row. The model-free bound, skill and the checks need nothing else."""
 
+import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 
@@ -16,6 +18,7 @@ from paclti.core.residuals import Scores, score
 from paclti.data.record import Record, Span, count_rows, last_rows
 from paclti.data.rows import CHUNK_ROWS
 
+Result = TypeVar("Result")
 _BATCH_VALUES = 2**19  # held at once by one thread
 _WORK_BUDGET = 3e6  # values, for all draws' constants
 _ROWS_BUDGET = 4e6  # errors, for all draws on the scored rows
@@ -177,3 +180,18 @@ class Losses:
     def _thinned(self, step: int) -> "Losses":
         log_weights = None if self.log_weights is None else self.log_weights[:, ::step]
         return Losses(self.evidence, self.predictors.thinned(step), self.loss[:, ::step], log_weights)
+
+
+def remembered(function: Callable[..., Result]) -> Callable[..., Result]:
+    """Keeps results for as long as the first argument lives, because each costs a pass over the rows."""
+    results = WeakKeyDictionary[Losses, dict[Hashable, Result]]()
+
+    @functools.wraps(function)
+    def remembering(losses: Losses, *others: Hashable) -> Result:
+        own = results.setdefault(losses, {})
+        key = tuple(ref(each) if isinstance(each, Losses) else each for each in others)  # so that none is kept alive
+        if key not in own:
+            own[key] = function(losses, *others)
+        return own[key]
+
+    return remembering

@@ -13,8 +13,7 @@ TAIL_TOLERANCE = 1e-11
 _ROUNDING = 1e-13
 LONGEST_RESPONSE = 2**20
 _DIRECT_PRODUCTS = 2e8
-_SHORT_LAGS = 12  # for each filter of a batch, up to `_MOST_SHORT_LAGS`: they share the copy of the signal's past
-_MOST_SHORT_LAGS = 128
+_SHORT_LAGS = 16  # up to which a product with a copy of the signal's past was measured to beat a batch's FFT
 _PAST_VALUES = 2**17  # of that copy, held at once
 _BLOCK_VALUES = 2**17  # of C A^k, held at once
 _MEMBERS = 100  # of a batch, taken at once
@@ -232,9 +231,10 @@ def apply_responses(heads: np.ndarray, signal: np.ndarray) -> np.ndarray:
 
 
 def is_short(heads: np.ndarray) -> bool:
-    """Whether one matrix product applies these responses faster than convolutions would."""
+    """Whether one matrix product applies these responses faster than convolutions would. A lone one takes one an
+    output."""
     members, lags, outputs, _ = heads.shape
-    return lags <= min(_SHORT_LAGS * members * outputs, _MOST_SHORT_LAGS)
+    return lags <= _SHORT_LAGS * (outputs if members == 1 else 1)
 
 
 def _by_products(heads: np.ndarray, signal: np.ndarray) -> np.ndarray:
