@@ -28,6 +28,7 @@ from paclti.common.progress import Progress
 from paclti.common.threads import single_threaded_blas
 from paclti.core.predictors import Predictors
 from paclti.inference.traces import as_trace, copied, groups_of
+from paclti.plant.fitting import PlantFit
 from paclti.posteriors.fit import Fit
 from paclti.service.free_runs import forecast, simulate
 from paclti.service.monitor import Monitor
@@ -35,7 +36,8 @@ from paclti.service.monitoring import fresh_monitor
 from paclti.service.prediction import Forecaster, forecaster_of
 from paclti.storage import files
 from paclti.storage.monitors import resumed_monitor
-from paclti.views import answer, html, plant, text, wording
+from paclti.views import answer, html, text, wording
+from paclti.views import plant as plant_views
 from paclti.views.diagnosis import Diagnosis, diagnose
 from paclti.views.plots import Plots, time_unit
 
@@ -105,12 +107,12 @@ class Certificate:
         self.inverse_temperature = summary.inverse_temperature
 
     @classmethod
-    def _of(cls, fit: Fit, making: Making | None = None) -> "Certificate":
+    def _of(cls, fit: Fit, making: Making | None = None, plant: PlantFit | None = None) -> "Certificate":
         with (
             single_threaded_blas(),
             Progress(fit.problem.settings.progress).stage("Computing the bounds and checking their assumptions"),
         ):
-            trace = assess(fit)
+            trace = assess(fit, plant)
         predictors = fit.draws.predictors
         # Linear predictors are in the trace. Any others are code, which only this object holds.
         return cls(
@@ -238,7 +240,7 @@ class Certificate:
         >>> gain = cert.plant().first_order.gain.mean
         """
         figures = self._plant if level == _LEVEL else plant_figures(self._own, values.share("level", level, _LEVEL))
-        return Plant(figures, plant.section(figures, self._summary, level, time_unit(self._own)))
+        return Plant(figures, plant_views.section(figures, self._summary, level, time_unit(self._own)))
 
     def predict(self, y: UserData, x: UserData = None, *, steps: int = 1, start: int | None = None) -> UserData:
         """The averaged predictor's predictions, from the outputs up to `steps` rows earlier.
@@ -508,7 +510,7 @@ class Certificate:
     @cached_property
     def _answer(self) -> list[answer.Item]:
         lines = (
-            plant.in_brief(self._plant, self._summary, time_unit(self._own))
+            plant_views.in_brief(self._plant, self._summary, time_unit(self._own))
             if self._summary.inputs and self._own.is_linear
             else []
         )

@@ -29,7 +29,7 @@ from paclti.inference.traces import as_trace, copied, groups_of, loss_of
 from paclti.linear.families.family import FamilyProblem
 from paclti.linear.fitting.external import given_fit
 from paclti.linear.fitting.gibbs import GibbsLadder, fits
-from paclti.posteriors.fit import Fit
+from paclti.plant.fitting import fitting_plant
 from paclti.storage import files
 from paclti.storage.old_formats import read_trace, verified_trace
 
@@ -106,7 +106,7 @@ def certify(
     >>> cert = paclti.certify(y, x, order=2, family="arx")
     """
     with_code = {name: value for name, value in settings.items() if callable(value)}
-    return Certificate._of(_fitted(problem_of(*by_name(y, x, outputs, inputs), settings)), Making(keywords=with_code))
+    return _certified(problem_of(*by_name(y, x, outputs, inputs), settings), Making(keywords=with_code))
 
 
 @takes_settings
@@ -127,7 +127,7 @@ def sample(y: UserData, x: UserData = None, **settings: Any) -> ArviZTrace:
     --------
     >>> trace = paclti.sample(y, x, order=2, family="arx")
     """
-    return as_trace(Certificate._of(_fitted(problem_of(y, x, settings)))._own.groups)
+    return as_trace(_certified(problem_of(y, x, settings))._own.groups)
 
 
 @takes_settings
@@ -159,8 +159,9 @@ def prior_predictive(y: UserData, x: UserData = None, *, model: UserData = None,
         return as_trace(prior_groups(ladder.problem, ladder.prior, ladder.base_prior()))
 
 
-def _fitted(problem: FamilyProblem) -> Fit:
-    return next(fits(problem, [problem.settings.method]))
+def _certified(problem: FamilyProblem, making: Making | None = None) -> Certificate:
+    with fitting_plant(problem) as plant:
+        return Certificate._of(next(fits(problem, [problem.settings.method])), making, plant)
 
 
 def bound(

@@ -26,20 +26,24 @@ from paclti.certificate.assessment import (
 )
 from paclti.certificate.codec import to_json
 from paclti.certificate.trace import Trace, statistics_group
-from paclti.checks.case import Case
+from paclti.checks.case import Case, Recorded
 from paclti.checks.every import Scope, checked
 from paclti.common.assumptions import Finding
 from paclti.common.registry import GIVEN
 from paclti.core.losses import Losses
 from paclti.core.residuals import Residuals
 from paclti.inference.diagnostics import Estimate, heaviest_tail, unreliable_constants
-from paclti.plant.fitting import fitted_pairs, response_group
+from paclti.plant.fitting import PlantFit, fitting_plant, response_group
 from paclti.posteriors.fit import Fit
 
 _CORRELATION_LAGS = 25
 
 
-def assess(fit: Fit) -> Trace:
+def assess(fit: Fit, plant: PlantFit | None = None) -> Trace:
+    """`plant` is given if its fit has begun already. Only linear predictors that were fitted to the rows get one."""
+    if plant is None and fit.draws.predictors.linear and fit.method != GIVEN:
+        with fitting_plant(fit.problem) as begun:
+            return assess(fit, begun)
     problem = fit.problem
     sample = fit.sample
     draws = fit.draws
@@ -52,7 +56,7 @@ def assess(fit: Fit) -> Trace:
     for_draw = {rule.for_one_draw: rules[rule.for_one_draw] for rule in rules.values()}
     claim = Claim.of(sample, rules)
     tail = heaviest_tail(claim.renyi_statistics)
-    case = Case(problem, sample, claim)
+    case = Case(problem, sample, claim, plant.recorded if plant else Recorded(problem))
     claims = {
         ONE_STEP: _assessed(case, Scope.FIT, *fit.findings, *likelihood_findings(fit), *unreliable_constants(tail)),
         DRAW: Claim.of(Sample(sample.prior, drawn, drawn, sample.terms), for_draw),
@@ -73,7 +77,7 @@ def assess(fit: Fit) -> Trace:
         groups["holdout"] = tested.group
         for key, found in tested.findings.items():
             claims[key] = replace(claims[key], findings=(*claims[key].findings, *found))
-    pairs = fitted_pairs(case) if problem.record.n_inputs and draws.predictors.linear and fit.method != GIVEN else []
+    pairs = plant.pairs if plant else []
     assessment = Assessment(
         format=FORMAT,
         description=describe(fit),
@@ -95,7 +99,7 @@ def assess(fit: Fit) -> Trace:
         asked=asked_settings(problem.settings),
         call=to_json(fit.call),
     )
-    return Trace.of(groups | (response_group(case.recorded, pairs) if pairs else {}), assessment)
+    return Trace.of(groups | (response_group(case.recorded.record, pairs) if pairs else {}), assessment)
 
 
 def _assessed(case: Case, widest: Scope, *others: Finding) -> Claim:
@@ -110,7 +114,7 @@ def _variant(case: Case, changed: Callable[[Losses], Losses]) -> Case:
     ahead = Sample(prior, posterior, squared, replace(posterior.evidence.terms, inflation=posterior.inflation))
     claim = Claim.of(ahead, planned_rules([chosen_bound(prior, problem.alpha)], prior, ahead.terms, problem.alpha))
     loss = Estimate.of_mean(posterior.affordable_on_rows.scored_losses())
-    return Case(problem, ahead, replace(claim, empirical_loss=loss.value, loss_error=loss.error))
+    return Case(problem, ahead, replace(claim, empirical_loss=loss.value, loss_error=loss.error), case.recorded)
 
 
 def _figures(model: Losses, draws: Losses) -> ModelFigures:

@@ -30,12 +30,33 @@ class Regression(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
+class Recorded:
+    """The rows as they were recorded, whatever is fitted to them. Seasons and differences can hide feedback."""
+
+    problem: Problem
+
+    @cached_property
+    def record(self) -> Record:
+        """They are only centred and scaled."""
+        mean, covariance = self.problem.record.origin.dataset.moments
+        return replace(
+            self.problem.record.as_recorded(), offsets=mean, scales=np.sqrt(np.diag(covariance)).clip(1e-150)
+        )
+
+    @cached_property
+    def table(self) -> LaggedRows:
+        """Beside their own past."""
+        return long_regression(self.record, self.record.whole, FEWEST_LAGS, intercept=True)
+
+
+@dataclass(frozen=True, eq=False)
 class Case:
     """A posterior's errors at one horizon, and the claim that is made of them."""
 
     problem: Problem
     sample: Sample
     claim: Claim
+    recorded: Recorded
 
     @property
     def record(self) -> Record:
@@ -66,22 +87,6 @@ class Case:
         weights = self.weights
         parameters = self.problem.parameters_per_output
         return settled_residuals(self.record, self.draws.average, weights, self.draws.scores.loss(weights), parameters)
-
-    @cached_property
-    def recorded(self) -> Record:
-        """The rows as they were recorded, but for their offsets and scales. Seasons and differences can hide
-        feedback."""
-        dataset = self.record.origin.dataset
-        return replace(
-            self.record.as_recorded(),
-            offsets=dataset.moments[0],
-            scales=np.sqrt(np.diag(dataset.moments[1])).clip(1e-150),
-        )
-
-    @cached_property
-    def recorded_rows(self) -> LaggedRows:
-        """Those beside their own past."""
-        return long_regression(self.recorded, self.recorded.whole, FEWEST_LAGS, intercept=True)
 
     @cached_property
     def regression(self) -> Regression:

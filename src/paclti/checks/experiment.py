@@ -7,8 +7,9 @@ import numpy as np
 import scipy
 from scipy.special import fdtrc
 
-from paclti.checks.case import FEWEST_LAGS, Case
+from paclti.checks.case import FEWEST_LAGS, Case, Recorded
 from paclti.common.assumptions import LEVEL, Assumption, Finding, advice, departure
+from paclti.data.dataset import Dataset
 from paclti.data.landmarks import window_hashes
 from paclti.data.regression import LaggedRows, innovations
 from paclti.data.rows import CHUNK_ROWS
@@ -45,18 +46,19 @@ def share_explained(table: LaggedRows, channel: int, others: list[int], first_la
     return 1 - after / before if fdtrc(len(theirs), freedom, f_statistic) < LEVEL else 0.0
 
 
-def follows_outputs(case: Case, table: LaggedRows, channel: int) -> bool:
+def follows_outputs(recorded: Recorded, channel: int) -> bool:
     """The present output explains an input that merely acts at once too, so it must explain nearly all."""
-    outputs = case.problem.structure.output_channels
-    if case.record.dataset.is_sparse:
+    problem = recorded.problem
+    if problem.record.dataset.is_sparse:
         return False
-    at_once = not case.problem.settings.feedthrough and share_explained(table, channel, outputs, 0) > NEARLY_ALL
+    table, outputs = recorded.table, problem.structure.output_channels
+    at_once = not problem.settings.feedthrough and share_explained(table, channel, outputs, 0) > NEARLY_ALL
     return at_once or share_explained(table, channel, outputs, 1) > _NOTABLE_FEEDBACK
 
 
 def feedback(case: Case) -> Iterator[Finding]:
     inputs = enumerate(case.record.dataset.inputs)
-    names = [repr(name) for channel, name in inputs if follows_outputs(case, case.recorded_rows, channel)]
+    names = [repr(name) for channel, name in inputs if follows_outputs(case.recorded, channel)]
     if names:
         yield advice(
             "feedback",
@@ -65,9 +67,8 @@ def feedback(case: Case) -> Iterator[Finding]:
         )
 
 
-def filled_in(case: Case) -> Iterator[tuple[str, str, int]]:
+def filled_in(dataset: Dataset) -> Iterator[tuple[str, str, int]]:
     """Each output that was held or interpolated between samples: its name, which of the two, and the period."""
-    dataset = case.record.origin.dataset
     if dataset.measured is not None:
         return
     rows = max(dataset.segments, key=len)[0:CHUNK_ROWS]
@@ -89,7 +90,7 @@ def filled_in(case: Case) -> Iterator[tuple[str, str, int]]:
 
 
 def slow_sensors(case: Case) -> Iterator[Finding]:
-    for name, how, period in filled_in(case):
+    for name, how, period in filled_in(case.record.origin.dataset):
         yield advice(
             "slow_sensor",
             f"The output {name!r} seems to be measured only about every {period} rows, and {how} in between. That "

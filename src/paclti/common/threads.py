@@ -5,9 +5,9 @@ import functools
 import math
 import os
 import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -35,15 +35,22 @@ def return_freed_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
+@contextmanager
+def workers(most: int = 64) -> Iterator[ThreadPoolExecutor]:
+    """Work that has not begun by the end, as after Ctrl-C, is dropped."""
+    pool = ThreadPoolExecutor(min(cores(), most))
+    try:
+        yield pool
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
 def in_threads(function: Callable[[Item], Result], items: Sequence[Item], most: int = 64) -> list[Result]:
     """The results, in order. How work is cut into `items` must not depend on the cores, or rounding would."""
     if min(len(items), cores()) <= 1:
         return list(map(function, items))
-    pool = ThreadPoolExecutor(min(cores(), most))
-    try:
+    with workers(most) as pool:
         return list(pool.map(function, items))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def single_threaded_blas() -> AbstractContextManager[object]:

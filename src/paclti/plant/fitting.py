@@ -2,15 +2,19 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from scipy.special import chdtrc
 
-from paclti.checks.case import Case
+from paclti.checks.case import Recorded
 from paclti.checks.experiment import NEARLY_ALL, filled_in, follows_outputs, share_explained, unexplained
 from paclti.common.assumptions import LARGE_FACTOR, LEVEL, clear
-from paclti.common.threads import in_threads
+from paclti.common.threads import single_threaded_blas, workers
+from paclti.core.problem import Problem
 from paclti.data.record import Record, count_rows
 from paclti.data.regression import LaggedRows, triangle
 from paclti.inference.traces import Groups, Variables, group
@@ -35,26 +39,61 @@ _EARLY_BY = 10  # rows, by which the long model looks before a dead time
 _PLOTTED_ROWS = 2000
 
 
-def misleading(case: Case, output: str, channel: int) -> str | None:
-    """Why a fit would give a wrong gain with a small error."""
-    source = case.record.dataset.inputs[channel]
-    for name, how, _ in filled_in(case):
-        if name == output:
-            return f"{name!r} was {how} between its samples. Fit to the samples alone"
-    if loop := _closed_loop(case):
-        return loop
-    others = [each for each in range(case.record.n_inputs) if each != channel]
-    if share_explained(case.recorded_rows, channel, others, 0) > NEARLY_ALL:
-        return f"{source!r} moves together with another input. Step each input while the others rest"
-    if _lacks_slow_moves(case.recorded_rows, channel):
-        return f"{source!r} has no slow moves, as a sine has none. Step it, and hold each step"
+class PlantFit:
+    """It needs no posterior. So it runs while one is compiled and sampled, and serves every fit of its problem."""
+
+    def __init__(self, problem: Problem, pool: Executor) -> None:
+        self.recorded = Recorded(problem)
+        outputs = range(problem.record.n_outputs) if problem.record.n_inputs else ()
+        self._by_output = [pool.submit(self._of_output, output) for output in outputs]
+
+    @property
+    def pairs(self) -> list[Pair]:
+        return [pair for each in self._by_output for pair in each.result()]
+
+    def _of_output(self, output: int) -> list[Pair]:
+        record = self.recorded.record
+        name = record.dataset.outputs[output]
+        reasons = self._misleading_inputs
+        for filled, how, _ in filled_in(record.dataset):
+            if filled == name:
+                reasons = [f"{name!r} was {how} between its samples. Fit to the samples alone"] * record.n_inputs
+        if count_rows(record.whole) < FEWEST_ROWS:
+            reasons = [f"the record has under {FEWEST_ROWS} rows. Record for longer"] * record.n_inputs
+        has_feedthrough = self.recorded.problem.settings.feedthrough
+        found = [None] * record.n_inputs if all(reasons) else _estimates(record, output, has_feedthrough)
+        return [
+            pair if pair and not reason else Pair(name, source, reason or _why_unknown(self.recorded, channel))
+            for channel, (source, reason, pair) in enumerate(zip(record.dataset.inputs, reasons, found, strict=True))
+        ]
+
+    @cached_property
+    def _misleading_inputs(self) -> Sequence[str | None]:
+        """For each, why a fit would give a wrong gain with a small error."""
+        loop = _closed_loop(self.recorded)
+        return [loop or _poorly_excited(self.recorded, channel) for channel in range(self.recorded.record.n_inputs)]
+
+
+@contextmanager
+def fitting_plant(problem: Problem) -> Iterator[PlantFit]:
+    with single_threaded_blas(), workers() as pool:
+        yield PlantFit(problem, pool)
+
+
+def _poorly_excited(recorded: Recorded, channel: int) -> str | None:
+    inputs = recorded.record.dataset.inputs
+    others = [each for each in range(len(inputs)) if each != channel]
+    if share_explained(recorded.table, channel, others, 0) > NEARLY_ALL:
+        return f"{inputs[channel]!r} moves together with another input. Step each input while the others rest"
+    if _lacks_slow_moves(recorded.table, channel):
+        return f"{inputs[channel]!r} has no slow moves, as a sine has none. Step it, and hold each step"
     return None
 
 
-def why_unknown(case: Case, channel: int) -> str:
+def _why_unknown(recorded: Recorded, channel: int) -> str:
     """For a gain that the fit leaves open."""
-    name = case.record.dataset.inputs[channel]
-    if follows_outputs(case, case.recorded_rows, channel):
+    name = recorded.record.dataset.inputs[channel]
+    if follows_outputs(recorded, channel):
         return _set_by_feedback(name)
     return f"the output never settles after a move of {name!r}: it may integrate. Hold larger steps for longer"
 
@@ -71,17 +110,17 @@ def _lacks_slow_moves(table: LaggedRows, channel: int) -> bool:
     return bool(np.sum(residual**2) + 1e-20 < _FAINT * unexplained(table, channel, []) * at_zero)
 
 
-def _closed_loop(case: Case) -> str | None:
+def _closed_loop(recorded: Recorded) -> str | None:
     """The reason, if an input moves more by the outputs' noise than of its own accord.
 
     A fit then finds the controller's inverse, and that spoils the gain from every input.
     """
-    dataset = case.record.dataset
+    dataset = recorded.record.dataset
     if dataset.is_sparse:
         return None
-    table = case.recorded_rows
-    outputs = case.problem.structure.output_channels
-    acts_at_once = case.problem.settings.feedthrough
+    table = recorded.table
+    outputs = recorded.problem.structure.output_channels
+    acts_at_once = recorded.problem.settings.feedthrough
     for channel, name in enumerate(dataset.inputs):
         if not share_explained(table, channel, outputs, first_lag=int(acts_at_once)):
             continue
@@ -109,23 +148,6 @@ def _variance_by_source(table: LaggedRows, channel: int, first: list[int]) -> np
     with np.errstate(over="ignore", invalid="ignore"):  # the fit may be unstable
         responses = carried_forward(error_filter, min(table.rows, _LONGEST_RESPONSE))[:, channel] @ mixing
         return np.sum(responses**2, axis=0)
-
-
-def fitted_pairs(case: Case) -> list[Pair]:
-    by_output = in_threads(lambda output: list(_of_output(case, output)), range(case.record.n_outputs))
-    return [pair for pairs in by_output for pair in pairs]
-
-
-def _of_output(case: Case, output: int) -> Iterator[Pair]:
-    record = case.recorded
-    inputs = record.n_inputs
-    name = record.dataset.outputs[output]
-    reasons = [misleading(case, name, channel) for channel in range(inputs)]
-    if count_rows(record.whole) < FEWEST_ROWS:
-        reasons = [f"the record has under {FEWEST_ROWS} rows. Record for longer"] * inputs
-    found = [None] * inputs if all(reasons) else _estimates(record, output, case.problem.settings.feedthrough)
-    for channel, (source, reason, pair) in enumerate(zip(record.dataset.inputs, reasons, found, strict=True)):
-        yield pair if pair and not reason else Pair(name, source, reason or why_unknown(case, channel))
 
 
 def _estimates(record: Record, output: int, has_feedthrough: bool) -> Sequence[Pair | None]:

@@ -11,6 +11,7 @@ from paclti.common import registry, values
 from paclti.common.errors import InputError
 from paclti.common.kinds import Axes, Json, Keywords, UserData
 from paclti.linear.fitting.gibbs import fits
+from paclti.plant.fitting import fitting_plant
 from paclti.views import bound_plots, html, text
 from paclti.views.comparison import Compared
 
@@ -100,13 +101,14 @@ def compare(
     for guide in named.values():
         if isinstance(guide, str) or (model is None and not callable(guide)):
             values.choice("Each guide", guide, registry.GUIDES if model else ("nuts", *registry.GUIDES))
-    if model is None:
-        # Checked as for a guide, so that the guides' own settings are accepted.
-        problem = problem_of(y, x, dict(settings) | {"method": "full"})
-        certificates: Iterator[Certificate] = map(Certificate._of, fits(problem, ["nuts", *named.values()]))
-    else:
-        certificates = _of_own_model(model, y, x, list(named.values()), posterior, dict(settings))
-    return Comparison(["nuts", *named], certificates, started)
+    names = ["nuts", *named]
+    if model is not None:
+        return Comparison(names, _of_own_model(model, y, x, list(named.values()), posterior, dict(settings)), started)
+    # Checked as for a guide, so that the guides' own settings are accepted.
+    problem = problem_of(y, x, dict(settings) | {"method": "full"})
+    with fitting_plant(problem) as plant:
+        certificates = (Certificate._of(fit, plant=plant) for fit in fits(problem, ["nuts", *named.values()]))
+        return Comparison(names, certificates, started)
 
 
 def _by_name(guides: UserData) -> dict[str, UserData]:

@@ -10,7 +10,7 @@ import numpy as np
 from paclti.bounds.claim import chosen_bound, planned_rules
 from paclti.common import registry
 from paclti.common.progress import Progress
-from paclti.common.threads import cores, single_threaded_blas
+from paclti.common.threads import cores
 from paclti.core.losses import Losses
 from paclti.core.residuals import score
 from paclti.core.scores import FutureScores
@@ -249,9 +249,6 @@ def fits(problem: FamilyProblem, methods: Sequence[str | Callable[..., object]])
     """One for each method, from one ladder. A method is a name, or builds a guide."""
     for own in filter(callable, methods) if problem.settings.prior is None else ():
         registry.load(registry.OWN_GUIDE)(own, problem.guide_dimension or 1)  # refuses it before any sampling
-    with single_threaded_blas():
-        ladder = GibbsLadder(problem)
+    ladder = GibbsLadder(problem)
     for method in methods:
-        with single_threaded_blas():
-            fit = registry.load(registry.ANY_GUIDE if callable(method) else registry.METHODS[method])(ladder, method)
-        yield fit
+        yield registry.load(registry.ANY_GUIDE if callable(method) else registry.METHODS[method])(ladder, method)
