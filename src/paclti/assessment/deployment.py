@@ -20,9 +20,9 @@ from paclti.linear.forecast import carried_forward, noise_variance
 from paclti.linear.lti import delayed
 from paclti.linear.predictor import complement
 
-_LONGEST_MEASURED = 512
-_START_UP_SAMPLES = 300
-_LONGEST_STRETCH = 2000
+_LONGEST_MEASURED = 512  # steps ahead; further ones keep that widening
+_START_UP_SAMPLES = 300  # places in the record, which give an RMS to about 4%
+_LONGEST_STRETCH = 2000  # rows; a longer one would make the alarm too late to be of use
 
 
 def deployment(case: Case, ahead: Mapping[int, Case]) -> Deployment:

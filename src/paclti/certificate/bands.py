@@ -28,8 +28,8 @@ _FURTHER_STEPS = (48, FURTHEST_USUAL)
 MOST_STEPS = 10**5
 # One step ahead. Outcomes k steps ahead overlap and come late, so they move the band more slowly, by these powers of k.
 _RATE = 0.05
-_LEARNING_POWER = 0.3
-_AVERAGING_POWER = 0.7
+_LEARNING_POWER = 0.3  # for the coverage
+_AVERAGING_POWER = 0.7  # for the errors' recent size
 _RECENT = 0.75  # the share of s that follows the recent errors
 _FLOOR = math.log(10)  # below ln q₁, or a spell of exact zeros would take long to undo. It only adds coverage
 _LARGEST = 10.0  # times s: what one spike counts for in s

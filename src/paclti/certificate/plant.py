@@ -19,7 +19,7 @@ _MOST_FITTED = 200
 _EIGEN_BUDGET = 4e7  # draws × states³
 _RESPONSE_BUDGET = 2e6  # draws × states²
 _FAINT = 0.02  # of the largest mode's peak: a pole with less is left out of the table
-_UNIT_CIRCLE = 1 - 1e-7
+_UNIT_CIRCLE = 1 - 1e-7  # a pole at 1 is computed a little inside it
 _INTEGRATES = "the plant may integrate, and then has no steady state. Hold a step until the output settles, if it does"
 _UNSTABLE = "the plant may be unstable, and then has no steady state. Hold a step until the output settles, if it does"
 

@@ -15,7 +15,7 @@ from paclti.core.residuals import Residuals, settled_residuals
 from paclti.data.record import Record
 from paclti.data.regression import LaggedRows, long_regression, with_lags
 
-FEWEST_LAGS = 10
+FEWEST_LAGS = 10  # of the regressions that look for feedback and tied inputs
 
 
 class Regression(NamedTuple):

@@ -23,10 +23,10 @@ from paclti.linear.filters import linear_form
 from paclti.linear.forecast import delay_inputs
 
 FURTHER_SHARE = 0.25  # of the rows, over which a drift is carried on
-_ROWS_A_REGRESSOR = 50
-_MOST_REGRESSORS = 32
+_ROWS_A_REGRESSOR = 50  # so that the score test's χ² holds
+_MOST_REGRESSORS = 32  # more would only weaken that test
 BLOCKS = 32  # enough to place a change, and each long enough for its mean to be nearly Gaussian
-_MEAN_BATCHES = 12
+_MEAN_BATCHES = 12  # few, so that each outlasts a slow signal's memory
 FEWEST_TIME_CONSTANTS = 20  # a fit to a random walk finds more in one record of a hundred
 _FEWEST_SETTLINGS = 5  # time constants in the record, for a plant whose inputs show its pole precisely
 nonstationary = functools.partial(

@@ -17,12 +17,12 @@ from paclti.data.rows import CHUNK_ROWS
 _NOTABLE_FEEDBACK = 0.2  # the share of what is new in an input that the earlier outputs explain
 NEARLY_ALL = 0.9  # of a variance
 _STILL = 0.01  # of a signal's large moves
-_OPENING_ROWS = 500
+_OPENING_ROWS = 500  # of an experiment, by which it is recognised in another
 _MOST_COMPARED = 100  # experiments
 _TELLING_MOVES = 32  # of a signal: so many do not come again by chance
-_FEWEST_ROWS = 16
+_FEWEST_ROWS = 16  # fewer may agree by chance
 _SAME = 0.98  # a correlation
-_SEARCHED_ROWS = 200_000
+_SEARCHED_ROWS = 200_000  # in all, to bound the time
 _COMPARED_SIGNS = 128
 _SAME_SIGNS = 0.75  # their mean product, which by chance has a standard deviation of 0.09
 _REASON = "the experiments are not independent"

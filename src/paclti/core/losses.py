@@ -23,11 +23,11 @@ _BATCH_VALUES = 2**19  # held at once by one thread
 _WORK_BUDGET = 3e6  # values, for all draws' constants
 _ROWS_BUDGET = 4e6  # errors, for all draws on the scored rows
 _MOST_RUN = 400  # draws: the mean of their losses is then known to a twentieth of their spread
-_MOST_AHEAD = 200
+_MOST_AHEAD = 200  # draws, for each horizon and output, of which there may be many
 _USUAL_HISTORY = 500  # rows, to size a batch by
-PLANNING_ROWS = 2**16
+PLANNING_ROWS = 2**16  # the last prior rows; more would cost memory and hardly change a plan
 _PLANNING_DRAWS = (32, 400)  # on few rows the draws differ much, and a plan would hang on the seed
-_PLANNING_VALUES = 400_000
+_PLANNING_VALUES = 400_000  # draws × rows × channels, to bound the time
 _MOST_SPREAD = 1.4  # so that `optimism` stays under 2; beyond it, 1 + p/n is too rough to correct by
 
 
@@ -145,6 +145,11 @@ class Losses:
         draws = self.some(int(np.clip(affordable, *_PLANNING_DRAWS)))
         by_draw = np.diff(draws.totals(spans, np.arange(count_rows(spans) + 1)))
         return PriorRows(np.hstack(list(self.averaged_errors(spans)))[0], np.concatenate(by_draw))
+
+    @cached_property
+    def surprise(self) -> float:
+        """Of a prior that has learned: how many times as much it errs on the scored rows as the prior rows foretold."""
+        return float(np.median(self.some(32).scored_losses()) / self.on_prior_rows.expected.mean())
 
     @cached_property
     def constants(self) -> Constants:

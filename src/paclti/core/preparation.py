@@ -18,7 +18,7 @@ from paclti.data.structure import Structure
 from paclti.data.trend import Trend
 
 AnyProblem = TypeVar("AnyProblem", bound=Problem)
-FEWEST_ROWS = 10
+FEWEST_ROWS = 10  # on either side of the split
 
 
 class Against(NamedTuple):

@@ -9,9 +9,9 @@ import numpy as np
 from paclti.core.predictors import Predictors, errors_over
 from paclti.data.record import Record, Span, count_rows, pieces_of, with_history
 
-_BLOCKS = 512
-_FEWEST_BLOCKS = 48
-_RECENT_ROWS = 20000
+_BLOCKS = 512  # so that what is kept does not grow with the record
+_FEWEST_BLOCKS = 48  # the checks compare at least 12 groups of 4
+_RECENT_ROWS = 20000  # kept one by one; on so many, any correlation that matters shows
 
 
 def batch_means(series: np.ndarray, count: int) -> np.ndarray:

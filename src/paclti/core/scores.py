@@ -14,7 +14,7 @@ from paclti.data.landmarks import checksum
 from paclti.data.record import Record, Split, last_rows
 
 MOST_ROWS = 5000  # scored rows: on so many, a lead of a fiftieth of a nat a row shows
-_PLANNING_ROWS = 2000
+_PLANNING_ROWS = 2000  # prior ones, which only set a comparison's cut
 
 
 class FutureScores(NamedTuple):

@@ -10,7 +10,7 @@ from paclti.data.dataset import Dataset
 from paclti.data.rows import CHUNK_ROWS, Rows
 
 _WIDTH = 32  # rows: with half of them moves, such a stretch does not come again by chance
-_MOST = 256
+_MOST = 256  # hashes, to keep a certificate small
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # odd, with well-mixed bits
 
 

@@ -15,7 +15,7 @@ from paclti.data.landmarks import Landmarks
 from paclti.data.rows import CHUNK_ROWS
 from paclti.data.trend import Trend
 
-LONGEST_AUTO_WASHOUT = 50
+LONGEST_AUTO_WASHOUT = 50  # rows, in which a pole of 0.9 decays to half a percent
 SHORT_DELAY = 15  # a usual washout covers this much
 Window = Callable[[int, int, int], np.ndarray]  # as `Record.window`
 

@@ -13,8 +13,8 @@ from paclti.data.record import Record, Span, count_rows, pieces_of, with_history
 from paclti.data.structure import Structure
 
 _WELL_CONDITIONED = 1e-6  # the least eigenvalue at which squaring the rows keeps ten digits
-_RANK_TOLERANCE = 1e-11
-_CHUNK_ROWS = 4096
+_RANK_TOLERANCE = 1e-11  # of a column's size: less is taken for rounding
+_CHUNK_ROWS = 4096  # few, because each is copied once for every lag
 _WHITENING_LAGS = 10
 
 

@@ -8,7 +8,7 @@ from typing import IO, Protocol
 import numpy as np
 
 CHUNK_ROWS = 2**15
-IN_MEMORY_VALUES = 2**21
+IN_MEMORY_VALUES = 2**21  # 16 MiB; a larger table moves to a temporary file
 
 
 class Rows(Protocol):

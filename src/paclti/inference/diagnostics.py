@@ -18,7 +18,7 @@ LARGEST_R_HAT = 1.05  # these four are the usual limits of the field
 LEAST_ESS = 100
 MOST_DIVERGENT = 0.01
 LARGEST_PARETO_K = 0.7
-_MOST_SERIES = 400
+_MOST_SERIES = 400  # that are diagnosed, to bound the time
 
 
 class Estimate(NamedTuple):

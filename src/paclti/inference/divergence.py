@@ -15,9 +15,9 @@ from paclti.inference.diagnostics import effective_size, r_hat
 from paclti.inference.mbar import Mbar, Tilt
 
 LEAST_OVERLAP = 0.03  # the usual limit for MBAR's error to mean anything
-LEAST_SHARED_DRAWS = 15
-LARGEST_R_HAT = 1.1
-MOST_RUNGS = 40
+LEAST_SHARED_DRAWS = 15  # effective ones; with fewer, a link's error cannot be estimated
+LARGEST_R_HAT = 1.1  # the laxer usual limit, because a helper rung feeds only a few means
+MOST_RUNGS = 40  # to bound the time; a ladder that needs more gives no divergence
 _FEWEST_MOVES = 0.02  # the share of a chain's steps
 
 

@@ -27,9 +27,9 @@ from paclti.inference.target import standard_normal_density
 
 # From positions (particle, dimension), their log density under the guide, and data: a loss in nats.
 Objective = Callable[[jax.Array, jax.Array, Any], jax.Array]
-STEPS = 1500
+STEPS = 1500  # few suffice, because a guide starts at the mode, in whitened coordinates
 SITE = "w"
-_PARTICLES = 8
+_PARTICLES = 8  # in mirrored pairs
 
 
 class Approximand(NamedTuple):

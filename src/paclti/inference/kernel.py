@@ -24,15 +24,15 @@ from paclti.common.kinds import PyTree
 from paclti.inference.modes import MOST_MODES, Coordinates, Mode
 
 DEGREES = 8  # of the Student proposals, whose tails must outlast the target's
-_NEGLIGIBLE_NATS = 12.0
+_NEGLIGIBLE_NATS = 12.0  # behind the best mode: no draw in 100,000 would go there
 _EVEN_SHARE = 0.3  # Laplace's masses are rough, so every mode keeps a fair chance
-_FITTED_SHARE = 0.75
+_FITTED_SHARE = 0.75  # of the proposal, for members fitted to the draws; the modes keep the rest
 _MOST_FITTED = 10
 _MOST_DRAWS = 3000
 _DRAWS_A_DIMENSION = 40  # for each fitted member
 JUMPS = 2  # tried before each transition
-_SHORT_DEPTH = 3
-_TREE_DEPTH = 7
+_SHORT_DEPTH = 3  # seven steps
+_TREE_DEPTH = 7  # 127 steps, which whitened coordinates seldom need
 Potential = Callable[[jax.Array, Any], jax.Array]  # of a position, and of data
 CHUNK = 100  # the most transitions in one call
 

@@ -17,9 +17,9 @@ from paclti.inference.mbar import Mbar, Tilt
 from paclti.inference.run import Run
 from paclti.inference.target import Draws, Target
 
-_MOST_BRIDGES = 10
-_FEWEST_HELPER_DRAWS = 500
-_HINTS = 1500
+_MOST_BRIDGES = 10  # rungs that are added between others, to bound the time
+_FEWEST_HELPER_DRAWS = 500  # a chain, so that the divergence's error stays small
+_HINTS = 1500  # draws of earlier rungs, to shape the jumps' proposals by
 NEAR = 1.5  # a λ within this factor of what the top rung reaches needs no rung on the way
 _WANTED_OVERLAP = 0.3  # ten times the least that is usable
 _WANTED_SHARE = 0.05  # of a rung's draws that must still count after reweighting

@@ -23,7 +23,7 @@ from paclti.inference.nuts import Sampler
 from paclti.inference.target import Draws, Target
 
 WIDEST = 1e3  # a mode's sd, along a direction in which the potential is flat
-_DESCENTS = 24
+_DESCENTS = 24  # at most, in the search for modes
 
 
 class ModelTarget(Target):

@@ -14,7 +14,7 @@ Start = TypeVar("Start")
 Found = TypeVar("Found")
 Energy = Callable[[np.ndarray], tuple[Any, np.ndarray]]  # the potential and its gradient, of a position or a batch
 
-MOST_MODES = 6
+MOST_MODES = 6  # each is a member of the jumps' proposal, whose size is compiled
 FEW_DIMENSIONS = 12  # up to which a gradient costs less than the work around it
 _ITERATIONS = 150  # in one round of a descent
 _NOT_FINITE = 100.0  # above asinh of any potential

@@ -39,7 +39,7 @@ _TOLERATED_DIVERGENCES = 0.008  # just under the share at which a rung counts as
 _STAGE = 100  # warm-up draws between updates of the coordinates
 _HOPELESS_JUMPS = 48  # dimensions, beyond which a jump within one mode is all but never accepted
 _HELPER_PATIENCE = 4.0  # times the excess R-hat that the reported rung may have
-_MOST_THINNING = 8
+_MOST_THINNING = 8  # chains that still disagree then are reported, and not run longer
 _STEP_BUDGET = 50  # gradients for each draw kept
 _BATCH = CHUNK * JUMPS  # gradients in one call
 

@@ -15,8 +15,8 @@ from paclti.linear.lti import Response, StateSpace, apply_response, full_respons
 from paclti.linear.process import Process
 
 MOST_LAGS = 30
-MOST_STATES = 120
-SLOWEST_POLE = 0.999
+MOST_STATES = 120  # lags × channels; the cost of the response grows with their cube
+SLOWEST_POLE = 0.999  # a slower fit is pulled in to this, so that its response ends
 
 
 class Autoregression(NamedTuple):

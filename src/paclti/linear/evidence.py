@@ -24,7 +24,7 @@ from paclti.linear.predictor import delayed_response, mean_square, on_undifferen
 from paclti.linear.process import Process
 
 TYPICAL_LAGS = 500  # of a predictor's response
-_SMOOTH_LAGS = 256
+_SMOOTH_LAGS = 256  # of the process, in constants that only steer a guide's training
 _BATCH_VALUES = 2**19
 
 

@@ -15,7 +15,7 @@ from paclti.linear.lti import StateSpace, apply_response, full_response, spectra
 from paclti.linear.predictor import Predictor, as_predictor, complement, mean_square, predictor_response
 from paclti.linear.process import LAWS, Limits, Noise, Process, independent_fourth_moments
 
-SLOWEST_POLE = 0.9999
+SLOWEST_POLE = 0.9999  # its response already takes a quarter of a million rows to die away
 
 
 class Generator:

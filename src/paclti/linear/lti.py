@@ -9,10 +9,10 @@ from scipy.fft import irfft, next_fast_len, rfft
 
 from paclti.common.batches import is_shared, members
 
-TAIL_TOLERANCE = 1e-11
-_ROUNDING = 1e-13
-LONGEST_RESPONSE = 2**20
-_DIRECT_PRODUCTS = 2e8
+TAIL_TOLERANCE = 1e-11  # where a response is cut; the rest is bounded, and not dropped
+_ROUNDING = 1e-13  # of a response's size: what float64 loses in a long sum
+LONGEST_RESPONSE = 2**20  # lags, which is enough for the slowest pole that is allowed
+_DIRECT_PRODUCTS = 2e8  # lags × rows, beyond which a convolution goes by FFT
 _SHORT_LAGS = 16  # up to which a product with a copy of the signal's past was measured to beat a batch's FFT
 _PAST_VALUES = 2**17  # of that copy, held at once
 _BLOCK_VALUES = 2**17  # of C A^k, held at once

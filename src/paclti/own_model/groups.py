@@ -24,7 +24,7 @@ from paclti.own_model.draws import ModelDraws, Program, Runner
 from paclti.posteriors.predictive import gaussian_noise, predictive_groups
 
 _BASE_DRAWS = 100
-_CHECKED_ROWS = 200
+_CHECKED_ROWS = 200  # that are saved, to tell the model from another after loading
 _SCORED_VALUES = 2**21  # draws × rows, held at once
 
 

@@ -23,7 +23,7 @@ from paclti.inference.target import Values
 from paclti.own_model.call import OwnModel, is_latent
 from paclti.own_model.target import Portion, likelihood_of_others
 
-_STEPS = 5000
+_STEPS = 5000  # more than for our guides, because the user's coordinates are not whitened
 _PARTICLES = 4
 _BLOCK = 1024  # draws in one compiled call
 

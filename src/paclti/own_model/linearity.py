@@ -16,7 +16,7 @@ from paclti.own_model.draws import ModelDraws, Runner
 
 MOST_STATES = 50  # unless the response ends, as an autoregression's does
 _WINDOW = (512, 4096)  # rows of an impulse experiment. In its first half the model's start dies away
-_HANKEL_ROWS = 160
+_HANKEL_ROWS = 160  # over three times `MOST_STATES`, so that a higher rank shows
 _NEGLIGIBLE = 1e-9  # of a response's largest term, or of its largest Hankel singular value
 _SAME_RESPONSE = 0.01  # of the error's RMS
 _SAME_ERRORS = 0.05  # likewise; the losses then differ by far less than any margin

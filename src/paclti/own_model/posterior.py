@@ -43,7 +43,7 @@ from paclti.own_model.target import OwnModelTarget
 from paclti.posteriors.fit import Fit, ScoredRung, SiteLabels, ladder_fit
 from paclti.posteriors.guided import Proposals, SampledModel, Training, guided_fit
 
-_CHECKED_DRAWS = 8
+_CHECKED_DRAWS = 8  # on which causality and linearity are probed
 _SLOWEST_DERIVED = 0.999  # unless max_pole is given: nobody chose a cap for matrices that the user never wrote
 _LEAST_STABLE = 0.95  # of such a posterior. With less, its stable part would be another posterior than the user's
 _ASTRAY = "The draws do not follow the model's posterior, so its divergence from the prior is unknown."

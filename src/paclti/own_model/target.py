@@ -28,7 +28,7 @@ from paclti.own_model.call import ByRow, OwnModel, Site, Sites, is_latent, is_ob
 from paclti.own_model.causality import Probed, near_centre
 from paclti.own_model.draws import block_for, in_blocks
 
-_DESCENTS = 8
+_DESCENTS = 8  # few, because each of a user's gradients runs over the rows
 _MOST_KEPT = 2**23  # rows × draws, up to which deterministic sites with a value for each row stay in the trace
 
 

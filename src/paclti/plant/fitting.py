@@ -32,7 +32,7 @@ from paclti.plant.process_model import (
 
 _LONGEST_RESPONSE = 1000
 _FAINT = 0.01  # of an input's variance: its spectrum at frequency 0, where a white input has all of it
-_DRAWS = 2000
+_DRAWS = 2000  # which put the ends of a 90% interval within a twentieth of a standard error
 _AS_GOOD = 1.05  # times the long model's one-step error. A mild misfit shows as noise, and widens the intervals
 _HOPELESS = 1.6  # likewise, after a quick fit
 _EARLY_BY = 10  # rows, by which the long model looks before a dead time

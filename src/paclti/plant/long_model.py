@@ -12,7 +12,7 @@ from paclti.data.record import Record, count_rows, with_history
 from paclti.data.regression import lagged_rows, long_regression, triangle
 
 _MOST_LAGS = 60
-_MOST_TERMS = 300
+_MOST_TERMS = 300  # lags × channels, to bound the time
 _LONGEST_RESPONSE = 5000
 _KEPT = 0.9  # of the rows: between close gaps, a spare lag costs too many
 _SPARE_LAGS = 2  # the fewest lags that fit would seem to settle what the experiment leaves open

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.signal import lfilter
 from scipy.special import softmax
 
-MOST_LAGS = 12
+MOST_LAGS = 12  # of the short autoregression; the slow disturbance takes anything longer
 # How far the disturbance outweighs the rest at frequency 0, in RMS. A random walk needs the large ones.
 _SLOWER_BY = (1.5, 3, 10, 30, 100, 300, 1000, math.inf)
 _UNRESOLVED = 1e-11  # of a column's own square

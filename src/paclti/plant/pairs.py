@@ -9,12 +9,12 @@ from scipy.special import ndtr, ndtri
 from paclti.common.assumptions import clear
 from paclti.common.settings import LONGEST_DELAY
 
-_POINTS = 300
+_POINTS = 300  # of a step response, at which it is fitted
 _ITERATIONS = 25
 FASTEST_LAG = 0.05  # rows: any faster one looks the same
 POOR_FIT = 0.05  # of a step response's peak: with a larger misfit, one lag and a dead time are a poor summary
 _SCORES = np.linspace(-3.5, 3.5, 29)  # standard normal ones, at which quantiles are kept
-_MOST_FITTED = 200
+_MOST_FITTED = 200  # draws, each of which needs a fit of its own
 _ONSET = 0.1  # of an impulse response's peak
 _SHARP = 30  # times the draws' spread: of an impulse response's peak, for its onset to be read directly
 

@@ -24,7 +24,7 @@ from paclti.plant.noise import Regressed, Whitening, averaged, regressed, with_a
 from paclti.plant.pairs import FASTEST_LAG, has_effect
 
 _MOST_ROWS = 20_000  # more would hardly narrow what misfit leaves
-_MOST_STRETCHES = 8
+_MOST_STRETCHES = 8  # each adds a level and a start to the fit
 FEWEST_ROWS = 50  # in a stretch, and in all for each input
 _HARMONICS = 4  # of each season
 _SELECTION = 1.1  # on every standard error, because the lags, the start and the noise are chosen on the same rows

@@ -10,7 +10,7 @@ from paclti.core.problem import Problem
 from paclti.data.record import Piece, Record, Span, pieces_of
 from paclti.inference.traces import DRAW, Groups, Variables, group
 
-_ROWS = 300
+_ROWS = 300  # enough for a plot, and few enough to keep the file small
 _DRAWS = 25  # a chain
 _BATCH = 200
 # (draw, row, output): what each draw would have had on these rows, less what was observed.

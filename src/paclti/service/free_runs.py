@@ -19,7 +19,7 @@ from paclti.service.new_data import Future, Given
 from paclti.service.prediction import Forecaster
 
 _TRACKED_ROWS = 2000  # of a forecast's history: the band has forgotten any earlier ones
-_LONGEST_TRACKED = 1000
+_LONGEST_TRACKED = 1000  # steps ahead: half the rows that are tracked
 
 
 def forecast(

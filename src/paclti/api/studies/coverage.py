@@ -33,7 +33,7 @@ from paclti.linear.lti import response_difference
 from paclti.linear.predictor import error_filter, mean_square, predictor_response
 from paclti.views import text
 
-_MOST_DRAWS = 400
+_MOST_DRAWS = 400  # their mean true loss is then known to a twentieth of their spread
 _LIGHT_SAMPLING = {"chains": 2, "draws": 200}
 
 

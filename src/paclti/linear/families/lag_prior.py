@@ -13,7 +13,7 @@ from scipy.linalg.lapack import dtpqrt, dtrtri
 from paclti.data.regression import LaggedRows, triangle
 from paclti.data.structure import Structure
 
-_MOST_ROUNDS = 30
+_MOST_ROUNDS = 30  # any variances make a valid prior, so they need not settle
 _SETTLED = 0.05  # nats gained in a round
 _FLOOR = 0.25  # of one row's noise variance: what a group at its floor adds to the squared error of all rows together
 

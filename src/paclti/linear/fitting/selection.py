@@ -24,7 +24,7 @@ from paclti.linear.families.family import Family, FamilyProblem, family_named
 from paclti.linear.families.lag_prior import advantage
 from paclti.linear.fitting.problem import family_problem, may_learn_lags
 
-_SEARCHED_ROWS = 50000
+_SEARCHED_ROWS = 50000  # the last prior ones, which are held in memory to find a dead time
 _RISE = 12  # rows by which a response may start before its correlation peak
 _QUICK_ORDER = 6  # of a state-space model: up to it, sampling seldom takes a minute
 _NOTABLY = 0.95  # of an error

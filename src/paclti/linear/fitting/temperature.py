@@ -9,6 +9,7 @@ import numpy as np
 from paclti.bounds.anchored import FLAT
 from paclti.bounds.claim import Rules
 from paclti.bounds.rule import Charges, Sample, means_of
+from paclti.common.assumptions import LARGE_FACTOR, Assumption
 from paclti.core.evidence import Terms
 from paclti.core.losses import Losses
 from paclti.inference.divergence import point_estimates
@@ -17,9 +18,9 @@ from paclti.inference.target import Draws
 from paclti.linear.families.family import FamilyProblem
 from paclti.posteriors.fit import Curve
 
-_STEPS_PER_OCTAVE = 3
-_OCTAVES_BETWEEN_KNOTS = 4
-_KNOT_DRAWS = (8, 32)
+_STEPS_PER_OCTAVE = 3  # of λ; a bound hardly changes within a step
+_OCTAVES_BETWEEN_KNOTS = 4  # the statistics change slowly with λ, and are costly
+_KNOT_DRAWS = (8, 32)  # the fewest and the most, as `_KNOT_VALUES` allows
 _KNOT_VALUES = 100_000
 _POOLED_DRAWS = 1000  # a rung
 _COLDEST = 64  # times the Bayesian λ
@@ -62,6 +63,12 @@ class BoundCurve:
     def choice(self, name: str, rules: Rules, terms: Terms) -> float:
         """The highest λ up to Bayes's whose bound is within `FLAT` of the least. The paper's rule takes the least."""
         rule = rules[name]
+        if (
+            Assumption.PRIOR_CARRIES_OVER in rule.assumes
+            and self._problem.record.split.prior
+            and self._prior.surprise > LARGE_FACTOR
+        ):
+            return self._bayes  # at no λ will it stand for the long run, so it is worth no accuracy
         slack, ceiling = (0.0, _COLDEST * self._bayes) if name == "renyi" else (FLAT, 1.001 * self._bayes)
         while True:
             reach = self._reach()

@@ -11,7 +11,7 @@ from paclti.data.regression import least_squares
 from paclti.data.structure import Structure
 
 _MOST_ROWS = 20_000  # beyond this the lag sums are quicker, compiler and all
-_DESCENTS = 4
+_DESCENTS = 4  # from the best starts; the result only ranks a candidate
 _ITERATIONS = 40
 _HALVINGS = 8
 _SETTLED = 0.02  # nats gained in an iteration

@@ -18,7 +18,7 @@ from paclti.linear.state_space.search import reduced_starts
 from paclti.linear.state_space.tables import LossTables
 from paclti.linear.state_space.target import LatticeTarget, energy_at, programs
 
-_COMPILED_ORDERS = (6, 16, 30)
+_COMPILED_ORDERS = (6, 16, 30)  # candidates are padded to these, so that they share compiled code
 
 
 def _least_armax_loss(problem: FamilyProblem, segments: armax.Segments) -> float:

@@ -13,7 +13,7 @@ from paclti.data.regression import triangle
 from paclti.linear.families.family import Family
 from paclti.linear.state_space.series import block_length, blocks_needed, gramians, observed_powers, power_series
 
-NEGLIGIBLE = 1e-14
+NEGLIGIBLE = 1e-14  # a power of a pole that is lost in rounding
 
 
 class LagSums(NamedTuple):

@@ -26,10 +26,10 @@ from paclti.linear.lti import spectral_radius
 from paclti.linear.state_space.lag_loss import LagSums, LagTable, filtered_moments, lag_sums, lag_table
 
 _LENGTHS = (2, 4, 8, 16)  # of d
-_MOST_COLUMNS = 48
-_HARMLESS_NATS = 1e-4
+_MOST_COLUMNS = 48  # d × channels, on which the cost of a gradient grows
+_HARMLESS_NATS = 1e-4  # of rounding in the potential, which NUTS does not notice
 _FLOOR = 1e-14  # keeps a triangle invertible, and is about the rounding of a standardised value
-_PADDING = 256
+_PADDING = 256  # rows, so that records of like length share compiled code
 _JITTER = 1e-13  # of the diagonal, so that a state which no output sees leaves a Cholesky factor
 
 
@@ -54,7 +54,7 @@ def whitener_for(record: Record, table: LaggedRows, structure: Structure, max_po
         if 2 * length <= table.lags and length * structure.n_driving <= _MOST_COLUMNS:
             found = _backward_fit(table, structure.n_driving, length)
             rounding = np.finfo(float).eps * record.dataset.rows * _condition_left(table, found)
-            # A root of the filter at a predictor's pole would make `whitened_loss` divide by zero.
+            # A root of the filter at a predictor's pole would make `whitened_design` divide by zero.
             if rounding < _HARMLESS_NATS and _largest_root(found.taps) ** 2 * max_pole < 1:
                 return found
     return None

@@ -14,11 +14,11 @@ from paclti.linear.state_space.chart import Chart
 from paclti.linear.state_space.lattice import unwound
 from paclti.linear.state_space.model import Tempered, charted_potential
 
-_PROBES = 64
+_PROBES = 64  # draws of a mode's Gaussian, to judge coordinates by
 _EDGE_PROBES = 1024  # these need no gradient
 _MOST_OFF_EDGE = 0.02  # of the mode's Gaussian. Paths that run off the chart diverge, at any step size
 _HARMLESS_NATS = 5.0  # a smaller misfit does not repay a second compilation
-_CLEAR_GAIN = 1.25
+_CLEAR_GAIN = 1.25  # by which a chart must fit better, to pay for its costlier gradient
 _STEP = 1e-4  # of a mode's width
 _BATCH = 256
 

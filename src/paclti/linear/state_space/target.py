@@ -22,12 +22,12 @@ from paclti.linear.state_space.search import reduced_starts
 from paclti.linear.state_space.straightening import Straightened
 from paclti.linear.state_space.tables import LossTables
 
-_START_ROWS = 20000
-_UNVISITED_NATS = 5.0
-_TINY_GAINS = 24
-_RIVAL_NATS = 100.0
+_START_ROWS = 20000  # enough to find starts for a search
+_UNVISITED_NATS = 5.0  # behind the best optimum: chains seldom go there
+_TINY_GAINS = 24  # up to which XLA's own kernels are faster; see `Compiled`
+_RIVAL_NATS = 100.0  # behind the best optimum, within which another is kept as a start
 _MANY_DIMENSIONS = 24
-_STRAY_SHARE = 0.01
+_STRAY_SHARE = 0.01  # of a rung's draws, at an optimum that the prior never visited
 
 
 @functools.lru_cache(maxsize=32)
