@@ -30,6 +30,7 @@ from paclti.checks.case import Case, Recorded
 from paclti.checks.every import Scope, checked
 from paclti.common.assumptions import Finding
 from paclti.common.registry import GIVEN
+from paclti.common.threads import return_freed_memory
 from paclti.core.losses import Losses
 from paclti.core.residuals import Residuals
 from paclti.inference.diagnostics import Estimate, heaviest_tail, unreliable_constants
@@ -72,12 +73,13 @@ def assess(fit: Fit, plant: PlantFit | None = None) -> Trace:
             alone = functools.partial(Losses.of_output, evidence=draws.evidence.with_weights(row[None]))
             claims[output_key(output)] = checked(_variant(case, alone), Scope.EACH_OUTPUT)
     served = deployment(case, ahead)
+    pairs = plant.pairs if plant else []
+    return_freed_memory()  # of the threads so far, before the largest arrays are made
     groups = groups_for(fit, models) | {"statistics": statistics_group(claims)}
     if tested := problem.settings.holdout and on_holdout(problem, draws, served):
         groups["holdout"] = tested.group
         for key, found in tested.findings.items():
             claims[key] = replace(claims[key], findings=(*claims[key].findings, *found))
-    pairs = plant.pairs if plant else []
     assessment = Assessment(
         format=FORMAT,
         description=describe(fit),

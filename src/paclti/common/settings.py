@@ -412,6 +412,6 @@ def loaded(name: str, value: object) -> Any:
 
 def plain(value: Any) -> Any:
     """A setting's value as JSON holds it."""
-    if hasattr(value, "to_dict") and hasattr(value, "from_toml"):  # a generator or limits
+    if any(isinstance(value, registry.load(place)) for place in registry.STATED.values()):
         return value.to_dict()
     return dict(value) if isinstance(value, Mapping) else np.asarray(value).tolist()

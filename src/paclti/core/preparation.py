@@ -39,7 +39,7 @@ class Preparation:
         against: Mapping[str, Against],
     ) -> None:
         """`trend` is that of a given model."""
-        self.settings = settings
+        self._settings = settings
         self._dataset = dataset
         self._structure = structure
         self._fitted = fitted = without_holdout(dataset, settings.holdout)
@@ -50,7 +50,7 @@ class Preparation:
 
     def problem(self, **model: Any) -> Problem:
         """`model` may give other settings that shape the model alone, such as its order and its delay."""
-        settings = replace(self.settings, **model)
+        settings = replace(self._settings, **model)
         structure = replace(self._structure, order=model.get("order", self._structure.order))
         delays = delays_of(self._fitted, settings)
         split = split_for(self._fitted, settings, structure, int(delays.max()))
