@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from oracles import TINY, codes, fit, two_inputs
+from oracles import codes, fit, two_inputs
 from scipy.signal import dlti, lfilter
 
 import paclti
@@ -95,12 +95,3 @@ def test_a_pulse_train_gets_a_verdict():
     pulses = np.zeros(3000)
     pulses[np.cumsum(np.random.default_rng(0).integers(15, 25, 120))] = 1
     assert not fit(pulses).reliable
-
-
-def test_no_accuracy_is_given_up_for_a_bound_that_cannot_stand():
-    rng = np.random.default_rng(0)
-    x = rng.normal(size=1500)
-    y = lfilter([0, 1], [1, -0.5], x * np.where(np.arange(1500) < 775, 1, 2)) + 0.1 * rng.normal(size=1500)
-    chosen, bayes = (paclti.certify(y, x, order=2, inverse_temperature=each, **TINY) for each in ("auto", "bayes"))
-    assert "unsteady_errors" in codes(chosen) and not chosen.reliable
-    assert chosen.inverse_temperature == bayes.inverse_temperature

@@ -55,8 +55,9 @@ def unforeseen_errors(case: Case) -> Iterator[Finding]:
     prior = case.sample.prior
     if not case.record.split.prior:
         return
-    worse = prior.surprise
-    better = float(prior.on_prior_rows.expected.mean()) / case.loss
+    guess = float(prior.on_prior_rows.expected.mean())
+    worse = float(np.median(prior.some(32).scored_losses())) / guess
+    better = guess / case.loss
     if worse > LARGE_FACTOR:
         reason = f"what the prior rows taught errs {worse:.2g} times as much on the scored rows"
         seen = "the plant, its noise or its inputs have changed"

@@ -147,11 +147,6 @@ class Losses:
         return PriorRows(np.hstack(list(self.averaged_errors(spans)))[0], np.concatenate(by_draw))
 
     @cached_property
-    def surprise(self) -> float:
-        """Of a prior that has learned: how many times as much it errs on the scored rows as the prior rows foretold."""
-        return float(np.median(self.some(32).scored_losses()) / self.on_prior_rows.expected.mean())
-
-    @cached_property
     def constants(self) -> Constants:
         """Of every `thinning`-th draw, for the bounds that assume a linear process."""
         return self.evidence.constants_of(self.predictors.thinned(self.thinning))

@@ -9,7 +9,6 @@ import numpy as np
 from paclti.bounds.anchored import FLAT
 from paclti.bounds.claim import Rules
 from paclti.bounds.rule import Charges, Sample, means_of
-from paclti.common.assumptions import LARGE_FACTOR, Assumption
 from paclti.core.evidence import Terms
 from paclti.core.losses import Losses
 from paclti.inference.divergence import point_estimates
@@ -63,12 +62,6 @@ class BoundCurve:
     def choice(self, name: str, rules: Rules, terms: Terms) -> float:
         """The highest λ up to Bayes's whose bound is within `FLAT` of the least. The paper's rule takes the least."""
         rule = rules[name]
-        if (
-            Assumption.PRIOR_CARRIES_OVER in rule.assumes
-            and self._problem.record.split.prior
-            and self._prior.surprise > LARGE_FACTOR
-        ):
-            return self._bayes  # at no λ will it stand for the long run, so it is worth no accuracy
         slack, ceiling = (0.0, _COLDEST * self._bayes) if name == "renyi" else (FLAT, 1.001 * self._bayes)
         while True:
             reach = self._reach()
