@@ -9,7 +9,7 @@ from dataclasses import fields, replace
 from typing import Any, TypeVar
 
 from paclti.api.certificate import Certificate, Making
-from paclti.api.other_models import given_model, opened, seen_rows
+from paclti.api.other_models import given_model, seen_rows
 from paclti.api.problems import Reads, problem_for, problem_of
 from paclti.assessment.groups import prior_groups
 from paclti.certificate.codec import to_json
@@ -281,11 +281,8 @@ def certify_model(system: UserData, y: UserData, x: UserData = None, **settings:
         raise InputError("The model has a delay of its own, which is kept. Leave delay out.")
     own = {"delay": predictor.delay or None} | dict(settings) | {"sample_time": model.sample_time}
     problem = problem_for(dataset, Reads.of(predictor.system, len(dataset.inputs)), own, predictor.offsets, model.trend)
-    made = opened(system)
-    if (
-        problem.unseen([seen_rows(made, each) for each in problem.record.origin.dataset.segments])
-        != problem.record.split.scored
-    ):
+    seen = [seen_rows(model.source, each) for each in problem.record.origin.dataset.segments]
+    if problem.unseen(seen) != problem.record.split.scored:
         raise seen_before("The model")
     with single_threaded_blas():
         return Certificate._of(given_fit(problem, predictor.system))

@@ -42,6 +42,7 @@ class GivenModel(NamedTuple):
     predictor: Predictor  # of the outputs' differences, if the trend has any
     sample_time: float | None
     trend: Trend | None = None
+    source: Forecaster | None = None  # if it is ours, and so knows the rows that it was fitted to
 
 
 def given_model(given: UserData, dataset: Dataset) -> GivenModel:
@@ -61,7 +62,7 @@ def given_model(given: UserData, dataset: Dataset) -> GivenModel:
             errors[..., len(inputs) :] = errors[..., len(inputs) :].cumsum(axis=0)
         system = realisation(complement(errors), _REGISTER_TOLERANCE)
     predictor = replace(Predictor.from_system(system, tuple(delays[: len(inputs)].tolist())), offsets=matched.offsets)
-    return GivenModel(predictor, dataset.sample_time or model.preprocessing.sample_time, matched.trend)
+    return GivenModel(predictor, dataset.sample_time or model.preprocessing.sample_time, matched.trend, model)
 
 
 def linear_baseline(model: Forecaster, other: Dataset | Preprocessing) -> Baseline:

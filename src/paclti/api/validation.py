@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from paclti.api.other_models import baseline_of, opened
+from paclti.api.other_models import baseline_of, opened, seen_rows
 from paclti.bounds.skill import Contest, contest, plan_contest
 from paclti.bounds.statement import Skill
 from paclti.certificate.alarm import Alarm
@@ -99,9 +99,8 @@ class _Comparison:
 
     def _skill(self, given: UserData, name: str) -> Skill:
         model = opened(given)
-        for each in (self.forecaster, model):
-            if isinstance(each, Forecaster) and any(each.matcher.seen_rows(own.rows) for own in self.experiments):
-                raise seen_before("One of the two models")
+        if any(seen_rows(each, own.rows) for each in (self.forecaster, model) for own in self.experiments):
+            raise seen_before("One of the two models")
         preprocessing = self.forecaster.preprocessing
         baseline = baseline_of(model, preprocessing, int(self.ours.since_start.max()), name)
         rival = baseline.predictors(np.array(preprocessing.offsets), self.steps)

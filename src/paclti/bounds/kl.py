@@ -14,7 +14,7 @@ from paclti.core.losses import Losses
 
 _GRID_EXPONENTS = np.arange(-4, 28)
 _FORESEEN_SHARE = 0.95  # r_N is flat around the best η, so the grid is needed only where the prior is far off
-_FORESEEING_DRAWS = 64  # r_N is flat around the best η, so a rough mean will do
+_FORESEEING_DRAWS = 64  # for the same reason, a rough mean will do
 _BATCH = 400  # draws times η
 
 

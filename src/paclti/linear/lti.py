@@ -231,8 +231,7 @@ def apply_responses(heads: np.ndarray, signal: np.ndarray) -> np.ndarray:
 
 
 def is_short(heads: np.ndarray) -> bool:
-    """Whether one matrix product applies these responses faster than convolutions would. A lone one takes one an
-    output."""
+    """Whether one matrix product beats convolutions. For a single member those repeat for every output."""
     members, lags, outputs, _ = heads.shape
     return lags <= _SHORT_LAGS * (outputs if members == 1 else 1)
 

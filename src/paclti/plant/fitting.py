@@ -55,9 +55,8 @@ class PlantFit:
         record = self.recorded.record
         name = record.dataset.outputs[output]
         reasons = self._misleading_inputs
-        for filled, how, _ in filled_in(record.dataset):
-            if filled == name:
-                reasons = [f"{name!r} was {how} between its samples. Fit to the samples alone"] * record.n_inputs
+        if how := self._filled_in.get(name):
+            reasons = [f"{name!r} was {how} between its samples. Fit to the samples alone"] * record.n_inputs
         if count_rows(record.whole) < FEWEST_ROWS:
             reasons = [f"the record has under {FEWEST_ROWS} rows. Record for longer"] * record.n_inputs
         has_feedthrough = self.recorded.problem.settings.feedthrough
@@ -66,6 +65,10 @@ class PlantFit:
             pair if pair and not reason else Pair(name, source, reason or _why_unknown(self.recorded, channel))
             for channel, (source, reason, pair) in enumerate(zip(record.dataset.inputs, reasons, found, strict=True))
         ]
+
+    @cached_property
+    def _filled_in(self) -> dict[str, str]:
+        return {name: how for name, how, _ in filled_in(self.recorded.record.dataset)}
 
     @cached_property
     def _misleading_inputs(self) -> Sequence[str | None]:

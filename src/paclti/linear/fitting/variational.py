@@ -180,8 +180,8 @@ def _joint_sampler(family: Family) -> Sampler:
 def _approximand(model: GibbsLadder) -> Approximand:
     problem = model.problem
     target = model.target
-    sampled_fit = model.plain_fit
-    temperature = sampled_fit.inverse_temperature
+    gibbs = model.plain_fit
+    temperature = gibbs.inverse_temperature
     if problem.has_exact_gains or not isinstance(target, MarginalTarget):
         return Approximand(target.sampler, target.data(temperature), model.mode)
     sampler = _joint_sampler(problem.family)
@@ -192,7 +192,7 @@ def _approximand(model: GibbsLadder) -> Approximand:
     mode = laplace(sampler.energy(data), peak, 3 * max(1.0, target.prior_scale), np.diag(spread))
     if problem.settings.objective == "elbo":
         return Approximand(sampler, data, mode)
-    rule = sampled_fit.rules[chosen_bound(model.prior, problem.alpha)]
+    rule = gibbs.rules[chosen_bound(model.prior, problem.alpha)]
     return Approximand(
-        sampler, data, mode, bound_objective(problem, rule, sampled_fit.sample, model.log_prior_normaliser.value)
+        sampler, data, mode, bound_objective(problem, rule, gibbs.sample, model.log_prior_normaliser.value)
     )
