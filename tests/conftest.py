@@ -1,5 +1,6 @@
 """Fitted certificates that many tests share."""
 
+import arviz  # noqa: F401 (its first import of a day writes a file, and two workers would race to do that)
 import jax
 import matplotlib
 import pytest

@@ -11,6 +11,7 @@ from .api.entrance import load as load
 from .api.entrance import prior_predictive as prior_predictive
 from .api.entrance import renyi_divergence as renyi_divergence
 from .api.entrance import sample as sample
+from .api.filtering import filtered as filtered
 from .api.model import Model as Model
 from .api.numpyro_model import certify_numpyro as certify_numpyro
 from .api.plant import Plant as Plant

@@ -1,25 +1,20 @@
 """How a user's model is called, and what one run of it says of each row."""
 
-import copy
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
 from numpyro import handlers
-from numpyro.distributions.batch_util import promote_batch_shape
 
 from paclti.common.errors import InputError, suggestion
 from paclti.common.kinds import Json, PyTree
 from paclti.inference.compiled import TRACING
-from paclti.inference.loss_model import bare
-
-Site = dict[str, Any]  # as NumPyro traces it
+from paclti.stepping.sites import Site, Sites, is_latent, signature_of, with_stacked_distributions
 
 
 @contextmanager
@@ -49,32 +44,6 @@ def _widened(tree: PyTree) -> PyTree:
     return jax.tree.map(
         lambda leaf: jnp.asarray(leaf, float) if getattr(leaf, "dtype", None) == jnp.float32 else leaf, tree
     )
-
-
-def stacked(distribution: Any) -> dist.Distribution:
-    """NumPyro's `scan` gives a distribution its time axis, but not those inside it, such as a Student's chi-square."""
-
-    def is_distribution(part: object) -> bool:
-        return isinstance(part, dist.Distribution)
-
-    def inner(part: Any) -> Any:
-        return stacked(part) if distribution is not bare(distribution) else promote_batch_shape(stacked(part))
-
-    whole = copy.copy(distribution)
-    for name, part in vars(distribution).items():
-        if is_distribution(part):
-            vars(whole)[name] = inner(part)
-        elif isinstance(part, list | tuple) and part and all(map(is_distribution, part)):
-            vars(whole)[name] = list(map(inner, part))
-    if isinstance(whole, dist.MixtureSameFamily | dist.MixtureGeneral):
-        whole._batch_shape = whole.mixing_distribution.batch_shape
-    elif isinstance(whole, dist.TransformedDistribution):
-        shape = whole.base_dist.shape()
-        whole._batch_shape = jnp.broadcast_shapes(whole.batch_shape, shape[: len(shape) - whole.event_dim])
-    return whole
-
-
-Sites = dict[str, Site]
 
 
 @dataclass(frozen=True)
@@ -172,20 +141,10 @@ class OwnModel:
         model = handlers.substitute(handlers.seed(self.function, key), substitute_fn=value_of)
         with with_wide_carries():
             sites = handlers.trace(model).get_trace(*positional, **by_name)
-        return {
-            name: site | {"fn": stacked(site["fn"])} if is_observed(site) and site.get("_control_flow_done") else site
-            for name, site in sites.items()
-        }
+        return with_stacked_distributions(sites)
 
     def at(self, rows: PyTree, values: Mapping[str, PyTree]) -> Sites:
         return self.run(rows, lambda site: values[site["name"]])
-
-
-def signature_of(function: Callable[..., object]) -> inspect.Signature:
-    """Of the model inside any of NumPyro's handlers."""
-    while isinstance(function, handlers.Messenger) and function.fn:
-        function = function.fn
-    return inspect.signature(function)
 
 
 def data_parameters(
@@ -240,85 +199,3 @@ def as_lists(tree: Any) -> Any:
         if isinstance(tree, Mapping)
         else np.asarray(tree).tolist()
     )
-
-
-def is_latent(site: Site) -> bool:
-    return site["type"] == "sample" and not site["is_observed"]
-
-
-def is_observed(site: Site) -> bool:
-    return site["type"] == "sample" and site["is_observed"]
-
-
-def log_density_of(site: Site) -> jax.Array:
-    """What the site adds to the model's."""
-    return jnp.sum(scale_of(site) * site["fn"].log_prob(site["value"]))
-
-
-def scale_of(site: Site) -> PyTree:
-    return 1.0 if site["scale"] is None else site["scale"]
-
-
-def centre_of(distribution: Any) -> jax.Array | None:
-    """Its mean or, where it has none, its median."""
-    distribution = bare(distribution)
-    centred = dist.Cauchy | dist.StudentT | dist.MultivariateStudentT
-    if isinstance(distribution, centred):
-        return jnp.asarray(distribution.loc)
-    for read in (lambda: distribution.mean, lambda: distribution.icdf(0.5)):
-        try:
-            return jnp.asarray(read())
-        except NotImplementedError:
-            continue
-    return None
-
-
-def whole_shape(site: Site) -> tuple[int, ...]:
-    """Of an observed site's value and distribution, broadcast together."""
-    return jnp.broadcast_shapes(jnp.shape(site["value"]), site["fn"].shape())
-
-
-class ByRow(NamedTuple):
-    """An observed site, whose values run through time along `axis`."""
-
-    site: Site
-    axis: int
-
-    def table(self, values: PyTree) -> jax.Array:
-        """As (row, column)."""
-        rows = jnp.moveaxis(jnp.broadcast_to(values, whole_shape(self.site)), self.axis, 0)
-        return rows.reshape(len(rows), -1).astype(float)
-
-    def errors(self) -> jax.Array:
-        return self.table(self.site["value"] - centre_of(self.site["fn"]))
-
-    def log_densities(self, value: PyTree = None, scale: PyTree = 1.0) -> jax.Array:
-        """(row,): of the observed values, or of another `value`."""
-        distribution = self.site["fn"]
-        shape = whole_shape(self.site)
-        terms = _terms(distribution, self.site["value"] if value is None else value)
-        terms = _along_batch(scale, distribution) * terms
-        rows = jnp.moveaxis(jnp.broadcast_to(terms, shape[: len(shape) - bare(distribution).event_dim]), self.axis, 0)
-        return rows.reshape(len(rows), -1).sum(axis=1)
-
-    def noise(self, key: jax.Array) -> jax.Array:
-        """A draw from the distribution, less what was observed."""
-        distribution = bare(self.site["fn"])
-        shape = whole_shape(self.site)
-        drawn = distribution.expand(shape[: len(shape) - distribution.event_dim]).sample(key)
-        return self.table(drawn - self.site["value"])
-
-
-def _along_batch(values: PyTree, distribution: dist.Distribution) -> jax.Array:
-    """From the distribution's batch shape to that of the bare one."""
-    return jnp.reshape(values, jnp.shape(values) + (1,) * (distribution.event_dim - bare(distribution).event_dim))
-
-
-def _terms(distribution: Any, value: PyTree) -> jax.Array:
-    """The log density before `to_event` sums it."""
-    if distribution is bare(distribution):
-        return distribution.log_prob(value)
-    terms = _terms(distribution.base_dist, value)
-    if isinstance(distribution, dist.MaskedDistribution):
-        return jnp.where(_along_batch(distribution._mask, distribution), terms, 0)
-    return terms

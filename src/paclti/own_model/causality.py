@@ -14,9 +14,10 @@ from numpyro.distributions.transforms import biject_to
 
 from paclti.common.kinds import PyTree
 from paclti.inference.target import Values
-from paclti.own_model.call import Column, OwnModel, Site, centre_of, is_latent
+from paclti.own_model.call import Column, OwnModel
 from paclti.own_model.draws import Details, Program, Runner
 from paclti.own_model.shapes import MisfitError, unconstrained_shape
+from paclti.stepping.sites import Site, centre_of, is_latent
 
 _JITTERS = np.repeat([0.02, 0.1, 0.3, 0.6], 2)  # of the unconstrained sites, about their priors' centres
 _ROUNDING = 1e-7  # relative; far above float64, since a long recursion adds it up

@@ -19,7 +19,8 @@ from paclti.data.record import Span, pieces_of
 from paclti.inference.compiled import Compiled
 from paclti.inference.loss_model import bare
 from paclti.inference.target import Values
-from paclti.own_model.call import ByRow, OwnModel, log_density_of
+from paclti.own_model.call import OwnModel
+from paclti.stepping.sites import ByRow, log_density_of
 
 _BLOCK_VALUES = 2**18  # rows × draws in one compiled call
 _LARGEST_BLOCK = 32
@@ -148,7 +149,11 @@ class Runner:
         observed = self._observed(values, rows)
         keys = jax.random.split(jax.random.wrap_key_data(seed, impl="threefry2x32"), len(observed))
         return self._outputs(
-            {name: observed[name].noise(key) for name, key in zip(observed, keys, strict=True)}, len(rows)
+            {
+                name: each.drawn(key) - each.table(each.site["value"])
+                for (name, each), key in zip(observed.items(), keys, strict=True)
+            },
+            len(rows),
         )
 
     def _details_of(self, values: PyTree, rows: PyTree) -> Details:

@@ -19,9 +19,10 @@ from paclti.data.record import Record, Span
 from paclti.inference.ladder import Ladder
 from paclti.inference.target import Values
 from paclti.inference.traces import DRAW, Groups, Variables, draws_group, group
-from paclti.own_model.call import Call, OwnModel, is_latent
+from paclti.own_model.call import Call, OwnModel
 from paclti.own_model.draws import ModelDraws, Program, Runner
 from paclti.posteriors.predictive import gaussian_noise, predictive_groups
+from paclti.stepping.sites import is_latent
 
 _BASE_DRAWS = 100
 _CHECKED_ROWS = 200  # that are saved, to tell the model from another after loading

@@ -20,8 +20,9 @@ from paclti.common.kinds import PyTree
 from paclti.inference.compiled import TRACING, compiled_as_given
 from paclti.inference.guides import has_density
 from paclti.inference.target import Values
-from paclti.own_model.call import OwnModel, is_latent
+from paclti.own_model.call import OwnModel
 from paclti.own_model.target import Portion, likelihood_of_others
+from paclti.stepping.sites import is_latent
 
 _STEPS = 5000  # more than for our guides, because the user's coordinates are not whitened
 _PARTICLES = 4

@@ -14,7 +14,8 @@ from paclti.common.errors import InputError, suggestion
 from paclti.common.kinds import PyTree
 from paclti.inference.compiled import TRACING
 from paclti.inference.loss_model import bare
-from paclti.own_model.call import OwnModel, Site, centre_of, is_latent, is_observed, whole_shape
+from paclti.own_model.call import OwnModel
+from paclti.stepping.sites import Site, centre_of, is_latent, is_observed, whole_shape
 
 _SHORTER_BY = 3  # rows; an axis whose size then changes is time
 _NEEDS_VALUES = jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError

@@ -24,9 +24,10 @@ from paclti.inference.mbar import Tilt
 from paclti.inference.modes import Mode, evidence_bound, explore, find_modes, gaussian_fit
 from paclti.inference.nuts import Sampler
 from paclti.inference.target import Draws, Target, Values
-from paclti.own_model.call import ByRow, OwnModel, Site, Sites, is_latent, is_observed, log_density_of, scale_of
+from paclti.own_model.call import OwnModel
 from paclti.own_model.causality import Probed, near_centre
 from paclti.own_model.draws import block_for, in_blocks
+from paclti.stepping.sites import ByRow, Site, Sites, is_latent, is_observed, log_density_of, scale_of
 
 _DESCENTS = 8  # few, because each of a user's gradients runs over the rows
 _MOST_KEPT = 2**23  # rows × draws, up to which deterministic sites with a value for each row stay in the trace
