@@ -8,7 +8,7 @@ from common import MODELS, RESULTS, header, row, run
 from processes import garch
 
 import paclti
-from paclti.common.registry import BOUNDS
+from paclti.common.names import BOUNDS
 from paclti.common.rounding import number
 
 REPEATS = 100

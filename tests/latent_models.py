@@ -50,7 +50,7 @@ def under_condition(y):
     q, r = scales()
 
     def step(carry, _):
-        level, last = carry
+        level, _ = carry
         with handlers.reparam(config={"level": LocScaleReparam(0)}):
             level = numpyro.sample("level", dist.Normal(0.9 * level, q))
         return (level, numpyro.sample("y", dist.Normal(level, r))), None

@@ -12,9 +12,12 @@ from .api.entrance import prior_predictive as prior_predictive
 from .api.entrance import renyi_divergence as renyi_divergence
 from .api.entrance import sample as sample
 from .api.filtering import filtered as filtered
+from .api.forecasters import certify_forecasts as certify_forecasts
 from .api.model import Model as Model
+from .api.monitor import Monitor as Monitor
 from .api.numpyro_model import certify_numpyro as certify_numpyro
 from .api.plant import Plant as Plant
+from .api.report import Report as Report
 from .api.studies.batch import certify_files as certify_files
 from .api.studies.comparison import Comparison as Comparison
 from .api.studies.comparison import compare as compare
@@ -24,21 +27,21 @@ from .api.studies.ranking import Ranking as Ranking
 from .api.studies.ranking import compare_models as compare_models
 from .api.validation import Validation as Validation
 from .bounds.statement import Bound as Bound
+from .bounds.statement import ScoreGain as ScoreGain
 from .bounds.statement import Skill as Skill
 from .bounds.statement import Statement as Statement
-from .certificate.bands import Prediction as Prediction
 from .common.errors import InputError as InputError
 from .common.errors import Notice as Notice
 from .common.errors import PacltiError as PacltiError
 from .data.dataset import Dataset as Dataset
 from .data.readers.files import read_data as read_data
+from .forecasters.own_code import Forecaster as Forecaster
 from .inference.divergence import Divergence as Divergence
 from .linear.generator import Generator as Generator
 from .linear.generator import running_example as running_example
 from .linear.predictor import Predictor as Predictor
 from .linear.process import Limits as Limits
-from .service.monitor import Monitor as Monitor
-from .service.state import Report as Report
+from .service.bands import Prediction as Prediction
 from .views.diagnosis import Diagnosis as Diagnosis
 
 __version__: str

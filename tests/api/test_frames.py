@@ -11,6 +11,7 @@ from oracles import codes, fit, says, two_inputs
 from scipy.signal import lfilter
 
 import paclti
+from paclti.service.prediction import scored_errors
 
 pytestmark = pytest.mark.versions
 X = ["u", "w"]
@@ -170,7 +171,8 @@ def test_the_fit_and_every_later_use_agree_row_for_row(
     cert.save(path)
     summary, predicted = cert.to_dict(), cert.predict(data.y, data[X])
     pd.testing.assert_series_equal(paclti.load(path).predict(data.y, data[X]), predicted)
-    errors = (model := cert._forecaster).errors(model.matcher.experiments(data.y, data[X], None), "auto", model.average)
+    model = cert._service
+    errors = scored_errors(model, model.matcher.experiments(data.y, data[X], None), "auto", model.average)
     assert cert.validate(data.y, data[X]).rows == len(errors.rows) == summary["prior_rows"] + summary["rows_scored"]
     np.testing.assert_allclose(errors.values[:, 0], (data.y - predicted).iloc[errors.rows], atol=1e-9)
     assert np.mean(errors.values[-summary["rows_scored"] :] ** 2) == pytest.approx(summary["loss_per_output"]["y"])

@@ -18,7 +18,8 @@ from scipy.signal import lfilter
 from scipy.special import logsumexp
 
 import paclti
-from paclti.own_model.call import Argument, ByRow, Call, OwnModel
+from paclti.own_model.call import Argument, Call, OwnModel
+from paclti.stepping.sites import ByRow
 
 QUICK = {"chains": 2, "draws": 300, "warmup": 200}
 MODELS = Path(__file__).parents[2] / "models"
@@ -122,7 +123,7 @@ def test_a_nonlinear_model_has_the_model_free_bound_and_says_what_it_lacks(curve
     assert curved.reliable and 0.16 < curved.bounds["model-free"].value < 0.3 and curved.skill["last"].shown
     assert not np.isfinite(curved.bounds["renyi"].value) and "not linear" in dict(curved.warnings)["not_linear"]
     assert "model-free" in curved.details() and curved.to_html() and curved.diagnose().rungs
-    for lacking in (curved.plant, curved.model, lambda: curved.predict(waves(), steps=2)):
+    for lacking in (curved.plant, curved.model):
         with pytest.raises(paclti.InputError, match="not linear"):
             lacking()
     linear = paclti.certify(waves(), order=2, family="arx", holdout=0.1)
@@ -205,8 +206,8 @@ def scales_its_prior(y):
         (reading(lambda y: jnp.linspace(0, 1, len(y) - 1)), {}, "how many rows"),
         (noise_reads_its_row, {}, "noise level of the site 'y'"),
         (observes_logarithms, {}, "one for one"),
-        (latent_path, {}, "'path' has one latent for each row"),
-        (latent_in_scan, {}, "'state' has one latent for each row"),
+        (latent_path, {}, "no parameter to learn"),
+        (latent_in_scan, {}, "no parameter to learn"),
         (broadcasts, {}, "broadcast"),
         (observes_twice, {}, "observed="),
         (lambda y: ar1(Y), {}, "ignores its argument"),
@@ -321,7 +322,7 @@ def test_counts_keep_their_integers_and_are_drawn_as_counts():
     assert cert.reliable and np.mean(y) < cert.bounds["model-free"].value < 1.5 * np.mean(y)
     assert np.array_equal(drawn, drawn.round()) and drawn.min() >= 0
     checked = paclti.prior_predictive(np.array(y), model=counts, **QUICK)
-    assert checked["base_prior_predictive"]["obs"].std() > 2 * checked["prior_predictive"]["obs"].std()
+    assert checked["prior_predictive"]["obs"].std() > 2 * checked["learned_prior_predictive"]["obs"].std()
 
 
 @pytest.mark.long
@@ -478,7 +479,7 @@ def test_a_distribution_inside_scan_gives_each_rows_own_mean_and_noise(name):
     call = Call(y=Argument("y", is_flat=True), x=[], inputs=0, offsets=[0], delays=[0])
     with jax.enable_x64(True):
         by_row = ByRow(OwnModel(model, {}, call).at(jnp.array(rows), {"scale": 1.0})["y"], 0)
-        errors, noise = (np.asarray(each)[1::2] for each in (by_row.errors(), by_row.noise(jax.random.key(0))))
+        errors, noise = (np.asarray(each)[1::2] for each in (by_row.errors(), by_row.drawn(jax.random.key(0)) - rows))
     law = SCANNED[name](5.0)
     np.testing.assert_allclose(errors, 1 - law.mean, rtol=1e-5)
     assert abs(noise.mean() + 1 - law.mean) < 4 * np.sqrt(law.variance / len(noise))

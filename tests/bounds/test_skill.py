@@ -9,7 +9,6 @@ from oracles import codes, fit, two_inputs
 from scipy.signal import lfilter
 
 import paclti
-from paclti.bounds.lead import log_evidence_of_lead
 
 X = ["u", "w"]
 SLUGGISH = {
@@ -92,14 +91,3 @@ def test_two_fixed_models_on_new_data(data, rivals):
     assert not old.validate(new.y, new[X], against=rivals).skill.shown
     several = rivals.validate(new.y, new[X], against={"itself": rivals, "last": 1}).skill
     assert not several["itself"].shown and several["last"].shown
-
-
-def test_a_lead_is_seldom_shown_where_there_is_none_even_with_rare_large_losses():
-    rng = np.random.default_rng(0)
-
-    def shown(lead):
-        # Mostly a small gain, and seldom a large loss that makes up for it.
-        differences = lead + 0.3 * rng.normal(size=(400, 1000)) + 0.04 - 2 * (rng.random((400, 1000)) < 0.02)
-        return np.mean([log_evidence_of_lead(each[500:], each[:500]) > np.log(20) for each in differences])
-
-    assert shown(0.0) <= 0.05 and shown(0.1) > 0.9

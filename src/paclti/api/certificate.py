@@ -1,6 +1,7 @@
 """The certificate: a posterior over predictors, and what is guaranteed of it."""
 
 import copy
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -9,33 +10,39 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from paclti.api.model import Model
+from paclti.api.monitor import Monitor
 from paclti.api.plant import Plant
 from paclti.api.validation import Validation, validation
 from paclti.assessment.assess import assess
 from paclti.certificate.alarm import ROWS_BETWEEN_FALSE_ALARMS
 from paclti.certificate.assessment import STORED_KINDS
-from paclti.certificate.bands import BAND_LEVEL, Prediction
 from paclti.certificate.codec import to_json
-from paclti.certificate.plant import PlantFigures, plant_figures
 from paclti.certificate.statements import model_bounds
 from paclti.certificate.summary import Summary
 from paclti.certificate.trace import Trace
 from paclti.certificate.verdict import summarise
-from paclti.common import registry, values
+from paclti.common import values
+from paclti.common.errors import not_linear
 from paclti.common.kinds import ArviZTrace, Json, UserData
 from paclti.common.output import FilePath
 from paclti.common.progress import Progress
 from paclti.common.threads import single_threaded_blas
 from paclti.core.predictors import Predictors
 from paclti.inference.traces import as_trace, copied, groups_of
+from paclti.linear.filters import Linear
+from paclti.linear.matrices import LinearMatrices
+from paclti.matrices.figures import PlantFigures, plant_figures
+from paclti.matrices.serving import service_of
+from paclti.matrices.stored import stored_systems
 from paclti.plant.fitting import PlantFit
 from paclti.posteriors.fit import Fit
-from paclti.service.free_runs import forecast, simulate
-from paclti.service.monitor import Monitor
-from paclti.service.monitoring import fresh_monitor
-from paclti.service.prediction import Forecaster, forecaster_of
-from paclti.storage import files
-from paclti.storage.monitors import resumed_monitor
+from paclti.service import prediction
+from paclti.service.bands import BAND_LEVEL, Prediction
+from paclti.service.planning import watch_plan
+from paclti.service.service import Service
+from paclti.service.stream import Rows
+from paclti.service.watch import Watch, WatchState
+from paclti.storage import files, monitors
 from paclti.views import answer, html, text, wording
 from paclti.views import plant as plant_views
 from paclti.views.diagnosis import Diagnosis, diagnose
@@ -47,7 +54,7 @@ _LEVEL = 0.9  # of the intervals in a report
 class Making(NamedTuple):
     """What a certificate was made with that is code, and so is not saved."""
 
-    draws: Predictors | None = None  # of a user's model that is not linear
+    draws: Predictors | None = None  # of a user's model or forecaster
     remake: Callable[..., "Certificate"] | None = None  # takes y, x and settings
     keywords: Mapping[str, object] = {}  # functions and baselines among the settings
 
@@ -67,6 +74,8 @@ class Certificate:
     skill
         For "last", "mean" where no outputs are read, and each name in `against`, a `Skill`: whether the posterior is
         certified to be better than that baseline. Each horizon has its own `skill`.
+    scores
+        For "log" and each further score that was asked for, and then for each baseline, a `ScoreGain`.
     per_output
         For each output a `Bound` on its error alone, unweighted and in its own unit.
     bound
@@ -96,6 +105,7 @@ class Certificate:
         self.bounds = dict(summary.bounds)
         self.horizons = {int(steps): bound for steps, bound in (summary.horizons or {}).items()}
         self.skill = dict(summary.skill)
+        self.scores = {name: dict(each) for name, each in summary.scores.items()}
         self.per_output = dict(summary.per_output)
         self.bound = summary.bound
         self.verdict = summary.verdict
@@ -112,14 +122,12 @@ class Certificate:
             single_threaded_blas(),
             Progress(fit.problem.settings.progress).stage("Computing the bounds and checking their assumptions"),
         ):
-            trace = assess(fit, plant)
-        predictors = fit.draws.predictors
-        # Linear predictors are in the trace. Any others are code, which only this object holds.
-        return cls(
-            trace,
-            summarise(trace),
-            making=(making or Making())._replace(draws=None if predictors.linear else predictors),
-        )
+            predictors = fit.draws.predictors
+            trace = assess(fit, LinearMatrices() if predictors.linear else None, plant)
+        # Linear systems are in the trace. Any other predictors are code, which only this object holds.
+        making = making or Making()
+        draws = making.draws or (None if isinstance(predictors, Linear) else predictors)
+        return cls(trace, summarise(trace), making=making._replace(draws=draws))
 
     @property
     def trace(self) -> ArviZTrace:
@@ -220,7 +228,7 @@ class Certificate:
     @property
     def plot(self) -> Plots:
         """The plots, such as `cert.plot.bode()`."""
-        return Plots(self._summary, self._own)
+        return Plots(self._summary, self._own, lambda: self._service)
 
     def plant(self, level: float = 0.9) -> Plant:
         """Gains, dead times, poles, time constants, frequencies and damping, with credible intervals at `level`.
@@ -267,7 +275,7 @@ class Certificate:
         --------
         >>> predicted = cert.predict(y, x, steps=5)
         """
-        return self._forecaster.predict(y, x, steps, start)
+        return prediction.predict(self._service, y, x, steps, start)
 
     def predict_interval(
         self, y: UserData, x: UserData = None, *, steps: int = 1, level: float = 0.9, start: int | None = None
@@ -294,7 +302,7 @@ class Certificate:
         --------
         >>> mean, lower, upper = cert.predict_interval(y, x)
         """
-        return self._forecaster.interval(y, x, steps, level, start)
+        return prediction.predict_interval(self._service, y, x, steps, level, start)
 
     def forecast(
         self,
@@ -308,7 +316,8 @@ class Certificate:
     ) -> Prediction:
         """Continue the record (y, x) for each row of `x_future` or, with no inputs, for `steps` rows.
 
-        The band has tracked its misses over the record. Gaps are bridged, and too short a record is refused.
+        It is what a monitor gives that has run over the record. Gaps are bridged, and too short a record is refused.
+        The band is the model's own, scaled by how it has covered the record. No theorem covers one forecast.
 
         Parameters
         ----------
@@ -332,7 +341,42 @@ class Certificate:
         --------
         >>> mean, lower, upper = cert.forecast(y[:900], x[:900], x[900:])
         """
-        return forecast(self._forecaster, y, x, x_future, steps, level, start)
+        return prediction.forecast(self._service, y, x, x_future, steps, level, start)
+
+    def sample_paths(
+        self,
+        y: UserData,
+        x: UserData = None,
+        x_future: UserData = None,
+        *,
+        steps: int | None = None,
+        paths: int = 1000,
+        seed: int = 0,
+        start: int | None = None,
+    ) -> np.ndarray:
+        """Ways in which the record (y, x) may go on, drawn from the posterior and the model's own noise.
+
+        Use them for what a band cannot tell, such as the chance that next week's total passes a limit.
+
+        Parameters
+        ----------
+        y, x, x_future, steps, start
+            As in `forecast`.
+        paths
+            How many to draw.
+        seed
+            The same seed gives the same paths.
+
+        Returns
+        -------
+        numpy.ndarray
+            Of shape (path, step, output).
+
+        Examples
+        --------
+        >>> totals = cert.sample_paths(y[:900], x[:900], x[900:924]).sum(axis=1)
+        """
+        return prediction.sample_paths(self._service, y, x, x_future, steps, paths, seed, start)
 
     def simulate(
         self, x: UserData, *, level: float = 0.9, initial: UserData = "offsets", start: int | None = None
@@ -360,7 +404,7 @@ class Certificate:
         --------
         >>> simulated = cert.simulate(x).mean
         """
-        return simulate(self._forecaster, x, level, initial, start)
+        return prediction.simulate(self._service, x, level, initial, start)
 
     def validate(
         self,
@@ -399,8 +443,8 @@ class Certificate:
         """
         washout = washout if washout == "auto" else values.whole("washout", washout, 0)
         steps = values.whole("steps", steps, 1)
-        experiments = self._forecaster.matcher.experiments(y, x, start)
-        return validation(self._forecaster, self._summary, experiments, steps, washout, against)
+        experiments = self._service.matcher.experiments(y, x, start)
+        return validation(self._service, self._summary, experiments, steps, washout, against)
 
     def monitor(
         self,
@@ -439,13 +483,25 @@ class Certificate:
         """
         level = values.share("level", level, BAND_LEVEL)
         if state is not None:
-            return resumed_monitor(self._forecaster, self._own.digest, self._summary, state, level)
-        steps = None if steps is None else values.whole("steps", steps, 1)
-        watch = fresh_monitor(self._forecaster, self._own.digest, self._summary, steps, patience, level)
+            return Monitor(
+                monitors.resumed(state, self._service, self._own.digest, functools.partial(self._watch, level))
+            )
+        watch = self._watch(level, None if steps is None else values.whole("steps", steps, 1), patience)
         if start is not None:
-            watch._state.next_step = values.start_step(start)
-            watch._state.goes_by_times = False
-        return watch
+            watch.state.next_step = values.start_step(start)
+            watch.state.goes_by_times = False
+        return Monitor(watch)
+
+    def _watch(self, level: float, steps: int | None, patience: float) -> Watch:
+        plan = watch_plan(self._service, self._own.digest, self._summary, steps, patience, level)
+        held = self._own.groups.get("last_rows")
+        has_rows = held is not None and held.sizes["step"] > 0
+        lead_in = (
+            Rows(held["rows"].values, held["step"].values, np.arange(held.sizes["step"]))
+            if held is not None and has_rows
+            else None
+        )
+        return Watch(plan, self._service.mixtures(each.steps for each in plan.watched), WatchState.fresh(plan, lead_in))
 
     def refit(self, y: UserData, x: UserData = None, **changes: Any) -> "Certificate":
         """A certificate with the same settings, from newer data.
@@ -467,7 +523,9 @@ class Certificate:
         >>> newer = cert.refit(*paclti.running_example().simulate(1000, seed=1), family="arx")
         >>> is_better = newer.skill["previous"].shown
         """
-        return registry.load("api.entrance:refit")(self, y, x, changes)
+        from paclti.api.entrance import refit  # here, because that module makes certificates
+
+        return refit(self, y, x, changes)
 
     def model(self, kind: str = "map") -> Model:
         """One predictor, with its own bounds.
@@ -489,19 +547,22 @@ class Certificate:
         >>> model = cert.model("map")
         """
         values.choice("kind", kind, (*STORED_KINDS, "average"))
+        if not self._service.systems:
+            raise not_linear()
         system = None
-        average = self._forecaster.linear
-        if kind != "average":
-            one = self._own.systems("models").select(np.s_[:, (index := STORED_KINDS.index(kind)) : index + 1])
+        if kind == "average":
+            average = self._service.systems.average
+        else:
+            one = stored_systems(self._own, "models").select(np.s_[:, (index := STORED_KINDS.index(kind)) : index + 1])
             system = one.flat.take(0)
             average = one.average
         # A model shows no spread, so it need not carry the draws around.
-        forecaster = replace(self._forecaster, average=average, draws=average, horizons=())
-        return Model(kind, system, forecaster, self._summary, model_bounds(kind, self._own, self._summary))
+        service = replace(self._service, draws=average, systems=average, horizons=())
+        return Model(kind, system, service, self._summary, model_bounds(kind, self._own, self._summary))
 
     @cached_property
-    def _forecaster(self) -> Forecaster:
-        return forecaster_of(self._own, self._making.draws)
+    def _service(self) -> Service:
+        return service_of(self._own, self._making.draws)
 
     @cached_property
     def _plant(self) -> PlantFigures:

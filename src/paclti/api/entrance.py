@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import fields, replace
 from typing import Any, TypeVar
 
+from paclti.api import forecasters
 from paclti.api.certificate import Certificate, Making
 from paclti.api.other_models import given_model, seen_rows
 from paclti.api.problems import Reads, problem_for, problem_of
@@ -15,20 +16,24 @@ from paclti.assessment.groups import prior_groups
 from paclti.certificate.codec import to_json
 from paclti.certificate.trace import is_ours
 from paclti.certificate.verdict import summarise
-from paclti.common import registry, values
+from paclti.common import values
 from paclti.common.errors import InputError, seen_before
 from paclti.common.kinds import ArviZTrace, Keywords, UserData
+from paclti.common.names import BOUNDS, EXTERNAL, FORECASTER, FORECASTS, GIVEN, NUMPYRO
 from paclti.common.output import FilePath
-from paclti.common.registry import EXTERNAL, GIVEN, NUMPYRO
 from paclti.common.settings import MODEL_SETTINGS, SETTINGS, Settings
 from paclti.common.threads import single_threaded_blas
 from paclti.data.arrays import as_dataset, by_name
+from paclti.data.segments import MOST_LINEAR_CHANNELS, check_channel_count
+from paclti.forecasters.own_code import Forecaster
 from paclti.inference.divergence import Divergence, gibbs_divergence
 from paclti.inference.mbar import Tilt
 from paclti.inference.traces import as_trace, copied, groups_of, loss_of
 from paclti.linear.families.family import FamilyProblem
 from paclti.linear.fitting.external import given_fit
-from paclti.linear.fitting.gibbs import GibbsLadder, fits
+from paclti.linear.fitting.gibbs import GibbsLadder
+from paclti.linear.fitting.methods import fits
+from paclti.linear.matrices import LinearMatrices
 from paclti.plant.fitting import fitting_plant
 from paclti.storage import files
 from paclti.storage.old_formats import read_trace, verified_trace
@@ -144,19 +149,23 @@ def prior_predictive(y: UserData, x: UserData = None, *, model: UserData = None,
     Returns
     -------
     ArviZ trace
-        The groups `prior`, `prior_predictive` and `observed_data`, and `base_prior_predictive` for the prior before
-        it learned from the prior rows. The predictions are of the last prior rows, so that a prior which is changed
-        after this look has still not seen a scored row. Without prior rows they are of the last scored rows.
+        The groups `prior`, `prior_predictive` and `observed_data`. For a `model` they are of the priors as you wrote
+        them, and `learned_prior` and `learned_prior_predictive` are of what the prior rows made of those. For our
+        families they are of the learned prior, and `base_prior_predictive` is from before it learned. The predictions
+        are of the last prior rows, so that a prior which is changed after this look has still not seen a scored row.
+        Without prior rows they are of the last scored rows.
 
     Examples
     --------
     >>> prior = paclti.prior_predictive(y, x, order=2, family="arx")
     """
     if model is not None:
-        return as_trace(registry.load("api.numpyro_model:prior_check")(model, y, x, dict(settings)))
+        from paclti.api.numpyro_model import prior_check  # here, because it imports JAX
+
+        return as_trace(prior_check(model, y, x, dict(settings)))
     with single_threaded_blas():
         ladder = GibbsLadder(problem_of(y, x, settings))
-        return as_trace(prior_groups(ladder.problem, ladder.prior, ladder.base_prior()))
+        return as_trace(prior_groups(ladder.problem, ladder.prior, ladder.base_prior(), LinearMatrices()))
 
 
 def _certified(problem: FamilyProblem, making: Making | None = None) -> Certificate:
@@ -205,7 +214,7 @@ def bound(
     >>> laxer = paclti.bound(cert.trace, confidence=0.9)
     """
     confidence = None if confidence is None else values.share("confidence", confidence, 0.95)
-    bound = None if bound is None else values.choice("bound", bound, registry.BOUNDS)
+    bound = None if bound is None else values.choice("bound", bound, BOUNDS)
     if not is_ours(trace):
         if groups_of(trace) or not isinstance(trace, Mapping) or not trace:
             raise InputError(
@@ -213,8 +222,8 @@ def bound(
                 "rungs at 0, λ and 2λ, inverse_temperature=λ, and model= or y= and x=."
             )
         named = {name: value for name, value in (("confidence", confidence), ("bound", bound)) if value is not None}
-        # By name, because it imports JAX.
-        fit_of_ladder = registry.load("api.ladders:fit_of_ladder")
+        from paclti.api.ladders import fit_of_ladder  # here, because it imports JAX
+
         return Certificate._of(fit_of_ladder(trace, inverse_temperature, model, y, x, settings | named))
     if settings or any(each is not None for each in (inverse_temperature, model, y, x)):
         raise InputError("A trace from paclti.sample holds its own data and settings. Give only confidence and bound.")
@@ -230,7 +239,8 @@ def load(path: FilePath, *, model: UserData = None, model_kwargs: Mapping[str, o
     path
         A file that `Certificate.save` or `--out` wrote, in any release.
     model, model_kwargs
-        The NumPyro model that it was made from. One that is not linear is needed to predict, and any to `refit`.
+        The NumPyro model or the forecaster that it was made from. One that is not linear is needed to predict, and any
+        to `refit`, or for bands from its own noise.
     Returns
     -------
     Certificate
@@ -242,7 +252,13 @@ def load(path: FilePath, *, model: UserData = None, model_kwargs: Mapping[str, o
     >>> again = paclti.load("run.nc")
     """
     saved = files.read(path)
-    making = None if model is None else registry.load("api.numpyro_model:restored")(saved.trace, model, model_kwargs)
+    making = None
+    if saved.summary.method in (FORECASTER, FORECASTS):
+        making = forecasters.restored(saved.trace, model)
+    elif model is not None:
+        from paclti.api.numpyro_model import restored  # here, because it imports JAX
+
+        making = restored(saved.trace, model, model_kwargs)
     return Certificate(saved.trace, saved.summary, saved.json, making)
 
 
@@ -254,7 +270,7 @@ def certify_model(system: UserData, y: UserData, x: UserData = None, **settings:
     system
         A python-control or SciPy system, whose simulation error is bounded; a `Predictor`, `Model` or `Certificate`,
         whose one-step error is; or the path of a saved certificate or of a file of matrices. A continuous system is
-        discretised at the data's sample time.
+        discretised at the data's sample time. Or any `Forecaster` of your own, which may learn as it goes.
     y, x
         As in `certify`.
     settings
@@ -271,8 +287,11 @@ def certify_model(system: UserData, y: UserData, x: UserData = None, **settings:
     >>> later = paclti.certify_model(cert, *paclti.running_example().simulate(1000, seed=1))
     """
     values.check_keys(settings, MODEL_SETTINGS)
+    if isinstance(system, Forecaster):
+        return forecasters.certify_forecaster(system, y, x, settings)
     stated = values.sample_time(settings.get("sample_time"))
     dataset = as_dataset(y, x, stated)
+    check_channel_count(len(dataset.names), MOST_LINEAR_CHANNELS)
     model = given_model(system, replace(dataset, sample_time=stated or dataset.sample_time))
     predictor = model.predictor
     if predictor.offsets is not None and "offsets" in settings:
@@ -300,11 +319,11 @@ def refit(old: Certificate, y: UserData, x: UserData, changes: Keywords) -> Cert
     against = {name: each for name, each in (summary.settings.against or {}).items() if name != "previous"}
     settings: Keywords = asked | {"against": against} | dict(making.keywords) | changes
     settings["against"] = dict(settings["against"] or {}) | {"previous": old}
-    if summary.method in (GIVEN, EXTERNAL):
+    if summary.method in (GIVEN, EXTERNAL, FORECASTS):
         raise InputError("This certificate's model was made elsewhere, so it cannot be fitted again here. Use certify.")
-    if summary.method == NUMPYRO and making.remake is None:
+    if summary.method in (NUMPYRO, FORECASTER) and making.remake is None:
         raise InputError("A file holds no code. Give the model again: paclti.load(path, model=model).")
-    if summary.method != NUMPYRO and summary.custom_prior and "prior" not in settings:
+    if not making.remake and summary.custom_prior and "prior" not in settings:
         raise InputError("This certificate has a prior of your own, which a file does not hold. Give it, with prior=.")
     preprocessing = old._own.assessment.deployment.preprocessing
     channels = {*preprocessing.inputs, *preprocessing.outputs}

@@ -19,6 +19,7 @@ from paclti.data.arrays import as_dataset
 from paclti.data.dataset import Dataset
 from paclti.data.prepare import without_holdout
 from paclti.data.record import count_rows, split_rows
+from paclti.data.segments import MOST_LINEAR_CHANNELS, check_channel_count
 from paclti.inference.divergence import require_span
 from paclti.inference.traces import groups_of, variable_of
 from paclti.linear.families.family import FamilyProblem
@@ -57,6 +58,7 @@ def fit_of_ladder(
         systems = {at: _from_gibbs_model(model.problem, trace, at) for at, trace in traces.items()}
     else:
         dataset = as_dataset(y, x, values.sample_time(settings.get("sample_time")))
+        check_channel_count(len(dataset.names), MOST_LINEAR_CHANNELS)
         systems = {at: _from_matrices(dataset, trace, at) for at, trace in traces.items()}
         problem = _problem(dataset, systems[temperature], settings)
 

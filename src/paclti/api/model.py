@@ -14,11 +14,12 @@ from paclti.common import values
 from paclti.common.errors import InputError, PacltiError
 from paclti.common.kinds import UserData
 from paclti.common.rounding import number, percent, upward
-from paclti.linear.filters import without_intercept
+from paclti.linear.filters import linear_form, without_intercept
 from paclti.linear.forecast import plant_of, with_delay_states
 from paclti.linear.lti import Response, StateSpace, advanced, realisation
 from paclti.linear.predictor import Predictor, complement
-from paclti.service.prediction import Forecaster
+from paclti.service.prediction import predict
+from paclti.service.service import Service
 from paclti.views import text
 
 if TYPE_CHECKING:  # python-control is optional
@@ -54,24 +55,25 @@ class Model:
     """
 
     def __init__(
-        self, kind: str, system: StateSpace | None, forecaster: Forecaster, summary: Summary, bounds: ModelBounds
+        self, kind: str, system: StateSpace | None, service: Service, summary: Summary, bounds: ModelBounds
     ) -> None:
         """The average comes with no `system`: its matrices can be huge, so they are made only if asked for."""
         self.kind = kind
         self._system = system
-        self._forecaster = forecaster
+        self._service = service
+        self._linear = linear_form(service.average)
         self._summary = summary
         self.empirical_loss = bounds.empirical_loss
         self.loss_bound = bounds.loss
         self.distance_bound = bounds.distance
         self._rests_on = bounds.rests_on
         self.gap_bound = self.loss_bound - self.empirical_loss
-        self.offsets, self.intercept = without_intercept(forecaster.linear)
-        self.delay = tuple(forecaster.preprocessing.delays[: len(forecaster.preprocessing.inputs)])
+        self.offsets, self.intercept = without_intercept(self._linear)
+        self.delay = tuple(service.preprocessing.delays[: len(service.preprocessing.inputs)])
 
     @cached_property
     def _predictor(self) -> Predictor:
-        system = self._system or realisation(advanced(self._response.head, self._forecaster.linear.framing.delays))
+        system = self._system or realisation(advanced(self._response.head, self._linear.framing.delays))
         return Predictor.from_system(system, self.delay)
 
     A = property(lambda self: self._predictor.A)
@@ -82,7 +84,7 @@ class Model:
 
     @property
     def _response(self) -> Response:
-        return Response.exact(complement(self._forecaster.linear.on_rows[0]))
+        return Response.exact(complement(self._linear.on_rows[0]))
 
     def predict(self, y: UserData, x: UserData = None, *, steps: int = 1, start: int | None = None) -> UserData:
         """Predictions from the outputs up to `steps` rows earlier, shaped like `y`.
@@ -105,7 +107,7 @@ class Model:
         --------
         >>> predicted = cert.model().predict(y, x)
         """
-        return self._forecaster.predict(y, x, steps, start)
+        return predict(self._service, y, x, steps, start)
 
     def baseline(self, rows: int, start: int = 0) -> np.ndarray:
         """The offsets plus seasonal means and drift. Exported systems act on the data less this.
@@ -126,7 +128,7 @@ class Model:
         --------
         >>> level = cert.model().baseline(10)
         """
-        return replace(self._forecaster.preprocessing, offsets=self.offsets.tolist()).baseline(
+        return replace(self._service.preprocessing, offsets=self.offsets.tolist()).baseline(
             values.start_step(start), values.whole("rows", rows, 0)
         )
 
@@ -169,14 +171,14 @@ class Model:
         >>> plant = cert.model().to_control("plant")
         """
         exported = self._exported(system)
-        forecaster = self._forecaster.preprocessing
+        preprocessing = self._service.preprocessing
         try:
             import control
         except ImportError:
             raise PacltiError("to_control needs python-control. Install it with: pip install control") from None
-        sources = [name.replace(".", "_") for name in forecaster.inputs + forecaster.outputs]
+        sources = [name.replace(".", "_") for name in preprocessing.inputs + preprocessing.outputs]
         suffix = "_predicted" if system == "predictor" else ""
-        results = [name + suffix for name in sources[len(forecaster.inputs) :]]
+        results = [name + suffix for name in sources[len(preprocessing.inputs) :]]
         return control.ss(
             *exported,
             self._summary.settings.sample_time or True,

@@ -3,10 +3,12 @@
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from paclti.api.certificate import Certificate, Making
@@ -16,7 +18,7 @@ from paclti.certificate.trace import Trace
 from paclti.common import values
 from paclti.common.errors import InputError
 from paclti.common.kinds import Json, Keywords, UserData
-from paclti.common.registry import NUMPYRO
+from paclti.common.names import NUMPYRO
 from paclti.common.settings import SAMPLER_SETTINGS
 from paclti.common.threads import single_threaded_blas
 from paclti.core.predictors import Predictors
@@ -24,17 +26,22 @@ from paclti.core.problem import Problem
 from paclti.data.arrays import as_dataset, is_several
 from paclti.data.dataset import Dataset
 from paclti.data.record import Record, count_rows
+from paclti.data.rows import CHUNK_ROWS
+from paclti.data.segments import running_on
+from paclti.filtering.model import Filtered
 from paclti.inference.traces import DRAW, Groups, groups_of
-from paclti.own_model.call import Call, OwnModel, as_lists, data_parameters
+from paclti.own_model.call import Argument, Call, OwnModel, as_lists, data_parameters
 from paclti.own_model.causality import Probed, probe
-from paclti.own_model.draws import ModelDraws, Runner
+from paclti.own_model.draws import ModelDraws, prepare_steps, why_no_step
 from paclti.own_model.given_draws import latent_values
-from paclti.own_model.groups import latent_of, require_same_model
+from paclti.own_model.groups import latent_of
 from paclti.own_model.guide import UsersGuide
 from paclti.own_model.posterior import OwnLadder
-from paclti.own_model.shapes import MisfitError, ways_to_call, with_shapes
+from paclti.own_model.runner import Runner
+from paclti.own_model.shapes import MisfitError, ways_to_call, with_real_data, with_shapes
 from paclti.own_model.target import whole_record
 from paclti.posteriors.fit import Fit, SiteLabels
+from paclti.posteriors.model_check import require_same_model
 
 
 @dataclass(frozen=True)
@@ -46,11 +53,20 @@ class Written:
     y_name: str | None = None
     x_name: str | None = None
     observed: str | None = None
+    length_name: str | None = None
 
     @classmethod
     def taken_from(cls, function: Any, settings: Keywords) -> "Written":
         """Its keywords are taken out of `settings`."""
         return cls(function, **{each.name: settings.pop(each.name, None) for each in fields(cls)[1:]})
+
+    @property
+    def unfiltered(self) -> Callable[..., object]:
+        return self.function.model if isinstance(self.function, Filtered) else self.function
+
+    def data_parameters(self, inputs: Sequence[str]) -> tuple[Argument, list[Argument]]:
+        taken = {**(self.model_kwargs or {}), **({self.length_name: None} if self.length_name else {})}
+        return data_parameters(self.function, taken, self.y_name, self.x_name, inputs)
 
 
 def certify_numpyro(
@@ -62,6 +78,7 @@ def certify_numpyro(
     y_name: str | None = None,
     x_name: str | None = None,
     observed: str | None = None,
+    length_name: str | None = None,
     posterior: UserData = None,
     guide: object = None,
     params: object = None,
@@ -78,7 +95,8 @@ def certify_numpyro(
     Parameters
     ----------
     model
-        It observes y, or its own residuals, row by row, and predicts each row from earlier ones.
+        It observes y, or its own residuals, row by row, and predicts each row from earlier ones. Latents that it
+        samples for each row are summed out, as by `filtered`, and their smoothed paths are put in the trace.
     y, x
         As in `certify`. One channel is handed over as (T,) or (T, 1), whichever the model is written for.
     model_kwargs
@@ -88,6 +106,8 @@ def certify_numpyro(
         x are named after parameters, each goes to its own.
     observed
         The site that observes y, if several could.
+    length_name
+        A parameter that takes the number of rows.
     posterior
         Your own draws given all the rows: an `MCMC` object, its dict of samples, or an ArviZ trace.
     guide, params
@@ -106,8 +126,8 @@ def certify_numpyro(
     Raises
     ------
     InputError
-        Before any sampling, if a mean or a noise level reads its own row or a later one, or a site has one latent for
-        each row.
+        Before any sampling, if a mean or a noise level reads its own row or a later one, or a latent state cannot be
+        summed out.
 
     Examples
     --------
@@ -119,7 +139,7 @@ def certify_numpyro(
     """
     if (posterior is not None and guide is not None) or (guide is None and params is not None):
         raise InputError("Give either posterior=, or guide= with its params=, or neither.")
-    written = Written(model, model_kwargs, y_name, x_name, observed)
+    written = Written(model, model_kwargs, y_name, x_name, observed, length_name)
     guides = [] if guide is None else [(guide, params)]
     labels = site_labels(posterior, dims, coords)
     return next(own_certificates(written, y, x, dict(settings), guides, posterior, labels, guide is None))
@@ -169,14 +189,20 @@ def restored(trace: Trace, model: Callable[..., object], model_kwargs: Mapping[s
     call = from_json(trace.assessment.call, Call)
     sites = {each.site for each in call.columns}
     x_name = call.x[0].name if len(call.x) == 1 else None
-    written = Written(model, model_kwargs, call.y.name, x_name, sites.pop() if len(sites) == 1 else None)
-    if trace.is_linear:
+    written = Written(
+        model, model_kwargs, call.y.name, x_name, sites.pop() if len(sites) == 1 else None, call.length_name
+    )
+    if "model_check" not in trace.groups:  # before format 5, a linear model had none
         return _making(written)
     _require_function(model)
-    data_parameters(model, model_kwargs or {}, written.y_name, written.x_name, trace.assessment.description.inputs)
-    own = OwnModel(model, model_kwargs or {}, call)
-    draws = ModelDraws(Runner(own, longest=0), latent_of(trace.required("latent"), call))
+    written.data_parameters(trace.assessment.description.inputs)
+    draws = ModelDraws(
+        Runner(OwnModel(written.unfiltered, model_kwargs or {}, call), longest=0),
+        latent_of(trace.required("latent"), call),
+    )
     require_same_model(draws, trace.required("model_check"))
+    prepare_steps(draws.runner)
+    why_no_step(draws.some(1), trace.required("model_check")["rows"].values)
     return _making(written, draws)
 
 
@@ -199,7 +225,7 @@ def _read(
     dataset = as_dataset(y, x, values.sample_time(settings.get("sample_time")))
     inputs = len(dataset.inputs)
     keywords = written.model_kwargs or {}
-    outputs_to, inputs_to = data_parameters(written.function, keywords, written.y_name, written.x_name, dataset.inputs)
+    outputs_to, inputs_to = written.data_parameters(dataset.inputs)
 
     def problem_with(reads: Reads, is_centred: bool) -> Problem:
         is_free = is_centred and not {"offsets", "generator", "limits"} & {name for name in settings if settings[name]}
@@ -208,35 +234,62 @@ def _read(
         )
         return replace(found, settings=replace(found.settings, as_given=settings))
 
-    record = (problem := problem_with(Reads(), is_centred=True)).record
     has_offsets = bool(settings.get("offsets"))
     call = Call(
         y=replace(outputs_to, is_whole=_is_whole(y) and not has_offsets),
         x=[replace(each, is_whole=_is_whole(x, each.column) and not has_offsets) for each in inputs_to],
         inputs=inputs,
-        offsets=(record.offsets * has_offsets).tolist(),
-        delays=record.delays.tolist(),
+        offsets=[],
+        delays=[],
         params=params,
+        length_name=written.length_name,
+        has_empty_inputs=x is not None and not inputs,
     )
-    probed = _first_that_works(OwnModel(written.function, keywords, call), record, written.observed, draws)
+    model = OwnModel(written.unfiltered, keywords, call)
+
+    def probed_with(takes_gaps: bool) -> tuple[Probed, Problem]:
+        problem = problem_with(Reads(takes_gaps=takes_gaps), is_centred=True)
+        record = problem.record
+        placed = replace(call, offsets=(record.offsets * has_offsets).tolist(), delays=record.delays.tolist())
+        return _first_that_works(replace(model, call=placed), record, written.observed, draws), problem
+
+    may_run_on = _has_states(model, dataset, bool(settings.get("missing")))
+    probed, problem = probed_with(may_run_on)
+    if may_run_on and not probed.model.call.takes_gaps:
+        probed, problem = probed_with(takes_gaps=False)
     call = probed.model.call
-    if probed.scaled_priors and not record.split.prior:
+    if probed.scaled_priors and not problem.record.split.prior:
         raise InputError(
             f"The prior of the site {probed.scaled_priors[0]!r} depends on the data, and with prior_fraction=0 that is "
             "on the scored rows. Leave prior_fraction out, or use a scale that is known beforehand."
         )
-    if call.improper_sites and not record.split.prior:
+    if call.improper_sites and not problem.record.split.prior:
         raise InputError(
             f"The prior of the site {call.improper_sites[0]!r} is improper, so the divergence from it is infinite. "
             "Leave prior_fraction out, so that the first rows make it proper."
         )
     if not call.columns or not probed.reads_outputs or probed.has_feedthrough:
-        problem = problem_with(Reads(probed.reads_outputs, probed.has_feedthrough), bool(call.columns))
+        problem = problem_with(
+            Reads(probed.reads_outputs, probed.has_feedthrough, takes_gaps=call.takes_gaps), bool(call.columns)
+        )
     record = problem.record.settled_after(call.start)
     if count_rows(record.split.scored) < 10 or (problem.record.split.prior and record.split.prior_rows < 10):
         raise InputError(f"The model needs {call.start} rows to start, and too few follow them. Give a longer record.")
     parameters = sum(math.prod(shape) for shape in call.shapes.values())
     return probed, replace(problem, record=record, parameters=parameters)
+
+
+def _has_states(model: OwnModel, dataset: Dataset, has_placeholders: bool) -> bool:
+    """Whether outputs may be missing, and the model has latents for each row, whose filter may run on across them."""
+    whole = running_on(dataset)
+    if whole.measured is None and not has_placeholders:
+        return False
+    for tried in ways_to_call(
+        replace(model, call=replace(model.call, offsets=[0.0] * len(dataset.names))), len(dataset.outputs)
+    ):
+        with suppress(MisfitError):
+            return bool(with_shapes(tried, max(whole.segments, key=len)[:CHUNK_ROWS], None).call.summed_out)
+    return False
 
 
 def _first_that_works(model: OwnModel, record: Record, observed: str | None, draws: object) -> Probed:
@@ -245,7 +298,7 @@ def _first_that_works(model: OwnModel, record: Record, observed: str | None, dra
     failures = []
     for tried in ways_to_call(model, record.n_outputs):
         try:
-            shaped = with_shapes(tried, rows, observed)
+            shaped = with_shapes(with_real_data(tried, rows), rows, observed)
             if draws is not None:
                 latent_values(draws, shaped.call.shapes)
             return probe(shaped, rows, washout, observed)
@@ -270,4 +323,13 @@ def site_labels(
     dimensions = {str(name): [str(axis) for axis in each.dims if axis not in DRAW] for name, each in held.items()}
     dimensions |= {name: list(axes) for name, axes in (dims or {}).items()}
     coordinates = {str(axis): each.values for axis, each in held.coords.items()}
-    return SiteLabels(dimensions, coordinates | dict(coords or {}))
+    return SiteLabels(dimensions, {axis: _storable(each) for axis, each in (coordinates | dict(coords or {})).items()})
+
+
+def _storable(labels: UserData) -> np.ndarray:
+    """NetCDF holds numbers, text, and dates without a zone."""
+    index = pd.Index(labels, tupleize_cols=False)
+    if isinstance(index, pd.DatetimeIndex):
+        return index.tz_localize(None).to_numpy()
+    values = np.asarray(index)
+    return values if values.dtype.kind in "biufmM" else np.array(list(map(str, index)))

@@ -1,6 +1,6 @@
 """What `Certificate.plant` returns."""
 
-from paclti.certificate.plant import PlantFigures
+from paclti.matrices.figures import PlantFigures
 from paclti.views import html, text
 from paclti.views.wording import Section
 

@@ -9,7 +9,7 @@ import numpy as np
 from paclti.api.other_models import baselines
 from paclti.common.errors import InputError
 from paclti.common.kinds import Keywords, UserData
-from paclti.common.registry import MODEL_FREE
+from paclti.common.names import MODEL_FREE
 from paclti.common.settings import Settings
 from paclti.common.threads import single_threaded_blas
 from paclti.core.preparation import Preparation, settled
@@ -18,12 +18,13 @@ from paclti.data.arrays import as_dataset
 from paclti.data.dataset import Dataset
 from paclti.data.prepare import structure_of
 from paclti.data.screening import screened
-from paclti.data.segments import running_on
+from paclti.data.segments import MOST_LINEAR_CHANNELS, check_channel_count, running_on
 from paclti.data.trend import Trend
-from paclti.linear.evidence import evidence_for
+from paclti.linear.evidence_kinds import evidence_for
 from paclti.linear.families.family import FamilyProblem
 from paclti.linear.fitting.selection import prepare
 from paclti.linear.lti import StateSpace
+from paclti.linear.stated_files import settings_of
 
 _FEW_LAGS = 3  # the least that the pilot fit and the estimated process look back
 
@@ -34,6 +35,7 @@ class Reads(NamedTuple):
     past_outputs: bool = True
     feedthrough: bool = False
     lags: int = _FEW_LAGS  # at least
+    takes_gaps: bool = False  # as in `Predictors`
 
     @classmethod
     def of(cls, systems: StateSpace, inputs: int) -> "Reads":
@@ -41,10 +43,12 @@ class Reads(NamedTuple):
         return cls(past_outputs, bool(systems.D.any()), min(systems.A.shape[-1], _FEW_LAGS))
 
 
-def _preparation(dataset: Dataset, settings: Settings, trend: Trend | None = None) -> Preparation:
+def _preparation(
+    dataset: Dataset, settings: Settings, trend: Trend | None = None, takes_gaps: bool = False
+) -> Preparation:
     dataset = screened(dataset, settings)
     evidence = evidence_for(settings)
-    if not settings.past_outputs and dataset.inputs:
+    if takes_gaps or (not settings.past_outputs and dataset.inputs):
         dataset = running_on(dataset)
     if dataset.is_sparse and not evidence.is_theorem:
         if not settings.prior_fraction:
@@ -59,9 +63,11 @@ def _preparation(dataset: Dataset, settings: Settings, trend: Trend | None = Non
 
 
 def problem_of(y: UserData, x: UserData, keywords: Mapping[str, object]) -> FamilyProblem:
-    settings = Settings.from_keywords(keywords)
+    settings = settings_of(keywords)
     with single_threaded_blas():
-        return prepare(_preparation(as_dataset(y, x, settings.sample_time), settings))
+        dataset = as_dataset(y, x, settings.sample_time)
+        check_channel_count(len(dataset.names), MOST_LINEAR_CHANNELS)
+        return prepare(_preparation(dataset, settings))
 
 
 def problem_for(
@@ -76,11 +82,11 @@ def problem_for(
     if trend:
         is_integrated = {"past_outputs": True} if trend.difference else {}
         structure |= {"difference": trend.difference, "seasons": trend.periods or None} | is_integrated
-    settings = Settings.from_keywords(keywords | structure)
+    settings = settings_of(keywords | structure)
     has_stated_mean = settings.generator or settings.limits
     if offsets is not None and not has_stated_mean:
         settings = replace(settings, offsets=dict(zip(dataset.names, offsets.tolist(), strict=True)))
-    problem = settled(_preparation(dataset, settings, trend).problem(), is_exact=False)
+    problem = settled(_preparation(dataset, settings, trend, reads.takes_gaps).problem(), is_exact=False)
     is_at_that_mean = offsets is None or np.allclose(offsets, problem.record.offsets, rtol=1e-9, atol=1e-12)
     if has_stated_mean and not is_at_that_mean:
         raise InputError(

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from paclti.api.other_models import baseline_of, opened, seen_rows
-from paclti.bounds.skill import Contest, contest, plan_contest
+from paclti.bounds.skill import Contest, contest, contest_options
 from paclti.bounds.statement import Skill
-from paclti.certificate.alarm import Alarm
+from paclti.bounds.stretches import best_option
+from paclti.certificate.alarm import ROWS_BETWEEN_FALSE_ALARMS, Alarm, patience_of_each
 from paclti.certificate.summary import Summary
 from paclti.certificate.verdict import lead
 from paclti.checks.drift import checked_contest
@@ -19,9 +20,10 @@ from paclti.common.kinds import UserData
 from paclti.core.predictors import squared
 from paclti.inference.diagnostics import error_of_mean
 from paclti.linear.foreign import KEYS
-from paclti.service.monitoring import certified_bound, unwatched_rows
 from paclti.service.new_data import Given
-from paclti.service.prediction import Errors, Forecaster
+from paclti.service.planning import certified_bound, unwatched_rows
+from paclti.service.prediction import Errors, scored_errors
+from paclti.service.service import Service
 from paclti.views import text, wording
 
 _PLANNING_SHARE = 0.25  # of the rows: the first, which choose the stretches and the cap and are not compared
@@ -59,7 +61,7 @@ class Validation:
 
 
 def validation(
-    forecaster: Forecaster,
+    service: Service,
     summary: Summary,
     experiments: Sequence[Given],
     steps: int,
@@ -67,22 +69,23 @@ def validation(
     against: UserData,
 ) -> Validation:
     bound = certified_bound(summary, steps)
-    errors = forecaster.errors(experiments, washout, forecaster.certified[steps])
+    errors = scored_errors(service, experiments, washout, service.certified(steps))
     if len(errors.rows) < 2:
         raise InputError(f"Only {len(errors.rows)} row(s) follow the washout. Give more rows, or a shorter washout.")
     losses = squared(errors.values, summary.weights)
-    first = unwatched_rows(forecaster.deployment, summary.washout if isinstance(washout, str) else washout, steps)
+    first = unwatched_rows(service.deployment, summary.washout if isinstance(washout, str) else washout, steps)
     watched = errors.since_start >= first
-    raised = Alarm(bound, forecaster.deployment.stretch_rows(steps)).first_among(losses[watched])
+    alarm = Alarm(bound, service.deployment.stretch_rows(steps), patience_of_each(ROWS_BETWEEN_FALSE_ALARMS, 1))
+    raised = alarm.first_among(losses[watched])
     alarm_row = None if raised is None else int(errors.rows[watched][raised])
-    comparison = _Comparison(forecaster, summary, experiments, washout, steps, errors)
+    comparison = _Comparison(service, summary, experiments, washout, steps, errors)
     skill = None if against is None else comparison.skills(against)
     return Validation(float(losses.mean()), error_of_mean(losses[None]), len(losses), bound, alarm_row, steps, skill)
 
 
 @dataclass(frozen=True)
 class _Comparison:
-    forecaster: Forecaster
+    service: Service
     summary: Summary
     experiments: Sequence[Given]
     washout: int | str
@@ -99,9 +102,9 @@ class _Comparison:
 
     def _skill(self, given: UserData, name: str) -> Skill:
         model = opened(given)
-        if any(seen_rows(each, own.rows) for each in (self.forecaster, model) for own in self.experiments):
+        if any(seen_rows(each, own.rows) for each in (self.service, model) for own in self.experiments):
             raise seen_before("One of the two models")
-        preprocessing = self.forecaster.preprocessing
+        preprocessing = self.service.preprocessing
         baseline = baseline_of(model, preprocessing, int(self.ours.since_start.max()), name)
         rival = baseline.predictors(np.array(preprocessing.offsets), self.steps)
         weights = self.summary.weights
@@ -111,14 +114,15 @@ class _Comparison:
             np.sqrt(np.nanmean(centred**2, axis=0)), weights, ours.mean()
         )
         ours = ours[is_settled]
-        theirs = squared(self.forecaster.errors(self.experiments, self.washout, rival).values, weights)[is_settled]
+        theirs = squared(scored_errors(self.service, self.experiments, self.washout, rival).values, weights)[is_settled]
         planned = int(_PLANNING_SHARE * len(ours))
         alpha = 1 - self.summary.confidence
         rows = len(ours) - planned
         loss = float(theirs[planned:].mean()) if rows else math.inf
-        plan = plan_contest(ours[:planned], theirs[:planned], rows, alpha, self.summary.settings.memory, self.steps)
-        if plan is None:
+        memory = self.summary.settings.memory
+        best = best_option(contest_options(ours[:planned], theirs[:planned], rows, alpha, memory, self.steps).values())
+        if best is None:
             return Contest(loss).skill(0.0, alpha)
         differences = functools.partial(np.take, np.append(0, np.cumsum((ours - theirs)[planned:])))
-        found = contest(differences, rows, plan, loss)
+        found = contest(differences, rows, best.plan, loss)
         return checked_contest(found, differences, rows).skill(0.0, alpha)

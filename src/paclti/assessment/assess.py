@@ -7,10 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from paclti.assessment.contests import contests
-from paclti.assessment.deployment import deployment
+from paclti.assessment.deployment import deployment, in_service, last_rows_group
 from paclti.assessment.description import asked_settings, describe, fingerprint, model_free_facts
-from paclti.assessment.groups import groups_for, likelihood_findings
+from paclti.assessment.groups import groups_for
 from paclti.assessment.holdout import on_holdout
+from paclti.assessment.scoring import score_contests
 from paclti.bounds.claim import Claim, chosen_bound, planned_rules
 from paclti.bounds.rule import Sample
 from paclti.certificate.assessment import (
@@ -29,9 +30,10 @@ from paclti.certificate.trace import Trace, statistics_group
 from paclti.checks.case import Case, Recorded
 from paclti.checks.every import Scope, checked
 from paclti.common.assumptions import Finding
-from paclti.common.registry import GIVEN
+from paclti.common.names import GIVEN
 from paclti.common.threads import return_freed_memory
 from paclti.core.losses import Losses
+from paclti.core.matrices import Matrices
 from paclti.core.residuals import Residuals
 from paclti.inference.diagnostics import Estimate, heaviest_tail, unreliable_constants
 from paclti.plant.fitting import PlantFit, fitting_plant, response_group
@@ -40,11 +42,11 @@ from paclti.posteriors.fit import Fit
 _CORRELATION_LAGS = 25
 
 
-def assess(fit: Fit, plant: PlantFit | None = None) -> Trace:
+def assess(fit: Fit, matrices: Matrices | None, plant: PlantFit | None = None) -> Trace:
     """`plant` is given if its fit has begun already. Only linear predictors that were fitted to the rows get one."""
-    if plant is None and fit.draws.predictors.linear and fit.method != GIVEN:
+    if plant is None and matrices and fit.method != GIVEN:
         with fitting_plant(fit.problem) as begun:
-            return assess(fit, begun)
+            return assess(fit, matrices, begun)
     problem = fit.problem
     sample = fit.sample
     draws = fit.draws
@@ -57,11 +59,12 @@ def assess(fit: Fit, plant: PlantFit | None = None) -> Trace:
     for_draw = {rule.for_one_draw: rules[rule.for_one_draw] for rule in rules.values()}
     claim = Claim.of(sample, rules)
     tail = heaviest_tail(claim.renyi_statistics)
-    case = Case(problem, sample, claim, plant.recorded if plant else Recorded(problem))
+    case = Case(problem, sample, claim, plant.recorded if plant else Recorded(problem), matrices)
     claims = {
-        ONE_STEP: _assessed(case, Scope.FIT, *fit.findings, *likelihood_findings(fit), *unreliable_constants(tail)),
+        ONE_STEP: _assessed(case, Scope.FIT, *fit.findings, *unreliable_constants(tail)),
         DRAW: Claim.of(Sample(sample.prior, drawn, drawn, sample.terms), for_draw),
     }
+    claims[ONE_STEP] = replace(claims[ONE_STEP], scores=score_contests(case, fit))
     ahead = {
         steps: case if steps == 1 else _variant(case, functools.partial(Losses.ahead, steps=steps))
         for steps in problem.settings.horizons or ()
@@ -75,14 +78,15 @@ def assess(fit: Fit, plant: PlantFit | None = None) -> Trace:
     served = deployment(case, ahead)
     pairs = plant.pairs if plant else []
     return_freed_memory()  # of the threads so far, before the largest arrays are made
-    groups = groups_for(fit, models) | {"statistics": statistics_group(claims)}
-    if tested := problem.settings.holdout and on_holdout(problem, draws, served):
+    groups = groups_for(fit, models, matrices) | {"statistics": statistics_group(claims)}
+    groups["last_rows"] = last_rows_group(problem, served)
+    if tested := problem.settings.holdout and on_holdout(problem, in_service(case, served)):
         groups["holdout"] = tested.group
         for key, found in tested.findings.items():
             claims[key] = replace(claims[key], findings=(*claims[key].findings, *found))
     assessment = Assessment(
         format=FORMAT,
-        description=describe(fit),
+        description=describe(fit, matrices),
         claims=claims,
         divergence=fit.divergence,
         model_free=model_free_facts(case),
@@ -116,7 +120,9 @@ def _variant(case: Case, changed: Callable[[Losses], Losses]) -> Case:
     ahead = Sample(prior, posterior, squared, replace(posterior.evidence.terms, inflation=posterior.inflation))
     claim = Claim.of(ahead, planned_rules([chosen_bound(prior, problem.alpha)], prior, ahead.terms, problem.alpha))
     loss = Estimate.of_mean(posterior.affordable_on_rows.scored_losses())
-    return Case(problem, ahead, replace(claim, empirical_loss=loss.value, loss_error=loss.error), case.recorded)
+    return Case(
+        problem, ahead, replace(claim, empirical_loss=loss.value, loss_error=loss.error), case.recorded, case.matrices
+    )
 
 
 def _figures(model: Losses, draws: Losses) -> ModelFigures:

@@ -1,36 +1,46 @@
 """Our model against each baseline, on the scored rows."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from paclti.bounds.anchored import planned_step, step_bet
-from paclti.bounds.skill import Contest, contest, plan_contest
-from paclti.bounds.stretches import stretches_of, stretches_of_average
+from paclti.bounds.anchored import step_bet, step_memory, step_on
+from paclti.bounds.skill import Contest, contest, contest_options
+from paclti.bounds.stretches import Plan, memory_for, stretches_of, stretches_of_average
 from paclti.checks.case import Case
 from paclti.checks.drift import checked_contest
+from paclti.core.baselines import Repeating
 from paclti.core.losses import PLANNING_ROWS
 from paclti.core.predictors import Predictors, running_totals
 from paclti.core.problem import Problem, Rival
 from paclti.data.record import Span, Split, count_rows, last_rows
-from paclti.linear.filters import Baseline
 
 
-def contests(case: Case) -> dict[str, Contest]:
+class Opponent(NamedTuple):
+    predictors: Predictors
+    split: Split  # the rows on which it has settled, and that it was not fitted to
+
+
+def opponents(case: Case) -> dict[str, Opponent]:
     problem = case.problem
     record = case.record
-    baselines: dict[str, Rival] = {"last": Baseline.repeating(1, record.n_inputs, record.n_outputs)}
+    baselines: dict[str, Rival] = {"last": Repeating(1, np.zeros(record.n_outputs))}
     if not problem.settings.past_outputs:
         early = record.as_recorded()
         total = sum(rows.sum(axis=0) for rows in early.chunks(record.learning_spans, 0))
         mean = total / count_rows(record.learning_spans)
-        baselines["mean"] = Baseline.constant(early.offsets + mean, record.n_outputs)
+        baselines["mean"] = Repeating(0, (early.offsets + mean)[record.n_inputs :])
     found = {}
     for name, baseline in (baselines | dict(problem.baselines)).items():
         theirs = baseline.predictors(record.origin.offsets, case.draws.steps)
         split = record.split._replace(scored=problem.unseen(problem.seen.get(name, ())))
-        found[name] = _against(case, theirs, split.from_row(_settling(problem, theirs)))
+        found[name] = Opponent(theirs, split.from_row(_settling(problem, theirs)))
     return found
+
+
+def contests(case: Case) -> dict[str, Contest]:
+    return {name: _against(case, *each) for name, each in opponents(case).items()}
 
 
 def _settling(problem: Problem, theirs: Predictors) -> int:
@@ -54,26 +64,30 @@ def _against(case: Case, theirs: Predictors, split: Split) -> Contest:
     spans = last_rows(split.prior, PLANNING_ROWS)
     expected = np.hstack(list(prior.averaged_errors(spans)))[0] * prior.on_prior_rows.optimism
     theirs_before = np.hstack(list(prior.by_row(theirs, spans)))[0]
-    plan = plan_contest(expected, theirs_before, rows, problem.alpha, problem.settings.memory, prior.steps)
-    if plan is None:
+    has_step = prior.loss.size > 1
+    memory = memory_for((expected - theirs_before)[None], problem.settings.memory, prior.steps)
+    memory = max(memory, step_memory(prior)) if has_step else memory
+    options = contest_options(expected, theirs_before, rows, problem.alpha, memory, prior.steps)
+    if not options:
         return Contest(loss)
+    # The step has the anchor's stretches, so that the anchor's error cancels in each.
+    cut = min(options, key=lambda cut: options[cut].margin + (has_step and step_on(prior, cut, problem.alpha).margin))
 
     def differences(marks: np.ndarray) -> np.ndarray:
         ours = running_totals(prior.averaged_errors(split.scored), marks)
         return (ours - running_totals(prior.by_row(theirs, split.scored), marks))[0]
 
-    of_the_anchor = checked_contest(contest(differences, rows, plan, loss), differences, rows)
-    return of_the_anchor if prior.loss.size == 1 else _with_step(of_the_anchor, case, split.scored)
+    of_the_anchor = checked_contest(contest(differences, rows, options[cut].plan, loss), differences, rows)
+    if not has_step:
+        return of_the_anchor
+    return _with_step(of_the_anchor, case, split.scored, step_on(prior, cut, problem.alpha).plan)
 
 
-def _with_step(of_the_anchor: Contest, case: Case, scored: tuple[Span, ...]) -> Contest:
-    """On the same rows."""
+def _with_step(of_the_anchor: Contest, case: Case, scored: tuple[Span, ...], plan: Plan) -> Contest:
     prior = case.sample.prior
-    if (option := planned_step(prior, case.problem.alpha, count_rows(scored))) is None:
-        return Contest(of_the_anchor.baseline_loss)
-    own, priors = (step_bet(each, prior, option.plan, scored) for each in (case.draws, prior))
+    own, priors = (step_bet(each, prior, plan, scored) for each in (case.draws, prior))
     excess = float(max(own.excess.mean(), priors.excess.mean()))
     is_whole = scored == case.record.split.scored  # then all draws' losses are known, and not only some's
-    loss = case.loss if is_whole else float(stretches_of(case.draws, option.plan, scored).overall.mean())
-    measured = loss - stretches_of_average(prior, option.plan, scored).overall.item()
-    return of_the_anchor.with_step(measured + float(own.surcharge.mean()), excess, option.plan)
+    loss = case.loss if is_whole else float(stretches_of(case.draws, plan, scored).overall.mean())
+    measured = loss - stretches_of_average(prior, plan, scored).overall.item()
+    return of_the_anchor.with_step(measured + float(own.surcharge.mean()), excess, plan)

@@ -1,55 +1,106 @@
 """What the record's own errors say for using the predictor: how wide its bands must be, and how to watch it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
-from scipy.signal import fftconvolve
+import xarray as xr
 from scipy.stats import rankdata
 
-from paclti.certificate.bands import LEVELS, ErrorShape
-from paclti.certificate.deployment import CLUSTERS_IN_A_STRETCH, Deployment, Widening
 from paclti.checks.case import Case
 from paclti.checks.series_tests import ljung_box
+from paclti.core.deployment import CLUSTERS_IN_A_STRETCH, LEVELS, Deployment, Edge, ErrorShape, Widening
+from paclti.core.problem import Problem
 from paclti.data.dataset import Dataset
-from paclti.data.record import last_rows
+from paclti.data.record import LONGEST_AUTO_WASHOUT, last_rows
 from paclti.data.rows import CHUNK_ROWS
 from paclti.inference.diagnostics import effective_size
-from paclti.linear.filters import Linear, linear_form
-from paclti.linear.forecast import carried_forward, noise_variance
-from paclti.linear.lti import delayed
-from paclti.linear.predictor import complement
+from paclti.service.service import Service
 
-_LONGEST_MEASURED = 512  # steps ahead; further ones keep that widening
-_START_UP_SAMPLES = 300  # places in the record, which give an RMS to about 4%
 _LONGEST_STRETCH = 2000  # rows; a longer one would make the alarm too late to be of use
+
+
+# Judgements, each about what a record must show for a rule to apply to it.
+_LEAST_VARIANCE = 0.01  # of the errors' mean one, at any phase of a season
+_OFTEN = 0.05  # of the rows, on an edge. It is one tail of the usual band
+_FEWEST_TOUCHES = 10
+_LIVELY = 0.25  # of the rows, in which an input moves if it is measured, and not set and held
+_MOST_LAST_ROWS = 2000
 
 
 def deployment(case: Case, ahead: Mapping[int, Case]) -> Deployment:
     dataset = case.record.origin.dataset
     average = case.draws.average
+    inputs = case.record.n_inputs
     preprocessing = case.record.preprocessing(case.problem.settings)
+    still, moves = _stillness(dataset)
+    ranges = np.array([(chunk.min(axis=0), chunk.max(axis=0)) for chunk in dataset.chunks()])[..., inputs:]
+    least, most = ranges[:, 0].min(axis=0), ranges[:, 1].max(axis=0)
+    horizons = sorted({1, *ahead})
+    growth = [[ahead[each].loss / case.loss if each > 1 else 1.0] * case.record.n_outputs for each in horizons]
     for_any = Deployment(
         preprocessing=replace(
             preprocessing,
             was_fitted=case.draws.loss.size > 1,
-            counts_from_start=average.memory is None and not average.linear,
+            counts_from_start=average.counts_from_start,
+            reads_outputs=preprocessing.reads_outputs and not average.takes_gaps,
         ),
-        widening=Widening([1], [[1.0] * case.record.n_outputs]),
+        widening=Widening(horizons, growth),
         monitor_rows=_monitor_rows(case),
         settling=case.residuals.settling + case.problem.settings.difference,
         monitor_rows_ahead={str(steps): _monitor_rows(each) for steps, each in ahead.items()},
         shape=_error_shape(case),
         channel_sizes=np.sqrt(np.diag(dataset.moments[1])).tolist(),
-        longest_still=_longest_still(dataset),
+        longest_still=still[inputs:].tolist(),
         longest_gap=_longest_gap(dataset),
+        inputs_still=(still * (moves > _LIVELY * dataset.rows))[:inputs].tolist(),
+        rows_to_start=average.rows_to_start,
+        ranges=np.column_stack([least, most]).tolist(),
+        edges=list(_edges(case, least, most)),
     )
-    return _for_forecasts(for_any, case, linear_form(average)) if average.linear else for_any
+    if not case.matrices:
+        return for_any
+    carrying = case.matrices.carrying(case.problem, average, case.residuals)
+    return replace(for_any, widening=carrying.widening, start_up=carrying.start_up.tolist())
 
 
-def _for_forecasts(one_step: Deployment, case: Case, linear: Linear) -> Deployment:
-    widening = _widening(linear, case.residuals.errors, case.problem.settings.difference)
-    return replace(one_step, widening=widening, start_up=_start_up(case, linear).tolist())
+def in_service(case: Case, deployment: Deployment) -> Service:
+    settings = case.problem.settings
+    draws = case.draws.predictors
+    systems = case.matrices.as_stored(draws) if case.matrices else None
+    return Service.of(draws, systems, case.matrices, case.draws.scores.covariance, deployment, settings)
+
+
+def last_rows_group(problem: Problem, deployment: Deployment) -> xr.Dataset:
+    """The end of the record, from which a monitor goes on if its first rows follow it."""
+    dataset = problem.dataset
+    last = len(dataset.segments) - 1
+    length = len(dataset.segments[last])
+    washout = max(
+        LONGEST_AUTO_WASHOUT if isinstance(problem.settings.washout, str) else problem.settings.washout,
+        deployment.preprocessing.unsettled_rows,
+    )
+    wanted = max(washout, deployment.settling + max(problem.settings.horizons or [1]))
+    if deployment.preprocessing.counts_from_start:
+        wanted = length if length <= _MOST_LAST_ROWS and not last else 0
+    first = length - min(wanted, length, _MOST_LAST_ROWS)
+    steps = dataset.place(last).step + np.arange(first, length)
+    return xr.Dataset({"rows": (("step", "channel"), dataset.with_gaps(last, first, length))}, {"step": steps})
+
+
+def _edges(case: Case, least: np.ndarray, most: np.ndarray) -> Iterator[Edge]:
+    spans = last_rows(case.residuals.spans, len(case.residuals.errors))
+    segments = case.record.origin.dataset.segments
+    outputs = np.vstack([segments[segment][start:stop] for segment, start, stop in spans])[:, case.record.n_inputs :]
+    for output, (own, errors) in enumerate(zip(outputs.T, case.residuals.errors.T, strict=True)):
+        for value, side in ((least[output], 1), (most[output], -1)):
+            distances = side * (own - errors - value)
+            touches = (own == value)[np.argsort(distances)]
+            # Beyond the peak of this sum, the rows lie on the edge less often than `_OFTEN`.
+            excess = np.cumsum(touches - _OFTEN)
+            if touches[: (peak := int(excess.argmax())) + 1].sum() >= _FEWEST_TOUCHES:
+                is_everywhere = not (touches[peak:].size - 1) * _OFTEN > 1
+                yield Edge(output, float(value), side > 0, np.inf if is_everywhere else float(np.sort(distances)[peak]))
 
 
 def _error_shape(case: Case) -> ErrorShape:
@@ -72,22 +123,24 @@ def _error_shape(case: Case) -> ErrorShape:
 def _variance_by_phase(squares: np.ndarray, phases: np.ndarray, period: int) -> np.ndarray:
     """(phase, output), with a mean of 1. They are pulled together as far as chance explains them (James–Stein)."""
     counts = np.bincount(phases, minlength=period).clip(1)[:, None]
-    means = (np.stack([np.bincount(phases, each, period) for each in squares.T], axis=1) / counts).clip(1e-6)
+    means = (np.stack([np.bincount(phases, each, period) for each in squares.T], axis=1) / counts).clip(_LEAST_VARIANCE)
     by_chance = np.var(squares / means[phases], axis=0) / counts.mean()
     logs = np.log(means) - np.log(means).mean(axis=0)
     factors = np.exp(logs * (1 - by_chance / logs.var(axis=0).clip(1e-300)).clip(0))
     return factors / factors[phases].mean(axis=0)
 
 
-def _longest_still(dataset: Dataset) -> list[int]:
-    longest = np.ones(len(dataset.outputs), int)
+def _stillness(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """For each channel, the most equal readings in a row, and how often it moves."""
+    longest, count = np.ones((2, len(dataset.names)), int)
     for experiment in dataset.experiments:
         for start in range(0, len(experiment.rows), CHUNK_ROWS):
-            for index, column in enumerate(experiment.rows[start : start + CHUNK_ROWS][:, len(dataset.inputs) :].T):
+            for index, column in enumerate(experiment.rows[start : start + CHUNK_ROWS].T):
                 measured = column[~np.isnan(column)]
                 moves = np.flatnonzero(np.diff(measured, prepend=np.nan, append=np.nan) != 0)
                 longest[index] = np.diff(moves).max(initial=longest[index])
-    return longest.tolist()
+                count[index] += len(moves)
+    return longest, count
 
 
 def _longest_gap(dataset: Dataset) -> int:
@@ -102,37 +155,6 @@ def _longest_gap(dataset: Dataset) -> int:
 
 def _monitor_rows(case: Case) -> int:
     return monitor_rows(np.sum((case.residuals.errors @ case.weights.T) ** 2, axis=1))
-
-
-def _start_up(case: Case, linear: Linear) -> np.ndarray:
-    """(row, output): the RMS of what the rows before a start would have added to each prediction after it."""
-    record = case.record
-    signals = case.residuals.signals
-    head = delayed(complement(linear.error_filter.head[0]), record.delays)[
-        : min(case.residuals.settling + 1, len(signals) // 2)
-    ]
-    if len(head) < 2:
-        return np.zeros((0, record.n_outputs))
-    ends = np.linspace(len(head), len(signals) - 1, _START_UP_SAMPLES).astype(int)
-    parts = np.einsum("koc,skc->sko", head, signals[ends[:, None] - np.arange(len(head))])
-    unseen = np.sqrt(np.mean(np.cumsum(parts[:, :0:-1], axis=1) ** 2, axis=0))[::-1]
-    # The first differences after a start are unknown too.
-    return np.vstack([np.repeat(unseen[:1], case.problem.settings.difference, axis=0), unseen])
-
-
-def _widening(linear: Linear, errors: np.ndarray, difference: int) -> Widening:
-    """Errors that are not white add up faster than the model says."""
-    longest = int(np.clip(len(errors) // 4, 1, _LONGEST_MEASURED))
-    horizons = [2**power for power in range(longest.bit_length())]
-    with np.errstate(over="ignore", invalid="ignore"):  # the implied plant may be unstable
-        carried = carried_forward(linear.error_filter.head[0], horizons[-1], difference)
-        implied = noise_variance(carried, errors.T @ errors / len(errors))
-        measured = [
-            np.mean(fftconvolve(errors[:, None], carried[:steps], "valid", axes=0).sum(axis=-1) ** 2, axis=0)
-            for steps in horizons
-        ]
-        factors = np.nan_to_num(measured / implied[np.array(horizons) - 1], nan=1.0, posinf=1.0)
-    return Widening(horizons, np.maximum(factors, 1).tolist())
 
 
 def monitor_rows(squared_errors: np.ndarray) -> int:

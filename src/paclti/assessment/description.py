@@ -10,25 +10,26 @@ from paclti.bounds.anchored import AnchoredModelFree
 from paclti.bounds.claim import chosen_bound
 from paclti.bounds.model_free import ModelFree
 from paclti.certificate.assessment import Fingerprint
-from paclti.certificate.summary import JSON_FORMAT, Description, ModelFreeFacts, Offsets
+from paclti.certificate.summary import JSON_FORMAT, Description, ModelFreeFacts, Offsets, ScoredRows
 from paclti.checks.case import Case
 from paclti.checks.drift import wandering_outputs
 from paclti.checks.errors import FEWEST_ERRORS
 from paclti.common.kinds import Json
-from paclti.common.registry import MODEL_FREE, NONLINEAR
+from paclti.common.names import MODEL_FREE, NONLINEAR
 from paclti.common.settings import DEFAULT_FAMILY, SavedSettings, Settings, plain
+from paclti.core.matrices import Matrices
+from paclti.core.problem import Problem
 from paclti.core.residuals import persistence_loss
 from paclti.data.clock import Times, seconds
 from paclti.data.dataset import Dataset
 from paclti.data.landmarks import checksum
 from paclti.data.record import washout_rows
+from paclti.data.times import index_of
 from paclti.inference.diagnostics import Estimate
-from paclti.linear.families.family import FamilyProblem
-from paclti.linear.filters import systems_of
 from paclti.posteriors.fit import Fit
 
 
-def describe(fit: Fit) -> Description:
+def describe(fit: Fit, matrices: Matrices | None) -> Description:
     problem = fit.problem
     record = problem.record
     draws = fit.draws
@@ -37,7 +38,7 @@ def describe(fit: Fit) -> Description:
     loss = Estimate.of_mean(draws.loss)
     evidence = draws.evidence
     origin = record.origin
-    family, order = _family_and_order(fit)
+    family, order = _family_and_order(fit, matrices)
     return Description(
         format=JSON_FORMAT,
         method=fit.method,
@@ -63,20 +64,36 @@ def describe(fit: Fit) -> Description:
         offsets=Offsets(origin.offsets[:inputs].tolist(), origin.offsets[inputs:].tolist()),
         settings=_resolved(fit),
         candidates=problem.candidates,
-        custom_prior=problem.settings.prior is not None or not isinstance(problem, FamilyProblem),
+        custom_prior=problem.settings.prior is not None or not problem.family_name,
         process=evidence.facts,
         sampler=fit.health,
         guide=fit.guide,
         optimal=fit.optimal,
         selection=problem.selection,
         stable_share=fit.stable_share,
+        filter=fit.filter,
+        steps=draws.steps,
+        scored=_scored_rows(problem),
     )
 
 
-def _family_and_order(fit: Fit) -> tuple[str, int]:
-    if isinstance(fit.problem, FamilyProblem):
-        return fit.problem.family.name, fit.problem.family.order
-    return (DEFAULT_FAMILY, systems.system.A.shape[-1]) if (systems := systems_of(fit.draws)) else (NONLINEAR, 0)
+def _scored_rows(problem: Problem) -> ScoredRows:
+    dataset = problem.dataset
+    spans = problem.record.split.scored
+    numbers, labels = [], []
+    for span, row in ((spans[0], spans[0].start), (spans[-1], spans[-1].stop - 1)):
+        experiment, first, _ = dataset.place(span.segment)
+        numbers.append(sum(len(each.rows) for each in dataset.experiments[:experiment]) + first + row + 1)
+        times = dataset.experiments[experiment].times if dataset.experiments else None
+        index = index_of(times.part(first + row, first + row + 1)) if times and not times.are_counts else None
+        labels.append(None if index is None else str(index[0]).removesuffix(" 00:00:00"))
+    return ScoredRows(first=numbers[0], last=numbers[1], first_time=labels[0], last_time=labels[1])
+
+
+def _family_and_order(fit: Fit, matrices: Matrices | None) -> tuple[str, int]:
+    if name := fit.problem.family_name:
+        return name, fit.problem.structure.order
+    return (DEFAULT_FAMILY, matrices.states(fit.draws.predictors)) if matrices else (NONLINEAR, 0)
 
 
 def model_free_facts(case: Case) -> ModelFreeFacts:
@@ -121,20 +138,16 @@ def _resolved(fit: Fit) -> SavedSettings:
     record = problem.record
     washouts = {washout_rows(len(segment), settings.washout) for segment in record.dataset.segments}
     delays = record.delays[: record.n_inputs].tolist()
-    own = problem if isinstance(problem, FamilyProblem) else None
     return replace(
         settings.saved(),
         chains=fit.draws.loss.shape[0],
         draws=fit.draws.loss.shape[1],
         delay=tuple(delays) if len(set(delays)) > 1 else max(delays, default=0),
         weights=None if settings.weights is None else problem.weights.tolist(),
-        prior_inverse_temperature=own.prior_temperature if own else 0.0,
-        prior_scale=own.scales.gains if own and own.scales else "auto",
-        pole_scale=own.scales.u if own and own.scales else "auto",
+        **problem.chosen_settings,
         washout=washouts.pop() if len(washouts) == 1 and min(washouts) >= record.unsettled_rows else settings.washout,
         objective="bound" if fit.guide and fit.guide.objective == "bound" else "elbo",
-        exact_gains=bool(own and own.has_exact_gains and fit.guide),
-        lag_prior="learned" if own and own.lag_prior else "flat",
+        exact_gains=bool(problem.has_exact_gains and fit.guide),
         against={name: given for name, each in problem.baselines.items() if (given := each.as_setting())} or None,
         season_clock=("local" if record.origin.trend.local else "elapsed") if settings.seasons else "auto",
         sample_time=settings.sample_time or record.dataset.sample_time,

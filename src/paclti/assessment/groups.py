@@ -1,20 +1,18 @@
 """The groups of a trace. docs/files.md describes them."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 
-from paclti.common.assumptions import Finding, advice
 from paclti.core.losses import Losses
+from paclti.core.matrices import Matrices
 from paclti.core.problem import Problem
 from paclti.core.scores import scores_group
 from paclti.inference.target import Values
 from paclti.inference.traces import DRAW, Groups, Variables, draws_group, group, ladder_variables
-from paclti.linear.families.family import FamilyProblem
-from paclti.linear.variables import linear_groups, linear_variables
 from paclti.posteriors.fit import Fit, RungTrace, SiteLabels
 from paclti.posteriors.predictive import gaussian_noise, predictive_groups
 
@@ -31,28 +29,14 @@ def _likelihood_group(fit: Fit) -> xr.Dataset:
     return group({"y": ((*DRAW, "scored_row"), log_volume - squared / 2)})
 
 
-def likelihood_findings(fit: Fit) -> Iterator[Finding]:
-    """Only a temperature that the user has named can be another than Bayes's."""
-    problem = fit.problem
-    if not (problem.settings.log_likelihood and isinstance(problem, FamilyProblem)):
-        return
-    if not math.isclose(fit.inverse_temperature, problem.bayes_temperature, rel_tol=0.01):
-        yield advice(
-            "not_bayesian",
-            "The log_likelihood group is valid for loo, compare and prior sensitivity only at the Bayes temperature, "
-            f"{problem.bayes_temperature:.4g}, and these draws are at {fit.inverse_temperature:.4g}. "
-            "Use inverse_temperature='bayes' for those. The bounds are unaffected.",
-        )
-
-
-def groups_for(fit: Fit, models: Mapping[str, Losses]) -> Groups:
+def groups_for(fit: Fit, models: Mapping[str, Losses], matrices: Matrices | None) -> Groups:
     problem = fit.problem
     sources = {"posterior": fit.draws, "prior": fit.sample.prior}
     groups = {
-        "posterior": _draws_group(problem, fit.draws, fit.sites, fit.shows_matrices),
+        "posterior": _draws_group(problem, fit.draws, fit.sites, matrices, fit.shows_matrices),
         "sample_stats": draws_group(fit.sample_stats | {"log_ratio": fit.log_ratio}),
-        "prior": _draws_group(problem, fit.sample.prior, fit.prior_sites, fit.shows_matrices),
-        **linear_groups(problem, sources, models),
+        "prior": _draws_group(problem, fit.sample.prior, fit.prior_sites, matrices, fit.shows_matrices),
+        **(matrices.groups(problem, sources, models) if matrices else {}),
         **fit.groups,
     }
     if fit.labels:
@@ -85,8 +69,12 @@ def _labelled(held: xr.Dataset, labels: SiteLabels) -> xr.Dataset:
     return held
 
 
-def _draws_group(problem: Problem, draws: Losses, sites: Values, with_matrices: bool = True) -> xr.Dataset:
-    ours = draws_group({"loss": draws.loss}).assign(linear_variables(problem, draws, with_matrices).data_vars)
+def _draws_group(
+    problem: Problem, draws: Losses, sites: Values, matrices: Matrices | None, shows_matrices: bool = True
+) -> xr.Dataset:
+    ours = draws_group({"loss": draws.loss})
+    if matrices:
+        ours = ours.assign(matrices.variables(problem, draws, shows_matrices).data_vars)
     # A name must be free, and NetCDF allows no slash in one.
     renamed = {(f"{name}_" if name in ours else name).replace("/", "."): values for name, values in sites.items()}
     return ours.assign(draws_group(renamed).data_vars)
@@ -107,9 +95,9 @@ def _ladder_group(ladder: Mapping[float, RungTrace]) -> xr.Dataset:
     return group(variables | ladder_variables({at: rung.tilt for at, rung in ladder.items()}))
 
 
-def prior_groups(problem: Problem, prior: Losses, base_prior: Losses | None) -> Groups:
+def prior_groups(problem: Problem, prior: Losses, base_prior: Losses | None, matrices: Matrices) -> Groups:
     sources = {"prior": prior, "base_prior": base_prior}
     predictive = predictive_groups(
         problem, sources, problem.record.learning_spans, gaussian_noise(problem.record, problem.pilot.noise)
     )
-    return {"prior": _draws_group(problem, prior, {})} | predictive
+    return {"prior": _draws_group(problem, prior, {}, matrices)} | predictive

@@ -18,11 +18,13 @@ from paclti.bounds.model_free import ModelFree, cuts_for_loss
 from paclti.bounds.rule import AnyRule, BoundRule, Caps, Charges, Margin, Sample
 from paclti.bounds.stretches import (
     Bet,
+    Cut,
     Option,
     Plan,
     best_option,
     bet,
     cuts_to_try,
+    memory_for,
     plan_for_loss,
     plan_for_step,
     stretches_of,
@@ -167,13 +169,18 @@ def _nats(prior: Losses, alpha: float) -> float:
 
 
 @remembered
-def planned_step(prior: Losses, alpha: float, scored_rows: int) -> Option | None:
-    """With stretches of its own. The prior's draws lie about as far from the anchor as the posterior's will."""
+def step_on(prior: Losses, cut: Cut, alpha: float) -> Option:
+    """The step's plan on these stretches.
+
+    The prior's draws lie about as far from the anchor as the posterior's will.
+    """
     seen = prior.on_prior_rows
-    differences = seen.draws - seen.averaged
-    loss = float(seen.expected.mean())
-    cuts = cuts_to_try(differences, scored_rows, prior.evidence.settings.memory, prior.steps)
-    return best_option(plan_for_step(differences, loss, cut, _nats(prior, alpha)) for cut in cuts)
+    return plan_for_step(seen.draws - seen.averaged, float(seen.expected.mean()), cut, _nats(prior, alpha))
+
+
+def step_memory(prior: Losses) -> int:
+    seen = prior.on_prior_rows
+    return memory_for(seen.draws - seen.averaged, prior.evidence.settings.memory, prior.steps)
 
 
 @remembered
@@ -209,7 +216,8 @@ class _Foreseen(NamedTuple):
 
 
 def _kl_options(prior: Losses, terms: Terms, alpha: float, nats: float) -> list[_Foreseen]:
-    if (step := planned_step(prior, alpha, terms.rows)) is None:
+    cuts = cuts_to_try(prior.on_prior_rows.draws, terms.rows, step_memory(prior), prior.steps)
+    if (step := best_option(step_on(prior, cut, alpha) for cut in cuts)) is None:
         return []
     constants = _anchor_constants(prior)
     anchor = best_eta(constants, terms, -math.log(alpha))

@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from paclti.bounds.anchored import ANCHORED, anchored
+from paclti.bounds.kl import Kl
 from paclti.bounds.model_free import ModelFree
-from paclti.bounds.renyi import RenyiStatistics
-from paclti.bounds.rule import AnyRule, Charges, Margin, Sample, Unavailable, means_of, rule_named
+from paclti.bounds.renyi import Renyi, RenyiStatistics, Weighted
+from paclti.bounds.rule import AnyRule, Charges, Margin, Sample, Unavailable, means_of
+from paclti.bounds.score import ScoreContest
 from paclti.bounds.skill import Contest
 from paclti.bounds.statement import Bound
 from paclti.common.assumptions import LINEAR_PROCESS, Finding, doubts
-from paclti.common.registry import MODEL_FREE
+from paclti.common.names import BOUNDS, MODEL_FREE
 from paclti.core.evidence import Terms
 from paclti.core.losses import Losses
 from paclti.inference.diagnostics import Estimate, error_of_mean
@@ -23,6 +25,7 @@ from paclti.inference.divergence import Divergence
 _NUDGE = 1e-4  # of a standard error, by which a part is moved to see how r_N answers
 
 Rules = dict[str, AnyRule]
+RULES: dict[str, type[AnyRule]] = dict(zip(BOUNDS, (Renyi, Weighted, Kl, ModelFree), strict=True))
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class Claim:
     loss_error: float = 0.0  # the Monte Carlo error of `empirical_loss`
     findings: tuple[Finding, ...] = ()  # of the checks, on this claim's own errors
     contests: dict[str, Contest] = field(default_factory=dict)  # with each baseline
+    scores: dict[str, dict[str, ScoreContest]] = field(default_factory=dict)  # by score, and then by baseline
     bias: float = 0.0  # E‖d‖² of an intercept, which the bounds for a linear process leave out
 
     @classmethod
@@ -83,7 +87,7 @@ class Claim:
             r_n=r_n,
             value=value,
             mcse=mcse,
-            vacuous=not value < output_variance,
+            vacuous=not value < min(output_variance, self.rules[name].caps.cap or math.inf),
             bound=name,
             empirical_loss=self.empirical_loss,
             **self.rules[name].caps._asdict(),
@@ -115,7 +119,7 @@ def planned_rules(names: Iterable[str], prior: Losses, terms: Terms, alpha: floa
             return Unavailable(prior.evidence.obstacle.reason)
         return anchored(kind, prior, terms, alpha) or kind.planned(prior, terms, alpha)
 
-    return {name: planned(rule_named(name)) for name in names}
+    return {name: planned(RULES[name]) for name in names}
 
 
 def chosen_bound(prior: Losses, alpha: float) -> str:
@@ -132,4 +136,4 @@ def form_of(name: str, fields: Mapping[str, object]) -> type[AnyRule]:
     """The class of a saved rule, which its fields tell."""
     if "reason" in fields:
         return Unavailable
-    return ANCHORED[rule_named(name)] if "step" in fields else rule_named(name)
+    return ANCHORED[RULES[name]] if "step" in fields else RULES[name]

@@ -8,7 +8,6 @@ from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 
-from paclti.common import registry
 from paclti.common.assumptions import ANY_LONG_RUN, LINEAR_PROCESS, Assumption
 from paclti.core.evidence import Terms
 from paclti.core.losses import Losses
@@ -113,10 +112,6 @@ class Unavailable(BoundRule[NoStatistics]):
 
 
 AnyRule: TypeAlias = BoundRule[Any]  # whatever its statistics are
-
-
-def rule_named(name: str) -> type[AnyRule]:
-    return registry.load(registry.BOUNDS[name])
 
 
 def means_of(statistics: Any) -> Any:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from paclti.bounds.statement import Skill
-from paclti.bounds.stretches import Plan, Stretches, best_option, bet, cuts_to_try, plan_for_difference
+from paclti.bounds.stretches import Cut, Option, Plan, Stretches, bet, cuts_to_try, plan_for_difference
 from paclti.common.assumptions import ANY_LONG_RUN, ANY_PERIOD, STRETCHES, Finding, doubts
 
 ASSUMES = ANY_LONG_RUN | STRETCHES
@@ -62,17 +62,15 @@ class Contest:
         )
 
 
-def plan_contest(
+def contest_options(
     ours: np.ndarray, theirs: np.ndarray, scored: int, alpha: float, memory: int | str, steps: int
-) -> Plan | None:
+) -> dict[Cut, Option]:
     """From two fixed predictors' squared errors on rows that are not scored."""
-    if not len(ours):
-        return None
+    if not ours.any():
+        return {}
     differences = ours - theirs
-    loss = float(ours.mean())
     cuts = cuts_to_try(differences[None], scored, memory, steps)
-    best = best_option(plan_for_difference(differences, loss, cut, -math.log(alpha)) for cut in cuts if loss)
-    return best.plan if best else None
+    return {cut: plan_for_difference(differences, float(ours.mean()), cut, -math.log(alpha)) for cut in cuts}
 
 
 def contest(differences: Callable[[np.ndarray], np.ndarray], scored: int, plan: Plan, baseline_loss: float) -> Contest:

@@ -11,7 +11,7 @@ from paclti.common.assumptions import Finding
 
 @dataclass(frozen=True, kw_only=True)
 class Statement:
-    """A `Bound` on an error, or the `Skill` over a baseline. Each holds on its own, with the certificate's confidence.
+    """A `Bound`, a `Skill` or a `ScoreGain`. Each holds on its own, with the certificate's confidence.
 
     Attributes
     ----------
@@ -73,6 +73,32 @@ class Skill(Statement):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ScoreGain(Statement):
+    """A `Statement` of by how much the forecasts beat a baseline's in a score, on the scored rows. It has no cap.
+
+    For the log score it is about the forecast that has 2% of the baseline's mixed in, and is in nats. For the others it
+    is in the outputs' units.
+
+    Attributes
+    ----------
+    gain
+        The least that was to be expected for each row. It is negative if nothing is shown.
+    measured_gain
+        The mean over those rows.
+    shown
+        Whether `gain` is positive.
+
+    Examples
+    --------
+    >>> nats = cert.scores["log"]["last"].gain
+    """
+
+    shown: bool
+    gain: float
+    measured_gain: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class Bound(Statement):
     """A `Statement` that the true loss is at most `value` = `empirical_loss` + `r_n`.
 
@@ -83,7 +109,7 @@ class Bound(Statement):
     mcse
         The Monte Carlo standard error of `value`, which does not include it. What cannot be estimated is inf.
     vacuous
-        Whether it is no better than the outputs' variance.
+        Whether it says nothing: it is not below its cap, or not below the outputs' variance.
     cap, step_cap
         Over each stretch the loss counts as at most `cap`, and as at most `step_cap` above the anchor's.
     skill

@@ -84,7 +84,7 @@ def error_memory(losses: np.ndarray) -> int:
     return memory
 
 
-def _memory_for(series: np.ndarray, stated: int | str, steps: int) -> int:
+def memory_for(series: np.ndarray, stated: int | str, steps: int) -> int:
     """For `series` (draw, row) of errors `steps` ahead, unless the user has `stated` it."""
     if not isinstance(stated, str):
         return max(stated, steps - 1)
@@ -102,7 +102,7 @@ class Cut(NamedTuple):
 
 
 def cuts_to_try(series: np.ndarray, scored: int, stated_memory: int | str, steps: int) -> list[Cut]:
-    memory = _memory_for(series, stated_memory, steps)
+    memory = memory_for(series, stated_memory, steps)
     found = []
     for rows in _lengths_to_try(max(1, memory // 8, math.ceil(scored / _MOST_STRETCHES) - memory)):
         starts, cuts = stretch_starts(scored, memory, rows)
@@ -114,7 +114,7 @@ def cuts_to_try(series: np.ndarray, scored: int, stated_memory: int | str, steps
 
 def fewest_scored_rows(series: np.ndarray, stated_memory: int | str, steps: int) -> int:
     """With fewer, `cuts_to_try` finds none."""
-    memory = _memory_for(series, stated_memory, steps)
+    memory = memory_for(series, stated_memory, steps)
     return (FEWEST_STRETCHES + 1) * (memory + max(1, memory // 8))
 
 

@@ -39,3 +39,8 @@ class Alarm:
 
     def first_among(self, squared_errors: Iterable[float]) -> int | None:
         return next((row for row, error in enumerate(squared_errors) if self.add(float(error))), None)
+
+
+def patience_of_each(patience: float, horizons: int) -> float:
+    """The horizons and the test for stray readings share the rate of false alarms equally."""
+    return patience * (horizons + 1)

@@ -3,15 +3,15 @@
 from dataclasses import dataclass, field
 
 from paclti.bounds.claim import Claim
-from paclti.certificate.deployment import Deployment
 from paclti.certificate.summary import Description, FitPercent, ModelFreeFacts
 from paclti.common.kinds import Json
+from paclti.core.deployment import Deployment
 from paclti.core.evidence import Identifiability
 from paclti.inference.divergence import Divergence
 from paclti.plant.pairs import Pair
 from paclti.posteriors.fit import Curve
 
-FORMAT = 4  # of the trace, and of the file that holds it
+FORMAT = 5  # of the trace, and of the file that holds it
 ATTRIBUTE = "paclti"  # of the posterior group
 STORED_KINDS = ("draw", "map", "mean")
 ONE_STEP = "one_step"  # the keys of the claims

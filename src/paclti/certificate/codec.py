@@ -7,12 +7,11 @@ import cattrs
 from cattrs.gen import make_dict_unstructure_fn, override
 
 from paclti.bounds.claim import Claim, Rules, form_of
-from paclti.bounds.statement import Skill
-from paclti.common import registry
+from paclti.bounds.statement import ScoreGain, Skill
 from paclti.common.assumptions import Assumption
 from paclti.common.errors import Notice
 from paclti.common.kinds import Json
-from paclti.common.settings import SavedSettings, loaded, plain
+from paclti.common.settings import SavedSettings, plain
 
 Typed = TypeVar("Typed")
 
@@ -30,10 +29,7 @@ _converter.register_unstructure_hook_func(
 _converter.register_unstructure_hook(
     SavedSettings, lambda settings: {name: plain(value) for name, value in vars(settings).items()}
 )
-_converter.register_structure_hook(
-    SavedSettings,
-    lambda stored, _: SavedSettings(**stored | {name: loaded(name, stored.get(name)) for name in registry.STATED}),
-)
+_converter.register_structure_hook(SavedSettings, lambda stored, _: SavedSettings(**stored))
 _converter.register_unstructure_hook_func(
     lambda kind: kind == Rules, lambda rules: {name: to_json(rule) for name, rule in rules.items()}
 )
@@ -53,6 +49,14 @@ def _skill(stored: Json, kind: type) -> Skill:
     return _structure_skill(
         stored | {key: -math.inf for key in ("gain", "share", "recorded_gain") if stored.get(key) is None}, kind
     )
+
+
+_structure_gain = _converter.get_structure_hook(ScoreGain)
+
+
+@_converter.register_structure_hook
+def _gain(stored: Json, kind: type) -> ScoreGain:
+    return _structure_gain(stored | {"gain": -math.inf if stored["gain"] is None else stored["gain"]}, kind)
 
 
 def to_json(record: object) -> Any:

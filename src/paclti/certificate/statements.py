@@ -8,16 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from paclti.bounds.anchored import Anchored
-from paclti.bounds.claim import Claim
-from paclti.bounds.rule import Charges, means_of, rule_named
-from paclti.bounds.statement import Bound, Skill
+from paclti.bounds.claim import RULES, Claim
+from paclti.bounds.rule import Charges, means_of
+from paclti.bounds.statement import Bound, ScoreGain, Skill
 from paclti.certificate.alarm import Alarm
 from paclti.certificate.assessment import DRAW, ONE_STEP, Assessment, horizon_key, output_key
 from paclti.certificate.summary import AnchorFacts, Description, Holdout, LaterError, ModelFreeFacts, Summary
 from paclti.certificate.trace import Trace
 from paclti.common.assumptions import ANY_PERIOD, LINEAR_PROCESS, Assumption, Finding, doubts, opening
 from paclti.common.errors import Notice
-from paclti.common.registry import MODEL_FREE
+from paclti.common.names import MODEL_FREE
 from paclti.inference.diagnostics import error_of_mean
 from paclti.inference.divergence import Divergence
 
@@ -32,6 +32,7 @@ class Statements(NamedTuple):
     skill: dict[str, Skill]
     per_output: dict[str, Bound]
     horizons: dict[str, Bound] | None
+    scores: dict[str, dict[str, ScoreGain]]
 
 
 def statements_of(assessment: Assessment, described: Description, divergence: Divergence) -> Statements:
@@ -64,7 +65,11 @@ def statements_of(assessment: Assessment, described: Description, divergence: Di
             per_output[output] = further(own, kept_rule(own), variance, _OF_THE_WHOLE_FIT)
     if np.array_equal(described.weights, [[1]]):
         per_output = {described.outputs[0]: bounds[described.bound]}
-    return Statements(bounds, skills(one_step), per_output, horizons or None)
+    scores = {
+        name: {rival: each.gain(divergence.kl, alpha, one_step.findings) for rival, each in contests.items()}
+        for name, contests in one_step.scores.items()
+    }
+    return Statements(bounds, skills(one_step), per_output, horizons or None, scores)
 
 
 def with_steadiness(facts: ModelFreeFacts | None, claim: Claim, bounds: Mapping[str, Bound]) -> ModelFreeFacts | None:
@@ -151,7 +156,7 @@ class ModelBounds(NamedTuple):
 def model_bounds(kind: str, trace: Trace, summary: Summary) -> ModelBounds:
     figures = trace.assessment.models[kind]
     known = trace.assessment.identifiability
-    rule = rule_named(summary.bound)
+    rule = RULES[summary.bound]
     name = summary.bound if rule.assumes >= LINEAR_PROCESS else rule.for_one_draw  # a capped error does not carry over
     if kind == "draw":
         loss = _draw_bound(trace, summary)
@@ -170,5 +175,5 @@ def _draw_bound(trace: Trace, summary: Summary) -> float:
     if not math.isfinite(log_ratio):
         return math.inf
     charges = Charges(d2=math.exp(min(log_ratio / 2, 700)), kl=log_ratio, alpha=summary.alpha)
-    margin = claim.margin(rule_named(summary.bound).for_one_draw, charges)
+    margin = claim.margin(RULES[summary.bound].for_one_draw, charges)
     return claim.empirical_loss + max(float(margin.total), 0.0)

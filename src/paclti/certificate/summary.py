@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from paclti.bounds.renyi import RenyiConstants
-from paclti.bounds.statement import Bound, Skill
+from paclti.bounds.statement import Bound, ScoreGain, Skill
 from paclti.common import values
 from paclti.common.errors import Notice
 from paclti.common.settings import SavedSettings
@@ -15,7 +15,7 @@ from paclti.data.record import LONGEST_AUTO_WASHOUT
 from paclti.data.structure import channel_delays
 from paclti.inference.diagnostics import Health
 from paclti.inference.divergence import DivergenceFigures
-from paclti.posteriors.fit import GuideFacts, OptimalFacts
+from paclti.posteriors.fit import FilterFacts, GuideFacts, OptimalFacts
 
 JSON_FORMAT = 1  # keys are only ever added
 
@@ -24,6 +24,16 @@ JSON_FORMAT = 1  # keys are only ever added
 class Offsets:
     inputs: list[float]
     outputs: list[float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoredRows:
+    """The first and the last. They are counted from 1, through all experiments."""
+
+    first: int
+    last: int
+    first_time: str | None = None
+    last_time: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +82,9 @@ class Description:
     optimal: OptimalFacts | None = None
     selection: list[Candidate] | None = None
     stable_share: float | None = None
+    filter: FilterFacts | None = None
+    steps: int = 1  # how far ahead columns of forecasts were made
+    scored: ScoredRows | None = None  # None before format 5
 
     @property
     def alpha(self) -> float:
@@ -148,6 +161,7 @@ class Summary(Description):
     per_output: dict[str, Bound]
     horizons: dict[str, Bound] | None = None
     holdout: Holdout | None = None
+    scores: dict[str, dict[str, ScoreGain]] = field(default_factory=dict)  # by score, and then by baseline
 
     @property
     def chosen(self) -> Bound:

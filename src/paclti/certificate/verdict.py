@@ -12,16 +12,22 @@ from paclti.certificate.summary import Description, ModelFreeFacts, Summary
 from paclti.certificate.trace import Trace
 from paclti.common.assumptions import ANY_PERIOD
 from paclti.common.errors import InputError, Notice
-from paclti.common.registry import EXTERNAL, GIVEN, MODEL_FREE, NUMPYRO
+from paclti.common.names import EXTERNAL, FORECASTER, FORECASTS, GIVEN, MODEL_FREE, NUMPYRO
 from paclti.common.rounding import downward, number, percent, share_down, upward
 from paclti.inference.divergence import Divergence
-from paclti.linear.evidence import evidence_named
 
 BASELINES = {"last": "repeating the last value", "mean": "always predicting the mean"}
 ANCHOR = "the prior rows' model"
 _VACUOUS = ", which is vacuous: no better than the outputs' variance"
+_STANDING = {
+    "known": "a theorem for the given generator, up to Monte Carlo error",
+    "assumed": "a theorem if the stated limits hold, up to Monte Carlo error",
+    "estimated": "approximate, because the constants come from a model fitted to this record",
+}
 VOUCHED = {
     GIVEN: "You vouch that the model was made without the scored rows.",
+    FORECASTER: "You vouch that the forecaster was written without the scored rows, and reads no other data.",
+    FORECASTS: "You vouch that each forecast was made beforehand.",
     NUMPYRO: "You vouch that the model and its priors were written without the scored rows, and read no other data.",
     EXTERNAL: "The draws were made elsewhere: you vouch that their prior has not seen the scored rows.",
 }
@@ -34,7 +40,7 @@ def summarise(trace: Trace, confidence: float | None = None, bound: str | None =
     divergence = trace.divergence()
     if described.bound not in claim.rules:
         raise InputError(f"This trace was made before there was a {described.bound} bound. Sample it again.")
-    bounds, skill, per_output, horizons = statements_of(trace.assessment, described, divergence)
+    bounds, skill, per_output, horizons, scores = statements_of(trace.assessment, described, divergence)
     chosen = bounds[described.bound]
     is_void = math.isinf(chosen.value) or any(each.breaks & ANY_PERIOD for each in claim.findings)
     constants = renyi_constants(means_of(claim.renyi_statistics), described.alpha, claim.terms)
@@ -53,6 +59,7 @@ def summarise(trace: Trace, confidence: float | None = None, bound: str | None =
         skill=skill,
         per_output=per_output,
         horizons=horizons,
+        scores=scores,
         holdout=holdout(trace, chosen.value, horizons or {}),
     )
     warnings = [*_warnings(warnings_of(summary, claim), described, bounds, divergence), *_no_skill(summary)]
@@ -113,7 +120,7 @@ def _no_skill(summary: Summary) -> list[Notice]:
 
 
 def on_evidence(name: str) -> str:
-    return f"on {name} evidence ({evidence_named(name).standing})"
+    return f"on {name} evidence ({_STANDING[name]})"
 
 
 def _error(summary: Summary) -> str:

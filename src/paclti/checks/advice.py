@@ -10,9 +10,6 @@ from paclti.common.assumptions import Finding, advice
 from paclti.data.detrending import holds_a_change_of_clock, local_time
 from paclti.data.record import count_rows, with_history
 from paclti.data.regression import lagged_rows
-from paclti.linear.families.family import Family
-from paclti.linear.filters import systems_of
-from paclti.linear.lti import spectral_radius
 
 _SWAMPING = 0.95  # of the loss, in one output
 _AT_THE_CAP = 0.005  # the distance from max_pole
@@ -96,11 +93,10 @@ def excitation(case: Case) -> Iterator[Finding]:
 
 
 def crowded_cap(case: Case) -> Iterator[Finding]:
-    family = case.problem.structure
-    if not (isinstance(family, Family) and family.has_free_poles and (systems := systems_of(case.draws))):
+    if not (case.problem.has_free_poles and case.matrices):
         return
     max_pole = case.problem.settings.max_pole
-    crowding = float(np.mean(spectral_radius(systems.thinned(5).flat.A) > max_pole - _AT_THE_CAP))
+    crowding = float(np.mean(case.matrices.pole_radii(case.draws.predictors.thinned(5)) > max_pole - _AT_THE_CAP))
     if crowding > 0.3:
         yield advice(
             "pole_at_cap",

@@ -10,6 +10,7 @@ from scipy.special import fdtrc
 from paclti.bounds.claim import Claim
 from paclti.bounds.rule import Sample
 from paclti.core.losses import Losses
+from paclti.core.matrices import Matrices
 from paclti.core.problem import Problem
 from paclti.core.residuals import Residuals, settled_residuals
 from paclti.data.record import Record
@@ -57,6 +58,7 @@ class Case:
     sample: Sample
     claim: Claim
     recorded: Recorded
+    matrices: Matrices | None  # None unless the predictors are linear
 
     @property
     def record(self) -> Record:

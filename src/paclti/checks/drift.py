@@ -19,8 +19,6 @@ from paclti.core.residuals import Residuals, batch_means
 from paclti.data.pilot import NO_UNIT_ROOT
 from paclti.data.record import Record, row_in
 from paclti.data.regression import with_lags
-from paclti.linear.filters import linear_form
-from paclti.linear.forecast import delay_inputs
 
 FURTHER_SHARE = 0.25  # of the rows, over which a drift is carried on
 _ROWS_A_REGRESSOR = 50  # so that the score test's χ² holds
@@ -56,7 +54,9 @@ def plant_drift(residuals: Residuals, record: Record, weights: np.ndarray) -> Pl
         return PlantDrift(1.0, 0.0, 0.0)
 
     def past(values: np.ndarray, delays: np.ndarray) -> np.ndarray:
-        return with_lags(delay_inputs(values, delays)[:-1], lags - 1)[-rows:]
+        return with_lags(
+            np.take_along_axis(values, (np.arange(len(values))[:, None] - delays).clip(0), axis=0)[:-1], lags - 1
+        )[-rows:]
 
     time = np.linspace(-1, 1, rows)[:, None]
     recent = errors[-rows:]
@@ -188,14 +188,13 @@ def wandering(case: Case) -> Iterator[Finding]:
         if _drifts_by_itself(case, output):
             name = case.record.dataset.outputs[output]
             seen = f"{name!r} wanders like a random walk throughout, and not because its inputs do"
-            yield nonstationary(
-                Assumption.STATIONARY_SIGNALS, seen=seen, remedy="Use difference=1, which models its changes."
-            )
+            remedy = "Use difference=1, which models its changes." if case.problem.family_name else "Model its changes."
+            yield nonstationary(Assumption.STATIONARY_SIGNALS, seen=seen, remedy=remedy)
 
 
 def offsets_mismatch(case: Case) -> Iterator[Finding]:
     """For offsets that came with a model. Away from the data's mean they bias the error, which the bounds leave out."""
-    if not case.problem.offsets_came_with_model:
+    if not (case.problem.offsets_came_with_model and case.matrices):
         return
     dataset = case.record.dataset
     offsets = case.record.offsets
@@ -206,9 +205,7 @@ def offsets_mismatch(case: Case) -> Iterator[Finding]:
     error = math.sqrt(2) * batches.std(axis=1, ddof=1) / math.sqrt(batches.shape[1])
     far = np.flatnonzero(np.abs(mean - offsets) > clear(2, batches.shape[1] - 1) * error)
     if len(far):
-        biases = (
-            case.weights @ linear_form(case.draws.predictors.some(32)).error_filter.head.sum(axis=1) @ (mean - offsets)
-        )
+        biases = case.matrices.errors_at(case.draws.predictors.some(32), mean - offsets) @ case.weights.T
         loss = (math.sqrt(case.loss) + math.sqrt(np.sum(biases**2, axis=1).mean())) ** 2
         # So far off, the constants describe a process that wanders about the offsets, which the data do not.
         is_large = np.any(LARGE_FACTOR * np.abs(mean - offsets)[far] > np.sqrt(np.diag(dataset.moments[1]))[far])

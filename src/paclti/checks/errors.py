@@ -13,12 +13,14 @@ from paclti.bounds.claim import chosen_bound
 from paclti.checks.case import Case
 from paclti.checks.series_tests import independent_squares, ljung_box
 from paclti.common.assumptions import LARGE_FACTOR, LEVEL, Assumption, Finding, advice, clear, departure
+from paclti.common.errors import InputError
 from paclti.common.settings import LONGEST_DELAY
+from paclti.core.predictors import over
 from paclti.core.residuals import batch_means
+from paclti.core.scores import rows_to_score
 from paclti.data.record import row_in
 from paclti.data.regression import correlation_peak, innovations
-from paclti.inference.diagnostics import pareto_k
-from paclti.linear.families.family import Family
+from paclti.inference.diagnostics import error_of_mean, pareto_k
 
 FEWEST_ERRORS = 48  # the tests compare at least 12 blocks of 4
 _NOTABLE_SHARE = 0.1  # of the loss; about the least margin that a record of ordinary length gives
@@ -31,6 +33,9 @@ _not_independent = functools.partial(
     "the noise is heavy-tailed or not independent",
     remedy="Rare large errors may be under-represented in this record. Look for outliers or a nonlinearity.",
 )
+_BAND = 0.9
+_BAND_DRAWS = 64
+_WRONG_MISSES = 1.5  # the factor by which a band must miss too often or too seldom; a judgement
 _WORTH_MENTIONING = 0.05  # the share of an error's variance that a better predictor would remove
 
 
@@ -80,6 +85,34 @@ def binding_cap(case: Case) -> Iterator[Finding]:
         )
 
 
+def miscalibrated(case: Case) -> Iterator[Finding]:
+    """For a model with a distribution of its own."""
+    draws = case.draws.predictors
+    if not draws.has_distribution:
+        return
+    some = draws.some(_BAND_DRAWS)
+    spans = rows_to_score(case.record).scored
+    dataset = case.record.origin.dataset.cut_at(
+        sum(map(len, case.record.origin.dataset.segments[: spans[-1].segment])) + spans[-1].stop
+    )
+    try:
+        pieces = list(over(some, dataset, spans, lambda *given: some.predicted(*given).covered(_BAND)[None]))
+    except InputError:  # it has no sampler
+        return
+    covered = np.concatenate(pieces, axis=1).mean(axis=-1)
+    share = float(covered.mean())
+    error = max(error_of_mean(covered), math.sqrt(_BAND * (1 - _BAND) / covered.size))
+    misses = (1 - share) / (1 - _BAND)
+    if abs(share - _BAND) > clear(2) * error and not 1 / _WRONG_MISSES < misses < _WRONG_MISSES:
+        fault = "small" if share < _BAND else "large"
+        yield advice(
+            "miscalibrated",
+            f"The model's own {_BAND:.0%} band covers {share:.0%} of the scored rows, so its noise is too {fault}, or "
+            "of the wrong shape. Let it learn its scale, or try another distribution. Bands for new rows are "
+            "corrected as they go, but sampled paths are not.",
+        )
+
+
 def heavy_tails(case: Case) -> Iterator[Finding]:
     evidence = case.draws.evidence
     for name, series in case.innovations.items():
@@ -113,18 +146,20 @@ def _peak(case: Case, squares: np.ndarray) -> str:
 
 def _better_predictor(case: Case) -> str:
     family = case.problem.structure
-    if not isinstance(family, Family):
+    if not case.problem.family_name:
         return "Let the model read more of the past."
     if case.problem.selection is None:
         return "Use order='auto', or raise the order."
     if family.order < case.regression.lags:
         return f"Use family='arx' with order={case.regression.lags}."
-    return "The scored rows have more to teach: use inverse_temperature='bayes'."
+    return "The later rows differ from the first half, on which the order was chosen. Try a higher one."
 
 
 def correlated_errors(case: Case) -> Iterator[Finding]:
     regression = case.regression
     dataset = case.record.dataset
+    if case.draws.steps > 1:  # such forecasts were made without the last rows
+        return
     missed = (regression.p_value < LEVEL) & (regression.gain > _WORTH_MENTIONING)
     if missed.any():
         worst = int(np.argmax(regression.gain * missed))
@@ -134,11 +169,14 @@ def correlated_errors(case: Case) -> Iterator[Finding]:
             f"error in {dataset.outputs[worst]!r}. The bound holds, but a better predictor exists. "
             f"{_better_predictor(case)}",
         )
-    if not case.problem.settings.feedthrough and (gain := regression.feedthrough_gain.max()) > 0.2:
+    if dataset.has_forecasts or case.problem.settings.feedthrough:
+        return
+    if (gain := regression.feedthrough_gain.max()) > 0.2:
+        remedy = "use feedthrough=True" if case.problem.family_name else "let the model read it"
         yield advice(
             "feedthrough_helps",
             f"The present input would remove {gain:.0%} of an output's error. If it is known when the prediction "
-            "is made, and does not itself react to the present output, use feedthrough=True.",
+            f"is made, and does not itself react to the present output, {remedy}.",
         )
 
 
@@ -151,15 +189,16 @@ def periods(case: Case) -> Iterator[Finding]:
     centred = regression.innovations - regression.innovations.mean(axis=0)
     products = np.fft.irfft(np.abs(np.fft.rfft(centred, 2 * rows, axis=0)) ** 2, axis=0)[: rows // 4]
     peaks = (products / products[0].clip(1e-300)).max(axis=1)
-    peaks[: max(order, 3) + 1] = 0
+    peaks[: max(order, 3, case.draws.steps) + 1] = 0
     peaks[[lag for lag in range(len(peaks)) if any(period % max(lag, 1) == 0 for period in known)]] = 0
     if peaks.max() > max(_WORTH_MENTIONING**0.5, clear(products.size) / rows**0.5):
         first = int(np.argmax(peaks > 0.7 * peaks.max()))
         period = first + int(np.argmax(peaks[first : first + 1 + first // 4]))
+        remedy = f"use seasons={sorted([*known, period])}" if case.problem.family_name else "give the model that season"
         yield advice(
             "season_suspected",
             f"The errors repeat after {period} rows (correlation {peaks[period]:.2f}). If that is a day, a week or "
-            f"another fixed period, use seasons={sorted([*known, period])}.",
+            f"another fixed period, {remedy}.",
         )
 
 

@@ -33,7 +33,9 @@ CHECKS: dict[Callable[[Case], Iterable[Finding]], Scope] = {
     drift.changing_plant: Scope.EACH_OUTPUT,
     drift.offsets_mismatch: Scope.FIT,
     errors.unforeseen_errors: Scope.EACH_CLAIM,
+    experiment.outputs_among_inputs: Scope.EACH_CLAIM,
     errors.binding_cap: Scope.FIT,
+    errors.miscalibrated: Scope.FIT,
     errors.heavy_tails: Scope.EACH_OUTPUT,
     errors.clusters: Scope.EACH_OUTPUT,
     _against_evidence: Scope.ONE_STEP,
@@ -51,10 +53,27 @@ CHECKS: dict[Callable[[Case], Iterable[Finding]], Scope] = {
 }
 
 
+# These take the inputs for what drives the outputs, which columns of forecasts do not.
+_OF_INPUTS = {
+    experiment.outputs_among_inputs,
+    experiment.replayed_inputs,
+    experiment.feedback,
+    drift.changing_plant,
+    errors.late_inputs,
+    advice.excitation,
+}
+
+
 def checked(case: Case, widest: Scope, *others: Finding) -> Claim:
     """The case's claim, with `others` and with what the checks from the `widest` scope on find."""
     scopes = {scope for scope in Scope if scope.value >= widest.value}
     if case.residuals.rows < errors.FEWEST_ERRORS:
         scopes &= {Scope.FIT}
-    found = [finding for check, scope in CHECKS.items() if scope in scopes for finding in check(case)]
+    skipped = _OF_INPUTS if case.problem.dataset.has_forecasts else set()
+    found = [
+        finding
+        for check, scope in CHECKS.items()
+        if scope in scopes and check not in skipped
+        for finding in check(case)
+    ]
     return replace(case.claim, findings=(*found, *errors.too_few_errors(case), *others))

@@ -11,7 +11,7 @@ from paclti.checks.case import FEWEST_LAGS, Case, Recorded
 from paclti.common.assumptions import LEVEL, Assumption, Finding, advice, departure
 from paclti.data.dataset import Dataset
 from paclti.data.landmarks import window_hashes
-from paclti.data.regression import LaggedRows, innovations
+from paclti.data.regression import LaggedRows, correlation_peak, innovations
 from paclti.data.rows import CHUNK_ROWS
 
 _NOTABLE_FEEDBACK = 0.2  # the share of what is new in an input that the earlier outputs explain
@@ -33,10 +33,12 @@ def unexplained(table: LaggedRows, channel: int, columns: list[int]) -> float:
     return float(np.sum(table.fit([*columns, -1], [channel])[1] ** 2)) + 1e-20
 
 
-def share_explained(table: LaggedRows, channel: int, others: list[int], first_lag: int) -> float:
-    """The share of what is new in a channel that the `others` explain, from `first_lag` on; 0 unless it is clear."""
+def share_explained(
+    table: LaggedRows, channel: int, others: list[int], first_lag: int, last_lag: int = FEWEST_LAGS
+) -> float:
+    """The share of what is new in a channel that the `others` explain, at these lags; 0 unless it is clear."""
     own = table.columns(range(1, table.lags + 1), [channel])
-    theirs = table.columns(range(first_lag, table.lags + 1), others)
+    theirs = table.columns(range(first_lag, min(last_lag, table.lags) + 1), others)
     before = unexplained(table, channel, own)
     after = unexplained(table, channel, own + theirs)
     freedom = table.rows - len(own) - len(theirs) - 1
@@ -46,10 +48,18 @@ def share_explained(table: LaggedRows, channel: int, others: list[int], first_la
     return 1 - after / before if fdtrc(len(theirs), freedom, f_statistic) < LEVEL else 0.0
 
 
+def _is_a_calendar(dataset: Dataset, channel: int) -> bool:
+    """Whether the input's moves repeat exactly, as the hour of the day's do. No noisy output can be driving it."""
+    moves = np.diff(max(dataset.segments, key=len)[0:CHUNK_ROWS][:, channel])
+    moves = np.round(moves / np.abs(moves).max(initial=1e-300), 6) + 0.0
+    half = moves[: len(moves) // 2]
+    return bool(half.any()) and half.tobytes() in moves[1:].tobytes()
+
+
 def follows_outputs(recorded: Recorded, channel: int) -> bool:
     """The present output explains an input that merely acts at once too, so it must explain nearly all."""
     problem = recorded.problem
-    if problem.record.dataset.is_sparse:
+    if problem.record.dataset.is_sparse or _is_a_calendar(problem.record.origin.dataset, channel):
         return False
     table, outputs = recorded.table, problem.structure.output_channels
     at_once = not problem.settings.feedthrough and share_explained(table, channel, outputs, 0) > NEARLY_ALL
@@ -65,6 +75,30 @@ def feedback(case: Case) -> Iterator[Finding]:
             f"The outputs drive {' and '.join(names)}, as under feedback from a controller. The bounds hold for this "
             "closed loop, and not for other inputs. To learn the plant, move the set point or add a test signal.",
         )
+
+
+def outputs_among_inputs(case: Case) -> Iterator[Finding]:
+    """Further ahead the inputs count as known. One that is made from the last outputs then gives those away."""
+    steps, dataset = case.draws.steps, case.record.origin.dataset
+    if steps == 1 or not dataset.inputs or dataset.is_sparse:
+        return
+    inputs, outputs = np.split(innovations(max(dataset.segments, key=len)[0:CHUNK_ROWS]), [len(dataset.inputs)], axis=1)
+    peaks = [correlation_peak(each, inputs, min(steps, len(inputs)) - 1) for each in outputs.T]
+    copies = {each.column for each in peaks if each and each.lag and each.share > NEARLY_ALL}
+    table = case.recorded.table
+    for channel, name in enumerate(dataset.inputs):
+        if (
+            channel in copies
+            or share_explained(table, channel, case.problem.structure.output_channels, 1, steps - 1) > NEARLY_ALL
+        ):
+            yield departure(
+                "input_not_known_ahead",
+                Assumption.BLIND_PRIOR,
+                f"the input {name!r} is made from the last outputs, and so is not known {steps} steps ahead",
+                "the error further ahead was measured as if it were",
+                "Let the model read the earlier outputs itself, or give the set point in place of a controller's "
+                "output.",
+            )
 
 
 def filled_in(dataset: Dataset) -> Iterator[tuple[str, str, int]]:
@@ -122,6 +156,8 @@ def shared_rows(case: Case) -> Iterator[Finding]:
     firsts = np.unique(experiment_of, return_index=True)[1].tolist()
     for channel, name in enumerate(dataset.names):
         is_input = name in dataset.inputs
+        if is_input and dataset.has_forecasts:
+            continue
         openings = {first: _opening(dataset.segments[first][0:_OPENING_ROWS][:, channel]) for first in firsts}
         by_key: dict[int, list[int]] = {}
         for first in filter(openings.get, firsts):

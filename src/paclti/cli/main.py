@@ -14,12 +14,12 @@ import paclti
 from paclti.cli import flags, runtime
 from paclti.cli.predicting import predict, refit, watch
 from paclti.cli.runtime import as_flags
-from paclti.common import registry
 from paclti.common.kinds import Keywords, UserData
+from paclti.common.names import GUIDES
 from paclti.common.output import write_text
-from paclti.common.registry import GUIDES
 from paclti.common.settings import MODEL_SETTINGS, Settings
 from paclti.data.names import default_names
+from paclti.linear.stated_files import settings_of
 
 _DATA_SUFFIXES = {".csv", ".tsv", ".dat", ".txt", ".gz", ".xlsx", ".xls", ".ods", ".parquet", ".mat", ".npz", ".npy"}
 _save = click.option("--out", metavar="FILE", help="Save the certificate and its trace here, as NetCDF.")
@@ -74,7 +74,7 @@ def _data_and_settings(files: tuple[str, ...], given: Keywords, **assumed: objec
     """What is quick to check is checked before a file that may be long is read."""
     reading = flags.take_reading(given)
     settings = flags.given(given)
-    Settings.from_keywords(assumed | settings)
+    settings_of(assumed | settings)
     data = paclti.read_data(files, **reading)
     click.echo(repr(data), err=True)
     return data, settings
@@ -131,7 +131,7 @@ def demo(rows: int, out: str | None, as_json: bool, full: bool, **given: UserDat
     plant = paclti.running_example()
     settings: Keywords = {"order": 2, "generator": plant} | flags.given(given)
     runtime.show_result(
-        paclti.certify(*plant.simulate(rows, Settings.from_keywords(settings).seed), **settings), as_json, out, full
+        paclti.certify(*plant.simulate(rows, settings_of(settings).seed), **settings), as_json, out, full
     )
 
 
@@ -228,7 +228,8 @@ def batch(
     reading = flags.take_reading(given)
     with runtime.workers(jobs, scheduler) as executor:
         results = paclti.certify_files(files, out_dir=out_dir, executor=executor, **reading, **flags.given(given))
-    table = registry.load("api.studies.batch:table")  # not imported above, so that --help loads no statistics library
+    from paclti.api.studies.batch import table  # here, so that --help loads no statistics library
+
     runtime.show(json.dumps({"files": results}, indent=2, allow_nan=False) if as_json else table(results))
     if any("error" in result for result in results.values()):
         sys.exit(2)

@@ -11,6 +11,8 @@ import pandas as pd
 from filelock import FileLock
 
 import paclti
+from paclti.api.monitor import Monitor
+from paclti.api.report import Report, alarm_sentence
 from paclti.cli import flags, runtime
 from paclti.cli.runtime import as_flags
 from paclti.common.kinds import Keywords, UserData
@@ -22,8 +24,8 @@ from paclti.data.readers.files import read_file, read_files
 from paclti.data.readers.request import Reading, like_earlier
 from paclti.data.record import Preprocessing
 from paclti.data.times import index_of
-from paclti.service.monitor import Monitor
-from paclti.service.state import read_state
+from paclti.service.watch import Watch
+from paclti.storage.monitors import read_state
 
 _ALARM_STATUS = 3
 
@@ -115,7 +117,7 @@ def watch(
 ) -> None:
     """Hold new rows against a certificate, going on from the last run. The exit status is 3 while an alarm stands.
 
-    Rows that were seen before, by their time, are skipped.
+    Rows that were seen before are skipped. The status is 2 if the only rows that are not came late.
     """
     if bool(forecast or future) != bool(out):
         raise click.UsageError("--forecast and --out go together. Give both.")
@@ -123,23 +125,40 @@ def watch(
         raise click.UsageError("--out and --state are one file. Give two.")
     check_writable(state)
     with FileLock(f"{Path(state).expanduser().resolve()}.lock"):
+        if out:  # an earlier night's forecast must not pass for tonight's
+            Path(out).expanduser().unlink(missing_ok=True)
         monitor = _monitor(certificate, state, start, level)
-        new = _NewFiles(monitor._preprocessing, given)
-        experiments = [
-            each for path in files for each, _ in monitor._matcher.tables(new.frame(path, is_watched=True), None)
-        ]
-        if reset:
-            monitor.reset()
-        report = monitor._run(sorted(experiments, key=lambda each: each.times.origin if each.times else 0))
+        report = None
         try:
+            new = _NewFiles(monitor._preprocessing, given)
+            experiments = [
+                each for path in files for each, _ in monitor._matcher.tables(new.frame(path, is_watched=True), None)
+            ]
+            if reset:
+                monitor.reset()
+            report = monitor._run(sorted(experiments, key=lambda each: each.times.origin if each.times else 0))
+            monitor.save(state)
+            runtime.show(json.dumps(report.to_dict(), indent=2, allow_nan=False) if as_json else repr(report))
+            _require_rows(report)
             if out:
                 ahead = new.frame(future, with_outputs=False) if future else None
                 runtime.write_csv(out, _table(monitor.forecast(ahead, steps=forecast), new.outputs))
-        finally:  # the rows count, and an alarm shows, even if no forecast can be given
-            monitor.save(state)
-            runtime.show(json.dumps(report.to_dict(), indent=2, allow_nan=False) if as_json else repr(report))
-            if report.alarm:
-                sys.exit(_ALARM_STATUS)
+        except paclti.PacltiError as error:
+            if not monitor.alarm:
+                raise
+            click.echo(f"Error: {as_flags(str(error))}", err=True)
+            if report is None:
+                click.echo(alarm_sentence(monitor.alarm, 0), err=as_json)
+        if monitor.alarm:
+            sys.exit(_ALARM_STATUS)
+
+
+def _require_rows(report: Report) -> None:
+    if report.rows_late and not report.rows_new:
+        raise paclti.InputError(
+            f"No row was checked: {report.rows_late:,} are older than the last one that was watched. Check their "
+            "times. To check late rows by themselves, give another --state."
+        )
 
 
 def _monitor(certificate: str, state: str, start: int | None, level: float) -> Monitor:
@@ -148,9 +167,9 @@ def _monitor(certificate: str, state: str, start: int | None, level: float) -> M
     location = Path(certificate).expanduser()
     checksum = hashlib.sha256(location.read_bytes()).hexdigest() if location.is_file() else None
     if saved.is_file() and (content := saved.read_bytes()).startswith(b"{"):
-        plan, filters, remembered = read_state(content, state)
-        if remembered.file == checksum and filters:
-            return Monitor(plan, filters, remembered)
+        plan, models, remembered = read_state(content, state)
+        if remembered.file == checksum and models:
+            return Monitor(Watch(plan, models, remembered))
     loaded = paclti.load(certificate)
     monitor = loaded.monitor(state=state) if saved.exists() else loaded.monitor(start=start, level=level)
     monitor._state.file = checksum or ""

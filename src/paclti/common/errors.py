@@ -34,8 +34,8 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 def not_linear() -> InputError:
     return InputError(
-        "This certificate's model is not linear, so it has no matrices, plant, horizons or free run. It has predict, "
-        "predict_interval, validate and the monitor, one step ahead."
+        "This certificate's model is not linear, so it has no matrices and no plant. Use its predict, forecast, "
+        "validate and monitor."
     )
 
 

@@ -1,24 +1,20 @@
 """Every keyword of `certify`: its default, meaning and check. Its docstring and its flag are made from them."""
 
 # ruff: noqa: RUF009 (`_setting` gives a dataclass field)
-import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, fields, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from paclti.common import registry, values
+from paclti.common import values
 from paclti.common.errors import InputError
 from paclti.common.kinds import Keywords, UserData
-from paclti.common.registry import BOUNDS, FAMILIES, GUIDES, METHODS, MODEL_FREE
+from paclti.common.names import BOUNDS, FAMILIES, GUIDES, HIGHEST_ORDERS, METHODS, MODEL_FREE
 
-if TYPE_CHECKING:  # they describe linear processes, which nothing at this level knows
-    from paclti.linear.generator import Generator
-    from paclti.linear.process import Limits
-DEFAULT_FAMILY = next(iter(FAMILIES))
+DEFAULT_FAMILY = FAMILIES[0]
 MOST_GAINS = 1000  # their covariance is factored for every draw
 LONGEST_DELAY = 1000
 LONGEST_HORIZON = 1000
@@ -105,6 +101,13 @@ class SavedSettings:
         flag="P",
         scope=_ANY_MODEL,
     )
+    scores: tuple[str, ...] | None = _setting(
+        None,
+        'Further scores to certify against the baselines, beside "log": "absolute", "crps", or "pinball:0.9" for that '
+        "quantile.",
+        flag="NAME,...",
+        scope=_ANY_MODEL,
+    )
     against: Mapping[str, object] | None = _setting(
         None,
         "Further baselines for `skill`, by name: a number of rows, for the value that long ago, or a model or "
@@ -160,10 +163,10 @@ class SavedSettings:
         flag="auto|mean|start|NAME=X,...",
         scope=_ANY_MODEL,
     )
-    generator: "Generator | None" = _setting(
+    generator: UserData = _setting(
         None, "A `Generator` or the path of its file, for `known` evidence.", flag="FILE", scope=_ANY_MODEL
     )
-    limits: "Limits | None" = _setting(
+    limits: UserData = _setting(
         None, "A `Limits` or the path of its file, for `assumed` evidence.", flag="FILE", scope=_ANY_MODEL
     )
     gaussian: bool = _setting(
@@ -222,6 +225,7 @@ class Settings(SavedSettings, _HeadlineSettings):
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> "Settings":
+        """A generator or limits must have been loaded."""
         values.check_keys(keywords, SETTINGS)
         return cls(**keywords, as_given=dict(keywords)).checked()
 
@@ -254,7 +258,7 @@ class Settings(SavedSettings, _HeadlineSettings):
         if self.exact_gains is not None:
             checked["exact_gains"] = values.flag("exact_gains", self.exact_gains)
         if self.order != "auto":
-            highest = FAMILIES[self.family or DEFAULT_FAMILY].highest_order
+            highest = HIGHEST_ORDERS[self.family or DEFAULT_FAMILY]
             checked["order"] = values.whole("order", self.order, 1, highest, " or 'auto'")
         if self.washout != "auto":
             checked["washout"] = values.whole("washout", self.washout, 0, values.MOST_ROWS, " or 'auto'")
@@ -275,6 +279,9 @@ class Settings(SavedSettings, _HeadlineSettings):
             checked["seasons"] = values.wholes("Each of seasons", self.seasons, 2, values.MOST_ROWS) or None
         if self.target_accept_prob is not None:
             checked["target_accept_prob"] = values.share("target_accept_prob", self.target_accept_prob, 0.95)
+        if self.scores is not None:
+            listed = self.scores.split(",") if isinstance(self.scores, str) else np.ravel(self.scores).tolist()
+            checked["scores"] = tuple(dict.fromkeys(str(each).strip().lower() for each in listed)) or None
         if self.against is not None:
             checked["against"] = _named_baselines(self.against) or None
         for name, allowed in _SCALE_RANGES.items():
@@ -297,8 +304,6 @@ class Settings(SavedSettings, _HeadlineSettings):
             "prior_inverse_temperature": values.positive(
                 "prior_inverse_temperature", self.prior_inverse_temperature, ("bayes",), zero=True
             ),
-            "generator": loaded("generator", self.generator),
-            "limits": loaded("limits", self.limits),
             "chains": values.whole("chains", self.chains, 1, 64),
             "draws": values.whole("draws", self.draws, 10, 10**5),
             "warmup": values.whole("warmup", self.warmup, 4, 10**5),
@@ -396,22 +401,8 @@ def _named_baselines(against: UserData) -> Keywords:
     return dict(against)
 
 
-def loaded(name: str, value: object) -> Any:
-    """A `Generator` or `Limits` from itself, its keys, or the path of its file."""
-    if value is None:
-        return None
-    kind = registry.load(registry.STATED[name])
-    if isinstance(value, kind):
-        return value
-    if isinstance(value, Mapping):
-        return kind.from_dict(dict(value))
-    if isinstance(value, str | os.PathLike):
-        return kind.from_toml(value)
-    raise InputError(f"{name} must be a paclti.{kind.__name__} or the path of its TOML file, but is {value!r}.")
-
-
 def plain(value: Any) -> Any:
     """A setting's value as JSON holds it."""
-    if any(isinstance(value, registry.load(place)) for place in registry.STATED.values()):
+    if hasattr(value, "to_dict"):
         return value.to_dict()
     return dict(value) if isinstance(value, Mapping) else np.asarray(value).tolist()

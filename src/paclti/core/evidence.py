@@ -65,7 +65,6 @@ class Evidence:
     """As it stands, it knows nothing, and `obstacle` says why. The kinds in `linear` give constants."""
 
     name = "estimated"
-    standing = "approximate, because the constants come from a model fitted to this record"  # for the verdict
     is_theorem = False
     knows_process = False  # whether the constants are the true ones, and not only bounds or estimates
 
@@ -117,7 +116,7 @@ class Evidence:
 
 def without_matrices(why: str) -> Finding:
     """The obstacle for predictors that are not linear."""
-    seen = "renyi, weighted, kl, the plant, horizons and export need one, and the verdict is by the model-free bound"
+    seen = "renyi, weighted, kl, the plant and export need one, and the verdict is by the model-free bound"
     return departure(
         "not_linear", Assumption.RIGHT_CONSTANTS, f"the model is no stable linear predictor ({why})", seen, ""
     )

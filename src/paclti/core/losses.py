@@ -23,7 +23,7 @@ _BATCH_VALUES = 2**19  # held at once by one thread
 _WORK_BUDGET = 3e6  # values, for all draws' constants
 _ROWS_BUDGET = 4e6  # errors, for all draws on the scored rows
 _MOST_RUN = 400  # draws: the mean of their losses is then known to a twentieth of their spread
-_MOST_AHEAD = 200  # draws, for each horizon and output, of which there may be many
+_MOST_FOR_AN_OUTPUT = 200  # draws, since there may be many outputs
 _USUAL_HISTORY = 500  # rows, to size a batch by
 PLANNING_ROWS = 2**16  # the last prior rows; more would cost memory and hardly change a plan
 _PLANNING_DRAWS = (32, 400)  # on few rows the draws differ much, and a plan would hang on the seed
@@ -97,12 +97,12 @@ class Losses:
 
     def ahead(self, steps: int) -> "Losses":
         """Some of the draws, as they predict `steps` ahead. Their `loss` is still that of one step."""
-        some = self._thinned(self._step_for(_MOST_AHEAD))
+        some = self._thinned(self._step_for((self.predictors.linear or self.predictors).most_ahead))
         return replace(some, predictors=some.predictors.ahead(steps))
 
     def of_output(self, evidence: Evidence) -> "Losses":
         """Some of the draws, under the weights of `evidence`. Their `loss` is still that of all outputs."""
-        return replace(self._thinned(self._step_for(_MOST_AHEAD)), evidence=evidence)
+        return replace(self._thinned(self._step_for(_MOST_FOR_AN_OUTPUT)), evidence=evidence)
 
     def scored_losses(self) -> np.ndarray:
         """From the rows themselves."""
@@ -117,11 +117,12 @@ class Losses:
         """(chain, draw, mark): the loss, summed over the spans' first `marks[i]` rows."""
         errors = len(self.evidence.weights)
         values = (min(count_rows(spans), CHUNK_ROWS) + _USUAL_HISTORY) * errors * self.record.n_channels
+        size = self.predictors.batch_size(_BATCH_VALUES // values, max(map(len, self.record.dataset.segments)))
 
         def of_batch(place: DrawIndex) -> np.ndarray:
             return running_totals(self.by_row(self.predictors.select(place), spans), marks)
 
-        sums = in_threads(of_batch, self.predictors.batch_places(max(1, _BATCH_VALUES // values)), most=8)
+        sums = in_threads(of_batch, self.predictors.batch_places(size), most=8)
         return np.concatenate(sums).reshape(*self.loss.shape, -1)
 
     @cached_property

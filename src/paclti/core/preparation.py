@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 from paclti.common.errors import InputError, seen_before
 from paclti.common.settings import Settings
 from paclti.core.problem import Problem, Rival
+from paclti.core.proper_scores import score_named
 from paclti.data.dataset import Dataset
 from paclti.data.pilot import Pilot, fit_pilot, lags_that_matter, order_for_pilot
 from paclti.data.prepare import Stated, at_operating_point, centred, delays_of, split_for, without_holdout
@@ -39,6 +40,10 @@ class Preparation:
         against: Mapping[str, Against],
     ) -> None:
         """`trend` is that of a given model."""
+        for name in settings.scores or ():
+            score_named(name)
+        if settings.scores and not settings.prior_fraction:
+            raise InputError("Scores are planned on the prior rows, and there are none. Raise prior_fraction above 0.")
         self._settings = settings
         self._dataset = dataset
         self._structure = structure

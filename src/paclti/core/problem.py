@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from paclti.common.assumptions import Finding
-from paclti.common.kinds import Json
+from paclti.common.kinds import Json, Keywords
 from paclti.common.settings import Settings
 from paclti.core.evidence import Evidence
 from paclti.core.predictors import Predictors
@@ -75,6 +75,25 @@ class Problem:
     def effective_parameters(self) -> float:
         """For each output."""
         return self.parameters_per_output
+
+    @property
+    def family_name(self) -> str | None:
+        """None unless one of our families is fitted."""
+        return None
+
+    @property
+    def chosen_settings(self) -> Keywords:
+        """Those of a family's prior, as they were resolved."""
+        return {"prior_inverse_temperature": 0.0, "prior_scale": "auto", "pole_scale": "auto", "lag_prior": "flat"}
+
+    @property
+    def has_exact_gains(self) -> bool:
+        return False
+
+    @property
+    def has_free_poles(self) -> bool:
+        """Whether each draw has poles of its own, under `max_pole`."""
+        return False
 
     @property
     def effective_order(self) -> int:

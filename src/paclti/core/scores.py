@@ -1,20 +1,20 @@
 """Leave-future-out scores: each scored row's log density under the posterior given the rows before it."""
 
-import math
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 from scipy.special import logsumexp
 
-from paclti.core.predictors import squared
+from paclti.core.predictors import Predictors, over
 from paclti.data.dataset import Dataset
 from paclti.data.landmarks import checksum
 from paclti.data.record import Record, Split, last_rows
 
+_GUIDE_DRAWS = 64
 MOST_ROWS = 5000  # scored rows: on so many, a lead of a fiftieth of a nat a row shows
-_PLANNING_ROWS = 2000  # prior ones, which only set a comparison's cut
+_PLANNING_ROWS = 2000  # prior ones, on which a comparison is only planned
 
 
 class FutureScores(NamedTuple):
@@ -22,6 +22,22 @@ class FutureScores(NamedTuple):
     earlier: np.ndarray  # on those prior rows, by the posterior given all of them. They only plan a comparison
     later: np.ndarray
     effective_draws: np.ndarray  # behind the sum of the later scores up to each row; infinite if they are exact
+    masses: np.ndarray | None = None  # (row,): the scores of both kinds as probabilities, if the outputs are whole
+    is_whole: bool = False  # whether the scores are of probabilities themselves
+    draws: np.ndarray | None = None  # (draw, row), for a guide: it has no such scores, so these are its draws' own
+    kl: float = 0.0  # what a guide pays for having seen the rows
+
+
+class Weighed(NamedTuple):
+    """Some draws, on all rows that are scored."""
+
+    log_weights: np.ndarray  # under π
+    log_densities: np.ndarray  # (draw, row), NaN where the model leaves a row out
+    log_masses: np.ndarray | None = None  # likewise, of the outputs as whole numbers
+
+
+def has_whole_outputs(record: Record) -> bool:
+    return not any((chunk[:, record.n_inputs :] % 1).any() for chunk in record.origin.dataset.chunks())
 
 
 def rows_to_score(record: Record) -> Split:
@@ -34,26 +50,43 @@ def rows_to_score(record: Record) -> Split:
     return Split(tuple(last_rows(record.split.prior, _PLANNING_ROWS)), tuple(first))
 
 
-def from_draws(split: Split, batches: Iterable[tuple[np.ndarray, np.ndarray]]) -> FutureScores:
-    """s_t = ln Z_t − ln Z_{t−1}, where Z_t is the mean under π of the likelihood of the scored rows up to t.
-
-    Each batch has some draws' log weights under π, and their log densities (draw, row) on all rows of `split`.
-    """
+def from_draws(split: Split, batches: Iterable[Weighed]) -> FutureScores:
+    """s_t = ln Z_t − ln Z_{t−1}, where Z_t is the mean under π of the likelihood of the scored rows up to t."""
     before = split.prior_rows
-    earlier, log_z, log_squares = (np.array(-np.inf) for _ in range(3))
-    for log_weights, log_densities in batches:
-        log_densities = np.nan_to_num(log_densities, nan=-1e100, neginf=-1e100)
+    earlier, log_z, log_squares, masses = (np.array(-np.inf) for _ in range(4))
+    is_left_out = np.array(False)
+    for log_weights, log_densities, log_masses in batches:
+        is_left_out = is_left_out | np.isnan(log_densities).any(axis=0)
+        log_densities = np.nan_to_num(log_densities, nan=0, neginf=-1e100)
         running = np.cumsum(np.column_stack([log_weights, log_densities[:, before:]]), axis=1)
         earlier = np.logaddexp(earlier, logsumexp(log_weights[:, None] + log_densities[:, :before], axis=0))
         log_z = np.logaddexp(log_z, logsumexp(running, axis=0))
         log_squares = np.logaddexp(log_squares, logsumexp(2 * running, axis=0))
-    return FutureScores(split, earlier - log_z[0], np.diff(log_z), np.exp(2 * log_z - log_squares)[1:])
+        if log_masses is not None:
+            with np.errstate(invalid="ignore"):  # a distribution without a `cdf` has none
+                masses = np.logaddexp(
+                    masses, logsumexp(np.pad(running[:, :-1], ((0, 0), (before, 0)), "edge") + log_masses, axis=0)
+                )
+    scores = np.where(is_left_out, np.nan, np.append(earlier - log_z[0], np.diff(log_z)))
+    found = masses - np.pad(log_z[:-1], (before, 0), "edge") + 0 * scores if masses.ndim else None
+    return FutureScores(split, scores[:before], scores[before:], np.exp(2 * log_z - log_squares)[1:], found)
 
 
-def gaussian_log_density(errors: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-    """Over the last axis."""
-    whitening = np.linalg.inv(np.linalg.cholesky(covariance))
-    return np.linalg.slogdet(whitening / math.sqrt(2 * math.pi))[1] - squared(errors, whitening) / 2
+def of_a_guide(draws: Predictors, record: Record, kl: float) -> FutureScores:
+    """The mean of its draws' log densities. Their sum less `kl` is at most what the sampled posterior scores."""
+    split = rows_to_score(record)
+    some = draws.some(_GUIDE_DRAWS)
+    pieces = over(
+        some,
+        record.origin.dataset,
+        (*split.prior, *split.scored),
+        lambda *given: some.predicted(*given).log_densities(),
+    )
+    by_draw = np.concatenate(list(pieces), axis=1).clip(-1e100)
+    earlier, later = np.split(by_draw.mean(axis=0), [split.prior_rows])
+    return FutureScores(
+        split, earlier, later, np.full(len(later), np.inf), None, bool(np.any(draws.support.is_whole)), by_draw, kl
+    )
 
 
 def scores_group(scores: FutureScores, record: Record, dataset: Dataset) -> xr.Dataset:
@@ -68,6 +101,12 @@ def scores_group(scores: FutureScores, record: Record, dataset: Dataset) -> xr.D
         "is_scored": np.arange(len(rows)) >= len(scores.earlier),
         "effective_draws": np.append(np.full(len(scores.earlier), np.inf), scores.effective_draws),
     }
-    variables = {name: ("row", each) for name, each in values.items()}
+    variables: dict[str, Any] = {name: ("row", each) for name, each in values.items()}
+    if scores.masses is not None:
+        variables["log_mass"] = "row", scores.masses
+    if scores.draws is not None:
+        variables["draws_log_score"] = ("some_draws", "row"), scores.draws
     outputs = checksum((each.rows for each in dataset.experiments), first_column=record.n_inputs)
-    return xr.Dataset(variables, {"row": rows}, {"outputs_sha256": outputs})
+    return xr.Dataset(
+        variables, {"row": rows}, {"outputs_sha256": outputs, "is_whole": int(scores.is_whole), "kl": scores.kl}
+    )

@@ -14,7 +14,7 @@ from paclti.data.dataset import Dataset, Experiment
 from paclti.data.names import default_names, locate, positions_of
 from paclti.data.panels import as_experiments, panel_rows
 from paclti.data.readers.request import TIME_SAMPLE_ROWS, may_be_time
-from paclti.data.segments import MOST_CHANNELS, build_dataset, common_clock, rebuilt
+from paclti.data.segments import MOST_LINEAR_CHANNELS, build_dataset, common_clock, rebuilt
 from paclti.data.times import times_of
 
 
@@ -69,7 +69,7 @@ def is_several(given: UserData) -> bool:
     first = as_pandas(given[0])
     if not isinstance(first, list | tuple):
         return np.ndim(first) > 0
-    return len(first) > MOST_CHANNELS or any(np.ndim(item) > 0 for item in first)
+    return len(first) > MOST_LINEAR_CHANNELS or any(np.ndim(item) > 0 for item in first)
 
 
 def as_channels(given: UserData, label: str, wanted: Sequence[str] = ()) -> Channels:
@@ -105,10 +105,10 @@ def as_channels(given: UserData, label: str, wanted: Sequence[str] = ()) -> Chan
             "list of arrays, and for a file use paclti.read_data."
         )
     raw = raw[:, None] if raw.ndim == 1 else raw
-    if raw.shape[1] > max(raw.shape[0], MOST_CHANNELS):
+    if raw.shape[1] > max(raw.shape[0], MOST_LINEAR_CHANNELS) and not names:
         raise InputError(
-            f"{label} has shape {raw.shape}: {raw.shape[0]} row(s) of {raw.shape[1]} channels, and at most "
-            f"{MOST_CHANNELS} channels are supported. Arrays are (time, channel), so transpose it."
+            f"{label} has shape {raw.shape}: {raw.shape[0]} row(s) of {raw.shape[1]} channels. "
+            "Arrays are (time, channel), so transpose it."
         )
     return Channels(_numbers(raw, names, label), names, index, is_numbered)
 

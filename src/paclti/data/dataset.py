@@ -96,6 +96,7 @@ class Dataset:
     experiments: tuple[Experiment, ...] = ()  # as they were given, gaps included
     numbers: dict[str, str] = field(default_factory=dict)  # of the frames' columns that had no other name
     reading: Json = field(default_factory=dict)  # how its files were read, as keywords of `read_data`
+    has_forecasts: bool = False  # whether the inputs are forecasts of the outputs, and not what drives them
     measured: tuple[np.ndarray, ...] | None = None  # each segment's rows that have their outputs; None if all do
 
     def __repr__(self) -> str:
@@ -120,6 +121,13 @@ class Dataset:
 
     def place(self, segment: int) -> Place:
         return self.places[segment] if self.places else Place(segment, 0, 0)
+
+    def with_gaps(self, segment: int, start: int, stop: int) -> np.ndarray:
+        """Some of a segment's rows, with NaN for the outputs that were not measured."""
+        if self.measured is None:
+            return self.segments[segment][start:stop]
+        experiment, row, _ = self.place(segment)
+        return self.experiments[experiment].rows[row + start : row + stop]
 
     def locate(self, segment: int, row: int) -> str:
         """A row of a segment, as the user counts it."""

@@ -24,17 +24,6 @@ def washout_rows(length: int, washout: int | str) -> int:
     return min(length // 10, LONGEST_AUTO_WASHOUT) if isinstance(washout, str) else washout
 
 
-class Signals(NamedTuple):
-    """Consecutive rows as a predictor reads them."""
-
-    z: np.ndarray  # (row, channel), with 0 for an output that is missing
-    baseline: np.ndarray  # (row, output): what was taken off the outputs
-
-    def restored(self, outputs: np.ndarray) -> np.ndarray:
-        """From outputs or predictions for the last rows, back to the user's own."""
-        return outputs + self.baseline[len(self.baseline) - len(outputs) :]
-
-
 @dataclass(frozen=True, kw_only=True)
 class Preprocessing:
     """A row's step is its number counted from the fitted record's first, by the clock if there is one."""
@@ -63,14 +52,6 @@ class Preprocessing:
     def baseline(self, step: int | np.ndarray, rows: int) -> np.ndarray:
         """(row, channel): the offsets, the seasonal means and the drift. `step` is the first row's, or every row's."""
         return self.offsets + self.trend.at(step if isinstance(step, np.ndarray) else step + np.arange(rows))
-
-    def signals(self, rows: np.ndarray, step: int | np.ndarray) -> Signals:
-        """A predictor of differences has no level of its own, so it starts from the first row's."""
-        baseline = self.baseline(step, len(rows))
-        inputs = len(self.inputs)
-        if self.trend.difference:
-            baseline[:, inputs:] += (rows[0] - baseline[0])[inputs:]
-        return Signals(np.nan_to_num(rows - baseline), baseline[:, inputs:])
 
     def first_scored(self, length: int, washout: int | str) -> int:
         """Of a stretch of `length` rows without a gap. A washout that the user states is taken as it is."""

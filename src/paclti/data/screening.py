@@ -22,7 +22,11 @@ def screened(dataset: Dataset, settings: Settings) -> Dataset:
     if settings.missing:
         marked = [each._replace(rows=WithoutPlaceholders(each.rows, settings.missing)) for each in dataset.experiments]
         dataset = rebuilt(dataset, experiments=tuple(marked))
-    spikes = outliers(dataset.experiments, dataset.names, settings.real)
+    first = len(dataset.inputs) * dataset.has_forecasts  # whatever a forecast says is what it said
+    measured = (
+        [each._replace(rows=each.rows[:][:, first:]) for each in dataset.experiments] if first else dataset.experiments
+    )
+    spikes = outliers(measured, dataset.names[first:], settings.real)
     for experiment in dataset.experiments[:1]:
         _refuse_interleaved_units(experiment, dataset)
     clock = dataset.clock

@@ -14,14 +14,15 @@ from paclti.data.dataset import Dataset, Experiment, HeldOutputs, Place, Stretch
 from paclti.data.rows import CHUNK_ROWS, Rows
 from paclti.data.times import skips
 
-MOST_CHANNELS = 16
+MOST_CHANNELS = 512
+MOST_LINEAR_CHANNELS = 16  # of our families, and of any model whose matrices are worked with
 _GAPS_LISTED = 20
 _FAULTS_LISTED = 5
 
 
-def check_channel_count(count: int) -> None:
-    if count > MOST_CHANNELS:
-        raise InputError(f"There are {count} inputs and outputs, and at most {MOST_CHANNELS} are supported. Use fewer.")
+def check_channel_count(count: int, most: int = MOST_CHANNELS) -> None:
+    if count > most:
+        raise InputError(f"There are {count} inputs and outputs, and at most {most} are supported. Use fewer.")
 
 
 def check_names(names: Sequence[str]) -> None:
@@ -36,6 +37,8 @@ def check_channels(dataset: Dataset) -> None:
     ranges = np.array([(chunk.min(axis=0), chunk.max(axis=0)) for chunk in dataset.chunks()])
     for name, low, high in zip(dataset.names, ranges[:, 0].min(axis=0), ranges[:, 1].max(axis=0), strict=True):
         role = "input" if name in dataset.inputs else "output"
+        if role == "input" and dataset.has_forecasts:
+            continue
         if high - low <= 1e-14 * abs(high):
             raise InputError(
                 f"The {role} {name!r} is constant (always {high:g}), so nothing can be learned "
@@ -133,6 +136,7 @@ def build_dataset(
     outputs: Sequence[str],
     clock: Clock | None,
     runs_on: bool = False,
+    has_forecasts: bool = False,
 ) -> Dataset:
     """With `runs_on`, for a predictor that reads no outputs, a missing output does not cut the record."""
     names = [*inputs, *outputs]
@@ -166,6 +170,7 @@ def build_dataset(
         places=tuple(places),
         clock=clock,
         experiments=tuple(experiments),
+        has_forecasts=has_forecasts,
         measured=measured,
     )
     check_channels(dataset)
@@ -175,7 +180,9 @@ def build_dataset(
 def rebuilt(dataset: Dataset, runs_on: bool = False, **changes: Any) -> Dataset:
     """Cut afresh, with other `experiments` or another `clock`."""
     changed = replace(dataset, **changes)
-    again = build_dataset(changed.experiments, dataset.inputs, dataset.outputs, changed.clock, runs_on)
+    again = build_dataset(
+        changed.experiments, dataset.inputs, dataset.outputs, changed.clock, runs_on, dataset.has_forecasts
+    )
     return replace(again, numbers=dataset.numbers, reading=dataset.reading)
 
 

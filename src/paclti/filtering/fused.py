@@ -40,11 +40,11 @@ def fused_scan(step: Step, constants: PyTree, carry: PyTree, rows: PyTree) -> tu
         equation.primitive = _GatherBySum(equation.primitive)
 
     def loop(*leaves: PyTree) -> tuple[jax.Array, PyTree]:
-        constants, carry, rows = structure.unflatten(leaves)
+        constants, carry, rows = jax.tree.unflatten(structure, leaves)
 
         def once(carry: PyTree, row: PyTree) -> PyTree:
             known = dict(zip(jax.tree.leaves(inputs), jax.tree.leaves((constants, carry, row)), strict=True))
-            return jax.tree.structure(outputs).unflatten(evaluate(jax.tree.leaves(outputs), known))
+            return jax.tree.unflatten(jax.tree.structure(outputs), evaluate(jax.tree.leaves(outputs), known))
 
         return jax.lax.scan(once, carry, rows)[1]
 

@@ -136,7 +136,7 @@ class GaussianFilter(Filter):
             [*chain.hidden, *chain.fresh], [*unflat(state, chain.hidden), *unflat(noise, chain.fresh)], strict=True
         )
         remaining = iter(evaluate([*self.observation.signal, *chain.next_hidden], {**known, **dict(given)}))
-        found = []
+        found: list[PyTree] = []
         for part, terms in zip(chain.observed, self._terms, strict=True):
             values = [next(remaining) for _ in terms.signal]
             found += [jnp.broadcast_to(values[0], part.row_shape)] if terms.is_normal else values
@@ -318,9 +318,9 @@ class GaussianFilter(Filter):
             carry, _, updates, others = self._step(constants, carry, row)
             return carry, (updates, *others)
 
-        steps = jax.lax.scan(step, carry, rows)[1]
+        updates, slopes, own_noise = jax.lax.scan(step, carry, rows)[1]
         for_smoother, *keys = jax.random.split(key, 1 + len(chain.drawn))
-        head, noise = smoothed_noise(self._start(inputs)[1], *steps, constants[1], for_smoother)
+        head, noise = smoothed_noise(self._start(inputs)[1], updates, slopes, own_noise, constants[1], for_smoother)
         by_source = jax.vmap(lambda each: unflat(each, chain.fresh))(noise)
         heads = dict(zip(chain.with_heads, unflat(head, chain.no_heads), strict=True))
         found = {}

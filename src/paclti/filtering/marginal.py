@@ -11,6 +11,7 @@ from numpyro.distributions import constraints
 from paclti.common.kinds import PyTree
 from paclti.filtering.chain import Chain, Observation
 from paclti.stepping.graph import Node
+from paclti.stepping.sites import Range
 
 
 class Filter(ABC):
@@ -48,20 +49,21 @@ class Marginal(dist.Distribution):
     """It has a batch axis of rows, and each row's outputs are one event. NaN is a missing output."""
 
     pytree_data_fields = ("forecasts",)
-    pytree_aux_fields = ("filter", "_is_discrete")
+    pytree_aux_fields = ("filter",)
 
-    def __init__(
-        self, own: Filter, forecasts: PyTree, values: jax.Array, log_densities: jax.Array, is_discrete: bool
-    ) -> None:
+    def __init__(self, own: Filter, forecasts: PyTree, values: jax.Array, log_densities: jax.Array) -> None:
         self.filter = own
         self.forecasts = forecasts
-        self._is_discrete = is_discrete
         self._filtered = values, log_densities
         super().__init__(values.shape[:1], values.shape[1:], validate_args=False)
 
     @property
+    def ranges(self) -> list[Range]:
+        return [part.site.range for part in self.filter.observation.parts for _ in range(part.columns)]
+
+    @property
     def support(self) -> Any:  # type: ignore[override]
-        each = constraints.nonnegative_integer if self._is_discrete else constraints.real
+        each = constraints.nonnegative_integer if all(each.is_whole for each in self.ranges) else constraints.real
         return constraints.independent(each, self.event_dim) if self.event_dim else each
 
     @property

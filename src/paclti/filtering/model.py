@@ -112,6 +112,5 @@ def _observe(own: Filter, parameters: dict[str, PyTree]) -> None:
     site, *others = (part.site for part in chain.observed)
     if not others:
         values = values.reshape(chain.rows, *site.shape[: site.axis], *site.shape[site.axis + 1 :])
-    is_discrete = all(part.site.is_discrete for part in chain.observed)
     name = "+".join(part.name for part in chain.observed)
-    numpyro.sample(name, Marginal(own, forecasts, values, log_densities, is_discrete), obs=values)
+    numpyro.sample(name, Marginal(own, forecasts, values, log_densities), obs=values)

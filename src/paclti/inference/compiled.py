@@ -1,5 +1,6 @@
 """The one door into JAX: float64, one compilation a shape, and no global setting touched."""
 
+import gc
 import threading
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -61,7 +62,19 @@ class Compiled:
         return self._executables[key]
 
     def _lowered(self, leaves: list[PyTree], tree: PyTree) -> PyTree:
-        return jax.jit(lambda *leaves: self._function(*tree.unflatten(leaves))).lower(*leaves)
+        def lowered() -> PyTree:
+            return jax.jit(lambda *leaves: self._function(*tree.unflatten(leaves))).lower(*leaves)
+
+        try:
+            return lowered()
+        except ValueError as error:
+            if "Cannot lower jaxpr" not in str(error):
+                raise
+        # A float32 run of the user's has met a NumPy constant of their model. JAX keeps it in that type for as long as
+        # anything refers to it, which the failed trace does too.
+        jax.clear_caches()
+        gc.collect()
+        return lowered()
 
 
 def _compile(lowered: PyTree, for_cpu: dict[str, int | str], is_double: bool = True) -> PyTree:

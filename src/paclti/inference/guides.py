@@ -19,6 +19,7 @@ from numpyro.infer.util import log_density
 
 from paclti.common.errors import InputError
 from paclti.common.kinds import PyTree
+from paclti.common.names import GUIDES
 from paclti.inference.compiled import TRACING, Compiled
 from paclti.inference.loss_model import bare
 from paclti.inference.modes import Coordinates, Mode
@@ -236,6 +237,9 @@ class Own(TrainedGuide):
 
         # Not vmap, which JAX 0.10.2 can compile wrongly.
         return jax.lax.map(one, jax.random.split(key, shape[0]))
+
+
+NAMED: dict[str, Callable[[], Guide]] = dict(zip(GUIDES, (Diagonal, Full, Laplace, Flow), strict=True))
 
 
 def own_guide(build: Callable[..., object], dimension: int) -> Guide:

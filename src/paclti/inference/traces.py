@@ -125,3 +125,10 @@ def sampler_statistics(trace: ArviZTrace, at: float, shape: tuple[int, ...]) -> 
     given = {name: variable_of(trace, name, at) for name in ("diverging", "lp", "energy")}
     found = {name: values for name, values in given.items() if values is not None and values.shape == shape}
     return found | {"diverging": found.get("diverging", np.zeros(shape)).astype(bool)}
+
+
+def without_repeats(matrices: xr.DataArray) -> xr.DataArray:
+    """One copy, if all draws share it, as ARX's do."""
+    values = matrices.values
+    is_shared = matrices.dims[:2] == DRAW and (not any(values.strides[:2]) or not np.ptp(values, axis=(0, 1)).any())
+    return matrices.isel(dict.fromkeys(DRAW, 0), drop=True) if is_shared else matrices

@@ -7,13 +7,10 @@ from typing import Self
 
 import numpy as np
 
-from paclti.common import registry
-from paclti.common.assumptions import Assumption, departure
 from paclti.common.settings import Settings
 from paclti.common.threads import in_threads
 from paclti.core.evidence import Constants, Evidence
 from paclti.core.predictors import Predictors, squared
-from paclti.core.problem import Problem
 from paclti.data.prepare import Stated
 from paclti.data.structure import Structure
 from paclti.linear.constants import in_series, process_constants
@@ -129,20 +126,3 @@ class ProcessEvidence(LinearEvidence, ABC):
 
     def mean_square(self, head: np.ndarray) -> float:
         return mean_square(self.weights @ self.own_signals(Response.exact(head)).head, self.process.response.head)
-
-
-def evidence_named(name: str) -> type[LinearEvidence]:
-    return registry.load(registry.EVIDENCE[name])
-
-
-def evidence_for(settings: Settings) -> type[LinearEvidence]:
-    return next(kind for kind in map(evidence_named, registry.EVIDENCE) if kind.applies(settings))
-
-
-def evidence_of(problem: Problem) -> Evidence:
-    kind = evidence_for(problem.settings)
-    if not problem.dataset.is_sparse or kind.is_theorem:
-        return kind(problem.record, problem.settings, problem.weights)
-    reason = "most outputs are missing, so the process cannot be estimated"
-    seen = "renyi, weighted, kl and the single models have no bound, and the verdict is by the model-free one"
-    return problem.evidence(departure("sparse_outputs", Assumption.RIGHT_CONSTANTS, reason, seen, ""))

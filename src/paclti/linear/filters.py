@@ -12,7 +12,7 @@ from paclti.common.batches import is_shared
 from paclti.common.kinds import Json
 from paclti.common.threads import cached_in_threads
 from paclti.core.losses import Losses
-from paclti.core.predictors import DrawIndex, Predictors
+from paclti.core.predictors import DrawIndex, OnHistory, Predictors
 from paclti.data.record import Record
 from paclti.data.trend import Trend
 from paclti.linear.forecast import carried_forward, errors_ahead, mean_prediction
@@ -51,7 +51,7 @@ class Framing:
         return cls(origin.offsets, origin.trend, record.delays, origin.trend.difference)
 
 
-class Linear(Predictors):
+class Linear(OnHistory):
     """The error is a filter on the rows, plus a constant `bias`."""
 
     framing: Framing
@@ -69,6 +69,10 @@ class Linear(Predictors):
     @property
     def linear(self) -> "Linear":
         return self
+
+    @property
+    def outputs(self) -> int:
+        return self.bias.shape[1]
 
     @property
     def usual_lags(self) -> int:
@@ -115,9 +119,12 @@ class Linear(Predictors):
         return irfft(np.einsum("decf,cf->def", spectra, rfft(z.T, size)), size)[..., : len(z)].mT
 
     def last_error(self, window: np.ndarray) -> np.ndarray:
+        """One predictor's error on the last of some centred rows."""
         return self._backwards @ window[len(window) - self.history - 1 :].ravel() + self.bias[0]
 
-    def sensitivity(self, channels: int, outputs: int) -> np.ndarray:
+    @cached_in_threads
+    def sensitivity(self) -> np.ndarray:
+        """(lag, output, channel): how far a wrong value moves one predictor's prediction so many rows later."""
         return np.abs(complement(self.on_rows[0]))
 
     def settling(self, sizes: np.ndarray, weights: np.ndarray, loss: float) -> int:
@@ -291,32 +298,17 @@ class Baseline:
     response: np.ndarray
     offsets: np.ndarray | None  # None if it has none of its own
     trend: Trend
-    period: int | None = None  # if it only repeats the value so many rows ago
     intercept: np.ndarray | None = None
 
-    @classmethod
-    def repeating(cls, period: int, inputs: int, outputs: int) -> "Baseline":
-        response = np.zeros((period + 1, outputs, inputs + outputs))
-        response[period, :, inputs:] = np.eye(outputs)
-        return cls(response, None, Trend.none(inputs + outputs), period)
-
-    @classmethod
-    def constant(cls, levels: np.ndarray, outputs: int) -> "Baseline":
-        return cls(np.zeros((1, outputs, len(levels))), levels, Trend.none(len(levels)))
-
     def predictors(self, offsets: np.ndarray, steps: int) -> Filter:
-        """Further ahead, a repeated value is that of the latest period that is known."""
         _, outputs, channels = self.response.shape
         framing = Framing(offsets if self.offsets is None else self.offsets, self.trend, np.zeros(channels, int))
         constant = np.zeros(outputs) if self.intercept is None else -self.intercept
-        if not self.period:
-            return Filter(complement(self.response), constant, framing).ahead(steps)
-        repeated = self.repeating(-(-steps // self.period) * self.period, channels - outputs, outputs)
-        return Filter(complement(repeated.response), constant, framing, steps)
+        return Filter(complement(self.response), constant, framing).ahead(steps)
 
-    def as_setting(self) -> int | Json:
+    def as_setting(self) -> Json:
         """In plain values that `against` takes."""
         offsets = None if self.offsets is None else self.offsets.tolist()
         trend = {name: value for name, value in asdict(self.trend).items() if value is not None}
         intercept = {} if self.intercept is None else {"intercept": self.intercept.tolist()}
-        return self.period or {"response": self.response.tolist(), "offsets": offsets, "trend": trend} | intercept
+        return {"response": self.response.tolist(), "offsets": offsets, "trend": trend} | intercept

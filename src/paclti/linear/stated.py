@@ -25,7 +25,6 @@ from paclti.linear.lti import Response
 
 class Known(ProcessEvidence):
     name = "known"
-    standing = "a theorem for the given generator, up to Monte Carlo error"
     is_theorem = True
     knows_process = True
 
@@ -99,7 +98,6 @@ def _differs(measured: float, expected: Constants, rows: int, critical: float, s
 
 class Assumed(LinearEvidence):
     name = "assumed"
-    standing = "a theorem if the stated limits hold, up to Monte Carlo error"
     is_theorem = True
 
     def __init__(self, record: Record, settings: Settings, weights: np.ndarray) -> None:

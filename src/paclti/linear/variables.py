@@ -8,7 +8,7 @@ from scipy import stats
 
 from paclti.core.losses import Losses
 from paclti.core.problem import Problem
-from paclti.inference.traces import DRAW, Groups, Variables, draws_group, group
+from paclti.inference.traces import DRAW, Groups, Variables, draws_group, group, without_repeats
 from paclti.linear.families.family import Family
 from paclti.linear.families.marginal import Parameters, Scales
 from paclti.linear.filters import IMPULSE_LAGS, systems_of
@@ -57,8 +57,7 @@ def parameter_groups(posterior: Parameters, prior: Parameters) -> Groups:
 
 
 def log_prior_group(log_prior: np.ndarray, parameters: Parameters, scales: Scales | None) -> xr.Dataset:
-    """The whole or its parts, and never both, because psense adds them up. `prior_rows` includes a learned lag
-    prior."""
+    """The whole or its parts, and never both, because psense adds them up. `prior_rows` has any learned lag prior."""
     if scales is None:
         return draws_group({"parameters": log_prior})
     parts = {"gains": stats.norm.logpdf(parameters.gains, scale=scales.gains).sum(axis=-1)}
@@ -95,10 +94,3 @@ def _models_group(problem: Problem, models: Mapping[str, Losses]) -> xr.Dataset:
     if each[0].intercept is not None:
         variables["intercept"] = ("model", "output"), -np.concatenate([systems.bias for systems in each])
     return group(variables, {**_labels(problem), "model": list(models)})
-
-
-def without_repeats(matrices: xr.DataArray) -> xr.DataArray:
-    """One copy, if all draws share it, as ARX's do."""
-    values = matrices.values
-    is_shared = matrices.dims[:2] == DRAW and (not any(values.strides[:2]) or not np.ptp(values, axis=(0, 1)).any())
-    return matrices.isel(dict.fromkeys(DRAW, 0), drop=True) if is_shared else matrices

@@ -13,6 +13,7 @@ from numpyro import handlers
 
 from paclti.common.errors import InputError, suggestion
 from paclti.common.kinds import Json, PyTree
+from paclti.filtering.model import Filtered
 from paclti.inference.compiled import TRACING
 from paclti.stepping.sites import Site, Sites, is_latent, signature_of, with_stacked_distributions
 
@@ -64,6 +65,9 @@ class Column:
     index: int
     sign: int  # −1 if the site observes the prediction less the output
     is_output: bool  # whether the site observes the output itself, and not a residual or a difference
+    least: float | None = None  # of the values that the site can give it, as in `Range`
+    most: float | None = None
+    is_whole: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,7 +89,13 @@ class Call:
     records_matrices: bool = False
     columns: list[Column] = field(default_factory=list)  # one an output; none if the likelihood is a bare factor
     start: int = 0  # the rows before it only start the recursion
-    memory: int | None = None  # as in `Predictors`
+    memory: int | None = None  # the rows after which it has forgotten its start; None if it never does, or is linear
+    length_name: str | None = None  # the parameter that takes the number of rows
+    has_empty_inputs: bool = False  # whether x was given with no columns, and is passed on so
+    summed_out: list[str] = field(default_factory=list)  # the sites with a latent for each row
+    takes_gaps: bool = False  # whether its filter runs on across outputs that are NaN
+    no_step: str = ""  # why it cannot be run as a recursion over rows, if that is known
+    has_plain_noise: bool = False  # as in `Predictors`
     params: Json = field(default_factory=dict)  # trained values of its `numpyro.param` sites
 
 
@@ -94,6 +104,23 @@ class OwnModel:
     function: Callable[..., object]
     keywords: Mapping[str, object]  # its further arguments
     call: Call
+
+    @property
+    def program(self) -> Callable[..., object]:
+        """The function, with its latents for each row summed out."""
+        return Filtered(self.function, self.call.summed_out) if self.call.summed_out else self.function
+
+    def require_whole(self, rows: np.ndarray) -> None:
+        """A model that needs integers must not be handed rounded values."""
+        inputs = self.call.inputs
+        parts = [(self.call.y, rows[:, inputs:])]
+        parts += [(each, rows[:, :inputs] if each.column is None else rows[:, each.column]) for each in self.call.x]
+        for argument, values in parts:
+            if argument.is_whole and (fractions := values[values % 1 > 0]).size:
+                raise InputError(
+                    f"The model works only with whole numbers in {argument.name or 'its data'}, but is given "
+                    f"{fractions[0]:g}. Give whole numbers, or let the model take real ones."
+                )
 
     def prepared(self, rows: np.ndarray) -> np.ndarray:
         """Recorded rows as the model sees them."""
@@ -107,13 +134,14 @@ class OwnModel:
         given = [(call.y, self._handed(rows[:, call.inputs :], call.y))]
         for argument in call.x:
             own = rows[:, : call.inputs] if argument.column is None else rows[:, argument.column, None]
-            given.append((argument, self._handed(own, argument) if call.inputs else None))
+            given.append((argument, self._handed(own, argument) if call.inputs or call.has_empty_inputs else None))
+        keywords = {**self.keywords, call.length_name: len(rows)} if call.length_name else dict(self.keywords)
         if call.y.name is None:
-            return tuple(value for _, value in given), dict(self.keywords)
+            return tuple(value for _, value in given), keywords
         bound = signature_of(self.function).bind_partial()
         bound.arguments.update({str(argument.name): value for argument, value in given})
-        extra = {name: value for name, value in self.keywords.items() if name not in bound.signature.parameters}
-        bound.arguments.update({name: value for name, value in self.keywords.items() if name not in extra})
+        extra = {name: value for name, value in keywords.items() if name not in bound.signature.parameters}
+        bound.arguments.update({name: value for name, value in keywords.items() if name not in extra})
         return bound.args, bound.kwargs | extra
 
     def _handed(self, columns: PyTree, argument: Argument) -> PyTree:
@@ -125,7 +153,14 @@ class OwnModel:
                 return jnp.array(values)
         return values
 
-    def run(self, rows: PyTree, latent: Callable[[Site], PyTree], key: PyTree = 0, is_trained: bool = True) -> Sites:
+    def run(
+        self,
+        rows: PyTree,
+        latent: Callable[[Site], PyTree],
+        key: PyTree = 0,
+        is_trained: bool = True,
+        program: Callable[..., object] | None = None,
+    ) -> Sites:
         """One run, with each latent site at the value that `latent` gives it, or at a random one if it gives None."""
 
         def value_of(site: Site) -> PyTree:
@@ -138,7 +173,7 @@ class OwnModel:
             return latent(site) if is_latent(site) else None
 
         positional, by_name = self.arguments(rows)
-        model = handlers.substitute(handlers.seed(self.function, key), substitute_fn=value_of)
+        model = handlers.substitute(handlers.seed(program or self.program, key), substitute_fn=value_of)
         with with_wide_carries():
             sites = handlers.trace(model).get_trace(*positional, **by_name)
         return with_stacked_distributions(sites)
@@ -183,8 +218,9 @@ def data_parameters(
         name for name in free if name not in (y_name, x_name) and named[name].default is inspect.Parameter.empty
     ]:
         raise InputError(
-            f"The model needs {missing[0]!r}. Give it, as in model_kwargs={{{missing[0]!r}: ...}}. If it has a value "
-            "for each row, let x be a frame with a column named after each such parameter."
+            f"The model needs {missing[0]!r}. Give it, as in model_kwargs={{{missing[0]!r}: ...}}. If it is the number "
+            f"of rows, give length_name={missing[0]!r}. If it has a value for each row, let x be a frame with a "
+            "column named after each such parameter."
         )
     return Argument(y_name), [Argument(x_name)] if x_name else []
 

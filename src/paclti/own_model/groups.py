@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 import jax
@@ -12,20 +12,21 @@ import xarray as xr
 from paclti.common.errors import InputError
 from paclti.common.kinds import PyTree
 from paclti.core.losses import Losses
-from paclti.core.predictors import Predictors
+from paclti.core.predictors import Predictors, over
 from paclti.core.problem import Problem
-from paclti.core.scores import FutureScores, from_draws, rows_to_score
+from paclti.core.scores import FutureScores, Weighed, from_draws, has_whole_outputs, rows_to_score
 from paclti.data.record import Record, Span
 from paclti.inference.ladder import Ladder
 from paclti.inference.target import Values
 from paclti.inference.traces import DRAW, Groups, Variables, draws_group, group
 from paclti.own_model.call import Call, OwnModel
-from paclti.own_model.draws import ModelDraws, Program, Runner
+from paclti.own_model.draws import ModelDraws
+from paclti.own_model.runner import Program, Runner
+from paclti.posteriors.model_check import model_check
 from paclti.posteriors.predictive import gaussian_noise, predictive_groups
 from paclti.stepping.sites import is_latent
 
-_BASE_DRAWS = 100
-_CHECKED_ROWS = 200  # that are saved, to tell the model from another after loading
+_BASE_DRAWS = 500
 _SCORED_VALUES = 2**21  # draws × rows, held at once
 
 
@@ -39,11 +40,20 @@ def future_scores(runner: Runner, ladder: Ladder, record: Record) -> FutureScore
     with np.errstate(divide="ignore"):
         log_weights = np.log(ladder.pooled().mbar.weights(0.0)).clip(-1e100)
     size = max(1, _SCORED_VALUES // runner.longest)
-    densities = (
-        batch.over(record.origin.dataset, (*split.prior, *split.scored), runner.log_densities).sum(axis=-1)
-        for batch in ModelDraws(runner, pooled).batches(size)
-    )
-    return from_draws(split, zip(np.split(log_weights, range(size, len(log_weights), size)), densities, strict=True))
+    draws = ModelDraws(runner, pooled)
+    is_whole = all(each.is_whole for each in runner.model.call.columns)
+    needs_masses = has_whole_outputs(record) and not is_whole
+
+    def batches() -> Iterator[Weighed]:
+        for batch, weights in zip(
+            draws.batches(size), np.split(log_weights, range(size, len(log_weights), size)), strict=True
+        ):
+            read = functools.partial(batch.over, record.origin.dataset, (*split.prior, *split.scored))
+            yield Weighed(
+                weights, read(runner.log_densities).sum(axis=-1), read(runner.log_masses) if needs_masses else None
+            )
+
+    return from_draws(split, batches())._replace(is_whole=bool(np.any(draws.support.is_whole)))
 
 
 def model_groups(problem: Problem, runner: Runner, latent: Values, posterior: Losses, prior: Losses) -> Groups:
@@ -51,10 +61,8 @@ def model_groups(problem: Problem, runner: Runner, latent: Values, posterior: Lo
     groups = predictions(problem, runner, {"posterior": posterior, "prior": prior}, spans)
     flat = np.concatenate([each.reshape(*each.shape[:2], -1) for each in latent.values()], axis=-1)
     groups["latent"] = group({"values": ((*DRAW, "latent"), flat)})
-    if isinstance(posterior.predictors, ModelDraws) and not posterior.predictors.linear:
-        rows = max(problem.record.origin.dataset.segments, key=len)[: 2 * runner.model.call.start + _CHECKED_ROWS]
-        errors = posterior.predictors.select(np.s_[:1, :1]).errors(rows, 0)[0]
-        groups["model_check"] = group({"rows": (("row", "channel"), rows), "errors": (("row", "output"), errors)})
+    if isinstance(posterior.predictors, ModelDraws):
+        groups["model_check"] = model_check(posterior.predictors, problem.record)
     if not problem.settings.log_likelihood:
         return groups
     if not runner.sites:
@@ -64,7 +72,9 @@ def model_groups(problem: Problem, runner: Runner, latent: Values, posterior: Lo
     draws = ModelDraws(runner, latent)
     dataset = problem.record.origin.dataset
     batches = list(draws.batches(max(1, _SCORED_VALUES // runner.longest)))
-    by_row = np.concatenate([each.over(dataset, spans, runner.log_densities) for each in batches])
+    by_row = np.nan_to_num(
+        np.concatenate([each.over(dataset, spans, runner.log_densities) for each in batches]), neginf=-np.inf
+    )
     by_site: Variables = {
         _name(site): ((*DRAW, "scored_row"), by_row[..., index].reshape(*draws.shape, -1))
         for index, site in enumerate(runner.sites)
@@ -76,19 +86,6 @@ def model_groups(problem: Problem, runner: Runner, latent: Values, posterior: Lo
     priors = [name for name in others[0] if name not in {*call.other_likelihoods, *matrices}]
     log_prior = {_name(name): np.concatenate([each[name] for each in others]).reshape(draws.shape) for name in priors}
     return groups | {"log_likelihood": group(by_site), "log_prior": draws_group(log_prior)}
-
-
-def require_same_model(draws: ModelDraws, check: xr.Dataset) -> None:
-    """The `model_check` group holds the record's first rows, and the first draw's errors on them."""
-    other = InputError(
-        "This is not the certificate's model: it predicts otherwise. Give that one, with its model_kwargs."
-    )
-    try:
-        errors = draws.select(np.s_[:1, :1]).errors(check["rows"].values, 0)[0]
-    except Exception as error:  # the user's code may raise anything
-        raise other from error
-    if not np.allclose(errors, check["errors"].values, rtol=1e-4, atol=1e-6 * np.abs(check["rows"].values).max()):
-        raise other
 
 
 def latent_of(held: xr.Dataset, call: Call) -> Values:
@@ -110,8 +107,13 @@ def predictions(
 
     def noise(draws: Predictors, spans: Sequence[Span], rng: np.random.Generator) -> np.ndarray:
         if isinstance(draws, ModelDraws):
-            with suppress(NotImplementedError):  # a distribution of the user's own may have no sampler
-                return draws.over(record.origin.dataset, spans, functools.partial(runner.noise, rng=rng))
+
+            def drawn(rows: np.ndarray, step: int) -> np.ndarray:
+                predicted = draws.predicted(rows, step)
+                return predicted.drawn(int(rng.integers(2**62))) - predicted.outcomes
+
+            with suppress(InputError):  # a distribution of the user's own may have no sampler
+                return np.concatenate(list(over(draws, record.origin.dataset, spans, drawn)), axis=1)
         return gaussian(draws, spans, rng)
 
     groups = predictive_groups(problem, sources, spans, noise)

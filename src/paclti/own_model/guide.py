@@ -13,16 +13,16 @@ import numpy as np
 import numpyro
 from numpyro import handlers
 from numpyro.infer import SVI, Trace_ELBO, autoguide, init_to_value
-from numpyro.infer.util import log_density
 
 from paclti.common.errors import InputError
 from paclti.common.kinds import PyTree
 from paclti.inference.compiled import TRACING, compiled_as_given
 from paclti.inference.guides import has_density
+from paclti.inference.loss_model import bare
 from paclti.inference.target import Values
 from paclti.own_model.call import OwnModel
 from paclti.own_model.target import Portion, likelihood_of_others
-from paclti.stepping.sites import is_latent
+from paclti.stepping.sites import Site, is_latent
 
 _STEPS = 5000  # more than for our guides, because the user's coordinates are not whitened
 _PARTICLES = 4
@@ -57,11 +57,11 @@ class UsersGuide(NamedTuple):
             located = (
                 {"init_loc_fn": init_to_value(values=jax.tree.map(jnp.asarray, start))} if is_auto and start else {}
             )
-            guide = cast(Any, guide)(model.function, **located)
+            guide = cast(Any, guide)(model.program, **located)
 
         def with_all_segments(*positional: Any, **by_name: Any) -> None:
             with handlers.trace() as sites:
-                model.function(*positional, **by_name)
+                model.program(*positional, **by_name)
             if data.others:
                 values = {name: site["value"] for name, site in sites.items() if is_latent(site)}
                 with handlers.block(hide_fn=lambda site: site["type"] != "param"):
@@ -86,8 +86,11 @@ class UsersGuide(NamedTuple):
             guide = self._with_density(shapes)
 
             def one(key: jax.Array) -> tuple[PyTree, PyTree]:
-                density, sites = log_density(handlers.seed(guide, key), *self.arguments, dict(self.params))
-                return {name: sites[name]["value"] for name in shapes}, density
+                run = handlers.substitute(handlers.seed(guide, key), data=dict(self.params))
+                sites = handlers.trace(run).get_trace(*self.arguments[0], **self.arguments[1])
+                return {name: sites[name]["value"] for name in shapes}, sum(
+                    map(_density, filter(is_latent, sites.values()))
+                )
 
             draw = compiled_as_given(lambda key: jax.lax.map(one, jax.random.split(key, _BLOCK)), jax.random.PRNGKey(0))
         while True:
@@ -117,6 +120,14 @@ class UsersGuide(NamedTuple):
                 "point, or has auxiliary noise. Let it sample each of the model's sites, as AutoNormal does."
             )
         return guide
+
+
+def _density(site: Site) -> jax.Array:
+    """Of the draw. A scale or a mask changes what NumPyro counts for a site, but not how it is drawn."""
+    law = bare(site["fn"])
+    return jnp.sum(
+        law.log_prob(site["value"], site["intermediates"]) if site["intermediates"] else law.log_prob(site["value"])
+    )
 
 
 def trained_values(params: Any) -> Mapping[str, Any]:

@@ -12,7 +12,8 @@ from paclti.data.record import Record
 from paclti.inference.target import Values
 from paclti.linear.lti import StateSpace, apply_responses, impulse_response, shift_register
 from paclti.linear.predictor import complement, matrix_shapes
-from paclti.own_model.draws import ModelDraws, Runner
+from paclti.own_model.draws import ModelDraws
+from paclti.own_model.runner import Runner
 
 MOST_STATES = 50  # unless the response ends, as an autoregression's does
 _WINDOW = (512, 4096)  # rows of an impulse experiment. In its first half the model's start dies away

@@ -13,16 +13,17 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from paclti.common import registry
 from paclti.common.assumptions import Assumption, Finding, advice, departure
 from paclti.common.batches import is_shared
 from paclti.common.errors import InputError
 from paclti.common.kinds import UserData
+from paclti.common.names import NUMPYRO
 from paclti.common.progress import Progress
 from paclti.core.evidence import Evidence, without_matrices
 from paclti.core.losses import Losses
 from paclti.core.predictors import Predictors
 from paclti.core.problem import Problem
+from paclti.data.segments import MOST_LINEAR_CHANNELS
 from paclti.inference.diagnostics import Estimate, site_faults
 from paclti.inference.divergence import Divergence, gibbs_divergence
 from paclti.inference.guides import has_settled
@@ -30,19 +31,23 @@ from paclti.inference.ladder import Ladder, Rung, Sampling, log_prior_normaliser
 from paclti.inference.mbar import Tilt
 from paclti.inference.target import Draws, Values
 from paclti.inference.traces import Groups, draws_group
-from paclti.linear.evidence import evidence_of
+from paclti.linear.evidence_kinds import evidence_of
 from paclti.linear.filters import Framing, Systems
 from paclti.linear.lti import StateSpace, spectral_radius
-from paclti.own_model.causality import Probed, memory_of, require_causal
-from paclti.own_model.draws import ModelDraws, Runner
+from paclti.own_model.causality import Probed, memory_of
+from paclti.own_model.draws import ModelDraws, prepare_steps, why_no_step
 from paclti.own_model.given_draws import FEWEST_DRAWS, adopted
 from paclti.own_model.groups import base_prior, future_scores, model_groups, predictions
 from paclti.own_model.guide import UsersGuide
+from paclti.own_model.leaks import require_causal
 from paclti.own_model.linearity import MOST_STATES, Form, Impulses, errs_alike, recorded_systems
+from paclti.own_model.runner import Runner
+from paclti.own_model.states import filter_facts, filter_findings, smoothed_paths
 from paclti.own_model.target import OwnModelTarget
 from paclti.posteriors.fit import Fit, ScoredRung, SiteLabels, ladder_fit
 from paclti.posteriors.guided import Proposals, SampledModel, Training, guided_fit
 
+_COMPARED_ROWS = 5000  # on which the model's recursion is held against the model
 _CHECKED_DRAWS = 8  # on which causality and linearity are probed
 _SLOWEST_DERIVED = 0.999  # unless max_pole is given: nobody chose a cap for matrices that the user never wrote
 _LEAST_STABLE = 0.95  # of such a posterior. With less, its stable part would be another posterior than the user's
@@ -67,11 +72,12 @@ class OwnLadder(SampledModel):
         self._progress = Progress(problem.settings.progress)
         with self._progress.stage("Compiling the model"):
             self.target = OwnModelTarget(probed, problem.record, problem.settings)
-        self._rows = self.target.whole.longest.rows[0]
+        self._rows = probed.model.prepared(max(problem.record.origin.dataset.segments, key=len)[:])
         self._runner = Runner(probed.model, len(self._rows))
         if probed.model.call.columns:
-            self._runner.prepare_noise(self._rows)
+            prepare_steps(self._runner)
         self._impulses = Impulses(self._runner, self._rows)
+        self._known_systems: dict[object, _Realised] = {}
         self._given: Rung | None = None
         self._follows = True
         if given is not None:
@@ -100,9 +106,14 @@ class OwnLadder(SampledModel):
         evidence = Evidence(record, self.problem.settings, self.problem.weights)
         values = self._ladder.rungs[0.0].draws.values
         base = base_prior(self._runner, self.target.early.longest.rows[0], self.problem.rng(10))
-        draws = {"prior": ModelDraws(self._runner, self._latent(values)), "base_prior": base}
+        learned = ModelDraws(self._runner, self._latent(values))
+        self._why_no_step(learned.select(np.s_[:1, :_CHECKED_DRAWS]).flat)
+        draws = {"prior": base, "learned_prior": learned}
         sources = {name: Losses(evidence, each, np.zeros(each.shape)) for name, each in draws.items() if each}
-        return {"prior": draws_group(values)} | predictions(self.problem, self._runner, sources, record.learning_spans)
+        groups = predictions(self.problem, self._runner, sources, record.learning_spans)
+        if base:
+            groups |= {"prior": draws_group(base.values), "base_prior_predictive": groups["prior_predictive"]}
+        return groups | {"learned_prior": draws_group(values)}
 
     @cached_property
     def _stable_rungs(self) -> dict[float, Rung]:
@@ -117,9 +128,17 @@ class OwnLadder(SampledModel):
         call = self._probed.model.call
         if call.columns:
             few = self._latent(self._few)
-            require_causal(self._runner, few, self._rows, call.start)
-            memory = None if self._linear else memory_of(self._runner, few, self._rows)
-            self._runner.model = replace(self._runner.model, call=replace(call, memory=memory))
+            require_causal(self._runner, few, self._rows, call.start, call.start)
+            memory = None if self._linear and not call.takes_gaps else memory_of(self._runner, few, self._rows)
+            no_step = self._why_no_step(few)
+            has_plain_noise = bool(self._linear) and _has_plain_noise(self._runner, few, self._rows)
+            self._runner.model = replace(
+                self._runner.model, call=replace(call, memory=memory, no_step=no_step, has_plain_noise=has_plain_noise)
+            )
+            if not self._linear:  # it refuses horizons that cannot be had
+                ModelDraws(self._runner, self._latent(self.reported.values)).ahead(
+                    max(self.problem.settings.horizons or [1])
+                )
         kept = self._stable_rungs
         rungs = {at: ScoredRung(self.losses(each.draws), each.draws.tilt, each.statistics) for at, each in kept.items()}
         divergence = Divergence(math.inf, math.inf, math.inf, math.inf, problems=(_ASTRAY,))
@@ -127,17 +146,27 @@ class OwnLadder(SampledModel):
             divergence = gibbs_divergence({at: each.tilt for at, each in rungs.items()}, 1.0)
         faults = site_faults(self._latent(self.reported.values), kept[1.0].statistics["diverging"])
         remedy = " ".join(faults) or "Raise draws and warmup, or narrow the priors."
-        can_score = call.columns and self.problem.record.split.prior and self._follows
+        can_score = (
+            call.columns and self.problem.record.split.prior and self._follows and not self._probed.trained_density
+        )
         return replace(
             ladder_fit(self.problem, rungs, 1.0, divergence, remedy),
-            method=registry.NUMPYRO,
+            method=NUMPYRO,
             prior_sites=self._own_sites(kept[0.0].draws.values),
             labels=self._labels,
             shows_matrices=call.records_matrices,
             scores=future_scores(self._runner, self._ladder, self.problem.record) if can_score else None,
             stable_share=float(self._is_stable(self._rungs[1.0].draws.values).mean()),
             call=self._runner.model.call,
+            has_trained_noise=self._probed.trained_density,
         )
+
+    def _why_no_step(self, few: Values) -> str:
+        rows = max(self.problem.record.origin.dataset.segments, key=len)[:_COMPARED_ROWS]
+        return why_no_step(ModelDraws(self._runner, {name: each[None] for name, each in few.items()}), rows)
+
+    def with_distribution(self, predictors: Predictors) -> Predictors:
+        return predictors
 
     @cached_property
     def log_prior_normaliser(self) -> Estimate:
@@ -180,12 +209,25 @@ class OwnLadder(SampledModel):
         mean = {name: each.mean(axis=(0, 1), keepdims=True) for name, each in draws.values.items()}
         has_mean = self._is_stable(mean).all() and np.isfinite((at_mean := self._losses(mean)).loss).all()
         groups = model_groups(self.problem, self._runner, self._latent(draws.values), fit.draws, fit.sample.prior)
-        return replace(
+        fit = replace(
             fit,
             mean=at_mean if has_mean else fit.most_likely,
             findings=(*fit.findings, *self._findings(fit.stable_share)),
             sites=self._own_sites(draws.values),
             groups=fit.groups | groups,
+        )
+        return self._with_states(fit, self._latent(draws.values)) if self._probed.model.call.summed_out else fit
+
+    def _with_states(self, fit: Fit, latent: Values) -> Fit:
+        """Of the longest segment."""
+        model, rows = self._runner.model, self.target.whole.longest.rows[0]
+        seed = int(self.problem.rng(14).integers(2**62))
+        with self._progress.stage("Smoothing the states"):
+            paths = smoothed_paths(model, latent, fit.sites, rows, seed)
+            facts = replace(filter_facts(model, latent, rows, seed), paths=paths.axes)
+        findings = (*fit.findings, *filter_findings(facts))
+        return replace(
+            fit, sites=fit.sites | paths.values, labels=paths.labelled(fit.labels), filter=facts, findings=findings
         )
 
     def _findings(self, stable_share: float | None) -> Iterator[Finding]:
@@ -241,6 +283,10 @@ class OwnLadder(SampledModel):
         cap = settings.max_pole if recorded or "max_pole" in settings.as_given else _SLOWEST_DERIVED
         if not call.columns:
             return _Linear(Form(), cap)
+        if self.problem.record.n_channels > MOST_LINEAR_CHANNELS:
+            return f"it has over {MOST_LINEAR_CHANNELS} channels"
+        if call.takes_gaps and self.problem.record.dataset.measured is not None:
+            return "it runs on across missing outputs"
         few = self._latent(self._few)
         form = Form(lags=1) if recorded else self._impulses.form(self._impulses.responses(few)[0])
         if form.states > MOST_STATES:
@@ -267,6 +313,13 @@ class OwnLadder(SampledModel):
         return linear
 
     def _realised(self, values: Values, linear: _Linear) -> "_Realised":
+        """It takes a run of the model for each channel and draw, and is asked for the same draws again and again."""
+        key = tuple((each.shape, hash(each.tobytes())) for each in self._latent(values).values())
+        if key not in self._known_systems:
+            self._known_systems[key] = self._systems_of(values, linear)
+        return self._known_systems[key]
+
+    def _systems_of(self, values: Values, linear: _Linear) -> "_Realised":
         flat = _flat(values)
         systems = self._recorded(flat)
         at_rest = None
@@ -305,12 +358,7 @@ class OwnLadder(SampledModel):
     def _evidence(self) -> Evidence:
         if self._linear:
             return evidence_of(self.problem)
-        obstacle = without_matrices(str(self._linearity))
-        if self.problem.settings.horizons and max(self.problem.settings.horizons) > 1:
-            raise InputError(
-                f"Errors further ahead cannot be certified, because {obstacle.reason}. Leave horizons out."
-            )
-        return self.problem.evidence(obstacle)
+        return self.problem.evidence(without_matrices(str(self._linearity)))
 
     def _losses(self, values: Values) -> Losses:
         return Losses.of(self._evidence, self._predictors(values, self._linear))
@@ -339,6 +387,17 @@ class _Realised(NamedTuple):
     at_rest: np.ndarray | None  # None if the likelihood is a bare factor
     is_stable: np.ndarray  # (chain, draw)
     slowest_pole: float
+
+
+def _has_plain_noise(runner: Runner, values: Values, rows: np.ndarray) -> bool:
+    """Whether the log density of each row is one quadratic in its errors."""
+    one = {name: each[:1] for name, each in values.items()}
+    rows, start = rows[:_COMPARED_ROWS], runner.model.call.start
+    errors = runner.errors(one, rows)[0, start:]
+    densities = np.nan_to_num(runner.log_densities(one, rows)[0, start:].sum(axis=-1), neginf=0)
+    errors = errors / errors.std(axis=0)
+    design = np.column_stack([np.ones(len(errors)), (errors[:, :, None] * errors[:, None]).reshape(len(errors), -1)])
+    return bool(np.abs(densities - design @ np.linalg.lstsq(design, densities)[0]).max() < 1e-6)
 
 
 def _flat(values: Values) -> Values:

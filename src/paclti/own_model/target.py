@@ -26,11 +26,11 @@ from paclti.inference.nuts import Sampler
 from paclti.inference.target import Draws, Target, Values
 from paclti.own_model.call import OwnModel
 from paclti.own_model.causality import Probed, near_centre
-from paclti.own_model.draws import block_for, in_blocks
+from paclti.own_model.runner import block_for, in_blocks
 from paclti.stepping.sites import ByRow, Site, Sites, is_latent, is_observed, log_density_of, scale_of
 
 _DESCENTS = 8  # few, because each of a user's gradients runs over the rows
-_MOST_KEPT = 2**23  # rows × draws, up to which deterministic sites with a value for each row stay in the trace
+MOST_KEPT = 2**23  # rows × draws, up to which deterministic sites with a value for each row stay in the trace
 
 
 class Segments(NamedTuple):
@@ -51,10 +51,10 @@ def portion_of(model: OwnModel, dataset: Dataset, last: Span) -> Portion:
     """The record up to the end of `last`."""
     found = []
     for index, segment in enumerate(dataset.segments[: last.segment + 1]):
-        rows = model.prepared(segment[: last.stop if index == last.segment else len(segment)])
-        counts = (
-            np.ones(len(rows), bool) if dataset.measured is None else np.isin(range(len(rows)), dataset.measured[index])
-        )
+        stop = last.stop if index == last.segment else len(segment)
+        rows = model.prepared(dataset.with_gaps(index, 0, stop) if model.call.takes_gaps else segment[:stop])
+        is_whole = dataset.measured is None or model.call.takes_gaps
+        counts = np.ones(len(rows), bool) if is_whole else np.isin(range(len(rows)), (dataset.measured or ())[index])
         found.append(Segments(rows[None], counts[None]))
     longest, *others = sorted(found, key=lambda each: -each.counts.size)
 
@@ -138,17 +138,22 @@ class OwnModelTarget(Target):
         self._passed = self._portions if model.call.arrays == "traced" else None
         # Parameters that were trained on all rows stay out of π, unless the predictions are made with them.
         self._trains_prior = probed.trained_mean
-        self._keeps_long_sites = self.whole.longest.counts.size * settings.chains * settings.draws <= _MOST_KEPT
+        self._keeps_long_sites = self.whole.longest.counts.size * settings.chains * settings.draws <= MOST_KEPT
         centre = {name: each[0] for name, each in near_centre(model, early.longest.rows[0])[0].items()}
         self._free_shapes = {name: each.shape for name, each in centre.items()}
         self._candidates = [np.concatenate([each.ravel() for each in centre.values()])]
         self.dimension = len(self._candidates[0])
         self._widest_part: Mode | None = None
+        self._hints: list[np.ndarray] = []
         self.sampler = Sampler(self._potential)
         self.sampler.prepare(self.dimension, self.data(0.0))
         self._evaluated = Compiled(jax.vmap(self._evaluate_one, (0, None)))
         self._positions = Compiled(jax.vmap(self._position_of, (0, None)))
         self._block = block_for(dataset.rows)
+
+    def start_near(self, position: np.ndarray) -> None:
+        """A further start for the rungs that have seen the scored rows."""
+        self._hints = [position] if np.isfinite(position).all() else []
 
     def data(self, inverse_temperature: float) -> PyTree:
         return np.array(inverse_temperature, dtype=float), self._passed
@@ -170,7 +175,7 @@ class OwnModelTarget(Target):
                 self._widest_part = fitted
                 return [fitted]
             return peaks
-        return find_modes(energy, self._candidates, widest=WIDEST)
+        return find_modes(energy, self._candidates + self._hints, widest=WIDEST)
 
     def complete(self, positions: np.ndarray, inverse_temperature: float, rng: np.random.Generator) -> Draws:
         tempered, _, sites = self.evaluate(np.concatenate(positions))

@@ -9,8 +9,8 @@ import numpy as np
 
 from paclti.bounds.claim import Rules, planned_rules
 from paclti.bounds.rule import Sample
-from paclti.common import registry
 from paclti.common.assumptions import Finding
+from paclti.common.names import BOUNDS, EXTERNAL
 from paclti.core.losses import Losses
 from paclti.core.problem import Problem
 from paclti.core.scores import FutureScores
@@ -33,6 +33,22 @@ class GuideFacts:
     pareto_k_to_gibbs: float | None = None  # of the weights that would make it the sampled posterior
     width: float | None = None  # the least ratio of its standard deviation to the sampled posterior's
     narrowest: str | None = None  # the variable that has it
+
+
+@dataclass(frozen=True, kw_only=True)
+class FilterFacts:
+    """Of the filter that sums out a model's latents for each row."""
+
+    exact: bool
+    sites: list[str]
+    states: int  # how many numbers its state has or, if that is finite, how many values
+    kind: str  # "Kalman", "Gaussian" or "forward"
+    paths: dict[str, int] = field(default_factory=dict)  # the trace's smoothed sites, each with its axis of time
+    # The next are only for an approximate one, from a particle filter at some of the posterior's draws.
+    compared_rows: int | None = None
+    gap: float | None = None  # the model's log likelihood of those rows, less the filter's
+    shift: float | None = None  # at most about how many standard deviations a posterior mean is off
+    shift_error: float | None = None
 
 
 @dataclass(frozen=True)
@@ -86,7 +102,7 @@ class Fit:
     log_ratio: np.ndarray  # ln(ρ/π), at each draw of ρ
     most_likely: Losses  # one predictor, as is the next
     mean: Losses  # of the parameters
-    method: str = registry.EXTERNAL
+    method: str = EXTERNAL
     inverse_temperature: float = 0.0
     health: Health = _INDEPENDENT
     findings: tuple[Finding, ...] = ()
@@ -99,11 +115,13 @@ class Fit:
     shows_matrices: bool = True  # beside those sites; False if the user never wrote any
     base_prior: Losses | None = None  # a few draws of the prior before it learned
     scores: FutureScores | None = None
+    has_trained_noise: bool = False  # whether its distributions have parameters that saw the scored rows, and no prior
     groups: Groups = field(default_factory=dict)  # any others. They take the place of the usual ones
     # And to the summary.
     curve: Curve | None = None
     guide: GuideFacts | None = None
     optimal: OptimalFacts | None = None
+    filter: FilterFacts | None = None
     stable_share: float | None = None  # of a user's posterior, whose unstable draws are left out
     call: object = None  # a record of how a NumPyro model is called, to run it again after loading
 
@@ -126,7 +144,7 @@ class Fit:
         return cls(
             problem=problem,
             sample=Sample(prior, draws, squared or draws.with_weights(log_ratio), terms),
-            rules=planned_rules(registry.BOUNDS, prior, terms, problem.alpha),
+            rules=planned_rules(BOUNDS, prior, terms, problem.alpha),
             divergence=divergence,
             log_ratio=log_ratio,
             most_likely=best,

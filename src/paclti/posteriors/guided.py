@@ -13,6 +13,8 @@ from paclti.common.assumptions import Finding, advice
 from paclti.common.batches import members
 from paclti.common.errors import PacltiError
 from paclti.core.losses import Losses
+from paclti.core.predictors import Predictors
+from paclti.core.scores import of_a_guide
 from paclti.inference.cut import PILOT_DRAWS, Cut, cut_guide, enough_draws
 from paclti.inference.diagnostics import Estimate, effective_size, pareto_k, r_hat
 from paclti.inference.mbar import Mbar, Tilt
@@ -61,6 +63,10 @@ class SampledModel(ABC):
     def losses(self, draws: Draws) -> Losses: ...
 
     @abstractmethod
+    def with_distribution(self, predictors: Predictors) -> Predictors:
+        """With the noise of the model's likelihood."""
+
+    @abstractmethod
     def compared(self, draws: Draws, losses: Losses) -> Values:
         """The variables in which a guide's spread is held against that of the sampled posterior."""
 
@@ -107,6 +113,8 @@ def guided_fit(
         sample_stats={"lp": log_density},
         groups={"training": group({"objective": (("step",), training.losses)})} if len(training.losses) else {},
         guide=facts,
+        scores=sampled.scores
+        and of_a_guide(model.with_distribution(losses.predictors), losses.record, cut.divergence.kl),
         stable_share=found.stable_share,
     )
     return model.described(guided, draws, found.log_prior[cut.chosen])

@@ -145,6 +145,16 @@ class Matcher:
             )
         return steps + found
 
+    def uncounted_rows(self, times: Times | None, earlier: Times | None) -> np.ndarray | int:
+        """Before each row, those in which the plant ran on unseen, as through a night. `earlier` is the row before."""
+        clock = self.clock
+        if not (times and clock and clock.slots and not clock.joined and clock.places(times)):
+            return 0
+        elapsed = clock.elapsed(times)
+        return np.nan_to_num(
+            clock.rows_skipped(np.append(clock.elapsed(earlier) if earlier else elapsed[0], elapsed))
+        ).astype(int)
+
     def seen_rows(self, rows: Rows) -> int:
         """How many of these, from the first, reach up to the last one that the predictor was fitted to."""
         landmarks = self.preprocessing.landmarks
@@ -166,6 +176,7 @@ class Matcher:
             inputs=self.wanted.inputs,
             outputs=self.wanted.outputs,
             places=tuple(Place(number, run.start, run.step) for number, _, run in runs),
+            experiments=tuple(Experiment(given.rows) for given in experiments),
             measured=tuple(measured),
         )
 
@@ -204,7 +215,7 @@ class Matcher:
             return pd.Series(result[:, 0], labels, name=y.name)
         if set(self.wanted.outputs) <= set(map(str, y.columns)):
             y = y.loc[:, [str(name) in self.wanted.outputs for name in y.columns]]
-        columns = self.wanted.columns_in(arrays.as_channels(y.iloc[: arrays.MOST_CHANNELS + y.shape[1]], "y"), "y", "y")
+        columns = self.wanted.columns_in(arrays.as_channels(y.iloc[: 1 + y.shape[1]], "y"), "y", "y")
         return pd.DataFrame(result[:, np.argsort(columns)], labels, y.columns[sorted(columns)])
 
     def _frames(self, dataset: Dataset) -> tuple[pd.DataFrame, pd.DataFrame | None]:

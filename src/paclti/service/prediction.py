@@ -1,32 +1,28 @@
-"""Predictions of new rows by any predictor, with bands."""
+"""Predictions, forecasts and simulations for the data that a user gives."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
-from paclti.certificate.bands import BAND_LEVEL, MOST_STEPS, Prediction, Tracker
-from paclti.certificate.deployment import Deployment, noise_sizes
-from paclti.certificate.trace import Trace
 from paclti.common import values
-from paclti.common.errors import InputError, not_linear
+from paclti.common.errors import InputError
 from paclti.common.kinds import UserData
-from paclti.common.settings import SavedSettings
 from paclti.core.predictors import Predictors, errors_over
 from paclti.data import arrays
-from paclti.data.dataset import Dataset
 from paclti.data.panels import panel_rows
-from paclti.data.record import Preprocessing, Span, measured_parts
-from paclti.linear.filters import Linear, linear_form
-from paclti.linear.forecast import carried_forward
-from paclti.linear.lti import apply_response
-from paclti.service.new_data import Given, Matcher
+from paclti.data.record import Span, measured_parts
+from paclti.data.times import continued
+from paclti.service.bands import BAND_LEVEL, MOST_STEPS, Prediction
+from paclti.service.new_data import Future, Given
+from paclti.service.service import Service
+from paclti.service.stream import BLOCK_ROWS, Rows, Stream, every_step, free_run
 
-_SPREAD_WORK = 2e7  # errors, for the draws whose spread a band takes in
+# Of a forecast's history, the last rows whose bands are tracked. A band forgets within some hundreds, or some thousands
+# at its furthest horizon, and one that is drawn is costly.
+_TRACKED_ROWS = {False: 20_000, True: 1000}
+_MOST_VALUES = 10**8  # in all paths together
 
 
 class Errors(NamedTuple):
@@ -37,153 +33,170 @@ class Errors(NamedTuple):
     since_start: np.ndarray
 
 
-@dataclass(frozen=True, eq=False)
-class Forecaster:
-    """One predictor, `average`, and draws that show its spread."""
+def scored_errors(model: Service, experiments: Sequence[Given], washout: int | str, predictor: Predictors) -> Errors:
+    """Wherever there is an output after each segment's washout."""
+    dataset = model.matcher.dataset(experiments)
+    lengths = enumerate(map(len, dataset.segments))
+    spans = [Span(index, model.preprocessing.first_scored(length, washout), length) for index, length in lengths]
+    scored = measured_parts(spans, dataset)
+    firsts = np.cumsum([0, *(len(given.rows) for given in experiments)])
+    since_start = np.array([row for span in scored for row in range(span.start, span.stop)], int)
+    before = [firsts[place.experiment] + place.row for place in (dataset.place(span.segment) for span in scored)]
+    pieces = [np.zeros((0, len(dataset.outputs))), *(each[0] for each in errors_over(predictor, dataset, scored))]
+    rows = np.repeat(before, [span.rows for span in scored]).astype(int) + since_start
+    return Errors(np.concatenate(pieces), rows, since_start)
 
-    average: Predictors
-    draws: Predictors
-    error_covariance: np.ndarray
-    deployment: Deployment
-    horizons: tuple[int, ...]  # at these, the prediction is the mean of the draws' own
+
+def predict(model: Service, y: UserData, x: UserData, steps: int, start: int | None) -> UserData:
+    """The predictor restarts after a gap, whose rows get NaN."""
+    predictor = model.ahead(values.whole("steps", steps, 1, MOST_STEPS))
+    experiments = model.matcher.experiments(y, x, start)
+    return _like(model, y, experiments, [[_means(model, predictor, given)] for given in experiments])[0]
+
+
+def _means(model: Service, predictor: Predictors, given: Given) -> np.ndarray:
+    dataset = model.matcher.dataset([given])
+    found = np.full((len(given.rows), len(dataset.outputs)), np.nan)
+    for index, run in enumerate(given.runs):
+        rows = given.rows[run.start : run.stop]
+        if predictor.takes_gaps and np.isnan(rows).any():
+            found[run.start : run.stop] = predictor.predicted(rows, run.step).mean[0]
+        else:
+            errors = np.concatenate([each[0] for each in errors_over(predictor, dataset, [Span(index, 0, len(rows))])])
+            found[run.start : run.stop] = dataset.segments[index][:][:, len(dataset.inputs) :] - errors
+    return found
+
+
+def predict_interval(
+    model: Service, y: UserData, x: UserData, steps: int, level: float, start: int | None
+) -> Prediction:
+    mixture = model.mixture_ahead(values.whole("steps", steps, 1, MOST_STEPS))
+    level = values.share("level", level, BAND_LEVEL)
+    experiments = model.matcher.experiments(y, x, start)
+    results = []
+    for given in experiments:
+        stream = Stream(mixture, level)
+        found = np.full((3, len(given.rows), len(model.error_covariance)), np.nan)
+        for first, stop, _ in given.runs:
+            stream.restart()
+            taken, *ends = stream.take_with_bands(
+                Rows(given.rows[first:stop], given.steps[first:stop], np.arange(first, stop))
+            )
+            found[:, first:stop] = taken.mean, *ends
+        results.append(list(found))
+    return Prediction(*_like(model, y, experiments, results))
+
+
+class Continued(NamedTuple):
+    """A stream that has run over a history, and the rows that follow it."""
+
+    stream: Stream
+    history: Given
+    future: Future
 
     @classmethod
     def of(
-        cls, draws: Predictors, covariance: ArrayLike, deployment: Deployment, settings: SavedSettings
-    ) -> "Forecaster":
-        return cls(draws.average, draws, np.array(covariance), deployment, tuple(settings.horizons or ()))
-
-    @property
-    def preprocessing(self) -> Preprocessing:
-        return self.deployment.preprocessing
-
-    @property
-    def matcher(self) -> Matcher:
-        return Matcher(self.preprocessing)
-
-    @property
-    def linear(self) -> Linear:
-        if not self.average.linear:
-            raise not_linear()
-        return linear_form(self.average)
-
-    @cached_property
-    def certified(self) -> dict[int, Predictors]:
-        """For each horizon, the predictor whose error the certificate bounds."""
-        return {1: self.average} | {steps: self.draws.ahead(steps).average for steps in self.horizons if steps > 1}
-
-    def ahead(self, steps: int) -> Predictors:
-        return self.certified[steps] if steps > 1 and steps in self.horizons else self.average.ahead(steps)
-
-    def carried(self, steps: int) -> np.ndarray:
-        """(step, output, output): how a one-step error moves later outputs."""
-        if steps == 1:
-            return np.eye(len(self.error_covariance))[None]
-        return carried_forward(self.linear.on_rows[0], steps)
-
-    def noise_sizes(self, steps: int) -> np.ndarray:
-        return noise_sizes(self.carried(steps), self.error_covariance, self.deployment.widening)
-
-    def predict(self, y: UserData, x: UserData, steps: int, start: int | None) -> UserData:
-        predictor = self.ahead(values.whole("steps", steps, 1, MOST_STEPS))
-        experiments = self.matcher.experiments(y, x, start)
-        return self._like(y, experiments, [[self._predicted(predictor, given)] for given in experiments])[0]
-
-    def interval(self, y: UserData, x: UserData, steps: int, level: float, start: int | None) -> Prediction:
-        steps = values.whole("steps", steps, 1, MOST_STEPS)
-        level = values.share("level", level, BAND_LEVEL)
-        experiments = self.matcher.experiments(y, x, start)
-        results = []
-        for given in experiments:
-            mean = self._predicted(self.ahead(steps), given)
-            sd = self._error_sizes(given, steps)
-            tracker = Tracker.starting(np.array([steps]), level, self.deployment.shape, mean.shape[1])
-            sizes = np.abs(given.rows[:, -mean.shape[1] :] - mean) / sd
-            half = sd * np.reshape([tracker.add(each[None]) for each in sizes], sd.shape)
-            results.append([mean, mean - half, mean + half])
-        return Prediction(*self._like(y, experiments, results))
-
-    def errors(self, experiments: Sequence[Given], washout: int | str, predictor: Predictors) -> Errors:
-        """Wherever there is an output after each segment's washout."""
-        dataset = self.matcher.dataset(experiments)
-        lengths = enumerate(map(len, dataset.segments))
-        spans = [Span(index, self.preprocessing.first_scored(length, washout), length) for index, length in lengths]
-        scored = measured_parts(spans, dataset)
-        firsts = np.cumsum([0, *(len(given.rows) for given in experiments)])
-        since_start = np.array([row for span in scored for row in range(span.start, span.stop)], int)
-        before = [firsts[place.experiment] + place.row for place in (dataset.place(span.segment) for span in scored)]
-        pieces = [np.zeros((0, len(dataset.outputs))), *(each[0] for each in errors_over(predictor, dataset, scored))]
-        return Errors(
-            np.concatenate(pieces),
-            np.repeat(before, [span.rows for span in scored]).astype(int) + since_start,
-            since_start,
-        )
-
-    def start_up(self, first: int, rows: int, steps: int) -> np.ndarray:
-        """(row, output): at most the sd that the unknown past before a start adds, from `first` rows after it on.
-
-        A prediction `steps` ahead carries that many one-step errors forward.
-        """
-        outputs = len(self.error_covariance)
-        one_step = np.array(self.deployment.start_up[first : first + rows]).reshape(-1, outputs)
-        if not len(one_step):
-            return np.zeros((rows, outputs))
-        return apply_response(
-            np.abs(self.carried(min(steps, rows))), np.pad(one_step, ((0, rows - len(one_step)), (0, 0)))
-        )
-
-    def affordable(self, rows: int) -> Predictors:
-        """Of the draws."""
-        work = rows * len(self.error_covariance) * len(self.preprocessing.offsets)
-        return self.draws.some(int(np.clip(_SPREAD_WORK / max(work, 1), 20, 200)))
-
-    def _by_run(self, given: Given, compute: Callable[[Dataset, Span], np.ndarray]) -> np.ndarray:
-        """(row, output). The predictor restarts after a gap, whose rows get NaN."""
-        dataset = self.matcher.dataset([given])
-        found = np.full((len(given.rows), len(dataset.outputs)), np.nan)
-        for index, run in enumerate(given.runs):
-            found[run.start : run.stop] = compute(dataset, Span(index, 0, run.stop - run.start))
-        return found
-
-    def _predicted(self, predictor: Predictors, given: Given) -> np.ndarray:
-        def predicted(dataset: Dataset, span: Span) -> np.ndarray:
-            errors = np.concatenate([each[0] for each in errors_over(predictor, dataset, [span])])
-            return dataset.segments[span.segment][:][:, len(dataset.inputs) :] - errors
-
-        return self._by_run(given, predicted)
-
-    def _error_sizes(self, given: Given, steps: int) -> np.ndarray:
-        """The model's own sd of each error: of its noise in that season, its draws, and the past that it lacks."""
-        draws = self.affordable(len(given.rows)).ahead(min(steps, len(given.rows)))
-
-        def variance(dataset: Dataset, span: Span) -> np.ndarray:
-            spread = np.concatenate([each.var(axis=0) for each in errors_over(draws, dataset, [span])])
-            return spread + self.start_up(0, span.rows, steps) ** 2
-
-        noise = self.noise_sizes(steps)[-1] * self.deployment.shape.seasonal(self.preprocessing.trend, given.steps)
-        return np.sqrt(noise**2 + self._by_run(given, variance))
-
-    def _like(self, y: UserData, experiments: Sequence[Given], results: list[list[np.ndarray]]) -> list[Any]:
-        """Each experiment's results, shaped like y."""
-        shaped = [
-            [self.matcher.like(given.y, each, given.y.index if arrays.is_pandas(given.y) else None) for each in own]
-            for given, own in zip(experiments, results, strict=True)
-        ]
-        if arrays.is_pandas(y) and (units := panel_rows(y)):
-            order = np.argsort(np.concatenate(units))
-            return [pd.concat(each).iloc[order].set_axis(y.index) for each in zip(*shaped, strict=True)]
-        is_several = arrays.is_several(y) or len(shaped) > 1
-        return [list(each) for each in zip(*shaped, strict=True)] if is_several else shaped[0]
+        cls,
+        model: Service,
+        y: UserData,
+        x: UserData,
+        future: UserData,
+        steps: int | None,
+        start: int | None,
+        level: float | None,
+    ) -> "Continued":
+        """Without a `level`, no band is tracked."""
+        history, ahead = _history_and_future(model, y, x, future, steps, start)
+        mixture = model.mixture
+        stream = Stream(mixture, level or BAND_LEVEL, tracks=False)
+        uncounted = model.matcher.uncounted_rows(history.times, None)
+        rows = every_step(history.rows, history.steps, None, uncounted, model.deployment.most_absent + 1)
+        first_tracked = max(len(rows.steps) - _TRACKED_ROWS[mixture.has_own_noise], 0) if level else len(rows.steps)
+        for first in range(0, first_tracked, BLOCK_ROWS):
+            stream.take(Rows(*(each[first : min(first + BLOCK_ROWS, first_tracked)] for each in rows)))
+        if first_tracked < len(rows.steps):
+            stream.tracks = True
+            stream.take(Rows(*(each[first_tracked:] for each in rows)))
+        stream.require_history(model.deployment.rows_needed(model.error_covariance))
+        return cls(stream, history, ahead)
 
 
-def forecaster_of(trace: Trace, draws: Predictors | None = None) -> Forecaster:
-    """For the averaged predictor. A model that is not linear is not in the trace, and comes as `draws`."""
-    assessment = trace.assessment
-    if trace.is_linear:
-        draws = trace.systems("posterior")
-    elif draws is None:
+def forecast(
+    model: Service, y: UserData, x: UserData, future: UserData, steps: int | None, level: float, start: int | None
+) -> Prediction:
+    stream, history, ahead = Continued.of(model, y, x, future, steps, start, values.share("level", level, BAND_LEVEL))
+    return Prediction(
+        *(model.matcher.like(history.y, each, ahead.labels) for each in stream.forecast(ahead.x, ahead.steps))
+    )
+
+
+def sample_paths(
+    model: Service,
+    y: UserData,
+    x: UserData,
+    future: UserData,
+    steps: int | None,
+    count: int,
+    seed: int,
+    start: int | None,
+) -> np.ndarray:
+    count, seed = values.whole("paths", count, 1), values.whole("seed", seed, 0)
+    stream, _, ahead = Continued.of(model, y, x, future, steps, start, None)
+    values.whole("For so many steps, paths", count, 1, _MOST_VALUES // (len(ahead.steps) * len(model.error_covariance)))
+    return stream.paths(ahead.x, ahead.steps, count, seed)
+
+
+def simulate(model: Service, x: UserData, level: float, initial: UserData, start: int | None) -> Prediction:
+    preprocessing = model.preprocessing
+    if not preprocessing.inputs:
+        raise InputError("A free simulation is driven by inputs, and this predictor has none. Use forecast.")
+    if isinstance(initial, tuple) and len(initial) == 2:
+        return forecast(model, *initial, x, None, level, start)
+    values.choice("initial, unless it is a pair (y, x) of measured rows,", initial, ("offsets", "steady"))
+    if preprocessing.counts_from_start:
+        raise InputError("This model counts rows from the record's first, so it has no rest. Give initial=(y, x).")
+    inputs, labels, steps = model.matcher.future(x, start)
+    first = np.append(inputs[0], np.full(len(preprocessing.outputs), np.nan))
+    state = model.mixture.at_rest(first, int(steps[0]), initial == "steady")
+    bands = free_run(model.mixture, state, inputs, steps, values.share("level", level, BAND_LEVEL))
+    if labels is None:
+        is_one_series = np.ndim(x) == 1 and len(preprocessing.outputs) == 1
+        return Prediction(*(band[:, 0] if is_one_series else band for band in bands))
+    return Prediction(*(pd.DataFrame(band, labels, list(preprocessing.outputs)) for band in bands))
+
+
+def _history_and_future(
+    model: Service, y: UserData, x: UserData, future: UserData, steps: int | None, start: int | None
+) -> tuple[Given, Future]:
+    inputs = model.preprocessing.inputs
+    record, *others = model.matcher.experiments(y, x, start)
+    if others or arrays.is_several(y):
+        raise InputError("A forecast continues one record, but y lists several. Give the one to continue.")
+    if not record.runs or record.runs[-1].stop < len(record.rows):
         raise InputError(
-            "This certificate's model is not linear, and a file holds no code. To predict with it, give the model "
-            "again: paclti.load(path, model=model), with any model_kwargs."
+            "The last row of y or x is missing, so there is no state to go on from. End at a complete row."
         )
-    return Forecaster.of(draws, assessment.error_covariance, assessment.deployment, assessment.description.settings)
+    if future is None and inputs:
+        raise InputError(f"The future inputs are missing. Give {', '.join(inputs)} for every step ahead.")
+    if future is None:
+        ahead = model.matcher.following(record, values.whole("steps", steps, 1, MOST_STEPS))
+    else:
+        ahead = model.matcher.future(future, start, after=record)
+    if steps not in (None, len(ahead.x)):
+        raise InputError(f"The future inputs must have one complete row for every step ahead, that is {steps}.")
+    if ahead.labels is None and arrays.is_pandas(record.y):
+        ahead = ahead._replace(labels=continued(record.y.index, len(ahead.x), model.matcher.clock))
+    return record, ahead
+
+
+def _like(model: Service, y: UserData, experiments: Sequence[Given], results: list[list[np.ndarray]]) -> list[Any]:
+    """Each experiment's results, shaped like y."""
+    shaped = [
+        [model.matcher.like(given.y, each, given.y.index if arrays.is_pandas(given.y) else None) for each in own]
+        for given, own in zip(experiments, results, strict=True)
+    ]
+    if arrays.is_pandas(y) and (units := panel_rows(y)):
+        order = np.argsort(np.concatenate(units))
+        return [pd.concat(each).iloc[order].set_axis(y.index) for each in zip(*shaped, strict=True)]
+    is_several = arrays.is_several(y) or len(shaped) > 1
+    return [list(each) for each in zip(*shaped, strict=True)] if is_several else shaped[0]

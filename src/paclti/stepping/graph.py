@@ -225,7 +225,8 @@ def traced(function: Callable[..., PyTree], *arguments: PyTree) -> tuple[PyTree,
     closed, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
     inputs = [Node.like(each) for each in closed.in_avals]
     outputs = _linked(closed, inputs)
-    return jax.tree.structure(arguments).unflatten(inputs), jax.tree.structure(shapes).unflatten(outputs)
+    like = jax.tree.structure
+    return jax.tree.unflatten(like(arguments), inputs), jax.tree.unflatten(like(shapes), outputs)
 
 
 def _linked(closed: Any, inputs: Sequence[Node]) -> list[Node]:
@@ -236,8 +237,7 @@ def _linked(closed: Any, inputs: Sequence[Node]) -> list[Node]:
 
     def read(variables: Sequence[Any]) -> list[Node]:
         return [
-            Node(each.aval.shape, each.aval.dtype, each.val) if isinstance(each, Literal) else nodes[each]
-            for each in variables
+            Node(each.aval.shape, each.aval.dtype, each.val) if _is_literal(each) else nodes[each] for each in variables
         ]
 
     for each in jaxpr.eqns:
@@ -280,3 +280,7 @@ def _loop(params: Mapping[str, Any], operands: list[Node], outputs: list[Node]) 
         for start, end in zip(whole[len(constants) :], carried, strict=True)
     ]
     return Loop.of(constants, carries, given[len(whole) :], made[len(carried) :], params=dict(params))
+
+
+def _is_literal(variable: object) -> bool:
+    return isinstance(variable, Literal)

@@ -34,7 +34,9 @@ class Recursion:
         self._offsets = _offsets_of(outputs)
         self._series = sorted(self._offsets, key=lambda each: each.order)
         self.sources = [each for each in graph.sources if each in self._offsets]
-        self.leads = {each: max(self._offsets[each]) for each in self._series if isinstance(each, Accumulator)}
+        self.leads: dict[Series, int] = {
+            each: max(self._offsets[each]) for each in self._series if isinstance(each, Accumulator)
+        }
         for source in self.sources:
             if (lead := max(self._offsets[source])) > 0 and not draws_sources:
                 raise NoStepError("a read of a later row", source.node)
@@ -44,7 +46,7 @@ class Recursion:
         for each in self._series:
             if isinstance(each, Accumulated):
                 self.leads[each] = self.leads[each.reads[0].series]
-        self._lines = [
+        self._lines: list[Series] = [
             each
             for each in self._series
             if isinstance(each, Source | Accumulated) and min(self._offsets[each]) < self.leads[each]
@@ -119,6 +121,7 @@ class Recursion:
                 whole[each] if isinstance(each, Node) else rows[each.series, offset + each.shift] for each in operands
             ]
 
+        newest: PyTree
         for series in self._series:
             if isinstance(series, Derived):
                 for offset in sorted(self._offsets[series]):

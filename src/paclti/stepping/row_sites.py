@@ -16,7 +16,7 @@ from paclti.inference.loss_model import bare
 from paclti.stepping.graph import Node
 from paclti.stepping.rules import SeriesGraph
 from paclti.stepping.series import Operand
-from paclti.stepping.sites import ByRow, Site, whole_shape
+from paclti.stepping.sites import ByRow, Range, Site, ranges_of, whole_shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class RowSite:
     settings: list[PyTree]  # its leaves, with None for each array
     law: type  # of its bare distribution
     event_dim: int  # likewise
-    is_discrete: bool
+    range: Range
     location: int | None  # which of the arrays is that distribution's `loc`
 
     @classmethod
@@ -41,7 +41,7 @@ class RowSite:
         arrays = [leaf for leaf, own in zip(leaves, is_array, strict=True) if own]
         law = bare(site["fn"])
         location = next((place for place, each in enumerate(arrays, 1) if each is vars(law).get("loc")), None)
-        return cls(axis, shape, structure, settings, type(law), law.event_dim, law.support.is_discrete, location), [
+        return cls(axis, shape, structure, settings, type(law), law.event_dim, ranges_of(law)[0], location), [
             jnp.broadcast_to(site["value"], shape),
             *arrays,
         ]

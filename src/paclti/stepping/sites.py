@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -92,6 +93,31 @@ def centre_of(distribution: Any) -> jax.Array | None:
     return None
 
 
+class Range(NamedTuple):
+    """The values that a distribution can give. An end that is unlimited, or that moves, is None."""
+
+    least: float | None
+    most: float | None
+    is_whole: bool
+
+
+def ranges_of(distribution: Any) -> list[Range]:
+    """One for all its columns or, if it says so itself, one for each."""
+    law = bare(distribution)
+    if own := getattr(law, "ranges", None):
+        return list(own)
+    support = law.support
+    while hasattr(support, "base_constraint"):
+        support = support.base_constraint
+    ends = (
+        (0, 1)
+        if support is dist.constraints.boolean
+        else (getattr(support, name, None) for name in ("lower_bound", "upper_bound"))
+    )
+    least, most = (float(each) if isinstance(each, int | float) and math.isfinite(each) else None for each in ends)
+    return [Range(least, most, bool(support.is_discrete))]
+
+
 def whole_shape(site: Site) -> tuple[int, ...]:
     """Of an observed site's value and distribution, broadcast together."""
     return jnp.broadcast_shapes(jnp.shape(site["value"]), site["fn"].shape())
@@ -123,6 +149,20 @@ class ByRow(NamedTuple):
         terms = _along_batch(scale, distribution) * terms
         rows = jnp.moveaxis(jnp.broadcast_to(terms, shape[: len(shape) - bare(distribution).event_dim]), self.axis, 0)
         return rows.reshape(len(rows), -1)
+
+    def log_masses(self) -> jax.Array:
+        """(row,): of the values within a half of the observed ones. NaN unless the distribution has a `cdf`."""
+        law, value = bare(self.site["fn"]), self.site["value"]
+        with suppress(NotImplementedError):
+            if not law.event_dim:
+                own = ranges_of(law)[0]
+                below = jnp.where(
+                    value - 0.5 <= (-math.inf if own.least is None else own.least), 0, law.cdf(value - 0.5)
+                )
+                mass = self.table(law.cdf(value + 0.5) - below)
+                # Far out in a tail the difference is lost in rounding, and the density there is as good.
+                return jnp.where(mass > 1e-12, jnp.log(mass), self.table(law.log_prob(value))).sum(axis=1)
+        return jnp.full(len(self.table(value)), jnp.nan)
 
     def unmasked_log_density(self) -> jax.Array:
         """Of all its values together, as if no mask left any out."""

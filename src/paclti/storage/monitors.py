@@ -1,182 +1,188 @@
-"""A monitor from a file. A pickle is read without running code: it may name only arrays and what a release wrote."""
+"""A monitor's state as strict JSON. Linear predictors are part of it. Any other model is code, and is not."""
 
-import io
+import base64
+import json
 import math
-import pickle
-from dataclasses import replace
+import zlib
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any, NamedTuple
 
+import cattrs
 import numpy as np
 
-from paclti.certificate.bands import BAND_LEVEL
-from paclti.certificate.codec import from_json
-from paclti.certificate.deployment import Deployment, Widening
-from paclti.certificate.summary import Summary
+from paclti.certificate.alarm import Alarm
 from paclti.common.errors import InputError
 from paclti.common.kinds import Json
 from paclti.common.output import FilePath
-from paclti.data.record import Preprocessing
-from paclti.linear.filters import Filter, Framing
-from paclti.linear.lti import response_difference
-from paclti.linear.predictor import complement
-from paclti.service.monitor import Monitor
-from paclti.service.monitoring import fresh_monitor
-from paclti.service.prediction import Forecaster
-from paclti.service.state import Alert, Watched, WatchPlan, read_state
-from paclti.storage.old_formats import preprocessing_from_format_3
+from paclti.core.mixture import ByPaths, Mixture, WithOwnNoise
+from paclti.core.predictors import Average, State
+from paclti.data.clock import Clock, Times
+from paclti.linear.filters import Filter, Systems
+from paclti.linear.lti import StateSpace
+from paclti.linear.mixture import LinearMixture
+from paclti.service.bands import Tracker
+from paclti.service.plan import WatchPlan
+from paclti.service.service import Service
+from paclti.service.stream import Rows
+from paclti.service.watch import Alert, Watch, WatchState
+from paclti.storage import old_monitors
 
+STATE_FORMAT = 2
 _PICKLE = b"\x80"
-_OF_NUMPY = {"_reconstruct", "ndarray", "dtype", "scalar", "_frombuffer"}
-_OF_RELEASES = {
-    ("paclti", "Monitor"),
-    ("paclti.results.monitor", "Monitor"),
-    ("paclti.results.alarm", "Alarm"),
-    ("paclti.systems.trend", "Trend"),
-    ("paclti.data.split.preprocessing", "Preprocessing"),
-    ("paclti.data.time.calendar", "Calendar"),
-}
+_DTYPES = {"f": "<f8", "i": "<i8", "b": "?"}
 
 
-class _Stored(SimpleNamespace):
-    """The attributes of any of our classes."""
+def _array_to_json(array: np.ndarray) -> Json:
+    """As compressed bytes, which hold NaN too.
 
-    def __setstate__(self, state: object) -> None:
-        vars(self).update(state if isinstance(state, dict) else {"state": state})
-
-
-class _Reader(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        if (module, name) in _OF_RELEASES:
-            return _Stored
-        if module in ("numpy", "numpy._core.multiarray", "numpy._core.numeric") and name in _OF_NUMPY:
-            return super().find_class(module, name)
-        raise pickle.UnpicklingError(f"it names {module}.{name}, which no monitor does")
+    What is the same along an axis, as draws' matrices may be, is kept once.
+    """
+    kind = array.dtype.kind.replace("u", "i")
+    kept = array[tuple(slice(1) if not stride else slice(None) for stride in array.strides)]
+    content = zlib.compress(np.asarray(kept, _DTYPES[kind]).tobytes(), 1)
+    return {"dtype": kind, "shape": array.shape, "kept": np.shape(kept), "zlib": base64.b64encode(content).decode()}
 
 
-def unpickled(content: bytes, label: str) -> Json:
-    """A monitor's attributes. Since the state has a format, they are only `state`, whose first item is its text."""
+def _array_from_json(stored: Json, kind: type = np.ndarray) -> np.ndarray:
+    dtype = np.dtype(_DTYPES[stored["dtype"]])
+    if "values" in stored:  # format 1
+        return np.array(stored["values"], dtype).reshape(stored["shape"])
+    content = zlib.decompressobj().decompress(
+        base64.b64decode(stored["zlib"]), 1 + dtype.itemsize * math.prod(stored["kept"])
+    )
+    kept = np.frombuffer(content, dtype).reshape(stored["kept"]).copy()
+    return kept if list(kept.shape) == list(stored["shape"]) else np.broadcast_to(kept, stored["shape"])
+
+
+_converter = cattrs.Converter(detailed_validation=False)
+_converter.register_unstructure_hook(float, lambda value: float(value) if math.isfinite(value) else str(value))
+_converter.register_unstructure_hook(np.ndarray, _array_to_json)
+_converter.register_structure_hook(np.ndarray, _array_from_json)
+_converter.register_unstructure_hook(Times, lambda times: times._asdict() | {"values": times.values[:].tolist()})
+_converter.register_structure_hook(Times, lambda stored, _: Times(**stored | {"values": np.array(stored["values"])}))
+for _arrays in (Rows, StateSpace):
+    _converter.register_unstructure_hook(_arrays, lambda arrays: list(map(_array_to_json, arrays)))
+    _converter.register_structure_hook(_arrays, lambda stored, kind: kind(*map(_array_from_json, stored)))
+_converter.register_unstructure_hook_func(
+    lambda kind: kind == State,
+    lambda state: {name: _array_to_json(each) for name, each in state.items() if isinstance(each, np.ndarray)},
+)
+_converter.register_structure_hook_func(
+    lambda kind: kind == State, lambda stored, _: {name: _array_from_json(each) for name, each in stored.items()}
+)
+
+
+class Saved(NamedTuple):
+    plan: WatchPlan
+    models: dict[int, Mixture]  # none unless they are linear
+    state: WatchState
+
+
+def _linear_models(watch: Watch) -> dict[int, LinearMixture]:
+    models = {steps: each.model for steps, each in watch.streams.items()}
+    parts = {steps: each.linear_part if isinstance(each, WithOwnNoise) else each for steps, each in models.items()}
+    return {steps: each for steps, each in parts.items() if isinstance(each, LinearMixture)}
+
+
+def code_of(watch: Watch) -> dict[int, Mixture]:
+    """The models that its text leaves out."""
+    return {} if _linear_models(watch) else {steps: each.model for steps, each in watch.streams.items()}
+
+
+def state_text(watch: Watch) -> str:
+    models = _linear_models(watch)
+    parts = {
+        "plan": watch.plan,
+        "state": watch.settled_state(),
+        "filters": {steps: each.own for steps, each in models.items()},
+        "draws": models[1].draws if models else None,
+    }
+    stored = {name: _converter.unstructure(each) for name, each in parts.items()}
+    return json.dumps({"paclti_monitor": STATE_FORMAT, **stored}, allow_nan=False)
+
+
+def read_state(text: str | bytes, label: str) -> Saved:
     try:
-        return vars(_Reader(io.BytesIO(content)).load())
-    except Exception as error:  # a damaged pickle can raise almost anything
-        raise InputError(f"{label} is not a monitor's state, or it is damaged: {error}. Give another file.") from error
+        stored = json.loads(text)
+        if (version := stored["paclti_monitor"]) > STATE_FORMAT:
+            raise InputError(
+                f"{label} has format {version}, and this paclti reads formats up to {STATE_FORMAT}. Upgrade paclti."
+            )
+        plan = _converter.structure(stored["plan"], WatchPlan)
+        filters = {int(steps): _converter.structure(each, Filter) for steps, each in stored["filters"].items()}
+        draws = _converter.structure(stored["draws"], Systems) if stored.get("draws") else None
+        models: dict[int, Mixture] = {
+            steps: LinearMixture(filters[1], each, draws, plan.deployment, plan.error_covariance)
+            for steps, each in filters.items()
+        }
+        state = (
+            _converter.structure(stored["state"], WatchState) if version > 1 else _from_format_1(plan, stored["state"])
+        )
+        return Saved(plan, models, state)
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError, IndexError, zlib.error) as error:
+        raise InputError(
+            f"{label} is not a monitor's state, or it is damaged. Give a file that `save` or --state wrote, or a new "
+            "name to start afresh."
+        ) from error
 
 
-def is_of(old: Json, fresh: Monitor) -> bool:
-    """Whether a monitor from before format 4 has the same predictor and bound."""
-    predictor = fresh._predictors[fresh.steps]
-    if not isinstance(predictor, Filter):
-        return False
-    theirs = _past_gains(old)
-    ours = complement(predictor.on_rows[0])[1:]
-    if ours.shape[1:] != theirs.shape[1:] or not math.isclose(old["bound"], fresh.bound, rel_tol=1e-6):
-        return False
-    return bool(np.abs(response_difference(ours, theirs)).max(initial=0) <= 1e-8 * np.abs(ours).max(initial=1))
+def _from_format_1(plan: WatchPlan, old: Json) -> WatchState:
+    kinds: Json = {"last_time": Times, "clock": Clock, "alert": Alert}
+    kept = {name: old[name] for name in ("next_step", "goes_by_times", "rows")}
+    kept |= {name: old[name] and _converter.structure(old[name], kind) for name, kind in kinds.items()}
+    arrays = {name: _array_from_json(each) for name, each in old.items() if isinstance(each, dict) and "shape" in each}
+    alarms, tracker = _converter.structure(old["alarms"], list[Alarm]), _converter.structure(old["tracker"], Tracker)
+    return old_monitors.from_format_1(plan, old | arrays, kept, alarms, tracker)
 
 
-def carry_on(old: Json, fresh: Monitor) -> None:
-    """Gives a fresh monitor of the same horizon the old one's past, its evidence and its alarm."""
-    state = fresh._state
-    lags = old["_lags"]
-    oldest = old["rows"] % max(lags, 1)
-    level = np.append(np.zeros(len(old["_inputs"])), old["_level"])
-    past = old["_past"][oldest : oldest + lags][-len(state.window) :]
-    state.window[:] = level
-    state.window[len(state.window) - len(past) :] += past
-    alarm = vars(old["_alarm"])
-    state.alarms = [replace(state.alarms[0], wealth=list(alarm["_wealth"]), rows=alarm["_rows"], total=alarm["_total"])]
-    state.rows = old["rows"]
-    state.since_start = old["_since_start"]
-    state.goes_by_times = old.get("_goes_by_labels", False)
-    # Without seasons it never looked at a row's time, so its place on the clock is unknown.
-    is_placed = bool(fresh._preprocessing.trend.seasons) or not state.goes_by_times
-    state.next_step = old["_start"] + old["rows"] if is_placed else None
-    if old["alarm_row"] is not None:
-        state.alert = Alert(old["alarm_row"], None, "the error has outgrown its bound, or a reading was infinite")
+def unpickled(text: str, code: Mapping[int, Any]) -> Watch:
+    """With format 1 came the averaged predictor, and not yet a `Mixture`."""
+    plan, models, state = read_state(text, "The pickle")
+    for steps, each in code.items():
+        draws = each.draws if isinstance(each, Average) else each
+        models[steps] = each if isinstance(each, Mixture) else ByPaths(draws, plan.deployment, plan.error_covariance)
+    return Watch(plan, models, state)
 
 
-def alone(old: Json) -> Monitor:
-    """Without its certificate. Its bands start from the bound, since it kept nothing else of the errors' size."""
-    channels = len(old["_offsets"])
-    if "_preprocessing" in old:
-        stored = preprocessing_from_format_3(_plain(old["_preprocessing"]))
-    else:
-        names = {"inputs": old["_inputs"], "outputs": old["_outputs"], "numbers": {}, "trend": _plain(old["_trend"])}
-        stored = names | {"offsets": old["_offsets"].tolist(), "delays": [], "reads_outputs": True}
-        stored |= {"sample_time": None, "clock": None, "unsettled_rows": 0}
-    preprocessing = from_json(stored, Preprocessing)
-    outputs = len(preprocessing.outputs)
-    direct = np.pad(old["_direct"], ((0, 0), (0, outputs)))
-    framing = Framing(old["_offsets"], preprocessing.trend, np.zeros(channels, int))
-    steps = old.get("steps", 1)
-    predictor = Filter(complement(np.concatenate([direct[None], _past_gains(old)])), np.zeros(outputs), framing, steps)
-    deployment = Deployment(
-        preprocessing=preprocessing,
-        widening=Widening([1], [[1.0] * outputs]),
-        monitor_rows=old["stretch_rows"],
-        settling=old["washout"],
-    )
-    weights = old["_weights"]
-    covariance = old["bound"] / outputs * np.linalg.pinv(weights.T @ weights) + 1e-300 * np.eye(outputs)
-    watched = [Watched(steps, old["bound"], old["stretch_rows"], old["washout"])]
-    monitor = Monitor(
-        WatchPlan("", deployment, weights, covariance, watched, old["patience"], BAND_LEVEL),
-        {1: predictor, steps: predictor},
-    )
-    carry_on(old, monitor)
-    return monitor
-
-
-def _plain(stored: Any) -> Any:
-    return {name: _plain(each) for name, each in vars(stored).items()} if isinstance(stored, _Stored) else stored
-
-
-def _past_gains(old: Json) -> np.ndarray:
-    """(lag from 1, output, channel)."""
-    gains = old["_past_gains" if "_past_gains" in old else "_memory"]
-    return gains.reshape(len(gains), -1, len(old["_offsets"])).transpose(1, 0, 2)[::-1]
-
-
-def resumed_monitor(model: Forecaster, digest: str, summary: Summary, path: FilePath, level: float) -> Monitor:
-    content: bytes | str = _content(path)
+def resumed(path: FilePath, model: Service, digest: str, fresh: Callable[[int, float], Watch]) -> Watch:
+    """`fresh` gives the certificate's monitor for a horizon and a patience."""
+    content = _content(path)
     another = InputError(
-        f"{path} is the state of another certificate's monitor. Give that certificate, or start afresh with "
-        "another file."
+        f"{path} is the state of another certificate's monitor. Give that certificate, or start afresh with another "
+        "file."
     )
-    if content[:1] == _PICKLE:
-        old = unpickled(cast(bytes, content), str(path))
-        if "state" not in old:
-            steps = old.get("steps", 1)
-            if steps not in model.certified:
-                raise another
-            fresh = fresh_monitor(model, digest, summary, steps, old["patience"], level)
-            if not is_of(old, fresh):
-                raise another
-            carry_on(old, fresh)
-            return fresh
-        content = old["state"][0]
-    plan, filters, state = read_state(content, str(path))
+    if isinstance(content, dict):
+        if (steps := content.get("steps", 1)) not in (1, *model.horizons):
+            raise another
+        if not old_monitors.is_of(content, watch := fresh(steps, content["patience"])):
+            raise another
+        old_monitors.carry_on(content, watch)
+        return watch
+    plan, _, state = read_state(content, str(path))
     if plan.certificate != digest:
         raise another
-    return Monitor(plan, filters or model.certified, state)
+    return Watch(plan, model.mixtures(each.steps for each in plan.watched), state)
 
 
-def loaded_monitor(path: FilePath) -> Monitor:
-    content: bytes | str = _content(path)
-    if content[:1] == _PICKLE:
-        old = unpickled(cast(bytes, content), str(path))
-        if "state" not in old:
-            return alone(old)
-        content = old["state"][0]
-    plan, filters, state = read_state(content, str(path))
-    if not filters:
+def loaded(path: FilePath) -> Watch:
+    if isinstance(content := _content(path), dict):
+        return old_monitors.alone(content)
+    plan, models, state = read_state(content, str(path))
+    if not models:
         raise InputError(f"{path} watches a model that is not linear, and holds no code. Use cert.monitor(state=).")
-    return Monitor(plan, filters, state)
+    return Watch(plan, models, state)
 
 
-def _content(path: FilePath) -> bytes:
+def _content(path: FilePath) -> str | bytes | Json:
+    """A state's text, or the attributes of a monitor that was pickled before there was one."""
     try:
-        return Path(path).expanduser().read_bytes()
+        content = Path(path).expanduser().read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. To start afresh, leave state out.") from None
+    if content[:1] != _PICKLE:
+        return content
+    old = old_monitors.attributes(content, str(path))
+    return old["state"][0] if "state" in old else old

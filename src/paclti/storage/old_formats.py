@@ -2,31 +2,30 @@
 
 import json
 import math
-from datetime import timedelta, timezone
 
 import numpy as np
-import pandas as pd
 
 from paclti.bounds.claim import Claim
 from paclti.bounds.kl import Kl, KlStatistics, psi, psi_by_projection
 from paclti.bounds.renyi import Renyi, RenyiStatistics, Weighted, WeightedStatistics
 from paclti.certificate.assessment import ATTRIBUTE, DRAW, FORMAT, ONE_STEP, STORED_KINDS, Assessment
 from paclti.certificate.codec import from_json, to_json
-from paclti.certificate.deployment import Widening
 from paclti.certificate.summary import Summary
-from paclti.certificate.trace import Trace, statistics_group
+from paclti.certificate.trace import DIGEST, Trace, digest, statistics_group
 from paclti.certificate.verdict import summarise
 from paclti.common.assumptions import ANY_LONG_RUN, LINEAR_PROCESS, STRETCHES, Assumption, Finding, advice
 from paclti.common.errors import InputError
 from paclti.common.kinds import Json
-from paclti.common.registry import GIVEN
+from paclti.common.names import GIVEN
+from paclti.core.deployment import Widening
 from paclti.core.evidence import Constants, Terms
-from paclti.data.clock import DAY, MONTH
 from paclti.data.record import rows_to_arrive
 from paclti.data.structure import channel_delays
 from paclti.data.trend import Trend
 from paclti.inference.traces import Groups
+from paclti.matrices.stored import is_intact
 from paclti.plant.pairs import Pair, Spread, has_effect, pair_of_lags
+from paclti.storage.old_calendars import preprocessing_from_format_3
 from paclti.storage.packing import unpacked
 
 # Before format 3 a warning's code said what it disowned.
@@ -44,8 +43,25 @@ def verified_trace(groups: Groups) -> Trace:
     if ATTRIBUTE not in getattr(groups.get("posterior"), "attrs", {}):
         raise InputError("The trace has lost its posterior group, or that group's attributes. Use it as it was made.")
     trace = read_trace(groups)
-    trace.require_unedited()
+    _require_unedited(trace)
     return trace.with_statistics()
+
+
+def _require_unedited(trace: Trace) -> None:
+    """The assessment describes the draws as they were made, and would flatter any others."""
+    posterior = trace.groups["posterior"]
+    described = trace.assessment.description
+    for name in ("statistics", *(["ladder"] if described.sampler.rungs else [])):
+        trace.required(name)
+    loss = posterior["loss"].values if "loss" in posterior else np.zeros(1)
+    # A trace of format 1 got its digest only now, so its draws are also held against its own figures.
+    is_whole = loss.shape == (described.settings.chains, described.settings.draws)
+    is_same = is_whole and np.isclose(loss.mean(), described.empirical_loss, rtol=1e-9, atol=0)
+    if not (is_same and posterior.attrs.get(DIGEST) == digest(trace.groups) and is_intact(trace)):
+        raise InputError(
+            "This trace was cut, thinned or edited after sampling, so what it records of its draws no longer "
+            "describes them. Use the trace as it was made, or sample again with other chains and draws."
+        )
 
 
 def read_trace(groups: Groups) -> Trace:
@@ -56,7 +72,7 @@ def read_trace(groups: Groups) -> Trace:
         )
     if stored["format"] == 1:
         return _from_format_1(groups, stored)
-    if stored["format"] < FORMAT:
+    if stored["format"] < 4:
         stored = _from_format_3(_from_format_2(stored) if stored["format"] == 2 else stored)
     return unpacked(Trace(groups, from_json(stored, Assessment)))
 
@@ -81,27 +97,6 @@ def _from_format_3(old: Json) -> Json:
         "deployment": old["deployment"] | {"preprocessing": preprocessing},
         "plant": to_json(list(pairs.values())),
     }
-
-
-def preprocessing_from_format_3(old: Json) -> Json:
-    """Its calendar counted from the wall clock's time at a fixed offset, and knew months only by their length."""
-    if (calendar := old["calendar"]) is None:
-        return old | {"clock": None}
-    step = calendar["step"]
-    ahead = calendar.get("zone")
-    zone = calendar.get("zone_name") or (None if ahead is None else str(timezone(timedelta(seconds=ahead))))
-    is_monthly = calendar["dated"] and round(step / MONTH) and abs(step / MONTH - round(step / MONTH)) < 0.05
-    clock = calendar | {
-        "origin": calendar["origin"] - (ahead or 0),
-        "zone": zone,
-        "counts": not calendar["dated"] and step == 1 and old["sample_time"] != 1,
-        "by_wall": calendar["dated"] and bool(calendar.get("slots") or step > 0.9 * DAY),
-    }
-    if is_monthly:
-        first = pd.Timestamp(calendar["origin"], unit="s")
-        offset = "ME" if first.is_month_end else "MS" if first.is_month_start else None
-        clock |= {"months": round(step / MONTH), "step": round(step / MONTH) * MONTH, "exact_step": 0, "offset": offset}
-    return old | {"clock": clock}
 
 
 def _from_format_2(old: Json) -> Json:

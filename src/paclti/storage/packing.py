@@ -4,8 +4,8 @@ import numpy as np
 import xarray as xr
 
 from paclti.certificate.trace import Trace, follows_from_u
-from paclti.inference.traces import DRAW, Groups
-from paclti.linear.variables import without_repeats
+from paclti.inference.traces import DRAW, Groups, without_repeats
+from paclti.matrices.stored import a_from_u, responses
 
 LARGEST_WHOLE = 2**25  # bytes
 _LEFT_OUT = "paclti_left_out"  # an attribute of a group
@@ -57,12 +57,12 @@ def unpacked(trace: Trace) -> Trace:
         left_out = group.attrs.pop(_LEFT_OUT).split()
         batch = group["loss"].shape
         if "A" in left_out:
-            group["A"] = (*DRAW, "state", "from_state"), trace.a_from_u(name)
+            group["A"] = (*DRAW, "state", "from_state"), a_from_u(trace, name)
         for matrix in "AC":
             if (shared := group[matrix]).ndim == 2:
                 group[matrix] = (*DRAW, *shared.dims), np.broadcast_to(shared.values, (*batch, *shared.shape))
         if "impulse_response" in left_out:
-            response = Trace(groups, trace.assessment).responses(name)
+            response = responses(Trace(groups, trace.assessment), name)
             group["impulse_response"] = (*DRAW, "lag", "output", "channel"), response
     if "gain_units" in (held := groups.get(_STANDARDISED, xr.Dataset())):
         gains = _flat_gains(groups["posterior"]) * held["gain_units"].values

@@ -7,7 +7,7 @@ from paclti.bounds.statement import Bound
 from paclti.certificate.summary import Summary
 from paclti.certificate.verdict import BASELINES, VOUCHED, caps, lead, why_approximate
 from paclti.common.errors import Notice
-from paclti.common.registry import MODEL_FREE, NONLINEAR
+from paclti.common.names import MODEL_FREE, NONLINEAR
 from paclti.common.rounding import number, percent, upward
 from paclti.data.names import unit_of
 from paclti.views.wording import root

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from paclti.common import registry
 from paclti.common.errors import InputError
 from paclti.common.kinds import Axes
+from paclti.common.names import BOUNDS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes as Panel
@@ -24,8 +24,8 @@ ORANGE = "#E69F00"
 SKY = "#56B4E9"
 BLACK = "#000000"
 GREY = "#999999"
-BOUND_COLOURS = dict(zip(registry.BOUNDS, itertools.cycle([RED, GREEN, BLUE, PINK, ORANGE, SKY])))
-BOUND_MARKERS = dict(zip(registry.BOUNDS, itertools.cycle("s^oDv")))
+BOUND_COLOURS = dict(zip(BOUNDS, itertools.cycle([RED, GREEN, BLUE, PINK, ORANGE, SKY])))
+BOUND_MARKERS = dict(zip(BOUNDS, itertools.cycle("s^oDv")))
 _LABEL_WIDTH = 26
 MOST_PANELS = 4  # in a row or a column
 

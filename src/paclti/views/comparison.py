@@ -5,7 +5,7 @@ from typing import NamedTuple
 from paclti.certificate.summary import Summary
 from paclti.certificate.verdict import on_evidence
 from paclti.common.errors import Notice
-from paclti.common.registry import NUMPYRO
+from paclti.common.names import NUMPYRO
 from paclti.common.rounding import number, percent, upward
 from paclti.views.wording import Table
 

@@ -13,7 +13,7 @@ from arviz_stats.base import array_stats
 from paclti.certificate.summary import Summary
 from paclti.certificate.trace import Trace
 from paclti.common.kinds import Json
-from paclti.common.registry import NUMPYRO
+from paclti.common.names import NUMPYRO
 from paclti.common.rounding import number
 from paclti.inference.diagnostics import effective_size, r_hat, site_faults
 from paclti.inference.divergence import link

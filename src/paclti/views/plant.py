@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from paclti.certificate.plant import Interval, PlantFigures
 from paclti.certificate.summary import Summary
-from paclti.common.registry import GIVEN
+from paclti.common.names import GIVEN
 from paclti.common.rounding import downward, number, percent, with_interval
+from paclti.matrices.figures import Interval, PlantFigures
 from paclti.plant.pairs import POOR_FIT
 from paclti.views.answer import MOST_LISTED
 from paclti.views.wording import Section, Table

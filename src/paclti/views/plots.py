@@ -1,20 +1,23 @@
 """`cert.plot`: thin views that take and return Matplotlib axes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from paclti.certificate.assessment import ONE_STEP
-from paclti.certificate.plant import plant_figures
 from paclti.certificate.summary import Summary
 from paclti.certificate.trace import Trace
 from paclti.common import values
 from paclti.common.errors import InputError, not_linear
-from paclti.common.kinds import Axes
+from paclti.common.kinds import Axes, UserData
 from paclti.linear.forecast import plant_of, settling_lags
 from paclti.linear.lti import StateSpace, delayed, impulse_response, spectral_radius
+from paclti.linear.stated_files import loaded
+from paclti.matrices.figures import plant_figures
+from paclti.matrices.stored import stored_matrices
 from paclti.plant.pairs import unit_step
+from paclti.service.service import Service
 from paclti.views import bound_plots
 from paclti.views.canvas import (
     BLACK,
@@ -30,6 +33,7 @@ from paclti.views.canvas import (
     show_dates,
     title,
 )
+from paclti.views.paths import fan, state_paths
 
 _DRAWS = 300
 _MOST_VALUES = 3e7
@@ -51,7 +55,8 @@ class Plots:
     (A + K C). `group` is "posterior" or "prior". At most four channels a side are drawn.
     """
 
-    def __init__(self, summary: Summary, trace: Trace) -> None:
+    def __init__(self, summary: Summary, trace: Trace, service: Callable[[], Service]) -> None:
+        self._service = service
         self._summary = summary
         self._trace = trace
         self._groups = trace.groups
@@ -65,6 +70,8 @@ class Plots:
         """Every plot that this certificate has, by its title."""
         summary = self._summary
         found: dict[str, Callable[[], Axes]] = {"One-step predictions of the last scored rows": self.predictions}
+        if summary.filter and summary.filter.paths:
+            found["The smoothed states"] = self.states
         if "plant" in self._groups:
             found["The plant's first-order figures, simulated over the record (not certified)"] = self.plant
         if summary.horizons:
@@ -275,6 +282,30 @@ class Plots:
         legend_beside(panels[0, 0])
         return handed_back(panels)
 
+    def forecast(
+        self,
+        y: UserData,
+        x: UserData = None,
+        x_future: UserData = None,
+        *,
+        steps: int | None = None,
+        start: int | None = None,
+        axes: Axes | None = None,
+    ) -> Axes:
+        """The history's end and the fan of `Certificate.forecast`, whose arguments these are. One axis an output."""
+        return fan(self._service(), y, x, x_future, steps, start, axes)
+
+    def states(self, axes: Axes | None = None, *, names: Sequence[str] | None = None, level: float = 0.9) -> Axes:
+        """The smoothed paths of a model's latent states, with their credible band: one axis a site."""
+        paths = self._summary.filter.paths if self._summary.filter else {}
+        if not paths:
+            raise InputError("This certificate's model has no latent state for each row, so there is none to plot.")
+        chosen = [
+            values.choice("Each of names", each, paths)
+            for each in np.atleast_1d(list(paths) if names is None else names).tolist()
+        ]
+        return state_paths(self._groups["posterior"], {name: paths[name] for name in chosen}, level, axes)
+
     def residuals(self, axes: Axes | None = None) -> Axes:
         """Each error's correlation with its own past and with each input's, inside the 99% band of chance."""
         correlations = self._trace.assessment.correlations
@@ -296,7 +327,7 @@ class Plots:
         return (self._inputs + past)[:MOST_PANELS]
 
     def _systems(self, system: str, group: str) -> StateSpace:
-        draws = self._trace.predictors(values.choice("group", group, ("posterior", "prior")))
+        draws = stored_matrices(self._trace, values.choice("group", group, ("posterior", "prior")))
         count = _DRAWS if draws.A.shape[-1] <= 30 else _DRAWS // 5
         draws = draws.take(slice(None, None, max(1, len(draws.A) // count)))
         return plant_of(draws) if system == "plant" else draws
@@ -304,7 +335,7 @@ class Plots:
     def _truth(self, system: str) -> StateSpace | None:
         """As a batch of one."""
         settings = self._summary.settings
-        if not (true := settings.generator):
+        if not (true := loaded("generator", settings.generator)):
             return None
         direct = np.hstack([true.D, np.zeros((true.n_outputs,) * 2)])
         predictor = StateSpace(

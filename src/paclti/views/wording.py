@@ -13,7 +13,7 @@ from paclti.certificate.codec import to_json
 from paclti.certificate.summary import Holdout, ModelFreeFacts, Summary
 from paclti.certificate.verdict import caps, model_free_standing, skill_caps
 from paclti.common.assumptions import at_least
-from paclti.common.registry import EXTERNAL, GIVEN, MODEL_FREE, NONLINEAR, NUMPYRO
+from paclti.common.names import EXTERNAL, GIVEN, MODEL_FREE, NONLINEAR, NUMPYRO
 from paclti.common.rounding import number, share_down, upward
 from paclti.common.settings import plain
 from paclti.core.problem import Candidate

@@ -13,9 +13,9 @@ from paclti.common.kinds import Json, Keywords
 from paclti.common.output import FilePath, check_writable, protecting
 from paclti.common.progress import Progress
 from paclti.common.rounding import number, upward
-from paclti.common.settings import Settings
 from paclti.data.readers.files import read_data
 from paclti.data.readers.request import READING_KEYWORDS, Columns, Reading
+from paclti.linear.stated_files import settings_of
 from paclti.views import text
 
 
@@ -56,7 +56,7 @@ def certify_files(
     """
     reading = {name: settings.pop(name) for name in READING_KEYWORDS if name in settings}
     Reading(**reading)  # refuses bad ones once, and not for each file
-    checked = Settings.from_keywords(settings)
+    checked = settings_of(settings)
     paths = {Path(file).resolve(): str(file) for file in files}
     saved = {path: Path(out_dir) / f"{path.stem}.nc" for path in paths} if out_dir is not None else {}
     if len(set(saved.values())) < len(saved):

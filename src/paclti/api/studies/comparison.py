@@ -7,10 +7,11 @@ from typing import Any
 from paclti.api.certificate import Certificate
 from paclti.api.entrance import takes_settings
 from paclti.api.problems import problem_of
-from paclti.common import registry, values
+from paclti.common import values
 from paclti.common.errors import InputError
 from paclti.common.kinds import Axes, Json, Keywords, UserData
-from paclti.linear.fitting.gibbs import fits
+from paclti.common.names import GUIDES
+from paclti.linear.fitting.methods import fits
 from paclti.plant.fitting import fitting_plant
 from paclti.views import bound_plots, html, text
 from paclti.views.comparison import Compared
@@ -66,7 +67,7 @@ def compare(
     y: UserData,
     x: UserData = None,
     *,
-    guides: Mapping[str, UserData] | Sequence[UserData] | str = tuple(registry.GUIDES),
+    guides: Mapping[str, UserData] | Sequence[UserData] | str = tuple(GUIDES),
     model: object = None,
     posterior: UserData = None,
     **settings: Any,
@@ -100,7 +101,7 @@ def compare(
         raise InputError("compare takes no method, and 'nuts' is always its first row. Name the guides with `guides`.")
     for guide in named.values():
         if isinstance(guide, str) or (model is None and not callable(guide)):
-            values.choice("Each guide", guide, registry.GUIDES if model else ("nuts", *registry.GUIDES))
+            values.choice("Each guide", guide, GUIDES if model else ("nuts", *GUIDES))
     names = ["nuts", *named]
     if model is not None:
         return Comparison(names, _of_own_model(model, y, x, list(named.values()), posterior, dict(settings)), started)

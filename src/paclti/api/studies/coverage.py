@@ -19,18 +19,20 @@ from paclti.api.model import Model
 from paclti.api.problems import problem_of
 from paclti.api.studies.parallel import as_finished
 from paclti.certificate.assessment import STORED_KINDS
-from paclti.common import registry, values
+from paclti.common import values
 from paclti.common.errors import InputError, PacltiError
 from paclti.common.kinds import Json, Keywords
+from paclti.common.names import BOUNDS, EVIDENCE
 from paclti.common.output import FilePath, check_writable, write_text
 from paclti.common.progress import Progress
 from paclti.common.rounding import number, percent
-from paclti.common.settings import Settings, loaded
-from paclti.linear.evidence import evidence_named
+from paclti.linear.evidence_kinds import KINDS
 from paclti.linear.forecast import errors_ahead
 from paclti.linear.generator import Generator, process_of
 from paclti.linear.lti import response_difference
 from paclti.linear.predictor import error_filter, mean_square, predictor_response
+from paclti.linear.stated_files import loaded, settings_of
+from paclti.matrices.stored import stored_matrices
 from paclti.views import text
 
 _MOST_DRAWS = 400  # their mean true loss is then known to a twentieth of their spread
@@ -49,7 +51,7 @@ def posterior_true_loss(
     summary = certificate._summary
     if summary.true_loss is not None and steps == 1 and weights is None:
         return summary.true_loss
-    draws = certificate._own.predictors("posterior")
+    draws = stored_matrices(certificate._own, "posterior")
     draws = draws.take(slice(None, None, max(1, len(draws.A) // _MOST_DRAWS)))
     weights = summary.weights if weights is None else weights
     errors = weights @ errors_ahead(error_filter(predictor_response(draws, summary.delays)), steps).head
@@ -221,9 +223,9 @@ def coverage(
         )
     rows = values.whole("rows", rows, 1)
     repeats = values.whole("repeats", repeats, 1)
-    values.choice("evidence", evidence, registry.EVIDENCE)
+    values.choice("evidence", evidence, EVIDENCE)
     settings = {"order": len(source.A), **_LIGHT_SAMPLING, **settings}
-    checked = Settings.from_keywords(settings)
+    checked = settings_of(settings)
     settings = {name: getattr(checked, name) for name in sorted(settings) if name not in ("executor", "progress")}
     identity = {
         "format": 1,
@@ -232,7 +234,7 @@ def coverage(
         "evidence": evidence,
         "settings": dict(settings),
     }
-    settings |= evidence_named(evidence).keywords_for(source)
+    settings |= KINDS[evidence].keywords_for(source)
     y, x = source.simulate(rows)
     problem_of(y, x, settings)  # refuses bad settings once, before any repeat
 
@@ -279,5 +281,5 @@ def _tally(done: list[Repeat], rows: int, evidence: str, confidence: float) -> C
             "slack": slack if math.isfinite(slack) else None,
         }
     warned = Counter(code for repeat in done for code in repeat.warnings)
-    bounds = {name: found.pop(name) for name in registry.BOUNDS if name in found}
+    bounds = {name: found.pop(name) for name in BOUNDS if name in found}
     return Coverage(rows, len(done), evidence, confidence, bounds, found, dict(sorted(warned.items())))

@@ -7,8 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from paclti.common import registry
-from paclti.common.kinds import PyTree
+from paclti.common.kinds import Keywords, PyTree
 from paclti.common.rounding import upward
 from paclti.core.problem import Problem
 from paclti.data.structure import Structure
@@ -104,11 +103,6 @@ class Family(Structure, ABC):
         return StateSpace(parameters.A, B / scales, C, output_scales * D / scales)
 
 
-def family_named(name: str, structure: Structure, order: int) -> Family:
-    kind = registry.load(registry.FAMILIES[name].place)
-    return kind(order, structure.n_inputs, structure.n_outputs, structure.past_outputs, structure.feedthrough)
-
-
 @dataclass(frozen=True)
 class FamilyProblem(Problem):
     """A fit of one of our families, with every setting resolved that needs no sampling."""
@@ -125,6 +119,23 @@ class FamilyProblem(Problem):
     @property
     def parameters_per_output(self) -> int:
         return self.family.parameters_per_output
+
+    @property
+    def family_name(self) -> str:
+        return self.family.name
+
+    @property
+    def chosen_settings(self) -> Keywords:
+        return {
+            "prior_inverse_temperature": self.prior_temperature,
+            "prior_scale": self.scales.gains if self.scales else "auto",
+            "pole_scale": self.scales.u if self.scales else "auto",
+            "lag_prior": "learned" if self.lag_prior else "flat",
+        }
+
+    @property
+    def has_free_poles(self) -> bool:
+        return self.family.has_free_poles
 
     @property
     def effective_order(self) -> int:

@@ -6,16 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from paclti.common import registry
 from paclti.common.errors import InputError
 from paclti.common.kinds import ArviZTrace
+from paclti.common.names import GIVEN
 from paclti.core.evidence import Evidence
 from paclti.core.losses import Losses
 from paclti.core.problem import Problem
 from paclti.inference.divergence import gibbs_divergence
 from paclti.inference.mbar import Tilt
 from paclti.inference.traces import loss_of, sampler_statistics, variable_of
-from paclti.linear.evidence import evidence_of
+from paclti.linear.evidence_kinds import evidence_of
 from paclti.linear.filters import Framing, Systems
 from paclti.linear.generator import SLOWEST_POLE
 from paclti.linear.lti import StateSpace, spectral_radius
@@ -26,7 +26,7 @@ _MOST_CHECKED = 2e8  # draws × rows, in one rung
 
 def given_fit(problem: Problem, system: StateSpace) -> Fit:
     point = Losses.of(evidence_of(problem), Systems.one(system, Framing.of(problem.record)))
-    return replace(Fit.of(problem, point, squared=point), method=registry.GIVEN)
+    return replace(Fit.of(problem, point, squared=point), method=GIVEN)
 
 
 def external_fit(

@@ -1,17 +1,18 @@
 """The Gibbs posterior, from a ladder of temperatures. The other methods start from that ladder too."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from paclti.bounds.claim import chosen_bound, planned_rules
-from paclti.common import registry
+from paclti.common.assumptions import Finding, advice
 from paclti.common.progress import Progress
 from paclti.common.threads import cores
 from paclti.core.losses import Losses
+from paclti.core.predictors import Predictors, WithNoise
 from paclti.core.residuals import score
 from paclti.core.scores import FutureScores
 from paclti.data.record import Split
@@ -20,7 +21,7 @@ from paclti.inference.divergence import Divergence, gibbs_divergence
 from paclti.inference.ladder import Ladder, Rung, Sampling, log_prior_normaliser
 from paclti.inference.modes import Mode
 from paclti.inference.target import Draws, Target, Values
-from paclti.linear.evidence import evidence_of
+from paclti.linear.evidence_kinds import evidence_of
 from paclti.linear.families.family import FamilyProblem
 from paclti.linear.families.marginal import (
     BLOCK_OF_DRAWS,
@@ -148,7 +149,11 @@ class GibbsLadder(SampledModel):
             inverse_temperature=temperature,
             most_likely=most_likely,
             health=health,
-            findings=(*findings, *local_optimum(self.target.overlooked_nats)),
+            findings=(
+                *findings,
+                *local_optimum(self.target.overlooked_nats),
+                *_not_bayesian(self.problem, temperature),
+            ),
             ladder={
                 at: RungTrace(rung.draws.tilt, rung.draws.loss, rung.statistics) for at, rung in sorted(rungs.items())
             },
@@ -167,6 +172,9 @@ class GibbsLadder(SampledModel):
             groups["log_prior"] = log_prior_group(log_prior, parameters, self.problem.scales)
         mean = self._model(parameters.u.mean(axis=(0, 1)), parameters.gains.mean(axis=(0, 1)))
         return replace(fit, mean=mean, sites=hyperparameters(draws), groups=fit.groups | groups)
+
+    def with_distribution(self, predictors: Predictors) -> Predictors:
+        return WithNoise(predictors, self.problem.likelihood_noise)
 
     def compared(self, draws: Draws, losses: Losses) -> Values:
         return {"impulse_response": self._response(losses, self.problem.family.order)}
@@ -241,14 +249,12 @@ class GibbsLadder(SampledModel):
         return self._curve.choice(name, planned_rules([name], self.prior, terms, problem.alpha), terms)
 
 
-def gibbs_fit(ladder: GibbsLadder, method: str) -> Fit:
-    return ladder.sampled_fit
-
-
-def fits(problem: FamilyProblem, methods: Sequence[str | Callable[..., object]]) -> Iterator[Fit]:
-    """One for each method, from one ladder. A method is a name, or builds a guide."""
-    for own in filter(callable, methods) if problem.settings.prior is None else ():
-        registry.load(registry.OWN_GUIDE)(own, problem.guide_dimension or 1)  # refuses it before any sampling
-    ladder = GibbsLadder(problem)
-    for method in methods:
-        yield registry.load(registry.ANY_GUIDE if callable(method) else registry.METHODS[method])(ladder, method)
+def _not_bayesian(problem: FamilyProblem, temperature: float) -> Iterator[Finding]:
+    """Only a temperature that the user has named can be another than Bayes's."""
+    if problem.settings.log_likelihood and not math.isclose(temperature, problem.bayes_temperature, rel_tol=0.01):
+        yield advice(
+            "not_bayesian",
+            "The log_likelihood group is valid for loo, compare and prior sensitivity only at the Bayes temperature, "
+            f"{problem.bayes_temperature:.4g}, and these draws are at {temperature:.4g}. "
+            "Use inverse_temperature='bayes' for those. The bounds are unaffected.",
+        )

@@ -15,8 +15,9 @@ from paclti.core.problem import Problem
 from paclti.data.record import count_rows
 from paclti.data.regression import lagged_rows
 from paclti.linear.families.arx import Arx
-from paclti.linear.families.family import Family, FamilyProblem, family_named
+from paclti.linear.families.family import Family, FamilyProblem
 from paclti.linear.families.lag_prior import advantage, learn_lag_prior
+from paclti.linear.named_families import family_named
 
 _DECISIVE = -math.log(LEVEL)  # nats, by which a learned lag prior must beat a flat one of the same order
 _COLDEST = 1e9  # times the Bayes temperature; beyond it the loss of a draw is lost in rounding

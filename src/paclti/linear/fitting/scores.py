@@ -7,8 +7,9 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.special import logsumexp
 
+from paclti.core.predicted import gaussian_log_density, gaussian_log_masses
 from paclti.core.predictors import errors_over
-from paclti.core.scores import FutureScores, from_draws, gaussian_log_density, rows_to_score
+from paclti.core.scores import FutureScores, Weighed, from_draws, has_whole_outputs, rows_to_score
 from paclti.data.record import count_rows
 from paclti.data.regression import LaggedRows, stacked_chunks, triangle
 from paclti.inference.ladder import Pool
@@ -29,7 +30,9 @@ def by_importance(problem: FamilyProblem, pool: Pool) -> FutureScores:
     log_z = np.array([pool.mbar.log_z(each) for each in temperatures])
     rng = problem.rng(13)
 
-    def batches() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    is_whole = has_whole_outputs(problem.record)
+
+    def batches() -> Iterator[Weighed]:
         for temperature in temperatures:
             draws = pool.resample(temperature, (_DRAWS // _BATCH, _BATCH), rng)
             systems = Systems(
@@ -37,8 +40,10 @@ def by_importance(problem: FamilyProblem, pool: Pool) -> FutureScores:
             )
             for batch, loss in zip(systems.batches(_BATCH), draws.loss, strict=True):
                 pieces = errors_over(batch, problem.record.origin.dataset, (*split.prior, *split.scored))
-                densities = np.hstack([gaussian_log_density(each, problem.likelihood_noise) for each in pieces])
-                yield -logsumexp(-np.outer(temperatures, loss) - log_z[:, None], axis=0), densities
+                errors, noise = np.hstack(list(pieces)), problem.likelihood_noise
+                masses = gaussian_log_masses(errors, np.sqrt(np.diag(noise))).sum(axis=-1) if is_whole else None
+                log_weights = -logsumexp(-np.outer(temperatures, loss) - log_z[:, None], axis=0)
+                yield Weighed(log_weights, gaussian_log_density(errors, noise), masses)
 
     return from_draws(split, batches())
 
@@ -57,7 +62,8 @@ def by_recursion(problem: FamilyProblem, prior: Conditional) -> FutureScores:
     )
     columns = LaggedRows(np.zeros(0), 0, record.n_channels, family.order).regressors(family, family.order)
     groups = [list(range(outputs))] if problem.settings.noise_weights else [[each] for each in range(outputs)]
-    scores = [np.zeros(count_rows(spans)) for spans in split]
+    scores = [np.zeros((2, count_rows(spans))) for spans in split]  # as densities, and as masses
+    is_whole = has_whole_outputs(record)
     for own in groups:
         gains = by_output[own].ravel()
         # In coordinates where the prior is a unit Gaussian, so that nearly noise-free rows lose no digits.
@@ -74,18 +80,23 @@ def by_recursion(problem: FamilyProblem, prior: Conditional) -> FutureScores:
                         len(rows), -1
                     )
                     if learns:
-                        densities, belief = _learned(belief, design @ root, errors, noise[np.ix_(own, own)])
+                        white, sizes, belief = _learned(belief, design @ root, errors, noise[np.ix_(own, own)])
                     else:
-                        densities = gaussian_log_density(errors, noise[np.ix_(own, own)])
-                    found.append(densities)
-            scores[learns] += np.concatenate(found) - np.log(scales[own]).sum()
-    return FutureScores(split, scores[0], scores[1], np.full(len(scores[1]), np.inf))
+                        lower = np.linalg.cholesky(noise[np.ix_(own, own)])
+                        white, sizes = np.linalg.solve(lower, errors.T).T, np.diag(lower)
+                    sizes = sizes * scales[own]
+                    densities = -(white**2) / 2 - np.log(sizes * math.sqrt(2 * math.pi))
+                    found.append([densities, gaussian_log_masses(white * sizes, sizes) if is_whole else densities])
+            scores[learns] += np.concatenate(found, axis=1).sum(axis=-1)
+    earlier, later = scores
+    masses = np.append(earlier[1], later[1]) if is_whole else None
+    return FutureScores(split, earlier[0], later[0], np.full(later.shape[1], np.inf), masses)
 
 
 def _learned(
     belief: tuple[np.ndarray, np.ndarray], design: np.ndarray, observed: np.ndarray, noise: np.ndarray
-) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
-    """Each row's log density given those before it, and the gains' mean and covariance after them all."""
+) -> tuple[np.ndarray, np.ndarray, tuple[np.ndarray, np.ndarray]]:
+    """Each value's standardised error given those before it, that error's sd, and the belief after them all."""
     mean, covariance = belief
     spread = design @ covariance
     joint = spread @ design.T + np.kron(np.eye(len(observed)), noise)
@@ -93,5 +104,8 @@ def _learned(
     root = np.linalg.cholesky(joint + 1e-12 * np.abs(joint).max() * np.eye(len(joint)))
     innovations = solve_triangular(root, observed.ravel() - design @ mean, lower=True)
     gain = solve_triangular(root, spread, lower=True)
-    densities = -0.5 * innovations**2 - np.log(np.diag(root) * math.sqrt(2 * math.pi))
-    return densities.reshape(observed.shape).sum(axis=1), (mean + gain.T @ innovations, covariance - gain.T @ gain)
+    return (
+        innovations.reshape(observed.shape),
+        np.diag(root).reshape(observed.shape),
+        (mean + gain.T @ innovations, covariance - gain.T @ gain),
+    )

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paclti.common import registry
 from paclti.common.errors import InputError
+from paclti.common.names import FAMILIES, HIGHEST_ORDERS
 from paclti.common.progress import Progress
 from paclti.common.settings import LONGEST_DELAY, MOST_GAINS
 from paclti.core.preparation import Preparation
@@ -20,9 +20,10 @@ from paclti.core.problem import Candidate
 from paclti.data.record import SHORT_DELAY, Split, count_rows, last_rows, with_history
 from paclti.data.regression import correlation_peak, innovations, lagged_rows
 from paclti.data.structure import channel_delays
-from paclti.linear.families.family import Family, FamilyProblem, family_named
+from paclti.linear.families.family import Family, FamilyProblem
 from paclti.linear.families.lag_prior import advantage
 from paclti.linear.fitting.problem import family_problem, may_learn_lags
+from paclti.linear.named_families import family_named
 
 _SEARCHED_ROWS = 50000  # the last prior ones, which are held in memory to find a dead time
 _RISE = 12  # rows by which a response may start before its correlation peak
@@ -115,7 +116,7 @@ def _selected(problem: FamilyProblem, preparation: Preparation) -> FamilyProblem
     is_free = bool(record.split.prior)
     delays_tried = 1
     family = "arx" if settings.lag_prior == "learned" else settings.family
-    names = [family] if family else list(registry.FAMILIES)
+    families = [family] if family else list(FAMILIES)
     with Progress(settings.progress).stage("Choosing the order"):
         delay = tuple(record.delays[: record.n_inputs].tolist())
         if record.n_inputs and settings.delay is None:
@@ -124,10 +125,12 @@ def _selected(problem: FamilyProblem, preparation: Preparation) -> FamilyProblem
                 [family.order for family in _members(problem, "arx", problem.rows)],
             )
         trial = _trial(family_problem(preparation.problem(delay=delay)))
-        members = [_members(trial, name, problem.rows) for name in names]
+        members = [_members(trial, name, problem.rows) for name in families]
         candidates = [candidate for each in members for candidate in _weighed(trial, each, delay, problem)]
         long = (
-            _long_arx(problem, preparation, trial, candidates) if "arx" in names and may_learn_lags(problem) else None
+            _long_arx(problem, preparation, trial, candidates)
+            if "arx" in families and may_learn_lags(problem)
+            else None
         )
     if long:
         candidates = [long.candidate] if settings.lag_prior == "learned" else [*candidates, long.candidate]
@@ -201,7 +204,7 @@ def _longest_order(problem: FamilyProblem) -> int:
         rows = min(map(count_rows, kept))
         return is_short_enough and family.n_gains <= MOST_GAINS and family.rows_needed <= rows
 
-    return next(filter(is_supported, range(registry.FAMILIES["arx"].highest_order, 0, -1)), 1)
+    return next(filter(is_supported, range(HIGHEST_ORDERS["arx"], 0, -1)), 1)
 
 
 def _members(problem: FamilyProblem, name: str, scored_rows: int) -> list[Family]:

@@ -11,7 +11,6 @@ import numpy as np
 
 from paclti.bounds.claim import chosen_bound
 from paclti.bounds.rule import AnyRule, Charges, Sample, means_of
-from paclti.common import registry
 from paclti.common.assumptions import STRETCHES
 from paclti.common.errors import PacltiError
 from paclti.common.kinds import PyTree
@@ -19,7 +18,7 @@ from paclti.core.evidence import Constants
 from paclti.core.losses import Losses
 from paclti.inference.compiled import on_device
 from paclti.inference.cut import PILOT_DRAWS, enough_draws
-from paclti.inference.guides import Approximand, Guide, Objective
+from paclti.inference.guides import NAMED, Approximand, Guide, Objective, own_guide
 from paclti.inference.modes import laplace
 from paclti.inference.nuts import Sampler
 from paclti.linear.evidence import LinearEvidence
@@ -110,10 +109,11 @@ def variational_fit(model: GibbsLadder, method: object) -> Fit:
     dimension = (problem.guide_dimension or 1) if problem.settings.prior is None else model.target.dimension
     guide: Guide
     if isinstance(method, str):
-        guide = registry.load(registry.GUIDES[method])()
+        guide = NAMED[method]()
         name = method
     else:
-        guide = registry.load(registry.OWN_GUIDE)(method, dimension)
+        assert callable(method)
+        guide = own_guide(method, dimension)
         name = getattr(method, "__name__", "own").replace("<lambda>", "own")
     objective = problem.settings.objective if guide.is_trained else "mode"
     if problem.has_exact_gains and not model.target.dimension:

@@ -11,6 +11,7 @@ from scipy.optimize import linear_sum_assignment
 from paclti.certificate.trace import Trace
 from paclti.linear.forecast import plant_of, settling_lags, steady_state, steady_state_gains
 from paclti.linear.lti import StateSpace, delayed, first_terms
+from paclti.matrices.stored import stored_matrices
 from paclti.plant.pairs import POOR_FIT, Pair, Spread, onsets, pair_of_responses
 from paclti.plant.tuning import Tuned, simc
 
@@ -76,7 +77,7 @@ class PlantFigures(NamedTuple):
 
 def plant_figures(trace: Trace, level: float) -> PlantFigures:
     described = trace.assessment.description
-    draws = trace.predictors("posterior")
+    draws = stored_matrices(trace, "posterior")
     inputs = len(described.inputs)
     step = described.settings.sample_time or 1.0
     draws = draws.take(slice(None, None, math.ceil(len(draws.A) / _MOST_DRAWS)))

@@ -1,4 +1,4 @@
-"""Bands that track their misses, after Gibbs and Candès (2021). It needs only NumPy.
+"""Bands that track their misses, after Gibbs and Candès (2021).
 
 Theorem. The half-width is q·s, where s is a guess of the error's size from earlier rows. When the outcome of a k-step
 prediction arrives, η(miss − α) is added to ln q. Summing gives, for every sequence of T outcomes,
@@ -12,19 +12,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
 from paclti.common.kinds import UserData
-from paclti.data.trend import Trend
+from paclti.core.deployment import Edge, ErrorShape
+from paclti.core.predicted import Band, Support, gaussian_width
 
 BAND_LEVEL = 0.9
-LEVELS = (0.1, 0.3, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.975, 0.99)  # at which a record's own quantiles are kept
-_EVERY_STEP = 24  # up to which each horizon is tracked; further ones are interpolated between a few
-FURTHEST_USUAL = 96  # a day of quarter hours
-_FURTHER_STEPS = (48, FURTHEST_USUAL)
 MOST_STEPS = 10**5
 # One step ahead. Outcomes k steps ahead overlap and come late, so they move the band more slowly, by these powers of k.
 _RATE = 0.05
@@ -38,8 +34,8 @@ _LARGEST = 10.0  # times s: what one spike counts for in s
 class Prediction(NamedTuple):
     """A prediction with a band.
 
-    Where outcomes have been seen, the band tracks its misses, and so keeps its coverage over time for any data. A free
-    run sees none: its band is Gaussian, and has no such promise.
+    A band starts from the model's own quantiles. Where outcomes are seen it widens after misses and narrows after hits,
+    so that over many rows it covers the stated share, for any data. One forecast or free run has no such promise.
 
     Examples
     --------
@@ -49,37 +45,6 @@ class Prediction(NamedTuple):
     mean: UserData
     lower: UserData
     upper: UserData
-
-
-@dataclass(frozen=True)
-class ErrorShape:
-    """The record's own one-step errors, in units of their RMS."""
-
-    quantiles: Sequence[Sequence[float]] = ()  # [level][output], of their size; none if they are taken as Gaussian
-    by_phase: Sequence[Sequence[Sequence[float]]] = ()  # [season][row of its period][output]: factors on their RMS
-
-    def seasonal(self, trend: Trend, steps: np.ndarray) -> np.ndarray:
-        """(row, output), or ones (row, 1)."""
-        factors = np.ones((len(steps), 1))
-        for table in self.by_phase:
-            factors = factors * np.array(table)[trend.phases(steps, len(table))]
-        return factors
-
-    def width(self, level: float, outputs: int) -> np.ndarray:
-        gaussian = gaussian_width(level)
-        if not self.quantiles:
-            return np.full(outputs, gaussian)
-        ratios = np.array(self.quantiles).T / [gaussian_width(each) for each in LEVELS]
-        return gaussian * np.array([np.interp(level, LEVELS, each) for each in ratios]).clip(0.1)
-
-
-def gaussian_width(level: float) -> float:
-    return NormalDist().inv_cdf(0.5 + level / 2)
-
-
-def tracked_steps(longest: int, *others: int) -> np.ndarray:
-    usual = [*range(1, _EVERY_STEP + 1), *_FURTHER_STEPS]
-    return np.unique([*(each for each in usual if each <= longest), longest, *others])
 
 
 @dataclass(eq=False)
@@ -109,23 +74,47 @@ class Tracker:
         return self.issued[(self.rows - self.steps) % len(self.issued), np.arange(len(self.steps))]
 
     def widths(self, count: int) -> np.ndarray:
-        """(step, output), for each of the next `count` rows."""
+        """(step, output), for each of the next `count` rows. Beyond the last horizon they stay as they are."""
         latest = self.issued[(self.rows - 1) % len(self.issued)]
         ahead = np.log(np.arange(1, count + 1))
         return np.transpose([np.interp(ahead, np.log(self.steps), each) for each in latest.T])
 
     def add(self, sizes: np.ndarray) -> np.ndarray:
-        """Take the next row's |error|/sd, with NaN where there is no outcome. Returns the widths that they met."""
-        due = self.due
-        learning, averaging = self._rates
-        is_seen = ~np.isnan(sizes)
-        self.log_q = np.maximum(self.log_q + learning * is_seen * ((sizes > due) - 1 + self.level), self.least)
-        relative = np.minimum(sizes * math.sqrt(math.pi / 2), _LARGEST * (self.size + 1))
-        self.size = np.where(is_seen, self.size + averaging * (relative - self.size), self.size)
-        self.issued[self.rows % len(self.issued)] = np.exp(self.log_q) * (_RECENT * self.size + 1 - _RECENT)
-        self.rows += 1
-        return due
+        """Takes some rows' `Band.sizes`, with NaN where there is no outcome. Returns the widths that they met."""
+        learning, averaging = (rate * ~np.isnan(sizes) for rate in self._rates)
+        sizes = np.nan_to_num(sizes, nan=0, posinf=1e300)
+        met = np.empty(sizes.shape)
+        for row, (own, relative) in enumerate(zip(sizes, sizes * math.sqrt(math.pi / 2), strict=True)):
+            met[row] = due = self.due
+            self.log_q = np.maximum(self.log_q + learning[row] * ((own > due) - (1 - self.level)), self.least)
+            self.size = self.size + averaging[row] * (np.minimum(relative, _LARGEST * (self.size + 1)) - self.size)
+            self.issued[self.rows % len(self.issued)] = np.exp(self.log_q) * (_RECENT * self.size + (1 - _RECENT))
+            self.rows += 1
+        return met
 
     @cached_property
     def _rates(self) -> tuple[np.ndarray, np.ndarray]:
         return _RATE / self.steps[:, None] ** _LEARNING_POWER, _RATE / self.steps[:, None] ** _AVERAGING_POWER
+
+
+def limits(
+    band: Band, widths: np.ndarray | float, support: Support, edges: Sequence[Edge]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The band's ends, (row, output), among the values that the outputs can have."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        lower, upper = band.centre - widths * band.below, band.centre + widths * band.above
+    # A whole number that is the median stays inside.
+    lower = np.where(support.is_whole, np.minimum(np.ceil(lower), band.centre), lower)
+    upper = np.where(support.is_whole, np.maximum(np.floor(upper), band.centre), upper)
+    for edge in edges:
+        is_near = (band.centre[:, edge.output] - edge.value) * (1 if edge.is_floor else -1) <= edge.reach
+        (lower if edge.is_floor else upper)[is_near, edge.output] = edge.value
+    return within(lower, support, edges), within(upper, support, edges)
+
+
+def within(values: np.ndarray, support: Support, edges: Sequence[Edge]) -> np.ndarray:
+    """With the outputs along the last axis."""
+    values = np.clip(values, support.least, support.most)
+    for edge in edges:
+        values[..., edge.output] = (np.maximum if edge.is_floor else np.minimum)(values[..., edge.output], edge.value)
+    return values
