@@ -304,5 +304,5 @@ def test_the_chosen_model_is_the_one_that_its_settings_name(plant, late):
     x = np.roll(x, -late, axis=0)
     chosen = paclti.certify(y, x, lag_prior="flat", **TINY)
     found = chosen.to_dict()
-    named = paclti.certify(y, x, order=found["order"], delay=found["settings"]["delay"], lag_prior="flat", **TINY)
+    named = paclti.certify(y, x, order=found["order"], **TINY | found["settings"])
     assert abs(found["settings"]["delay"] - late) <= 1 and named.bounds == chosen.bounds

@@ -28,7 +28,7 @@ def seasonal():
 def test_the_prior_is_the_gaussian_posterior_of_the_prior_rows(seasonal):
     y, x = seasonal
     problem = problem_of(y, x, SETTINGS)
-    learned, (span,) = problem.lag_prior, problem.record.split.prior
+    learned, (span,) = problem.lag_prior, problem.teaching
     design, rows = arx_design(np.hstack([x, y]), 30)[span.start : span.stop], slice(span.start, span.stop)
     drawn = paclti.certify(y, x, chains=1, draws=1000, **SETTINGS).trace["prior"]["impulse_response"].values[0]
     evidence = 0.0

@@ -116,7 +116,7 @@ def test_a_time_column_tolerates_jitter_and_finds_skipped_rows(tmp_path, style):
         (CLEAN, {"outputs": 3}, "numbered from 1 to 2"),
         (joined(HEADER, *LINES[:5], "0.3,broken", *LINES[5:]), {}, "line 7: 'broken' is not a number"),
         (joined(HEADER, "0.3,broken", *LINES), {}, "line 2: 'broken'"),
-        (joined(HEADER, *LINES[:5], HEADER, *LINES[5:]), {}, "line 7: the text"),
+        (joined(HEADER, *LINES[:5], "other,names", *LINES[5:]), {}, "line 7: the text"),
         (joined(HEADER, *LINES[:5], "0,3,1,5", *LINES[5:]), {}, "line 7: there are 4 cells"),
         (joined(HEADER, *LINES).replace(".", ","), {}, "line 2: there are 4 cells"),
         (

@@ -29,7 +29,7 @@ from paclti.common.progress import Progress
 from paclti.common.threads import single_threaded_blas
 from paclti.core.predictors import Predictors
 from paclti.inference.traces import as_trace, copied, groups_of
-from paclti.linear.filters import Linear
+from paclti.linear.filters import Linear, at_own_offsets
 from paclti.linear.matrices import LinearMatrices
 from paclti.matrices.figures import PlantFigures, plant_figures
 from paclti.matrices.serving import service_of
@@ -248,7 +248,7 @@ class Certificate:
         >>> gain = cert.plant().first_order.gain.mean
         """
         figures = self._plant if level == _LEVEL else plant_figures(self._own, values.share("level", level, _LEVEL))
-        return Plant(figures, plant_views.section(figures, self._summary, level, time_unit(self._own)))
+        return Plant(figures, plant_views.section(figures, self._summary, level, time_unit(self._own)), self._summary)
 
     def predict(self, y: UserData, x: UserData = None, *, steps: int = 1, start: int | None = None) -> UserData:
         """The averaged predictor's predictions, from the outputs up to `steps` rows earlier.
@@ -556,6 +556,8 @@ class Certificate:
             one = stored_systems(self._own, "models").select(np.s_[:, (index := STORED_KINDS.index(kind)) : index + 1])
             system = one.flat.take(0)
             average = one.average
+        if not self._summary.custom_prior:  # so that it starts just as its exported matrices do
+            average = at_own_offsets(average)
         # A model shows no spread, so it need not carry the draws around.
         service = replace(self._service, draws=average, systems=average, horizons=())
         return Model(kind, system, service, self._summary, model_bounds(kind, self._own, self._summary))

@@ -14,7 +14,7 @@ from paclti.common import values
 from paclti.common.errors import InputError
 from paclti.common.kinds import Keywords, UserData
 from paclti.common.names import FORECASTER, FORECASTS
-from paclti.common.settings import LONGEST_HORIZON, MODEL_SETTINGS
+from paclti.common.settings import FORECAST_SETTINGS, LONGEST_HORIZON
 from paclti.common.threads import single_threaded_blas
 from paclti.core.evidence import without_matrices
 from paclti.core.losses import Losses
@@ -27,9 +27,6 @@ from paclti.forecasters.columns import Columns
 from paclti.forecasters.own_code import Forecaster, OwnCode
 from paclti.posteriors.fit import Fit
 from paclti.posteriors.model_check import model_check, require_same_model
-
-_OF_LINEAR_MODELS = ("bound", "generator", "limits", "gaussian", "offsets", "delay", "standardize")
-_SETTINGS = [name for name in MODEL_SETTINGS if name not in _OF_LINEAR_MODELS]
 
 
 def _fit(problem: Problem, predictors: Predictors, method: str) -> Fit:
@@ -47,7 +44,7 @@ def _fit(problem: Problem, predictors: Predictors, method: str) -> Fit:
 
 
 def certify_forecaster(code: Forecaster, y: UserData, x: UserData, settings: Keywords) -> Certificate:
-    values.check_keys(settings, _SETTINGS)
+    values.check_keys(settings, FORECAST_SETTINGS)
     dataset = as_dataset(y, x, values.sample_time(settings.get("sample_time")))
     problem = problem_for(dataset, Reads(feedthrough=bool(dataset.inputs), takes_gaps=True), settings)
     fitted = problem.record.origin.dataset
@@ -116,7 +113,7 @@ def certify_forecasts(
     --------
     >>> cert = paclti.certify_forecasts(y[1:], 0.8 * y[:-1], against={"no change": y[:-1]})
     """
-    values.check_keys(settings, [name for name in _SETTINGS if name != "horizons"])
+    values.check_keys(settings, [name for name in FORECAST_SETTINGS if name != "horizons"])
     steps = values.whole("steps", steps, 1, LONGEST_HORIZON)
     if not isinstance(against or {}, Mapping):
         raise InputError("against must give each baseline a name, as in {'vendor': others}.")

@@ -23,8 +23,9 @@ from paclti.data.segments import MOST_LINEAR_CHANNELS, check_channel_count
 from paclti.inference.divergence import require_span
 from paclti.inference.traces import groups_of, variable_of
 from paclti.linear.families.family import FamilyProblem
-from paclti.linear.families.joint import parameter_shapes
+from paclti.linear.families.joint import gains_of, parameter_shapes
 from paclti.linear.families.marginal import Parameters
+from paclti.linear.filters import Framing, Systems
 from paclti.linear.fitting.external import external_fit
 from paclti.linear.lti import StateSpace
 from paclti.linear.predictor import matrix_shapes
@@ -59,8 +60,9 @@ def fit_of_ladder(
     else:
         dataset = as_dataset(y, x, values.sample_time(settings.get("sample_time")))
         check_channel_count(len(dataset.names), MOST_LINEAR_CHANNELS)
-        systems = {at: _from_matrices(dataset, trace, at) for at, trace in traces.items()}
-        problem = _problem(dataset, systems[temperature], settings)
+        matrices = {at: _from_matrices(dataset, trace, at) for at, trace in traces.items()}
+        problem = _problem(dataset, matrices[temperature], settings)
+        systems = {at: Systems(each, Framing.of(problem.record)) for at, each in matrices.items()}
 
     with single_threaded_blas():
         return external_fit(problem, traces, systems, temperature)
@@ -122,18 +124,16 @@ def _from_matrices(dataset: Dataset, trace: ArviZTrace, at: float) -> StateSpace
     return StateSpace(A, np.concatenate([B, K], axis=-1), C, np.pad(D, ((0, 0), (0, 0), (0, 0), (0, outputs))))
 
 
-def _from_gibbs_model(problem: FamilyProblem, trace: ArviZTrace, at: float) -> StateSpace:
+def _from_gibbs_model(problem: FamilyProblem, trace: ArviZTrace, at: float) -> Systems:
     family = problem.family
     get = functools.partial(_variable, trace, at)
     if problem.settings.prior is None:
         drawn = {name: get(name, shape) for name, shape in parameter_shapes(family).items() if name != "u"}
-        parts = [np.concatenate([drawn[name] for name in "BK" if name in drawn], axis=-1)]
-        parts += [drawn["D"]] if "D" in drawn else []
-        gains = np.concatenate([part.reshape(*part.shape[:2], -1) for part in parts], axis=-1)
+        gains = gains_of(drawn, np)
     else:
         gains = get("paclti_gains", (family.n_gains,))
     batch = gains.shape[:2]
     states = family.n_states
     A = get("A", (states, states), batch)
     C = get("C", (family.n_outputs, states), batch)
-    return family.assemble(Parameters(np.zeros((*batch, 0)), gains, A, C), problem.record.scales)
+    return family.systems(Parameters(np.zeros((*batch, 0)), gains, A, C), problem.record)

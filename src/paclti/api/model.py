@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import scipy
 
+from paclti.api.export import for_control
 from paclti.certificate.statements import ModelBounds
 from paclti.certificate.summary import Summary
 from paclti.common import values
-from paclti.common.errors import InputError, PacltiError
+from paclti.common.errors import InputError
 from paclti.common.kinds import UserData
 from paclti.common.rounding import number, percent, upward
 from paclti.linear.filters import linear_form, without_intercept
@@ -172,20 +173,9 @@ class Model:
         """
         exported = self._exported(system)
         preprocessing = self._service.preprocessing
-        try:
-            import control
-        except ImportError:
-            raise PacltiError("to_control needs python-control. Install it with: pip install control") from None
-        sources = [name.replace(".", "_") for name in preprocessing.inputs + preprocessing.outputs]
-        suffix = "_predicted" if system == "predictor" else ""
-        results = [name + suffix for name in sources[len(preprocessing.inputs) :]]
-        return control.ss(
-            *exported,
-            self._summary.settings.sample_time or True,
-            inputs=sources[: exported.B.shape[1]],
-            outputs=results,
-            name=system,
-        )
+        sources = (preprocessing.inputs + preprocessing.outputs)[: exported.B.shape[1]]
+        results = [f"{name}_predicted" if system == "predictor" else name for name in preprocessing.outputs]
+        return for_control(exported, self._summary.settings.sample_time, sources, results, system)
 
     def _exported(self, system: str) -> StateSpace:
         predictor = self._predictor

@@ -17,7 +17,7 @@ from paclti.common.output import FilePath, write_text
 from paclti.data import arrays
 from paclti.data.clock import Clock, Times, clock_of
 from paclti.data.dataset import Experiment
-from paclti.data.placeholders import are_among
+from paclti.data.placeholders import without
 from paclti.data.times import continued, index_of, times_of
 from paclti.service.bands import MOST_STEPS, Prediction
 from paclti.service.ledger import Ledger, Sorted
@@ -200,7 +200,7 @@ class Monitor:
         preprocessing = self._preprocessing
         row = np.concatenate([_row(x_row, preprocessing.inputs, "x_row"), _row(y_row, preprocessing.outputs, "y_row")])
         if preprocessing.missing:
-            row[are_among(row, preprocessing.missing)] = np.nan
+            row = without(preprocessing.missing, row, preprocessing.names)
         step, time = self._place(y_row, x_row)
         rows, steps = row[None], np.array([step])
         if (

@@ -1,8 +1,20 @@
 """What `Certificate.plant` returns."""
 
+from typing import TYPE_CHECKING
+
+import scipy
+
+from paclti.api.export import for_control
+from paclti.certificate.summary import Summary
+from paclti.common.errors import InputError
+from paclti.linear.lti import StateSpace
 from paclti.matrices.figures import PlantFigures
+from paclti.plant.transfer import state_space
 from paclti.views import html, text
 from paclti.views.wording import Section
+
+if TYPE_CHECKING:  # python-control is optional
+    import control
 
 
 class Plant:
@@ -19,7 +31,7 @@ class Plant:
         inputs). These are the figures to tune a loop from. A misfit above 0.05 makes it a poor summary.
     pi
         `proportional_gain`, `integral_time`, `closed_loop_time` and `gain_margin` of a PI loop by the SIMC rule, each
-        (outputs, inputs). The margin is the least over the intervals of `first_order`.
+        (outputs, inputs). The margin is the least over the intervals of `first_order`, and on the model that fits best.
     untuned
         For each (output, input) that has no such settings, the reason.
     undefined
@@ -38,7 +50,7 @@ class Plant:
     >>> dead_time = cert.plant().first_order.dead_time.mean
     """
 
-    def __init__(self, figures: PlantFigures, section: Section) -> None:
+    def __init__(self, figures: PlantFigures, section: Section, summary: Summary) -> None:
         self.gain = figures.gain
         self.dead_time = figures.dead_time
         self.poles = figures.poles
@@ -51,6 +63,44 @@ class Plant:
         self.untuned = dict(figures.untuned)
         self.undefined = dict(figures.undefined)
         self._section = section
+        self._transfers = figures.transfers
+        self._summary = summary
+
+    def to_scipy(self) -> "scipy.signal.StateSpace":
+        """The model behind the printed figures, from changes of the inputs to changes of the outputs.
+
+        Returns
+        -------
+        scipy.signal.StateSpace
+            A discrete system at the record's sample time, with each dead time as further states.
+
+        Examples
+        --------
+        >>> system = cert.plant().to_scipy()
+        """
+        return scipy.signal.StateSpace(*self._system(), dt=self._summary.settings.sample_time or 1.0)
+
+    def to_control(self) -> "control.StateSpace":
+        """The same as `to_scipy`, for python-control, with named signals.
+
+        Returns
+        -------
+        control.StateSpace
+            Its `dcgain` is the printed gain.
+
+        Examples
+        --------
+        >>> gain = cert.plant().to_control().dcgain()
+        """
+        summary = self._summary
+        return for_control(self._system(), summary.settings.sample_time, summary.inputs, summary.outputs, "plant")
+
+    def _system(self) -> StateSpace:
+        if not self._summary.inputs:
+            raise InputError("The plant runs from inputs to outputs, and there are no inputs. Export cert.model().")
+        for (output, source), reason in self.undefined.items():
+            raise InputError(f"There is no model from {source!r} to {output!r}, because {reason}.")
+        return state_space([[each for each in row if each] for row in self._transfers])
 
     def __repr__(self) -> str:
         return text.section(self._section)

@@ -17,8 +17,9 @@ from paclti.core.problem import Problem
 from paclti.data.arrays import as_dataset
 from paclti.data.dataset import Dataset
 from paclti.data.prepare import structure_of
+from paclti.data.rest import after_rest
 from paclti.data.screening import screened
-from paclti.data.segments import MOST_LINEAR_CHANNELS, check_channel_count, running_on
+from paclti.data.segments import MOST_LINEAR_CHANNELS, check_channel_count, check_channels, running_on
 from paclti.data.trend import Trend
 from paclti.linear.evidence_kinds import evidence_for
 from paclti.linear.families.family import FamilyProblem
@@ -44,12 +45,15 @@ class Reads(NamedTuple):
 
 
 def _preparation(
-    dataset: Dataset, settings: Settings, trend: Trend | None = None, takes_gaps: bool = False
+    dataset: Dataset, settings: Settings, trend: Trend | None = None, takes_gaps: bool = False, is_ours: bool = False
 ) -> Preparation:
     dataset = screened(dataset, settings)
     evidence = evidence_for(settings)
     if takes_gaps or (not settings.past_outputs and dataset.inputs):
         dataset = running_on(dataset)
+    if settings.inputs_before is not None:
+        dataset = after_rest(dataset, settings.inputs_before)
+    check_channels(dataset)
     if dataset.is_sparse and not evidence.is_theorem:
         if not settings.prior_fraction:
             raise InputError(
@@ -59,7 +63,7 @@ def _preparation(
         settings = replace(settings, bound=MODEL_FREE)
     structure = structure_of(dataset, settings)
     stated = evidence.stated(settings, structure)
-    return Preparation(dataset, settings, structure, stated, trend, baselines(dataset, settings))
+    return Preparation(dataset, settings, structure, stated, trend, baselines(dataset, settings), is_ours)
 
 
 def problem_of(y: UserData, x: UserData, keywords: Mapping[str, object]) -> FamilyProblem:
@@ -67,7 +71,7 @@ def problem_of(y: UserData, x: UserData, keywords: Mapping[str, object]) -> Fami
     with single_threaded_blas():
         dataset = as_dataset(y, x, settings.sample_time)
         check_channel_count(len(dataset.names), MOST_LINEAR_CHANNELS)
-        return prepare(_preparation(dataset, settings))
+        return prepare(_preparation(dataset, settings, is_ours=True))
 
 
 def problem_for(

@@ -1,5 +1,6 @@
 """What the record's own errors say for using the predictor: how wide its bands must be, and how to watch it."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -34,13 +35,14 @@ def deployment(case: Case, ahead: Mapping[int, Case]) -> Deployment:
     inputs = case.record.n_inputs
     preprocessing = case.record.preprocessing(case.problem.settings)
     still, moves = _stillness(dataset)
-    ranges = np.array([(chunk.min(axis=0), chunk.max(axis=0)) for chunk in dataset.chunks()])[..., inputs:]
-    least, most = ranges[:, 0].min(axis=0), ranges[:, 1].max(axis=0)
+    least, most = dataset.ranges[inputs:].T
+    unit = math.sqrt(case.draws.scores.covariance[0, 0])
     horizons = sorted({1, *ahead})
     growth = [[ahead[each].loss / case.loss if each > 1 else 1.0] * case.record.n_outputs for each in horizons]
     for_any = Deployment(
         preprocessing=replace(
             preprocessing,
+            landmarks=preprocessing.landmarks.with_samples(dataset, unit),
             was_fitted=case.draws.loss.size > 1,
             counts_from_start=average.counts_from_start,
             reads_outputs=preprocessing.reads_outputs and not average.takes_gaps,
@@ -55,7 +57,6 @@ def deployment(case: Case, ahead: Mapping[int, Case]) -> Deployment:
         longest_gap=_longest_gap(dataset),
         inputs_still=(still * (moves > _LIVELY * dataset.rows))[:inputs].tolist(),
         rows_to_start=average.rows_to_start,
-        ranges=np.column_stack([least, most]).tolist(),
         edges=list(_edges(case, least, most)),
     )
     if not case.matrices:

@@ -64,6 +64,7 @@ def describe(fit: Fit, matrices: Matrices | None) -> Description:
         offsets=Offsets(origin.offsets[:inputs].tolist(), origin.offsets[inputs:].tolist()),
         settings=_resolved(fit),
         candidates=problem.candidates,
+        share=problem.share,
         custom_prior=problem.settings.prior is not None or not problem.family_name,
         process=evidence.facts,
         sampler=fit.health,

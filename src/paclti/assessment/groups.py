@@ -42,7 +42,8 @@ def groups_for(fit: Fit, models: Mapping[str, Losses], matrices: Matrices | None
     if fit.labels:
         groups |= {name: _labelled(groups[name], fit.labels) for name in sources}
     if fit.scores:
-        groups["scores"] = scores_group(fit.scores, problem.record, problem.dataset)
+        paid = fit.scores._replace(kl=fit.scores.kl - math.log(problem.share))
+        groups["scores"] = scores_group(paid, problem.record, problem.dataset)
     if fit.ladder:
         groups["sample_stats_prior"] = draws_group(fit.ladder[0.0].sample_stats)
         groups["ladder"] = _ladder_group(fit.ladder)

@@ -17,7 +17,7 @@ from paclti.certificate.summary import AnchorFacts, Description, Holdout, LaterE
 from paclti.certificate.trace import Trace
 from paclti.common.assumptions import ANY_PERIOD, LINEAR_PROCESS, Assumption, Finding, doubts, opening
 from paclti.common.errors import Notice
-from paclti.common.names import MODEL_FREE
+from paclti.common.names import MODEL_FREE, NONLINEAR, NUMPYRO
 from paclti.inference.diagnostics import error_of_mean
 from paclti.inference.divergence import Divergence
 
@@ -82,20 +82,33 @@ def with_steadiness(facts: ModelFreeFacts | None, claim: Claim, bounds: Mapping[
 
 
 def warnings_of(summary: Summary, claim: Claim) -> list[Notice]:
-    """The advice, and whatever disowns the verdict's bound or that of the single models. Each code comes once."""
-    by_code = dict[str, list[Finding]]()
+    """All that the checks found, whether or not it disowns the verdict's bound. Each code comes once."""
     for_one_draw = claim.rules[summary.bound].for_one_draw
     of_the_verdict = claim.doubts(summary.bound, summary.chosen.value)
     of_single_models = claim.doubts(for_one_draw, summary.bounds[for_one_draw].value)
-    found = [each for each in claim.findings if not each.breaks or each in of_the_verdict]
-    if MODEL_FREE in summary.bounds and summary.bounds[MODEL_FREE].reliable:
-        cure = "Use bound='model-free', which stands against this."
-        found = [replace(each, remedy=f"{cure} {each.remedy}") if each.breaks else each for each in found]
-    remedy = f"The {summary.bound} bound stands against this, but the bounds of single models do not."
-    others = [each for each in of_single_models if each not in of_the_verdict]
-    found += [replace(each, remedy=f"{remedy} {each.remedy}") if each.remedy else each for each in others]
-    for finding in found:
-        by_code.setdefault(finding.code, []).append(finding)
+    has_cure = MODEL_FREE in summary.bounds and summary.bounds[MODEL_FREE].reliable
+
+    def explained(finding: Finding) -> Finding:
+        if not finding.remedy:
+            return finding
+        if finding in of_the_verdict:
+            standing = "Use bound='model-free', which stands against this." * has_cure
+        elif finding in of_single_models:
+            standing = f"The {summary.bound} bound stands against this, but the bounds of single models do not."
+        else:
+            standing = f"The {summary.bound} bound stands against this."
+        return replace(finding, remedy=f"{standing} {finding.remedy}".strip())
+
+    def is_news(finding: Finding) -> bool:
+        """The holdout's is one only above the bound. Without matrices there is no bound for a linear process."""
+        if finding.code == "holdout_exceeded":
+            return finding in of_the_verdict
+        is_moot = summary.family == NONLINEAR and finding.breaks and finding.breaks <= LINEAR_PROCESS
+        return not is_moot or (finding.code == "not_linear" and summary.method == NUMPYRO and not summary.filter)
+
+    by_code = dict[str, list[Finding]]()
+    for finding in sorted(filter(is_news, claim.findings), key=lambda each: each not in of_the_verdict):
+        by_code.setdefault(finding.code, []).append(explained(finding))
     return [Notice(code, _message(findings)) for code, findings in by_code.items()]
 
 

@@ -83,12 +83,13 @@ class Description:
     selection: list[Candidate] | None = None
     stable_share: float | None = None
     filter: FilterFacts | None = None
+    share: float = 1.0  # as in `Problem`
     steps: int = 1  # how far ahead columns of forecasts were made
     scored: ScoredRows | None = None  # None before format 5
 
     @property
     def alpha(self) -> float:
-        return (1 - self.confidence) / self.candidates
+        return (1 - self.confidence) * self.share / self.candidates
 
     @property
     def washout(self) -> int:

@@ -80,7 +80,7 @@ def excitation(case: Case) -> Iterator[Finding]:
     laziest = int(np.argmin(moves[: len(names)]))
     seen = None
     if moves[laziest] < 2 * order:
-        seen = f"{names[laziest]!r} changes only {moves[laziest]} time(s)"
+        seen = f"{names[laziest]!r} moves only {moves[laziest]} time(s)"
     elif weakest < _FAINT:
         seen = f"its weakest direction has {weakest:.1g} of its variance"
     if seen:

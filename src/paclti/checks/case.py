@@ -47,7 +47,7 @@ class Recorded:
     @cached_property
     def table(self) -> LaggedRows:
         """Beside their own past."""
-        return long_regression(self.record, self.record.whole, FEWEST_LAGS, intercept=True)
+        return long_regression(self.record, self.record.whole, FEWEST_LAGS)
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,6 +27,9 @@ BLOCKS = 32  # enough to place a change, and each long enough for its mean to be
 _MEAN_BATCHES = 12  # few, so that each outlasts a slow signal's memory
 FEWEST_TIME_CONSTANTS = 20  # a fit to a random walk finds more in one record of a hundred
 _FEWEST_SETTLINGS = 5  # time constants in the record, for a plant whose inputs show its pole precisely
+_FEWEST_STEPS = 20  # of an input, for either half of the record to stand for the long run. A judgement
+_LONGEST_TEST = 5000  # rows. A longer record with so few steps is of a plant in service, and a change in it is real
+_OF_A_SHORT_TEST = ("nonstationary", "unsteady_errors")
 nonstationary = functools.partial(
     departure,
     "nonstationary",
@@ -190,6 +193,27 @@ def wandering(case: Case) -> Iterator[Finding]:
             seen = f"{name!r} wanders like a random walk throughout, and not because its inputs do"
             remedy = "Use difference=1, which models its changes." if case.problem.family_name else "Model its changes."
             yield nonstationary(Assumption.STATIONARY_SIGNALS, seen=seen, remedy=remedy)
+
+
+def as_a_short_test(case: Case, findings: list[Finding]) -> list[Finding]:
+    """After a few steps the errors differ from one part to the next, though the plant is the same. That is no drift."""
+    dataset = case.record.origin.dataset
+    if not dataset.inputs or dataset.has_forecasts or not any(each.code in _OF_A_SHORT_TEST for each in findings):
+        return findings
+    scales = np.sqrt(np.diag(dataset.moments[1]))[: len(dataset.inputs)]
+    squares = [(np.diff(chunk[:, : len(scales)], axis=0) / scales) ** 2 for chunk in dataset.chunks()]
+    # Kish's effective number, to which the noise on a held input adds little.
+    steps = np.max(sum(each.sum(axis=0) for each in squares) ** 2 / sum((each**2).sum(axis=0) for each in squares))
+    if not steps < min(_FEWEST_STEPS, dataset.rows / _FEWEST_STEPS) or dataset.rows > _LONGEST_TEST:
+        return findings
+    short = nonstationary(
+        Assumption.STEADY_ERRORS,
+        reason="the test is too short to carry to the long run",
+        seen=f"no input makes more than about {round(steps)} step(s)",
+        remedy="The plant's figures do not rest on that, and can be used where they are given. For a bound on future "
+        f"errors, record at least {_FEWEST_STEPS} steps of an input.",
+    )
+    return [short, *(each for each in findings if each.code not in _OF_A_SHORT_TEST)]
 
 
 def offsets_mismatch(case: Case) -> Iterator[Finding]:

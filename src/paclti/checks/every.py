@@ -76,4 +76,5 @@ def checked(case: Case, widest: Scope, *others: Finding) -> Claim:
         if scope in scopes and check not in skipped
         for finding in check(case)
     ]
-    return replace(case.claim, findings=(*found, *errors.too_few_errors(case), *others))
+    found = drift.as_a_short_test(case, [*found, *errors.too_few_errors(case)])
+    return replace(case.claim, findings=(*found, *others))

@@ -82,13 +82,13 @@ def names(context: click.Context, parameter: click.Parameter, values: tuple[str,
     return [name for row in csv.reader(values, skipinitialspace=True) for name in row if name.strip()]
 
 
-def reading(outputs_required: bool = True) -> Decorator:
+def reading(outputs_required: bool = True, has_inputs: bool = True) -> Decorator:
     columns: Keywords = {"multiple": True, "callback": names, "metavar": "A,B,..."}
     return stack(
         click.option(
             "--outputs", required=outputs_required, help="Names or numbers (from 1), separated by commas.", **columns
         ),
-        click.option("--inputs", help="Likewise. Leave it out for a series with no input.", **columns),
+        *[click.option("--inputs", help="Likewise. Leave it out for a series with no input.", **columns)] * has_inputs,
         click.option(
             "--time",
             metavar="COLUMN[,COLUMN]",
@@ -100,7 +100,9 @@ def reading(outputs_required: bool = True) -> Decorator:
         click.option("--sort-times", is_flag=True, help="Sort the rows by time, and keep the first of each time."),
         click.option("--experiment", metavar="COLUMN", help="The column that says which unit or run a row is of."),
         click.option("--header-row", type=int, metavar="N", help="The header's line, or 0 if there is none."),
-        click.option("--missing", help="Values or words that stand for a missing value.", **columns),
+        click.option(
+            "--missing", help="Values or words that stand for a missing value. NAME=X is for one column.", **columns
+        ),
         click.option("--sheet", metavar="NAME", help="The worksheet, if several hold data."),
         click.option("--decimal", metavar=".|,", help="The decimal mark, if the numbers leave it unclear."),
     )

@@ -17,8 +17,9 @@ from paclti.cli.runtime import as_flags
 from paclti.common.kinds import Keywords, UserData
 from paclti.common.names import GUIDES
 from paclti.common.output import write_text
-from paclti.common.settings import MODEL_SETTINGS, Settings
+from paclti.common.settings import FORECAST_SETTINGS, MODEL_SETTINGS, Settings
 from paclti.data.names import default_names
+from paclti.data.times import index_of
 from paclti.linear.stated_files import settings_of
 
 _DATA_SUFFIXES = {".csv", ".tsv", ".dat", ".txt", ".gz", ".xlsx", ".xls", ".ods", ".parquet", ".mat", ".npz", ".npy"}
@@ -42,7 +43,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(paclti.__version__, prog_name="paclti")
 def commands() -> None:
-    """Learn a linear predictor from a time series, with a guarantee on its long-run error.
+    """Learn a predictor from a time series, with a guarantee on its error.
 
     Start with `paclti demo`.
     """
@@ -121,6 +122,58 @@ def certify_model(
     """
     data, settings = _data_and_settings(files, given, order=1)
     runtime.show_result(paclti.certify_model(model, data, **settings), as_json, out, full)
+
+
+@commands.command("certify-forecasts")
+@click.argument("files", nargs=-1, required=True, metavar="FILE...")
+@click.option(
+    "--forecasts",
+    required=True,
+    multiple=True,
+    callback=flags.names,
+    metavar="A,B,...",
+    help="A column for each output.",
+)
+@click.option(
+    "--against",
+    "rivals",
+    multiple=True,
+    callback=flags.names,
+    metavar="A,B,...",
+    help="Further baselines: columns of other forecasts, or NAME=ROWS for the value that long ago.",
+)
+@click.option("--steps", type=int, default=1, show_default=True, help="How many rows ahead the forecasts were made.")
+@flags.stack(
+    flags.reading(has_inputs=False),
+    _save,
+    flags.as_json,
+    flags.full,
+    flags.settings({each.name for each in fields(Settings)} - {*FORECAST_SETTINGS} | {"against", "horizons"}),
+)
+def certify_forecasts(
+    files: tuple[str, ...],
+    forecasts: list[str],
+    rivals: list[str],
+    steps: int,
+    out: str | None,
+    as_json: bool,
+    full: bool,
+    **given: UserData,
+) -> None:
+    """Bound the error of forecasts that were made beforehand, such as a backtest's. You vouch for that."""
+    periods = {
+        name: int(rows) for name, _, rows in (each.rpartition("=") for each in rivals) if name and rows.isdecimal()
+    }
+    others = [each for each in rivals if each.rpartition("=")[0] not in periods]
+    if len(forecasts) != (count := len(given["outputs"])) or len(others) % count:
+        raise click.UsageError(f"Give {count} column(s) for --forecasts, and as many for each baseline in --against.")
+    data, settings = _data_and_settings(files, given | {"inputs": [*forecasts, *others]})
+    frames = [pd.DataFrame(each.rows[:], index_of(each.times), list(data.names)) for each in data.experiments]
+    ours, *theirs, y = (
+        [each.iloc[:, first : first + count] for each in frames] for first in range(0, len(data.names), count)
+    )
+    against = periods | {str(each[0].columns[0]): each for each in theirs}
+    runtime.show_result(paclti.certify_forecasts(y, ours, steps=steps, against=against, **settings), as_json, out, full)
 
 
 @commands.command()

@@ -22,6 +22,7 @@ from paclti.data.names import matches, require_same_unit
 from paclti.data.placeholders import outliers
 from paclti.data.readers.files import read_file, read_files
 from paclti.data.readers.request import Reading, like_earlier
+from paclti.data.readers.text import HALF_WRITTEN
 from paclti.data.record import Preprocessing
 from paclti.data.times import index_of
 from paclti.service.watch import Watch
@@ -72,7 +73,8 @@ def predict(
         result = loaded.simulate(files.frame(file, with_outputs=False), initial=initial, **options)
     else:
         data = files.frame(file)
-        for code, message in outliers([Experiment(data.to_numpy())], list(data), loaded._summary.settings.real):
+        real = loaded._summary.settings.real
+        for code, message in outliers([Experiment(data.to_numpy())], list(data), len(inputs), real):
             click.echo(f"{code}: {as_flags(message)}", err=True)
         y = data[outputs]
         x = data[inputs]
@@ -225,7 +227,7 @@ class _NewFiles:
         own = [by_name.get(index) or next(others) for index in range(len(found))]
         for in_file, name in zip(found, own, strict=True):
             require_same_unit(in_file, name, experiment.label)
-        if not is_watched:  # cron mails whatever a job prints
+        if not is_watched or HALF_WRITTEN in experiment.remarks:  # cron mails whatever a job prints
             click.echo(experiment.description, err=True)
         times = experiment.times
         is_used = times and (times.is_named or is_watched or (self._clock and self._clock.places(times)))

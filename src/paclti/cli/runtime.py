@@ -7,6 +7,7 @@ import json
 import multiprocessing
 import os
 import re
+import shlex
 import signal
 import sys
 import threading
@@ -34,7 +35,7 @@ _FORMULA = re.compile(r"(^|[;\t\r\n])(\s*[-=+@＝＋－＠]|^[\t\r])")
 
 
 _NAMES = "|".join([*(field.name for kind in (Settings, Reading) for field in fields(kind)), *_OTHERS])
-_KEYWORD = re.compile(rf"(?<![\w-])({_NAMES})=(\[[^]]*\]|'[^']*'|[\w-]+(?:\.\d+)?)?")
+_KEYWORD = re.compile(rf"(?<![\w-])({_NAMES})=(\[[^]]*\]|\{{[^}}]*\}}|'[^']*'|[\w-]+(?:\.\d+)?)?")
 _BARE_NAME = re.compile(r"(?<![\w'-])(" + "|".join(name for name in _NAMES.split("|") if "_" in name) + r")\b(?!')")
 
 
@@ -44,6 +45,8 @@ def as_flags(text: str) -> str:
         value = found[2] or ""
         if value in ("True", "False"):
             return f"--{name}" if value == "True" else f"--no-{name}"
+        if named := re.fullmatch(r"\{'(.*)': (.*)\}", value):
+            return f"--{name} {shlex.quote(f'{named[1]}={named[2]}')}"
         listed = re.sub(r"[][\s]", "", value) if value.startswith("[") else value
         unquoted = re.sub(r"^'([\w-]+)'$", r"\1", listed)
         return f"--{name} {unquoted}".strip()

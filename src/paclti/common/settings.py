@@ -45,7 +45,7 @@ class _HeadlineSettings:
     confidence: float = _setting(0.95, "The probability with which each bound holds.", flag="P", scope=_ANY_MODEL)
     bound: str = _setting(
         "auto",
-        '"model-free", "kl", "weighted" or "renyi": the one that λ minimises and the verdict quotes. "auto" is '
+        '"model-free", "kl", "weighted" or "renyi": the one that the verdict quotes. "auto" is '
         "model-free, but kl with a generator or limits, without prior rows, or on a record too short for that "
         "theorem.",
         flag="|".join(["auto", *BOUNDS]),
@@ -53,8 +53,8 @@ class _HeadlineSettings:
     )
     inverse_temperature: float | str = _setting(
         "auto",
-        'How sharply the posterior favours a low error, λ in exp(−λL̂): a number, "bayes", or "auto" for the '
-        "highest λ, up to Bayes's, whose bound is within 2% of the least.",
+        'How sharply the posterior favours a low error, λ in exp(−λL̂): a number, or "bayes". "auto" is Bayes\'s too, '
+        "but the bound chooses it under a generator, limits, a fixed prior or another `bound`.",
         flag="X|auto|bayes",
     )
     method: str | Callable[..., object] = _setting(
@@ -115,6 +115,12 @@ class SavedSettings:
         flag="NAME=ROWS|FILE,...",
         scope=_ANY_MODEL,
     )
+    confidence_share: float = _setting(
+        1.0,
+        "The share of 1 − confidence that this fit gets. If you try k models and keep the best, give each 1/k.",
+        flag="P",
+        scope=_ANY_MODEL,
+    )
     memory: int | str = _setting(
         "auto",
         'The rows skipped before each stretch of the model-free bound, or "auto".',
@@ -152,16 +158,32 @@ class SavedSettings:
         scope=_ANY_MODEL,
     )
     standardize: bool = _setting(True, "Centre and scale each channel internally.", flag=SWITCH, scope=_ANY_MODEL)
-    missing: tuple[float, ...] = _setting((), "Values that stand for a missing one, such as -999.", scope=_ANY_MODEL)
+    missing: Any = _setting(
+        (),
+        'Values that stand for a missing one, such as -999; or such values by name, as in {"level": 0}.',
+        scope=_ANY_MODEL,
+    )
     real: tuple[float, ...] = _setting(
         (), "Values that look like placeholders, but were really measured.", flag="X[,X...]", scope=_ANY_MODEL
     )
     offsets: str | Mapping[str, float] = _setting(
         "auto",
-        'What is taken off each channel: "auto" (the prior rows\' operating point), "mean" (theirs), "start" (the '
-        "first row), or a value for each name.",
+        'What is taken off each channel: "mean" (of the prior rows), "start" (the first row), or a value for each '
+        'name. "auto" is the prior rows\' operating point.',
         flag="auto|mean|start|NAME=X,...",
         scope=_ANY_MODEL,
+    )
+    intercept: bool | None = _setting(
+        None,
+        'Whether the predictor learns a constant. Unnamed, it does under order="auto", and where the prior rows leave '
+        "the operating point open.",
+        flag=SWITCH,
+    )
+    inputs_before: float | dict[str, float] | None = _setting(
+        None,
+        "For a log that begins at a step: the inputs at which the plant rested before it. One value, or one for each "
+        "name.",
+        flag="X|NAME=X,...",
     )
     generator: UserData = _setting(
         None, "A `Generator` or the path of its file, for `known` evidence.", flag="FILE", scope=_ANY_MODEL
@@ -183,7 +205,7 @@ class SavedSettings:
     )
     log_likelihood: bool = _setting(
         False,
-        'Add ArviZ\'s `log_likelihood` and `log_prior` groups, over the scored rows. λ is then "bayes" unless named.',
+        "Add ArviZ's `log_likelihood` and `log_prior` groups, over the scored rows.",
         flag=SWITCH,
         scope=_SAMPLED,
     )
@@ -242,6 +264,25 @@ class Settings(SavedSettings, _HeadlineSettings):
     def noise_weights(self) -> bool:
         return isinstance(self.weights, str)
 
+    @property
+    def is_bayesian(self) -> bool:
+        """Whether the best model is wanted. If not, the setting is the theory's, where the least bound is."""
+        is_minimised = self.method == "optimal" or self.objective == "bound"
+        has_fixed_prior = not (self.prior_fraction and self.prior_inverse_temperature)
+        is_stated = bool(self.generator or self.limits)
+        return self.bound in ("auto", MODEL_FREE) and not (is_minimised or has_fixed_prior or is_stated)
+
+    @property
+    def wants_bayes_temperature(self) -> bool:
+        is_implied = self.inverse_temperature == "auto" and (self.is_bayesian or self.log_likelihood)
+        return is_implied or self.inverse_temperature == "bayes"
+
+    @property
+    def may_learn_offsets(self) -> bool:
+        """Whether our families may get an intercept unasked. A model of differences has its drift instead."""
+        is_left_to_us = self.offsets == "auto" and self.standardize and self.prior is None and self.intercept is None
+        return self.is_bayesian and is_left_to_us and not self.difference
+
     def _checked_values(self) -> Keywords:
         if self.family is not None:
             values.choice("family", self.family, FAMILIES)
@@ -255,8 +296,13 @@ class Settings(SavedSettings, _HeadlineSettings):
             values.choice("weights, as a word,", self.weights, ("noise",))
         switches = ("past_outputs", "feedthrough", "standardize", "gaussian", "log_likelihood")
         checked: Keywords = {name: values.flag(name, getattr(self, name)) for name in switches}
-        if self.exact_gains is not None:
-            checked["exact_gains"] = values.flag("exact_gains", self.exact_gains)
+        checked |= {
+            name: values.flag(name, own)
+            for name in ("exact_gains", "intercept")
+            if (own := getattr(self, name)) is not None
+        }
+        if self.confidence_share != 1:
+            checked["confidence_share"] = values.share("confidence_share", self.confidence_share, 0.5)
         if self.order != "auto":
             highest = HIGHEST_ORDERS[self.family or DEFAULT_FAMILY]
             checked["order"] = values.whole("order", self.order, 1, highest, " or 'auto'")
@@ -270,6 +316,13 @@ class Settings(SavedSettings, _HeadlineSettings):
             }
         else:
             values.choice("offsets, unless it is {name: value},", self.offsets, ("auto", "mean", "start"))
+        if isinstance(self.inputs_before, Mapping):
+            checked["inputs_before"] = {
+                str(name): values.finite(f"In inputs_before, {name!r}", value)
+                for name, value in self.inputs_before.items()
+            }
+        elif self.inputs_before is not None:
+            checked["inputs_before"] = values.finite("inputs_before, unless it is {name: value},", self.inputs_before)
         if self.delay is not None:
             delays = [values.whole("delay", lag, 0, LONGEST_DELAY) for lag in np.ravel(self.delay).tolist()]
             checked["delay"] = tuple(delays) if np.ndim(self.delay) else delays[0]
@@ -286,8 +339,11 @@ class Settings(SavedSettings, _HeadlineSettings):
             checked["against"] = _named_baselines(self.against) or None
         for name, allowed in _SCALE_RANGES.items():
             checked[name] = values.within(name, values.positive(name, getattr(self, name), ("auto",)), *allowed)
-        for name in ("missing", "real"):
-            checked[name] = tuple(np.ravel(values.numeric(name, getattr(self, name), "a number or a list")).tolist())
+        checked["real"] = _numbers("real", self.real)
+        if isinstance(self.missing, Mapping):
+            checked["missing"] = {str(name): list(_numbers("missing", own)) for name, own in self.missing.items()}
+        else:
+            checked["missing"] = _numbers("missing", self.missing)
         checked["sample_time"] = values.sample_time(self.sample_time)
         if not values.is_number(self.max_pole) or not LOWEST_CAP <= self.max_pole <= HIGHEST_CAP:
             raise InputError(
@@ -326,6 +382,11 @@ class Settings(SavedSettings, _HeadlineSettings):
             raise InputError(
                 "With a generator or limits the offsets are their mean: any other would put a bias into the error "
                 "that the bounds leave out. Leave offsets out, and state input_mean and output_mean there."
+            )
+        if self.intercept and (self.prior or self.generator or self.limits or self.objective == "bound"):
+            raise InputError(
+                "intercept=True does not go with a generator, limits, a prior of your own or objective='bound'. "
+                "Leave it out."
             )
         if self.seasons and (self.generator or self.limits):
             raise InputError("A generator or limits describe a process with a constant mean. Leave seasons out.")
@@ -389,6 +450,12 @@ def _applying_to(scope: int) -> tuple[str, ...]:
 
 
 MODEL_SETTINGS, SAMPLER_SETTINGS, SETTINGS = map(_applying_to, (_ANY_MODEL, _SAMPLED, _OUR_FAMILIES))
+_OF_LINEAR_MODELS = ("bound", "generator", "limits", "gaussian", "offsets", "delay", "standardize")
+FORECAST_SETTINGS = tuple(name for name in MODEL_SETTINGS if name not in _OF_LINEAR_MODELS)
+
+
+def _numbers(name: str, given: UserData) -> tuple[float, ...]:
+    return tuple(np.ravel(values.numeric(name, given, "a number or a list")).tolist())
 
 
 def _named_baselines(against: UserData) -> Keywords:

@@ -24,7 +24,8 @@ MOST_ROWS = 10**12
 
 def encoding_of(start: bytes, label: str) -> str:
     """`start` is the file, or its first bytes."""
-    found = from_bytes(start, cp_isolation=_ENCODINGS, threshold=1.0).best()
+    fitting = from_bytes(start, cp_isolation=_ENCODINGS, threshold=1.0)
+    found = min(fitting, key=lambda each: each.encoding == "cp1252", default=None)  # which fits nearly any bytes
     if found is None:
         raise InputError(f"{label} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
     return found.encoding

@@ -62,10 +62,11 @@ class Autoregression(Single, OnHistory):
     @classmethod
     def fitted(cls, record: Record, structure: Structure) -> "Autoregression":
         """It reads what a model of this structure does. With too many channels for the rows, it is their mean."""
+        structure = replace(structure, has_intercept=True)
         plain = replace(record.as_recorded(), scales=record.scales)
-        table = long_regression(plain, record.split.prior, longest_lag(structure), intercept=True)
+        table = long_regression(plain, record.split.prior, longest_lag(structure))
         lags = lags_that_matter(table, structure, math.log(table.rows)) if table.rows > 4 * record.n_channels else 0
-        columns = table.regressors(structure, lags) if lags else []
+        columns = table.regressors(structure, lags)[:-1] if lags else []
         coefficients = table.fit([*columns, -1], structure.output_channels)[0] * record.scales[record.n_inputs :, None]
         gains = np.zeros(((lags + 1) * record.n_channels, record.n_outputs))
         gains[columns] = coefficients[:, :-1].T

@@ -80,7 +80,6 @@ class Deployment:
     # The next are empty before format 5.
     rows_to_start: int = 0  # as in `Predictors`
     inputs_still: list[int] = field(default_factory=list)  # as `longest_still`; 0 for an input that is set and held
-    ranges: list[list[float]] = field(default_factory=list)  # each output's least and greatest value
     edges: list[Edge] = field(default_factory=list)
 
     def stretch_rows(self, steps: int) -> int:

@@ -12,8 +12,18 @@ from paclti.core.problem import Problem, Rival
 from paclti.core.proper_scores import score_named
 from paclti.data.dataset import Dataset
 from paclti.data.pilot import Pilot, fit_pilot, lags_that_matter, order_for_pilot
-from paclti.data.prepare import Stated, at_operating_point, centred, delays_of, split_for, without_holdout
-from paclti.data.record import Record, count_rows
+from paclti.data.prepare import (
+    Centred,
+    Stated,
+    at_operating_point,
+    centred,
+    delays_of,
+    leaves_offsets_open,
+    split_for,
+    taught_by_washout,
+    without_holdout,
+)
+from paclti.data.record import Record, Split, count_rows
 from paclti.data.rows import Rows
 from paclti.data.structure import Structure
 from paclti.data.trend import Trend
@@ -38,24 +48,32 @@ class Preparation:
         stated: Stated | None,
         trend: Trend | None,
         against: Mapping[str, Against],
+        is_ours: bool,
     ) -> None:
-        """`trend` is that of a given model."""
+        """`trend` is that of a given model. It `is_ours` if one of our families is to be fitted."""
         for name in settings.scores or ():
             score_named(name)
         if settings.scores and not settings.prior_fraction:
             raise InputError("Scores are planned on the prior rows, and there are none. Raise prior_fraction above 0.")
-        self._settings = settings
+        self.settings = settings
         self._dataset = dataset
         self._structure = structure
         self._fitted = fitted = without_holdout(dataset, settings.holdout)
         self._baselines = {name: each.rival for name, each in against.items()}
         self._seen = {name: list(map(each.seen_rows, fitted.segments)) for name, each in against.items()}
-        self._centred = functools.cache(lambda split: centred(fitted, split, settings, stated, trend))
+
+        def first_guess(split: Split) -> Centred:
+            first = centred(fitted, split, settings, stated, trend)
+            return taught_by_washout(first, structure, settings) if is_ours and settings.is_bayesian else first
+
+        self._centred = functools.cache(first_guess)
+        self._is_open = functools.cache(lambda split: leaves_offsets_open(self._centred(split), structure))
+        self._is_ours = is_ours
         self._piloted: dict[Hashable, tuple[Record, Pilot]] = {}
 
     def problem(self, **model: Any) -> Problem:
         """`model` may give other settings that shape the model alone, such as its order and its delay."""
-        settings = replace(self._settings, **model)
+        settings = replace(self.settings, **model)
         structure = replace(self._structure, order=model.get("order", self._structure.order))
         delays = delays_of(self._fitted, settings)
         split = split_for(self._fitted, settings, structure, int(delays.max()))
@@ -64,11 +82,17 @@ class Preparation:
                 f"A horizon of {max(settings.horizons)} is too long for {count_rows(split.scored)} scored rows. "
                 "Give at most half as many steps, or a longer record."
             )
-        if (key := (order_for_pilot(structure), *delays)) not in self._piloted:
+        is_open = (
+            self._is_ours and settings.may_learn_offsets and (self.settings.order == "auto" or self._is_open(split))
+        )
+        structure = replace(structure, has_intercept=bool(settings.intercept or is_open))
+        if (key := (order_for_pilot(structure), structure.has_intercept, *delays)) not in self._piloted:
             record = at_operating_point(self._centred(split), delays, structure)
             self._piloted[key] = record, fit_pilot(record, structure, settings)
         record, pilot = self._piloted[key]
         problem = Problem(settings, self._dataset, record, structure, pilot, self._baselines, self._seen)
+        if share := self._centred(split).still_share:
+            problem = replace(problem, still_share=share)
         for name, seen in self._seen.items():
             if not problem.unseen(seen):
                 raise seen_before(f"The baseline {name!r}")

@@ -52,12 +52,18 @@ class Problem:
     seen: Mapping[str, Sequence[int]] = field(default_factory=dict)  # by each: so many first rows of each segment
     selection: list[Candidate] | None = None  # what order="auto" chose from
     candidates: int = 1  # how many models share the confidence
+    still_share: float | None = None  # of 1 − confidence, that is left once the scales of still inputs are paid for
     offsets_came_with_model: bool = False
     parameters: int = 0  # that were fitted to the record, where no family says
 
     @property
+    def share(self) -> float:
+        """Of 1 − confidence. It is below 1 where the scored rows helped to pick the model from a list."""
+        return self.settings.confidence_share * (self.still_share or 1)
+
+    @property
     def alpha(self) -> float:
-        return (1 - self.settings.confidence) / self.candidates
+        return (1 - self.settings.confidence) * self.share / self.candidates
 
     @property
     def weights(self) -> np.ndarray:

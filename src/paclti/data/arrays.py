@@ -15,7 +15,7 @@ from paclti.data.names import default_names, locate, positions_of
 from paclti.data.panels import as_experiments, panel_rows
 from paclti.data.readers.request import TIME_SAMPLE_ROWS, may_be_time
 from paclti.data.segments import MOST_LINEAR_CHANNELS, build_dataset, common_clock, rebuilt
-from paclti.data.times import times_of
+from paclti.data.times import advances, times_of
 
 
 def as_pandas(given: UserData) -> UserData:
@@ -206,7 +206,8 @@ def paired(y: UserData, x: UserData, wanted: Wanted | None = None) -> list[tuple
 def experiment_of(pair: tuple[Channels, Channels, str], wanted: Wanted) -> Experiment:
     y, x, label = pair
     columns = [wanted.values_in(x, "u", f"x in {label}"), wanted.values_in(y, "y", f"y in {label}")]
-    return Experiment(np.hstack(columns), times_of(y.labels), label)
+    is_numbering = y.labels is not None and y.labels.dtype.kind in "iu" and y.labels.name is None
+    return Experiment(np.hstack(columns), times_of(y.labels), label, times_have_a_unit=not is_numbering)
 
 
 def as_dataset(y: UserData, x: UserData = None, sample_time: float | None = None) -> Dataset:
@@ -255,6 +256,7 @@ def by_name(frame: UserData, x: UserData, outputs: UserData, inputs: UserData) -
     of_y, of_x = places(outputs), places(inputs)
     if table.index.dtype.kind == "i":  # as in a file, a column that looks like time then places the rows
         unused = [each for each in range(len(names)) if each not in of_y + of_x]
-        times = [each for each in unused if may_be_time(names[each], table.iloc[:TIME_SAMPLE_ROWS, each])]
+        alike = [each for each in unused if may_be_time(names[each], table.iloc[:TIME_SAMPLE_ROWS, each])]
+        times = [each for each in alike if advances(times_of(pd.Index(table.iloc[:, each])))]
         table = table.set_axis(pd.Index(table.iloc[:, times[0]])) if len(times) == 1 else table
     return table.iloc[:, of_y], table.iloc[:, of_x] if of_x else None

@@ -32,7 +32,7 @@ class Times(NamedTuple):
     dated: bool = False
     are_counts: bool = False  # whether they only number the rows
     zone: str | None = None  # such as "Europe/Berlin" or "UTC+01:00"
-    is_named: bool = True  # False for a file's column that nobody asked for. It places rows, but gives no unit of time
+    is_named: bool = True  # False for a file's column that nobody asked for
 
     def part(self, start: int, stop: int) -> "Times":
         return self._replace(values=self.values[start:stop])
@@ -51,8 +51,19 @@ def seconds(dates: pd.DatetimeIndex) -> np.ndarray:
 
 
 def localised(dates: pd.DatetimeIndex, zone: object) -> pd.DatetimeIndex:
-    """Of an hour that comes twice, the first is in summer time."""
-    return dates.tz_localize(zone, ambiguous=~dates.duplicated(), nonexistent="shift_forward")
+    """Of an hour that comes twice, the second begins where the wall clock fails to advance."""
+    wall = seconds(dates)
+    moves = np.diff(wall, prepend=-np.inf)
+    usual = np.nanmedian(moves[1:]) if len(moves) > 2 else 0
+    set_back_to = np.maximum.accumulate(np.where(moves < usual / 2 + 1e-9, wall, -np.inf))
+    return dates.tz_localize(zone, ambiguous=~(wall - set_back_to < HOUR), nonexistent="shift_forward")
+
+
+def _at_one_hour(wall: pd.DatetimeIndex, first: pd.Timestamp) -> pd.DatetimeIndex:
+    """Months that were saved with their offsets lie an hour off for half of the year, and so maybe on another day."""
+    hour = first - first.normalize()
+    rounded = (wall - hour).round("D") + hour
+    return rounded.where(abs(rounded - wall) <= pd.Timedelta(hours=2), wall)
 
 
 def is_near(step: float, other: float) -> bool:
@@ -137,6 +148,7 @@ class Clock:
             return dates[-1] + later
         wall = self._wall(dates[-_FEWEST_REPEATS:])
         if self.months:  # a month is the same month by its first day or by its last
+            wall = _at_one_hour(wall, self._first)
             offset = _offset_of(
                 wall, (self.offset, *_MONTHLY, *_HALF_MONTHLY) if self.offset else _MONTHLY[:2], self.months
             )
@@ -159,7 +171,7 @@ class Clock:
         """To the start of the period that each date lies in."""
         first = self._first
         # In a zone further west, the first of the month falls late on the day before.
-        days = wall.round("D") if self.offset == "MS" and first == first.normalize() else wall
+        days = wall.round("D") if self.offset == "MS" and first == first.normalize() else _at_one_hour(wall, first)
         months = np.asarray(12 * (days.year - first.year) + days.month - first.month, float)
         if self.months < 1:
             middle = 16 if self.offset == "SME-15" else 15
@@ -210,6 +222,7 @@ def _by_months(plain: Clock, times: Times) -> Clock | None:
     if abs(halves - round(halves)) > 0.2 or not round(halves) or (len(moves) > 4 and np.ptp(moves) <= HOUR):
         return None
     wall = times.dates.tz_localize(None)
+    wall = _at_one_hour(wall, wall[0])
     months = round(halves) / 2
     offset = _offset_of(wall, (*_MONTHLY, *_HALF_MONTHLY), months)
     is_same_day = months.is_integer() and np.ptp(wall.day) <= 3  # the last days of February are missing

@@ -23,6 +23,7 @@ class Experiment(NamedTuple):
     label: str = "the data"
     labelled_period: int = 0  # of a file's other column that cycles through a few labels, as units might
     remarks: tuple[str, ...] = ()  # how its file was read
+    times_have_a_unit: bool = True  # False for a frame's index of whole numbers with no name, as filtering leaves
 
     @property
     def description(self) -> str:
@@ -149,6 +150,12 @@ class Dataset:
         for segment in self.segments:
             for start in range(0, len(segment), CHUNK_ROWS):
                 yield segment[start : start + CHUNK_ROWS]
+
+    @cached_property
+    def ranges(self) -> np.ndarray:
+        """(channel, 2): the least and the greatest value."""
+        ends = np.array([(chunk.min(axis=0), chunk.max(axis=0)) for chunk in self.chunks()])
+        return np.column_stack([ends[:, 0].min(axis=0), ends[:, 1].max(axis=0)])
 
     @cached_property
     def moments(self) -> tuple[np.ndarray, np.ndarray]:

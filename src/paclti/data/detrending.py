@@ -1,5 +1,6 @@
 """Seasonal means and drift, from the prior rows, and the dataset that is left once they are off."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -10,11 +11,14 @@ from paclti.common.errors import InputError
 from paclti.common.settings import Settings
 from paclti.data.clock import DAY, MONTH
 from paclti.data.dataset import Dataset
-from paclti.data.record import Span, count_rows
+from paclti.data.record import Span, count_rows, last_rows
+from paclti.data.regression import with_lags
 from paclti.data.rows import CHUNK_ROWS, Rows
 from paclti.data.trend import LocalTime, Trend
 
 _FEWEST_PERIODS = 2  # with one, a season's means would be the rows themselves
+_DRIFT_ROWS = 10**6  # the last ones, to bound the memory
+_DRIFT_LAGS = 20
 _WIPED_OUT = 1e-3  # of an input's variance: so little is left of it once its seasonal means are off
 
 
@@ -99,12 +103,20 @@ def _learned(
         trend = replace(trend, seasons=[*trend.seasons, (means - means.mean(axis=0)).tolist()])
     if not difference:
         return trend
-    rows = count_rows(spans)
-    sums = [(z.sum(axis=0), (z**2).sum(axis=0)) for _, z in _pieces(detrended(dataset, trend), spans)]
-    mean, square = np.sum(sums, axis=0) / rows
-    is_clear = rows * mean**2 > clear(2 * len(mean)) ** 2 * (square - mean**2)
-    is_output = np.arange(len(mean)) >= inputs
-    return replace(trend, drift=np.where(is_clear & is_output, mean, 0).tolist())
+    changes = np.vstack([z[:, inputs:] for _, z in _pieces(detrended(dataset, trend), last_rows(spans, _DRIFT_ROWS))])
+    return replace(trend, drift=[0.0] * inputs + [_clear_drift(each, changes.shape[1]) for each in changes.T])
+
+
+def _clear_drift(changes: np.ndarray, outputs: int) -> float:
+    """Their mean, if it is clearly not 0. An autoregression allows for noise that the next change takes back."""
+    lagged = with_lags(changes[:, None], min(_DRIFT_LAGS, len(changes) // 10))
+    design = np.column_stack([np.ones(len(lagged)), lagged[:, 1:] - changes.mean()])
+    coefficients = np.linalg.lstsq(design, lagged[:, 0])[0]
+    returning = 1 - coefficients[1:].sum()
+    error = np.std(lagged[:, 0] - design @ coefficients, ddof=design.shape[1]) / math.sqrt(len(changes))
+    if not returning * abs(changes.mean()) > clear(2 * outputs) * error:
+        return 0.0
+    return float(changes.mean() + (coefficients[0] - changes.mean()) / max(returning, 1))
 
 
 def _require_inputs_left(dataset: Dataset, spans: Sequence[Span], means: np.ndarray, trend: Trend) -> None:

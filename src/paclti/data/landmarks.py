@@ -1,8 +1,8 @@
-"""Hashes of a few stretches of a record, by which other data show that they hold some of its rows."""
+"""Marks of a few stretches of a record, by which other data show that they hold some of its rows."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from paclti.data.rows import CHUNK_ROWS, Rows
 
 _WIDTH = 32  # rows: with half of them moves, such a stretch does not come again by chance
 _MOST = 256  # hashes, to keep a certificate small
+_MOST_SAMPLES = 16
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # odd, with well-mixed bits
 
 
@@ -42,6 +43,9 @@ class Landmarks:
     end: int = 0  # the step after the last of those rows
     whole_rows: int = 0  # of all the data, which format 3 knows only by their `checksum`
     whole_checksum: str = ""
+    # A few stretches themselves, by their first step, which know a copy that was rounded to within the `tolerance`.
+    samples: Sequence[tuple[int, Sequence[float]]] = ()
+    tolerance: float = 0.0
 
     @classmethod
     def of(cls, fitted: Dataset) -> "Landmarks":
@@ -61,6 +65,16 @@ class Landmarks:
         tables = [each.rows for each in fitted.experiments]
         return cls(list(marks), list(marks.values()), max(ends), sum(map(len, tables)), checksum(tables))
 
+    def with_samples(self, fitted: Dataset, error: float) -> "Landmarks":
+        """New rows differ from any stretch by about the RMS `error` of their prediction, unless both are quiet."""
+        samples = []
+        for index, segment in enumerate(fitted.segments):
+            for start in range(len(segment) - _WIDTH, -1, -max(_WIDTH, fitted.rows // _MOST_SAMPLES)):
+                values = segment[start : start + _WIDTH][:, len(fitted.inputs)]
+                if np.median(np.abs(np.diff(values, 2))) > error / 2 and len(set(values)) > _WIDTH // 2:
+                    samples.append((fitted.place(index).step + start, values.tolist()))
+        return replace(self, samples=samples[:: 1 + len(samples) // (2 * _MOST_SAMPLES)], tolerance=error / 3)
+
     def step_of(self, table: Rows) -> int | None:
         """The step that the table's row 0 has in the record, if it holds some of the record's."""
         for start in range(0, len(table) if self.hashes else 0, CHUNK_ROWS):
@@ -68,5 +82,11 @@ class Landmarks:
                 hashes = window_hashes(column, _WIDTH)
                 for row in np.flatnonzero(np.isin(hashes, self.hashes))[:1]:
                     return self.steps[list(self.hashes).index(hashes[row])] - start - int(row)
+                for step, values in self.samples:
+                    rows = np.flatnonzero(np.abs(column[: 1 - _WIDTH] - values[0]) <= self.tolerance)
+                    for lag, value in enumerate(values):
+                        rows = rows[np.abs(column[rows + lag] - value) <= self.tolerance]
+                    if len(rows):
+                        return step - start - int(rows[0])
         is_covered = not self.hashes and 0 < self.whole_rows <= len(table)
         return 0 if is_covered and checksum([table[0 : self.whole_rows]]) == self.whole_checksum else None

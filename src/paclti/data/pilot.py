@@ -15,7 +15,7 @@ from paclti.common import values
 from paclti.common.errors import InputError
 from paclti.common.settings import Settings
 from paclti.data.record import Record, Span
-from paclti.data.regression import LaggedRows, long_regression
+from paclti.data.regression import LaggedRows, long_regression, static_columns
 from paclti.data.structure import Structure
 
 _RESOLVED = 100  # times the rounding of a prediction: smaller errors are not the record's
@@ -65,8 +65,7 @@ def fit_pilot(record: Record, structure: Structure, settings: Settings) -> Pilot
 
 def lags_that_matter(table: LaggedRows, structure: Structure, cost: float) -> int:
     """By an information criterion in which each gain has this `cost`: 2 for AIC."""
-    constant = [-1] * (table.root.shape[1] > (table.lags + 1) * table.channels)
-    first = constant + list(range(structure.n_direct))
+    first = static_columns(structure)
     lagged = table.columns(range(1, table.lags + 1), range(structure.n_driving))
     residuals = table.nested_residuals(first + lagged, structure.output_channels)[len(first) :]
 
@@ -97,30 +96,39 @@ def _whitening(residual: np.ndarray) -> np.ndarray:
     return np.linalg.inv(np.linalg.cholesky(residual.T @ residual))
 
 
-def operating_shift(record: Record, structure: Structure, spans: Sequence[Span], movable: np.ndarray) -> np.ndarray:
-    """What to add to the `movable` channels' offsets, so that a long ARX fit to `spans` needs no intercept.
+class Shift(NamedTuple):
+    values: np.ndarray  # to add to the offsets
+    is_complete: bool  # whether the fit determined every direction
+
+
+def operating_shift(record: Record, structure: Structure, spans: Sequence[Span], movable: np.ndarray) -> Shift:
+    """Of the `movable` channels' offsets, so that a long ARX fit to `spans` needs no intercept.
 
     With intercept c and coefficients h, the equilibria z are the solutions of [−Σh_x, I − Σh_y] z = c.
     Along a direction that the fit does not clearly determine, as on an integrator, nothing moves.
     """
-    structure = replace(structure, past_outputs=not record.dataset.is_sparse, order=min(structure.order, 30))
-    table = long_regression(record, spans, longest_lag(structure), intercept=True)
+    structure = replace(
+        structure, past_outputs=not record.dataset.is_sparse, order=min(structure.order, 30), has_intercept=True
+    )
+    table = long_regression(record, spans, longest_lag(structure))
     # Lags that explain nothing would only blur the sums of the coefficients.
     lags = lags_that_matter(table, structure, cost=2)
-    columns = table.regressors(structure, lags)
+    with_intercept = table.regressors(structure, lags)
+    columns = with_intercept[:-1]
     shift = np.zeros(structure.n_channels)
     freedom = table.rows - len(columns) - 1
-    with_intercept = [*columns, -1]
     if freedom < 2 or not movable.any():
-        return shift
+        return Shift(shift, False)
     coefficients, residual = table.fit(with_intercept, structure.output_channels)
     channel_of = np.eye(structure.n_channels)[np.array(columns) % structure.n_channels][:, movable]
     steady = np.eye(structure.n_channels)[structure.output_channels][:, movable] - coefficients[:, :-1] @ channel_of
     spread_of_sums = np.linalg.pinv(table.root[:, with_intercept], rcond=1e-11)[:-1].T @ channel_of
     left, sizes, right = np.linalg.svd(steady, full_matrices=False)
+    moved = 0
     for along_outputs, size, direction in zip(left.T, sizes, right, strict=True):
         noise = np.linalg.norm(residual @ along_outputs) / math.sqrt(freedom)
         error = noise * np.linalg.norm(spread_of_sums @ direction)
         if size > NO_UNIT_ROOT * error + 1e-12:
             shift[movable] += direction * (along_outputs @ coefficients[:, -1]) / size
-    return shift * record.scales
+            moved += 1
+    return Shift(shift * record.scales, moved == structure.n_outputs)

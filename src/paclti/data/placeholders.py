@@ -1,17 +1,26 @@
-"""Values that stand for a missing one, and spikes that do not."""
+"""Values that stand for a missing one, and spikes that do not.
+
+A value is a dropout if the signal only ever jumps to it and from it, and nothing in the record leads to those jumps or
+follows from them.
+"""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from paclti.common.errors import InputError, Notice
 from paclti.data.dataset import Experiment
 from paclti.data.rows import CHUNK_ROWS, Rows
 
+Missing = Sequence[float] | Mapping[str, Sequence[float]]  # for all channels, or for each by name
+# The next are judgements.
 _FEW = 0.05  # the share of a column at each end that may be outliers
-_ABSURD = 20  # times the range of the others
-_FAR = 2  # likewise, for a value that comes again, or that loggers are known to write
+_ABSURD = 20  # times the range of the others, for a spike
+_JUMP = 6  # times a signal's large moves
+_LARGEST_MOVES = 20  # at whose ends a dropout is looked for
+_LAGS = 30  # at most, by which a jump may be foreseen or felt
 _CUSTOMARY = re.compile(r"-?(9{3,}0?|9+\.9{2,}|9{2,}\.9|8{3,}|7{3,}|3276[78]|65535|214748364[78])")
 
 
@@ -20,36 +29,49 @@ def are_among(values: np.ndarray, listed: Sequence[float]) -> np.ndarray:
     return np.asarray(np.isclose(values[..., None], listed, rtol=1e-7, atol=0).any(axis=-1))
 
 
+def without(missing: Missing, rows: np.ndarray, names: Sequence[str]) -> np.ndarray:
+    """With NaN for those values. The last axis has the channels."""
+    if not isinstance(missing, Mapping):
+        return np.where(are_among(rows, missing), np.nan, rows)
+    marks = [are_among(rows[..., channel], missing.get(name, ())) for channel, name in enumerate(names)]
+    return np.where(np.stack(marks, axis=-1), np.nan, rows)
+
+
 class WithoutPlaceholders:
     """A table whose `missing` values read as NaN."""
 
-    def __init__(self, source: Rows, missing: Sequence[float]) -> None:
+    def __init__(self, source: Rows, missing: Missing, names: Sequence[str]) -> None:
         self._source = source
         self._missing = missing
+        self._names = names
 
     def __len__(self) -> int:
         return len(self._source)
 
     def __getitem__(self, rows: slice) -> np.ndarray:
-        values = self._source[rows]
-        return np.where(are_among(values, self._missing), np.nan, values)
+        return without(self._missing, self._source[rows], self._names)
 
 
-def outliers(experiments: Sequence[Experiment], names: Sequence[str], real: Sequence[float] = ()) -> list[Notice]:
-    """A notice of spikes. A placeholder is refused, unless the user has called it `real`."""
+def outliers(
+    experiments: Sequence[Experiment], names: Sequence[str], inputs: int, real: Sequence[float]
+) -> list[Notice]:
+    """A notice of spikes. A dropout is refused, unless the user has called it `real`."""
     seen: dict[str, str] = {}
     for experiment in experiments:
         where = f" of {experiment.label}" if len(experiments) > 1 else ""
         for start in range(0, len(experiment.rows), CHUNK_ROWS):
-            for name, column in zip(names, experiment.rows[start : start + CHUNK_ROWS].T, strict=True):
-                rows = np.flatnonzero(_are_far(column) & ~are_among(column, real))
-                for value in _placeholders(column, rows, real):
-                    own = start + 1 + np.flatnonzero(column == value)
+            chunk = experiment.rows[start : start + CHUNK_ROWS]
+            for channel, value in dropouts(chunk, inputs):
+                if not are_among(np.array(value), real):
+                    own = start + 1 + np.flatnonzero(chunk[:, channel] == value)
                     raise InputError(
-                        f"{name!r} is {value:g} in {len(own)} row(s), first in row {own[0]}{where}, far from its other "
-                        f"values. If that is a placeholder for a missing value, give missing={value:.10g}, or replace "
-                        f"it by NaN. If it was really measured, give real={value:.10g}."
+                        f"{names[channel]!r} is {value:g} in {len(own)} row(s), first in row {own[0]}{where}, far from "
+                        f"its other values. If that is a placeholder for a missing value, give missing={value:.10g} "
+                        f"or, for this column alone, missing={{{names[channel]!r}: {value:.10g}}}. If it was really "
+                        f"measured, give real={value:.10g}."
                     )
+            for name, column in zip(names, chunk.T, strict=True):
+                rows = np.flatnonzero(_are_far(column) & ~are_among(column, real))
                 if len(rows) and name not in seen:
                     others = f", and {len(rows) - 1} more such" if len(rows) > 1 else ""
                     seen[name] = f"{name!r} is {column[rows[0]]:g} in row {start + rows[0] + 1}{where}{others}"
@@ -60,31 +82,75 @@ def outliers(experiments: Sequence[Experiment], names: Sequence[str], real: Sequ
     return [Notice("outliers", message)] if seen else []
 
 
-def _placeholders(column: np.ndarray, far_rows: np.ndarray, real: Sequence[float]) -> list[float]:
-    """Values that stand apart, and are either customary or come again exactly in a signal that is otherwise noisy."""
-    distinct, counts = np.unique(column[np.isfinite(column)], return_counts=True)
-    apart = np.unique(column[far_rows]).tolist()
-    if len(distinct) < 1 / _FEW:  # a switched signal repeats all its values
-        return list(filter(_is_customary, apart))
-    spread = np.ptp(np.quantile(distinct, [_FEW, 1 - _FEW]))
-    for end, neighbour in (distinct[:2], distinct[:-3:-1]):
-        if abs(end - neighbour) > _FAR * spread and not are_among(end, real):
-            apart.append(end)
-
-    def drops_out(value: float) -> bool:
-        count = counts[np.searchsorted(distinct, value)]
-        is_first_rest = (column[:count] == value).all()
-        return 1 < count < _FEW * len(column) and not is_first_rest
-
-    return [value for value in apart if _is_customary(value) or drops_out(value)]
+def dropouts(rows: np.ndarray, inputs: int) -> Iterator[tuple[int, float]]:
+    """Each one's channel and value. One that loggers are known to write needs only the jumps."""
+    for channel, column in enumerate(rows.T):
+        for value in _only_jumped_to(column[np.isfinite(column)]):
+            is_explained = _is_felt if channel < inputs else _is_foreseen
+            if _is_customary(value) or not is_explained(rows[np.isfinite(rows).all(axis=1)], inputs, channel, value):
+                yield channel, value
 
 
 def _is_customary(value: float) -> bool:
     return abs(value) > 1e19 or bool(_CUSTOMARY.fullmatch(f"{value:.{10 if value.is_integer() else 7}g}"))
 
 
+def _only_jumped_to(column: np.ndarray) -> Iterator[float]:
+    """Of the values that are customary, or that come again exactly. A first rest is only left, and so is none."""
+    if len(column) <= _LARGEST_MOVES:
+        return
+    moves = np.abs(np.diff(column))
+    largest = np.argpartition(-moves, _LARGEST_MOVES - 1)[:_LARGEST_MOVES]
+    ends, counts = np.unique(column[np.union1d(largest, largest + 1)], return_counts=True)
+    likeliest = ends[np.argsort(-counts, kind="stable")[:3]].tolist()
+    for value in dict.fromkeys([*filter(_is_customary, ends.tolist()), *likeliest]):
+        is_it = column == value
+        usual = np.abs(np.diff(column[~is_it]))
+        jumps = moves[is_it[1:] != is_it[:-1]]
+        is_suspect = _is_customary(value) or (is_it.sum() > 1 and np.any(is_it[1:] > is_it[:-1]))
+        if is_suspect and usual.any() and len(jumps):
+            large = np.quantile(usual[usual > 0], 0.9)
+            if np.median(jumps) > _JUMP * large and np.quantile(jumps, 0.1) > _JUMP / 2 * large:
+                yield value
+
+
+def _unexplained(wanted: np.ndarray, signals: np.ndarray, first_lags: np.ndarray) -> float:
+    """The variance that a regression on each signal's past leaves, from that signal's first lag on."""
+    lags = int(np.clip(len(signals) // (8 * signals.shape[1]), 1, _LAGS))
+    past = sliding_window_view(signals, lags + 1, axis=0)[..., ::-1][:, np.arange(lags + 1) >= first_lags[:, None]]
+    design = np.column_stack([past - past.mean(axis=0), np.ones(len(past))])
+    design /= np.abs(design).max(axis=0).clip(1e-300)
+    solution, _, rank, _ = np.linalg.lstsq(design, wanted[lags:])
+    return float(np.sum((wanted[lags:] - design @ solution) ** 2)) / max(len(design) - int(rank), 1)
+
+
+def _is_felt(rows: np.ndarray, inputs: int, channel: int, value: float) -> bool:
+    """Whether an output is predicted notably better from the input as it reads than with its last other value held."""
+    if len(rows) <= _LARGEST_MOVES:
+        return False
+    held = rows.copy()
+    others = np.flatnonzero(rows[:, channel] != value)
+    held[:, channel] = rows[others[(np.searchsorted(others, np.arange(len(rows)), "right") - 1).clip(0)], channel]
+    return any(
+        _unexplained(rows[:, output], rows[:, [channel, output]], np.arange(2))
+        < (1 - _FEW) * _unexplained(rows[:, output], held[:, [channel, output]], np.arange(2))
+        for output in range(inputs, rows.shape[1])
+    )
+
+
+def _is_foreseen(rows: np.ndarray, inputs: int, channel: int, value: float) -> bool:
+    """Whether the inputs or a calendar mostly say when the output jumps to it, as to a shop's 0 on Sundays."""
+    is_it = (rows[:, channel] == value).astype(float)
+    arrivals = np.diff(is_it, prepend=1).clip(0)
+    if arrivals.sum() < 2 or len(rows) <= _LARGEST_MOVES:
+        return False
+    moves = np.diff(rows[:, :inputs], axis=0, prepend=rows[:1, :inputs])
+    causes = np.column_stack([arrivals, moves.clip(0), moves.clip(None, 0)])
+    return _unexplained(arrivals, causes, np.eye(causes.shape[1], dtype=int)[0]) < arrivals.var() / 2
+
+
 def _are_far(column: np.ndarray) -> np.ndarray:
-    """Cut off from all the others by an empty stretch many times as wide as their range, or reached only by jumps."""
+    """Cut off from all the others by an empty stretch many times as wide as their range."""
     ranked = np.sort(column[np.isfinite(column)])
     few = int(_FEW * len(ranked))
     if not few or not (spread := ranked[-few - 1] - ranked[few]):
@@ -92,20 +158,4 @@ def _are_far(column: np.ndarray) -> np.ndarray:
     breaks = np.flatnonzero(np.diff(ranked) > _ABSURD * spread)
     low = ranked[breaks[breaks < few] + 1].max(initial=-np.inf)
     high = ranked[breaks[breaks >= few]].min(initial=np.inf)
-    return (column < low) | (column > high) | np.isin(column, _only_jumped_to(column))
-
-
-def _only_jumped_to(column: np.ndarray) -> np.ndarray:
-    """Values that come more than once, and that a noisy signal only ever reaches or leaves by an absurd jump.
-
-    That finds them within the range of a trend too.
-    """
-    values = column[np.isfinite(column)]
-    moves = np.abs(np.diff(values))
-    if not np.median(moves):
-        return values[:0]
-    ends = np.column_stack([values[:-1], values[1:]])
-    is_jump = moves > _ABSURD * np.quantile(moves, 1 - 2 * _FEW)
-    only_jumped_to = np.setdiff1d(ends[is_jump], ends[~is_jump & (moves > 0)])
-    found, counts = np.unique(values[np.isin(values, only_jumped_to)], return_counts=True)
-    return found[counts > 1]
+    return (column < low) | (column > high)

@@ -1,6 +1,7 @@
 """From checked data and settings to a `Record`. A slip in what may see which rows gives a false certificate."""
 
 import bisect
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,12 +13,24 @@ from paclti.common.settings import Settings
 from paclti.data.dataset import Dataset, Stretch
 from paclti.data.detrending import detrended, learn_trend
 from paclti.data.pilot import operating_shift
-from paclti.data.record import Origin, Record, Split, count_rows, measured_parts, split_rows
+from paclti.data.record import (
+    Origin,
+    Record,
+    Split,
+    count_rows,
+    from_first_row,
+    measured_parts,
+    split_rows,
+    washout_may_teach,
+)
+from paclti.data.rest import from_rest
 from paclti.data.segments import check_channels, running_on
 from paclti.data.structure import Structure, channel_delays
 from paclti.data.trend import Trend
 
 _FEWEST_HELD = 10
+_NEAR = 0.1  # standard deviations, between the mean of a steady record and its operating point. A judgement
+_SCALE_STEP = 8.0  # between the scales that a still input may get. A prior that is off by its root hardly binds
 _FARTHEST_OFFSET = 1e9  # standard deviations from the mean; beyond it a signal is lost in rounding
 
 
@@ -53,6 +66,7 @@ class Centred(NamedTuple):
 
     record: Record
     movable: np.ndarray  # the channels whose offsets are to be moved to the operating point
+    still_share: float | None = None  # as in `Problem`, for the scales of inputs that are still in the prior rows
 
 
 def centred(dataset: Dataset, split: Split, settings: Settings, stated: Stated | None, trend: Trend | None) -> Centred:
@@ -87,13 +101,51 @@ def centred(dataset: Dataset, split: Split, settings: Settings, stated: Stated |
     return Centred(Record(modelled, split, offsets * has_level, scales, undelayed, origin), movable)
 
 
+def taught_by_washout(first: Centred, structure: Structure, settings: Settings) -> Centred:
+    """For our families, whose priors act on scaled signals. They start from rest where the record does."""
+    record = first.record
+    is_stated = settings.inputs_before is not None
+    if not (settings.standardize and record.n_inputs):
+        return first
+    has_washout = washout_may_teach(record.dataset, settings)
+    spans = from_first_row(record.split.prior) if has_washout else record.split.prior
+    early = _prior_moments(record.dataset, Split(spans, ()))
+    assert early
+    scales, share = _with_still_inputs(np.sqrt(early.variances), record)
+    record = replace(record, scales=scales)
+    rested = has_washout and settings.offsets == "auto" and from_rest(record, structure, is_stated)
+    return Centred(rested or record, first.movable & (not rested), share)
+
+
+def _with_still_inputs(scales: np.ndarray, record: Record) -> tuple[np.ndarray, float | None]:
+    """Only the scored rows show the size of such an input, so it is picked from a fixed list, and paid for.
+
+    A gain of 1 then moves the outputs by about as much as they ever move.
+    """
+    sizes = np.sqrt(np.diag(record.dataset.moments[1]))
+    is_still = scales <= 1e-9 * sizes
+    if not is_still.any():
+        return scales, None
+    growth = np.max(sizes[record.n_inputs :] / scales[record.n_inputs :])
+    powers = np.round(np.log(sizes.clip(1e-300) / growth) / math.log(_SCALE_STEP))
+    weights = 2 / (3 * (np.abs(powers) + 1) * (np.abs(powers) + 2))  # over all whole numbers they add up to 1
+    return np.where(is_still, _SCALE_STEP**powers, scales), float(weights[is_still].prod())
+
+
 def at_operating_point(first: Centred, delays: np.ndarray, structure: Structure) -> Record:
     record = replace(first.record, delays=delays)
     if not first.movable.any():
         return record
-    shift = operating_shift(record, structure, record.learning_spans, first.movable)
+    shift = operating_shift(record, structure, record.learning_spans, first.movable).values
     origin = record.origin._replace(offsets=record.origin.offsets + shift)
     return replace(record, offsets=record.offsets + shift, origin=origin)
+
+
+def leaves_offsets_open(first: Centred, structure: Structure) -> bool:
+    """Whether the prior rows show no clear equilibrium, or end far from where they began, as a step test does."""
+    record = first.record
+    shift = operating_shift(record, structure, record.learning_spans, first.movable)
+    return not (first.movable.all() and shift.is_complete and np.all(np.abs(shift.values) < _NEAR * record.scales))
 
 
 def without_holdout(dataset: Dataset, holdout: float) -> Dataset:

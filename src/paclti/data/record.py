@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from paclti.common.kinds import Json
-from paclti.common.settings import Settings
+from paclti.common.settings import Settings, plain
 from paclti.data.clock import Clock
 from paclti.data.dataset import Dataset
 from paclti.data.landmarks import Landmarks
@@ -22,6 +22,13 @@ Window = Callable[[int, int, int], np.ndarray]  # as `Record.window`
 
 def washout_rows(length: int, washout: int | str) -> int:
     return min(length // 10, LONGEST_AUTO_WASHOUT) if isinstance(washout, str) else washout
+
+
+def washout_may_teach(dataset: Dataset, settings: Settings) -> bool:
+    """A washout of the user's own may be there to keep bad rows out."""
+    length = len(dataset.segments[0])
+    is_usual = washout_rows(length, settings.washout) == washout_rows(length, "auto")
+    return settings.is_bayesian and is_usual and dataset.measured is None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,8 +48,13 @@ class Preprocessing:
     landmarks: Landmarks = field(default_factory=Landmarks)
     was_fitted: bool = True  # to the record, and not given
     counts_from_start: bool = False  # whether a model of the user's own must be run from the record's first row
-    missing: tuple[float, ...] = ()  # placeholders
+    missing: Any = ()  # placeholders, as the setting has them
+    ranges: Sequence[Sequence[float]] = ()  # each channel's least and greatest value; none before format 5
     reading: Json = field(default_factory=dict)  # as in `Dataset`
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.inputs + self.outputs
 
     @property
     def needed_channels(self) -> int | None:
@@ -112,6 +124,11 @@ def with_history(spans: Sequence[Span], lags: int) -> list[Span]:
     return [span._replace(start=max(span.start, lags)) for span in spans if span.stop > lags]
 
 
+def from_first_row(spans: Sequence[Span]) -> tuple[Span, ...]:
+    """With the washout before them."""
+    return tuple(span._replace(start=0) for span in spans)
+
+
 def last_rows(spans: Sequence[Span], count: int) -> list[Span]:
     kept = []
     for span in reversed(spans):
@@ -169,6 +186,7 @@ class Record:
     delays: np.ndarray
     origin: Origin
     unsettled_rows: int = 0  # as in `Preprocessing`
+    starts_at_rest: bool = False  # whether, before its first row, it stood at the offsets
 
     @property
     def n_inputs(self) -> int:
@@ -191,7 +209,13 @@ class Record:
 
     def settled_after(self, rows: int) -> "Record":
         """With no row used before the predictor has so many rows of its past."""
-        return replace(self, split=self.split.from_row(rows), unsettled_rows=max(rows, self.unsettled_rows))
+        split = Split(*(tuple(self.with_past(spans, rows)) for spans in self.split))
+        return replace(self, split=split, unsettled_rows=max(rows, self.unsettled_rows))
+
+    def with_past(self, spans: Sequence[Span], lags: int) -> list[Span]:
+        """The rows of `spans` whose last `lags` rows are known."""
+        rested = [span for span in spans if self.starts_at_rest and not span.segment]
+        return rested + with_history(spans[len(rested) :], lags)
 
     def preprocessing(self, settings: Settings) -> Preprocessing:
         dataset = self.origin.dataset
@@ -206,7 +230,8 @@ class Record:
             delays=self.delays.tolist(),
             reads_outputs=settings.past_outputs,
             landmarks=Landmarks.of(dataset),
-            missing=settings.missing,
+            missing=plain(settings.missing) or (),
+            ranges=dataset.ranges.tolist(),
             reading=dataset.reading,
             unsettled_rows=max(
                 self.unsettled_rows, rows_to_arrive(int(self.delays.max())), self.origin.trend.difference
@@ -226,7 +251,12 @@ class Record:
 
     def as_recorded(self) -> "Record":
         """The user's own channels less their offsets: with their trend, and neither differenced nor delayed."""
-        return replace(self.in_user_units().undelayed(), dataset=self.origin.dataset, offsets=self.origin.offsets)
+        return replace(
+            self.in_user_units().undelayed(),
+            dataset=self.origin.dataset,
+            offsets=self.origin.offsets,
+            starts_at_rest=False,
+        )
 
     def window(self, segment: int, start: int, stop: int) -> np.ndarray:
         """Rows start … stop − 1; those before the segment's beginning are zero."""

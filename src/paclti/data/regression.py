@@ -9,17 +9,18 @@ import scipy
 from numpy.lib.stride_tricks import sliding_window_view
 
 from paclti.common.assumptions import clear
-from paclti.data.record import Record, Span, count_rows, pieces_of, with_history
+from paclti.data.record import Record, Span, count_rows, pieces_of
 from paclti.data.structure import Structure
 
 _WELL_CONDITIONED = 1e-6  # the least eigenvalue at which squaring the rows keeps ten digits
 _RANK_TOLERANCE = 1e-11  # of a column's size: less is taken for rounding
 _CHUNK_ROWS = 4096  # few, because each is copied once for every lag
 _WHITENING_LAGS = 10
+CONSTANT = -1  # its column in `LaggedRows`
 
 
 class LaggedRows(NamedTuple):
-    """`root`ᵀ`root` is the mean of r rᵀ, for r = (z(t), z(t−1), …, z(t−lags)), and then 1 if asked for."""
+    """`root`ᵀ`root` is the mean of r rᵀ, for r = (z(t), z(t−1), …, z(t−lags), 1)."""
 
     root: np.ndarray
     rows: int
@@ -30,8 +31,8 @@ class LaggedRows(NamedTuple):
         return [lag * self.channels + channel for lag in lags for channel in channels]
 
     def regressors(self, structure: Structure, lags: int) -> list[int]:
-        """The columns that an ARX predictor of this structure reads: the lags in turn, then feedthrough."""
-        return self.columns(range(1, lags + 1), range(structure.n_driving)) + list(range(structure.n_direct))
+        """The columns that an ARX predictor of this structure reads: the lags in turn, then the static ones."""
+        return self.columns(range(1, lags + 1), range(structure.n_driving)) + static_columns(structure)
 
     def fit(self, regressors: list[int], targets: list[int]) -> tuple[np.ndarray, np.ndarray]:
         """Coefficients (target, regressor), and a root of the residuals' mean square."""
@@ -47,6 +48,10 @@ class LaggedRows(NamedTuple):
         # A faint ridge, so that a regressor which repeats the earlier ones explains nothing.
         ridge = np.diag(np.append(_RANK_TOLERANCE * np.where(size > 0, size, 1), np.zeros(len(targets))))
         return triangle(np.vstack([columns, ridge]))[:, len(regressors) :]
+
+
+def static_columns(structure: Structure) -> list[int]:
+    return [*range(structure.n_direct), *[CONSTANT] * structure.has_intercept]
 
 
 def least_squares(design: np.ndarray, wanted: np.ndarray) -> np.ndarray:
@@ -67,36 +72,34 @@ def with_lags(chunk: np.ndarray, lags: int) -> np.ndarray:
     return windows.transpose(0, 2, 1).reshape(len(windows), -1)
 
 
-def stacked_chunks(record: Record, spans: Sequence[Span], lags: int, intercept: bool) -> Iterator[np.ndarray]:
+def stacked_chunks(record: Record, spans: Sequence[Span], lags: int) -> Iterator[np.ndarray]:
     for (segment, start, stop), picked in pieces_of(spans, _CHUNK_ROWS):
         rows = with_lags(record.window(segment, start - lags, stop), lags)[picked]
-        yield np.column_stack([rows, np.ones(len(rows))]) if intercept else rows
+        yield np.column_stack([rows, np.ones(len(rows))])
 
 
-def lagged_rows(record: Record, spans: Sequence[Span], lags: int, intercept: bool = False) -> LaggedRows:
-    width = (lags + 1) * record.n_channels + int(intercept)
+def lagged_rows(record: Record, spans: Sequence[Span], lags: int) -> LaggedRows:
+    width = (lags + 1) * record.n_channels + 1
     rows = count_rows(spans)
     gram = np.zeros((width, width))
-    for chunk in stacked_chunks(record, spans, lags, intercept):
+    for chunk in stacked_chunks(record, spans, lags):
         gram += chunk.T @ chunk
     size = np.sqrt(np.diag(gram))
     if size.all() and np.linalg.eigvalsh(gram / np.outer(size, size))[0] > _WELL_CONDITIONED:
         root = np.linalg.cholesky(gram).T
     else:
         root = np.zeros((width, width))
-        for chunk in stacked_chunks(record, spans, lags, intercept):
+        for chunk in stacked_chunks(record, spans, lags):
             root = triangle(np.vstack([root, chunk]))
     return LaggedRows(root / np.sqrt(max(rows, 1)), rows, record.n_channels, lags)
 
 
-def long_regression(
-    record: Record, spans: Sequence[Span], most: int, rows_per_term: int = 4, intercept: bool = False
-) -> LaggedRows:
+def long_regression(record: Record, spans: Sequence[Span], most: int, rows_per_term: int = 4) -> LaggedRows:
     """The longest regression, of at most `most` lags, that the rows can support."""
     lags = most
-    while lags > 1 and count_rows(with_history(spans, lags)) < rows_per_term * lags * record.n_channels:
+    while lags > 1 and count_rows(record.with_past(spans, lags)) < rows_per_term * lags * record.n_channels:
         lags -= 1
-    return lagged_rows(record, with_history(spans, lags), lags, intercept)
+    return lagged_rows(record, record.with_past(spans, lags), lags)
 
 
 class Peak(NamedTuple):

@@ -8,6 +8,7 @@ from scipy.stats import mannwhitneyu
 from paclti.common.assumptions import LARGE_FACTOR, LEVEL, clear
 from paclti.common.errors import InputError
 from paclti.common.settings import Settings
+from paclti.common.values import check_keys
 from paclti.data.dataset import Dataset, Experiment
 from paclti.data.placeholders import WithoutPlaceholders, outliers
 from paclti.data.regression import with_lags
@@ -20,13 +21,17 @@ _SURELY_PRIOR = 0.8  # of the prior rows: with gaps, the split moves a little
 
 def screened(dataset: Dataset, settings: Settings) -> Dataset:
     if settings.missing:
-        marked = [each._replace(rows=WithoutPlaceholders(each.rows, settings.missing)) for each in dataset.experiments]
+        check_keys(settings.missing if isinstance(settings.missing, dict) else {}, dataset.names)
+        marked = [
+            each._replace(rows=WithoutPlaceholders(each.rows, settings.missing, dataset.names))
+            for each in dataset.experiments
+        ]
         dataset = rebuilt(dataset, experiments=tuple(marked))
     first = len(dataset.inputs) * dataset.has_forecasts  # whatever a forecast says is what it said
     measured = (
         [each._replace(rows=each.rows[:][:, first:]) for each in dataset.experiments] if first else dataset.experiments
     )
-    spikes = outliers(measured, dataset.names[first:], settings.real)
+    spikes = outliers(measured, dataset.names[first:], len(dataset.inputs) - first, settings.real)
     for experiment in dataset.experiments[:1]:
         _refuse_interleaved_units(experiment, dataset)
     clock = dataset.clock
@@ -43,7 +48,8 @@ def _less_phase_means(values: np.ndarray, phases: np.ndarray) -> np.ndarray:
 def _refuse_interleaved_units(experiment: Experiment, dataset: Dataset) -> None:
     """Where times or labels come in groups of k, an output follows the row k before it, and not those in between."""
     clock = dataset.clock
-    period = experiment.labelled_period or (round(clock.resolution / clock.step) if clock else 0)
+    is_timed = clock and not clock.counts  # times that advance in every row show that there is one series
+    period = round(clock.resolution / clock.step) if clock and is_timed else experiment.labelled_period
     outputs = experiment.rows[0:CHUNK_ROWS][:, len(dataset.inputs) :]
     if period < 2 or len(outputs) < 10 * period:
         return

@@ -31,18 +31,19 @@ def check_names(names: Sequence[str]) -> None:
         raise InputError(f"{repeated[0]!r} is given twice among the inputs and outputs. Name each channel once.")
 
 
-def check_channels(dataset: Dataset) -> None:
+def check_channels(dataset: Dataset, inputs_may_be_constant: bool = False) -> None:
     if dataset.rows < 10:  # the row count is the real trouble, and is reported once the order is known
         return
-    ranges = np.array([(chunk.min(axis=0), chunk.max(axis=0)) for chunk in dataset.chunks()])
-    for name, low, high in zip(dataset.names, ranges[:, 0].min(axis=0), ranges[:, 1].max(axis=0), strict=True):
+    for name, (low, high) in zip(dataset.names, dataset.ranges, strict=True):
         role = "input" if name in dataset.inputs else "output"
-        if role == "input" and dataset.has_forecasts:
+        is_constant = high - low <= 1e-14 * abs(high)
+        if role == "input" and (dataset.has_forecasts or (is_constant and inputs_may_be_constant)):
             continue
-        if high - low <= 1e-14 * abs(high):
+        if is_constant:
+            step = " If the log begins at a step, give the earlier value as inputs_before=." if role == "input" else ""
             raise InputError(
                 f"The {role} {name!r} is constant (always {high:g}), so nothing can be learned "
-                f"{'from' if role == 'input' else 'about'} it. Leave it out, or check the column."
+                f"{'from' if role == 'input' else 'about'} it. Leave it out, or check the column.{step}"
             )
         if not SIZES[0] < high - low < SIZES[1]:
             raise InputError(
@@ -157,7 +158,7 @@ def build_dataset(
         places = [place for place, each in zip(places, held, strict=True) if len(each.measured)]
         segments = [each for each in held if len(each.measured)]
         measured = tuple(each.measured for each in held if len(each.measured))
-    timed = any(each.times and each.times.is_named and not each.times.are_counts for each in experiments)
+    timed = any(each.times and each.times_have_a_unit and not each.times.are_counts for each in experiments)
     dataset = Dataset(
         segments=tuple(segments),
         inputs=tuple(inputs),
@@ -173,7 +174,7 @@ def build_dataset(
         has_forecasts=has_forecasts,
         measured=measured,
     )
-    check_channels(dataset)
+    check_channels(dataset, inputs_may_be_constant=True)  # the settings may yet say that they were stepped
     return dataset
 
 

@@ -15,6 +15,7 @@ class Structure:
     n_outputs: int
     past_outputs: bool = True
     feedthrough: bool = False
+    has_intercept: bool = False
 
     @property
     def n_channels(self) -> int:
@@ -28,6 +29,11 @@ class Structure:
     @property
     def n_direct(self) -> int:
         return self.n_inputs if self.feedthrough else 0
+
+    @property
+    def n_static(self) -> int:
+        """How many regressors act without the state: the direct inputs, and then any constant."""
+        return self.n_direct + self.has_intercept
 
     @property
     def output_channels(self) -> list[int]:

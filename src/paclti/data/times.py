@@ -16,10 +16,12 @@ from paclti.data.rows import CHUNK_ROWS, Spool
 
 CLOCK = re.compile(r"\d+:\d\d(:\d\d)?([.,]\d+)?")
 DATE = re.compile(r"\d{1,4}[-/.](\d{1,2}|[A-Za-z]{3})[-/.]\d{1,4}([ T,].*)?|\d{4}-\d\d")
+_END_OF_DAY = r"(?<=[ T])24(?=:00(?!:[0-9]*[1-9]))"
 _DURATION = re.compile(r"-?\d+ days?,? [-+]?[\d:.]+")
 _SERIAL_DAYS = (25569, 73050)  # a spreadsheet's numbers for 1970 and 2100
 _NUMERIC_DATE = re.compile(r"(\d{1,2})([-/.])\d{1,2}\2(\d{2}|\d{4})([ T,].*)?")
-_ZONE = re.compile(r":\d\d([.,]\d+)? ?(Z|[-+]\d\d(:?\d\d)?)$")
+_ZONE = re.compile(r":\d\d([.,]\d+)? ?(Z|UTC|GMT|[-+]\d\d(:?\d\d)?)$")
+_MOST_REPEATS = 100  # of each time: in a table of many units, or by a clock that drops the seconds
 _PACKED = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _DURATIONS = {"%H:%M": 60.0, "%H:%M:%S": 1.0, "%M:%S": 1.0}  # the seconds in a unit of the last field
 
@@ -62,7 +64,7 @@ def looks_like_time(cell: object) -> bool:
 def zone_of(cell: object) -> str | None:
     """The zone that a date states: its name if it has one, and otherwise its offset."""
     if isinstance(cell, str) and (found := _ZONE.search(cell)):
-        cell = pd.Timestamp(f"2000-01-01 00:00{found[2]}")
+        cell = pd.Timestamp(f"2000-01-01 00:00 {found[2]}")
     if not isinstance(cell, pd.Timestamp) or cell.tz is None:
         return None
     name = getattr(cell.tz, "key", None) or getattr(cell.tz, "zone", None)  # zoneinfo's word, and pytz's
@@ -82,6 +84,10 @@ def _dates(style: str, cells: pd.Series) -> pd.Series:
     dates = pd.to_datetime(text, format=style, errors="coerce", utc=True)
     if style == "ISO8601" and dates.isna().any():  # the standard allows a comma before a fraction of a second
         dates = pd.to_datetime(text.str.replace(",", "."), format=style, errors="coerce", utc=True)
+    if dates.isna().any() and (ends_a_day := text.str.contains(_END_OF_DAY).eq(True)).any():
+        dates[ends_a_day] = _dates(style, text[ends_a_day].str.replace(_END_OF_DAY, "00", regex=True)) + pd.Timedelta(
+            days=1
+        )
     return dates.where(dates.dt.year > 1) if style == "mixed" else dates  # a guess that found no year is wrong
 
 
@@ -267,6 +273,14 @@ class TimeColumn:
         return found[best], best
 
 
+def advances(times: Times | None) -> bool:
+    """Whether a column that nobody named is plainly the clock. A version number only looks like a date."""
+    if times is None:
+        return False
+    moves = np.diff(times.values[0:CHUNK_ROWS][:, 0])
+    return len(moves) < 2 or _MOST_REPEATS * int(np.count_nonzero(np.nan_to_num(moves))) >= len(moves)
+
+
 def evenness(times: Times) -> Evenness:
     try:
         clock = clock_of(times, "")
@@ -313,13 +327,13 @@ def times_of(index: pd.Index | None) -> Times | None:
 
 
 def _from_text(index: pd.Index) -> Times | None:
-    """As `read_csv(index_col=0)` leaves dates. Like a column that nobody asked for, they give no unit of time."""
+    """As `read_csv(index_col=0)` leaves dates."""
     if not looks_like_time(index[0]):
         return None
     column = TimeColumn(None, "The index")
     try:
         column.add(pd.Series(index, dtype=object), range(len(index)))
-        return column.finish()[0]._replace(is_named=False)
+        return times if advances(times := column.finish()[0]) else None
     except InputError:
         return None
 

@@ -291,6 +291,13 @@ def without_intercept(predictor: Linear) -> tuple[np.ndarray, np.ndarray]:
     return predictor.framing.offsets + shift, -left[:, ~has_level] @ along[~has_level]
 
 
+def at_own_offsets(predictor: Predictors) -> Filter:
+    """One predictor, which differs only in how it starts."""
+    assert isinstance(predictor, Filter)
+    offsets, left = without_intercept(predictor)
+    return replace(predictor, constant=-left, framing=replace(predictor.framing, offsets=offsets))
+
+
 @dataclass(frozen=True, eq=False)
 class Baseline:
     """A fixed predictor, by its response (lag, output, channel) to the user's channels less `offsets` and `trend`."""

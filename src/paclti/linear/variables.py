@@ -32,6 +32,8 @@ def linear_variables(problem: Problem, draws: Losses, with_matrices: bool) -> xr
         gains = steady_state_gains(flat)
         own["steady_state_gain"] = (*DRAW, "output", "input"), gains.reshape(*systems.shape, *gains.shape[1:])
     own |= _matrices(problem, systems.folded.system, DRAW) if with_matrices else {}
+    if family.has_intercept and systems.intercept is not None:
+        own["intercept"] = (*DRAW, "output"), systems.intercept
     return group(own, {**_labels(problem), "lag": np.arange(1, lags + 1)})
 
 
@@ -39,7 +41,7 @@ def linear_groups(problem: Problem, sources: Mapping[str, Losses], models: Mappi
     """The single `models`, and the systems that were derived from a user's model. There are none unless linear."""
     groups = {"models": _models_group(problem, models)} if all(map(systems_of, models.values())) else {}
     for name, draws in sources.items():
-        if (systems := systems_of(draws)) and systems.intercept is not None:
+        if (systems := systems_of(draws)) and systems.intercept is not None and not problem.family_name:
             variables = _matrices(problem, systems.system, DRAW) | {"intercept": ((*DRAW, "output"), systems.intercept)}
             held = group(variables, _labels(problem))
             groups[f"{name}_predictors"] = held.assign({each: without_repeats(held[each]) for each in "AC"})

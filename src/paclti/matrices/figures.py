@@ -12,7 +12,8 @@ from paclti.certificate.trace import Trace
 from paclti.linear.forecast import plant_of, settling_lags, steady_state, steady_state_gains
 from paclti.linear.lti import StateSpace, delayed, first_terms
 from paclti.matrices.stored import stored_matrices
-from paclti.plant.pairs import POOR_FIT, Pair, Spread, onsets, pair_of_responses
+from paclti.plant.pairs import FASTEST_LAG, POOR_FIT, Pair, Spread, onsets, pair_of_responses
+from paclti.plant.transfer import Transfer
 from paclti.plant.tuning import Tuned, simc
 
 _MOST_DRAWS = 1000
@@ -36,7 +37,8 @@ class Interval(NamedTuple):
 class FirstOrder(NamedTuple):
     """K (1 − e^(−(t − L)/τ)), fitted to the step response of each pair of channels. Each is (outputs, inputs).
 
-    `misfit` is the RMS of what that model leaves, over the response's peak. Above 0.05 it is a poor summary.
+    `misfit` is the RMS of what that model leaves of the response that fits the rows best, over its peak. Above 0.05 it
+    is a poor summary.
     """
 
     gain: Interval
@@ -48,7 +50,8 @@ class FirstOrder(NamedTuple):
 class PiSettings(NamedTuple):
     """By the SIMC rule, for u = proportional_gain · (e + ∫e dt / integral_time). Each is (outputs, inputs).
 
-    `gain_margin` is the least over the figures' intervals. Where it would be under 2, `closed_loop_time` is raised.
+    `gain_margin` is the least over the figures' intervals, and on the model that fits the rows best. Where it would be
+    under 2, `closed_loop_time` is raised.
     """
 
     proportional_gain: np.ndarray
@@ -73,6 +76,8 @@ class PlantFigures(NamedTuple):
     is_conjugate: np.ndarray  # whether it is the second of its pair
     unstable_share: float
     integrates: bool
+    transfers: list[list[Transfer | None]]  # [output][input]: the model behind the figures
+    predicted_gain: Interval  # that the predictors imply, with which a forecast ends
 
 
 def plant_figures(trace: Trace, level: float) -> PlantFigures:
@@ -128,7 +133,16 @@ def plant_figures(trace: Trace, level: float) -> PlantFigures:
         is_conjugate=poles[central].imag < 0,
         unstable_share=unstable_share,
         integrates=integrates,
+        transfers=[[_transfer(stored[output, name]) for name in described.inputs] for output in described.outputs],
+        predicted_gain=_interval(np.nan_to_num(steady_state_gains(draws)), level),
     )
+
+
+def _transfer(pair: Pair) -> Transfer | None:
+    if pair.transfers or not pair.gain:
+        return next(iter(pair.transfers), None)
+    dead_time, lag = (each.mean if each else FASTEST_LAG for each in (pair.dead_time, pair.time_constant))
+    return Transfer.of_lags(pair.gain.mean, dead_time, [lag])
 
 
 def _tuned(figures: FirstOrder, pairs: Sequence[Pair], step: float) -> tuple[PiSettings, dict[tuple[str, str], str]]:
@@ -143,7 +157,12 @@ def _tuned(figures: FirstOrder, pairs: Sequence[Pair], step: float) -> tuple[PiS
         elif misfit[0] > POOR_FIT:
             reasons[pair.output, pair.input] = "the SIMC rule needs a response like one lag with a dead time"
         else:
-            settings[place] = np.array(simc(gain, time_constant / step, dead_time / step)) * [1, step, step, 1]
+            settings[place] = np.array(simc(gain, time_constant / step, dead_time / step, pair.transfers)) * [
+                1,
+                step,
+                step,
+                1,
+            ]
     return PiSettings(*np.moveaxis(settings, -1, 0)), reasons
 
 

@@ -23,7 +23,8 @@ def stored_systems(trace: Trace, name: str) -> Systems:
     preprocessing = trace.assessment.deployment.preprocessing
     framing = Framing(np.array(preprocessing.offsets), preprocessing.trend, np.array(preprocessing.delays))
     held = _group(trace, name)
-    has_intercept = "intercept" in held and (name == "models" or held is not trace.groups[name])
+    may_be_the_users = trace.assessment.description.custom_prior and name != "models" and held is trace.groups[name]
+    has_intercept = "intercept" in held and not may_be_the_users
     intercept = held["intercept"].values.reshape(1, -1, len(preprocessing.outputs)) if has_intercept else None
     return Systems(stored_matrices(trace, name).take(None), framing, intercept)
 

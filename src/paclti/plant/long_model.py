@@ -10,6 +10,7 @@ from scipy.linalg import solve_triangular
 from paclti.common.assumptions import clear
 from paclti.data.record import Record, count_rows, with_history
 from paclti.data.regression import lagged_rows, long_regression, triangle
+from paclti.plant.transfer import Transfer
 
 _MOST_LAGS = 60
 _MOST_TERMS = 300  # lags × channels, to bound the time
@@ -40,6 +41,10 @@ class LongModel(NamedTuple):
     def gains(self, channel: int) -> np.ndarray:
         return self.coefficients[..., channel].sum(axis=1) / self._denominators
 
+    def transfer(self, channel: int) -> Transfer:
+        mean = self.coefficients.mean(axis=0)
+        return Transfer([0.0] * self.delays[channel] + mean[:, channel].tolist(), [1.0, *(-mean[1:, -1]).tolist()])
+
     def impulses(self, channel: int, count: int) -> np.ndarray:
         """(draw, lag), for the first so many draws."""
         radius = np.abs(np.roots(np.append(1, -self.coefficients[:, 1:, -1].mean(axis=0)))).max(initial=0.5)
@@ -56,7 +61,7 @@ def fit_long_model(record: Record, output: int, has_feedthrough: bool, count: in
     """With `count` draws, in mirrored pairs about the least-squares fit."""
     inputs = record.n_inputs
     spans = with_history(record.whole, int(record.delays.max()))
-    table = long_regression(record, spans, min(_MOST_LAGS, _MOST_TERMS // record.n_channels), 8, intercept=True)
+    table = long_regression(record, spans, min(_MOST_LAGS, _MOST_TERMS // record.n_channels), 8)
     target = inputs + output
     channels = [*range(inputs), *([] if record.dataset.is_sparse else [target])]
     first = [-1, *(range(inputs) if has_feedthrough else ())]
@@ -69,7 +74,7 @@ def fit_long_model(record: Record, output: int, has_feedthrough: bool, count: in
         lags: count_rows(with_history(spans, lags)) for lags in range(fewest, min(fewest + _SPARE_LAGS, table.lags) + 1)
     }
     lags = max(lags for lags, kept in rows.items() if kept >= _KEPT * rows[fewest])
-    table = lagged_rows(record, with_history(spans, lags), lags, intercept=True)  # on every row that has such a past
+    table = lagged_rows(record, with_history(spans, lags), lags)  # on every row that has such a past
     columns = first + lagged[: lags * len(channels)]
     estimate, residual = table.fit(columns, [target])
     mean_square = float(np.sum(residual**2)) / max(table.rows - len(columns), 1)

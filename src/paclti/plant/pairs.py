@@ -8,6 +8,7 @@ from scipy.special import ndtr, ndtri
 
 from paclti.common.assumptions import clear
 from paclti.common.settings import LONGEST_DELAY
+from paclti.plant.transfer import Transfer
 
 _POINTS = 300  # of a step response, at which it is fitted
 _ITERATIONS = 25
@@ -121,6 +122,8 @@ class Pair:
     time_constant: Spread | None = None
     dead_time: Spread | None = None
     misfit: Spread | None = None
+    # The model behind the figures, and then any other that fits the rows better. Empty before format 5.
+    transfers: tuple[Transfer, ...] = ()
 
 
 def has_effect(gains: np.ndarray) -> bool:
@@ -138,7 +141,12 @@ def pair_of_lags(output: str, source: str, draws: np.ndarray) -> Pair:
     if lags.shape[1] == 2:
         times = np.arange(int(np.median(onset + 5 * lags.sum(axis=1))) + 20)
         summary = fit_lag(unit_step(times, onset[:_MOST_FITTED, None], *lags[:_MOST_FITTED].T[..., None]))
-    return Pair(output, source, "", *map(Spread.of, (gain, onset, *summary[1:])))
+    return _pair(output, source, gain, onset, summary)
+
+
+def _pair(output: str, source: str, gains: np.ndarray, onsets: np.ndarray, summary: LagFit) -> Pair:
+    gain, onset, time_constant, dead_time, misfit = map(Spread.of, (gains, onsets, *summary[1:]))
+    return Pair(output, source, "", gain, onset, time_constant, dead_time, misfit)
 
 
 def pair_of_responses(output: str, source: str, impulses: np.ndarray, gains: np.ndarray, early: int) -> Pair:
@@ -148,7 +156,7 @@ def pair_of_responses(output: str, source: str, impulses: np.ndarray, gains: np.
     is_sharp = np.abs(some[:, :early].mean(axis=0)).max() > _SHARP * some[:, :early].std(axis=0).max()
     # A threshold on a noisy response gives a wrong onset.
     onset = onsets(some, early) if is_sharp or np.median(summary.misfit) > 2 * POOR_FIT else summary.dead_time
-    pair = Pair(output, source, "", *map(Spread.of, (gains, onset, *summary[1:])))
+    pair = _pair(output, source, gains, onset, summary)
     return pair if is_sharp or has_effect(gains) else Pair(output, source, gain=pair.gain)
 
 

@@ -229,7 +229,7 @@ class ProcessModel:
         """(draw, input, parameter): the gain, and then its shape. They come in mirrored pairs about the estimate."""
         size = self.shapes.size
         tables = self.linearised
-        held = self._idle_lags(regressed(tables, self.whitening))
+        held = self._idle(regressed(tables, self.whitening))
         free = np.setdiff1d(np.arange(tables[0].shape[1]), held)
         tables = [each[:, free] for each in tables]
         found = regressed(tables, self.whitening) if is_rough else averaged(tables)
@@ -263,10 +263,12 @@ class ProcessModel:
         A dead time shows in the few rows after each move, so its likelihood has shoulders and further peaks.
         """
         found = np.zeros(len(self.shapes))
-        variances = np.diag(regressed(self.linearised, self.whitening).covariance)
+        linearised = regressed(self.linearised, self.whitening)
+        variances = np.diag(linearised.covariance).copy()
+        variances[self._idle(linearised)] = 0
         for channel in np.setdiff1d(np.arange(len(found)), self.weak):
             place = channel * self.shapes.shape[1]
-            shifts = np.maximum(math.sqrt(variances[place]) * _SHIFTS, -self.shapes[channel, 0])
+            shifts = np.maximum(math.sqrt(variances[place] or 1 / 12) * _SHIFTS, -self.shapes[channel, 0])
             shifts = np.unique(np.minimum(shifts, _longest_delay(self.length)))
             log_evidence = []
             for shift in shifts:
@@ -318,14 +320,16 @@ class ProcessModel:
         place = shapes.size - len(own) + self.gain_columns[channel]
         return float(found.coefficients[place]), math.sqrt(found.covariance[place, place])
 
-    def _idle_lags(self, linearised: Regressed) -> np.ndarray:
-        """A lag within a row, or a second one that is next to nothing or equal to the first, hardly shows.
+    def _idle(self, linearised: Regressed) -> np.ndarray:
+        """The entries of `shapes` whose slope all but vanishes, so that their variance is huge and their draws absurd.
 
-        Its variance then comes out huge, and its draws absurd, so it is held at its estimate.
+        They are held at their estimates: a lag within a row and the dead time beside it, or a second lag that is next
+        to nothing or equal to the first.
         """
         is_vague = LARGE_FACTOR**2 * np.diag(linearised.covariance)[: self.shapes.size].reshape(self.shapes.shape) > 1
-        is_minor = (self.shapes < 0) | (self.shapes < self.shapes[:, 1:].max(axis=1, keepdims=True))
-        is_minor[:, 0] = False
+        slowest = self.shapes[:, 1:].max(axis=1, keepdims=True)
+        is_minor = (self.shapes < 0) | (self.shapes < slowest)
+        is_minor[:, :1] = slowest < 0
         return np.flatnonzero(is_vague & is_minor)
 
 
@@ -447,9 +451,9 @@ def _begins_at_rest(stretch: Stretch, model: ProcessModel) -> bool:
     return bool((abs(slope) + 2 * math.sqrt(covariance[0, 0])) * reach < _STILL * np.ptp(stretch.output))
 
 
-def fit_process_model(stretches: list[Stretch]) -> ProcessModel:
+def fit_process_model(stretches: list[Stretch], is_said_to_rest: bool) -> ProcessModel:
     at_rest = _fitted(stretches, has_start=False)
-    if all(_begins_at_rest(each, at_rest) for each in stretches):
+    if is_said_to_rest or all(_begins_at_rest(each, at_rest) for each in stretches):
         return at_rest
     started = _fitted(stretches, has_start=True)
     strong = np.setdiff1d(np.arange(len(started.shapes)), started.weak)

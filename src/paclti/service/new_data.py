@@ -1,5 +1,6 @@
 """New data, matched to a certificate's channels and placed by its clock. Results go back in the data's own shape."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from paclti.data.arrays import as_pandas
 from paclti.data.clock import DAY, Clock, Times, clock_of, is_near
 from paclti.data.dataset import Dataset, Experiment, HeldOutputs, Place
 from paclti.data.names import default_names, positions_of, require_same_unit
-from paclti.data.placeholders import WithoutPlaceholders
+from paclti.data.placeholders import dropouts, without
 from paclti.data.record import Preprocessing
 from paclti.data.rows import CHUNK_ROWS, Rows
 from paclti.data.segments import Unbroken, cut, skipped_rows
@@ -63,11 +64,26 @@ class Matcher:
             raise InputError(f"x is missing. This predictor needs the inputs {', '.join(self.wanted.inputs)}.")
         y, x = arrays.unstacked(y, x)
         found = [arrays.experiment_of(pair, self.wanted) for pair in arrays.paired(y, x, self.wanted)]
-        marked = [each._replace(rows=WithoutPlaceholders(each.rows, self.preprocessing.missing)[:]) for each in found]
+        marked = [
+            each._replace(rows=without(self.preprocessing.missing, each.rows[:], self.preprocessing.names))
+            for each in found
+        ]
         return list(zip(marked, y if arrays.is_several(y) else [y], strict=True))
 
     def experiments(self, y: UserData, x: UserData, start: int | None) -> list[Given]:
-        return [self._given(experiment, own, start) for experiment, own in self.tables(y, x)]
+        return [self._given(self._bridged(experiment), own, start) for experiment, own in self.tables(y, x)]
+
+    def _bridged(self, experiment: Experiment) -> Experiment:
+        """Without dropouts. A value within the record's range may be real for reasons that these rows do not show."""
+        rows, ranges = experiment.rows[:], self.preprocessing.ranges
+        for channel, value in list(dropouts(rows[-CHUNK_ROWS:], len(self.wanted.inputs))) if ranges else ():
+            if not ranges[channel][0] <= value <= ranges[channel][1]:
+                name = self.preprocessing.names[channel]
+                count = np.count_nonzero(rows[:, channel] == value)
+                message = f"{name!r} drops to {value:g} in {count:,} row(s), which were taken as missing."
+                warnings.warn(message, RuntimeWarning, stacklevel=5)
+                rows = without({name: [value]}, rows, self.preprocessing.names)
+        return experiment._replace(rows=rows)
 
     def future(self, x: UserData, start: int | None, after: Given | None = None) -> Future:
         channels = arrays.as_channels(x, "the future inputs", self.wanted.inputs)
@@ -115,7 +131,7 @@ class Matcher:
         """Of every row. The first is placed by `start`, by its time, or by rows that the record had too."""
         times = experiment.times
         clock = self.clock
-        self._require_sample_time(times)
+        self._require_sample_time(times, experiment.times_have_a_unit)
         rows, skipped = skipped_rows(experiment, clock)
         if clock and clock.slots and times and clock.places(times):  # what it never has a row for counts for nothing
             skipped = np.diff(clock.steps_of(times))[rows - 1] - 1
@@ -258,7 +274,7 @@ class Matcher:
         rows_a_day = max(1, len(clock.slots) // 5) if is_weekly else len(clock.slots)
         return (moves > 1) & ((moves - 1) % rows_a_day == 0) & (moves <= 1 + _LONGEST_HOLIDAY * rows_a_day)
 
-    def _require_sample_time(self, times: Times | None) -> None:
+    def _require_sample_time(self, times: Times | None, has_unit: bool) -> None:
         clock = self.clock
         if times is None or times.are_counts or len(times.values) < 2:
             return
@@ -269,7 +285,7 @@ class Matcher:
                 self._require_step(step, clock.step)
         elif own := clock_of(times, "the data"):
             is_numbered = clock and clock.counts and not times.dated and not np.any(times.values[:] % 1)
-            if times.is_named:
+            if times.is_named and has_unit:
                 self._require_step(own.step, 1.0 if is_numbered else None)
 
     def _require_step(self, step: float, own: float | None = None) -> None:

@@ -197,7 +197,7 @@ class Watch:
             following += given >= 0
 
     def _outside_the_record(self, row: list[float]) -> bool:
-        ranges = self.plan.deployment.ranges
+        ranges = self.plan.deployment.preprocessing.ranges[self._inputs :]
         return any(
             not least <= value <= most for value, (least, most) in zip(row[self._inputs :], ranges, strict=False)
         )

@@ -22,7 +22,7 @@ def section(figures: PlantFigures, summary: Summary, level: float, unit: str) ->
     modes = np.flatnonzero(figures.shows & ~figures.is_conjugate)
     intervals = "" if summary.method == GIVEN else f"Brackets hold {percent(level)} credible intervals. "
     notes = [f"{intervals}None of this is certified. Gains are in the output's unit for each unit of the input."]
-    notes += reasons(figures)
+    notes += [*reasons(figures), *disagreements(figures, summary)]
     if np.any(figures.first_order.misfit.mean > POOR_FIT):
         notes.append(
             f"Where the misfit is above {POOR_FIT:.0%}, a first-order model is a poor summary: see the step plot."
@@ -69,11 +69,28 @@ def in_brief(figures: PlantFigures, summary: Summary, unit: str) -> list[str]:
             )
     if lines:
         lines[-1] += " Not certified." if summary.method == GIVEN else " Brackets are 90% intervals, and not certified."
-    return [*lines, *reasons(figures)]
+    return [*lines, *reasons(figures), *disagreements(figures, summary)]
 
 
 def reasons(figures: PlantFigures) -> list[str]:
     return _grouped("No figures", figures.undefined)
+
+
+def disagreements(figures: PlantFigures, summary: Summary) -> list[str]:
+    """Where the predictor, which is fitted for one step, settles elsewhere than the plant's own fit."""
+    own, predicted = figures.gain, figures.predicted_gain
+    apart = np.maximum(own.lower - predicted.upper, predicted.lower - own.upper) > 0
+    is_notable = np.abs(predicted.mean - own.mean) > POOR_FIT * np.abs(own.mean)
+    gains = [
+        f"{_cell(predicted, output, source)} for {summary.inputs[source]} -> {summary.outputs[output]}"
+        for output, source in np.argwhere(apart & is_notable & np.isfinite(figures.first_order.time_constant.mean))
+    ]
+    if not gains or summary.settings.difference:
+        return []
+    return [
+        f"The predictor implies another gain: {', '.join(gains[:MOST_LISTED])}. Long forecasts, simulate and its "
+        "export end there. For the long run, use plant().to_control()."
+    ]
 
 
 def _grouped(lack: str, reasons: dict[tuple[str, str], str]) -> list[str]:

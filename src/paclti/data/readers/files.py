@@ -34,7 +34,7 @@ from paclti.data.readers.request import Columns, Reading, Table, joined, listed
 from paclti.data.readers.text import read_text
 from paclti.data.rows import Spool
 from paclti.data.segments import build_dataset, check_channel_count, common_clock
-from paclti.data.times import TimeColumn, evenness, in_zone
+from paclti.data.times import TimeColumn, advances, evenness, in_zone
 
 
 class Read(NamedTuple):
@@ -80,15 +80,16 @@ def read_data(
     time_format
         How the times are spelled, in `strptime`'s codes, such as "%d.%m.%Y %H:%M"; or "excel" or "numbers".
     missing
-        Further values or words that stand for a missing value.
+        Further values or words that stand for a missing value; or such values by column, as in {"level": 0}.
     time_zone
         That of local times which state none, such as "Europe/Berlin". It places the hours at which the clocks change.
     experiment
         In a long table, the column that says which unit or run each row belongs to.
     ignore_time
-        Pass over a column that looks like time. Unnamed, such a column still shows gaps and places the rows.
+        Pass over a column that looks like time. Otherwise such a column is the time, named or not.
     sort_times
         Sort the rows by their time, and keep the first row of each time.
+
     Returns
     -------
     Dataset
@@ -155,7 +156,7 @@ def read_file(path: FilePath, columns: Sequence[Column], reading: Reading) -> Re
         "spelling": spelling,
         "time_zone": reading.time_zone,
         "decimal": table.decimal,
-        "missing": list(map(str, listed(reading.missing))),
+        "missing": reading.missing_texts,
         "sort_times": reading.sort_times,
         "ignore_time": reading.ignore_time,
     }
@@ -190,8 +191,10 @@ def _experiment(table: Table, reading: Reading, label: str) -> tuple[Experiment,
     places = [table.time_name] if table.time_name else [] if reading.ignore_time else list(table.unused)
     places += [" and ".join(places)] if len(places) == 2 else []
     columns = {where: TimeColumn(reading.time_format, where, reading.usual.get("spelling")) for where in places}
+    missing = reading.missing_numbers(table.names, label)
     for block in table.blocks:
-        rows.add(np.where(are_among(block.values, reading.missing_numbers.tolist()), np.nan, block.values))
+        is_missing = [are_among(column, own) for column, own in zip(block.values.T, missing, strict=True)]
+        rows.add(np.where(np.transpose(is_missing), np.nan, block.values))
         given = [block.time] if table.time_name else [*block.unused, joined(block.unused)]
         for where, cells in zip(places, given, strict=False):
             with _unless_unasked(table, columns, where):
@@ -201,6 +204,7 @@ def _experiment(table: Table, reading: Reading, label: str) -> tuple[Experiment,
     for where, column in list(columns.items()):
         with _unless_unasked(table, columns, where):
             found[where] = column.finish()
+    found = {where: each for where, each in found.items() if table.time_name or advances(each[0])}
     experiment = Experiment(rows.finish(), None, label, table.labelled_period, tuple(table.remarks))
     if not found:
         if reading.time_format or reading.time_zone:

@@ -13,7 +13,7 @@ import pyarrow.compute
 from paclti.common.errors import InputError
 from paclti.data.names import Column, locate
 from paclti.data.readers import cells
-from paclti.data.readers.layout import MOST_JUDGED, Line, Rows, column_names, counts_up, find_header
+from paclti.data.readers.layout import MOST_JUDGED, TAG, Line, Rows, column_names, counts_up, find_header, has_tags
 from paclti.data.readers.request import (
     MOST_UNUSED,
     TIME_SAMPLE_ROWS,
@@ -44,6 +44,7 @@ class Grid:
         """`positional` is as in `Rows`. `margin` counts the empty columns to the left, which the lines lack."""
         self._label = label
         self._missing = reading.missing_words
+        self._has_tags = has_tags(head)
         header, self.data = find_header(self._marked(head), (*wanted, *listed(reading.time)), reading.header_row, label)
         sample = [line for line in self.data if line.values]
         self._names = _names(header, sample, wanted, positional)
@@ -57,7 +58,8 @@ class Grid:
         sample = [line for line in self.data if line.values]
         if above := sum(bool(line.width) for line in head if line.number < self.data[0].number) - bool(header):
             self._remarks.append(f"skipped {above} line(s) above the data")
-        self.rows = Rows(sample, self.columns, self.width, bool(self._time), positional, label)
+        self._headings = [line.cells for line in head if header and header.number <= line.number < self.data[0].number]
+        self._headers_again = 0
         self._samples = [
             [line.cells[column] for line in sample if column < len(line.cells)] for column in range(self.width)
         ]
@@ -71,15 +73,22 @@ class Grid:
         ):
             self.marks[self._time[0]] = self._mark(self._time[0], reading)
         self._unused = [] if self._time or reading.ignore_time else self._unused_times()
+        self.rows = Rows(
+            sample, self.columns, self._time or self._unused, self.width, bool(self._time), positional, label
+        )
 
     @property
     def used(self) -> list[int]:
         return sorted({*self.columns, *self._time, *self._unused})
 
-    def table(self, blocks: Iterator[Block]) -> Table:
+    def table(self, blocks: Iterator[Block], remarks: Sequence[str] = ()) -> Table:
+        """The `remarks` are read once the blocks have been."""
+
         def with_remarks() -> Iterator[Block]:
             yield from blocks
-            self._remarks += self.rows.skipped()
+            self._remarks += [*self.rows.skipped(), *remarks]
+            if self._headers_again:
+                self._remarks.append(f"passed over {self._headers_again} line(s) that repeat the header")
 
         time_name = " and ".join(map(self._where, self._time))
         names = [self._names[column] for column in self.columns]
@@ -106,7 +115,9 @@ class Grid:
         )
 
     def convert(self, lines: Sequence[Line]) -> Block:
-        kept = self.rows.data_among(self._marked(lines))
+        own = [line for line in lines if not (line.width and line.cells in self._headings)]
+        self._headers_again += len(lines) - len(own)
+        kept = self.rows.data_among(self._marked(own))
         values = np.array([self._numbers(kept, column) for column in self.columns]).reshape(len(self.columns), -1).T
         time = [
             pd.Series(self._numbers(kept, each), dtype=float)
@@ -118,7 +129,9 @@ class Grid:
         return Block(values, [line.number for line in kept], joined(time), unused)
 
     def _marked(self, lines: Sequence[Line]) -> list[Line]:
-        """With the user's words for a missing value replaced by ours."""
+        """With the user's words for a missing value replaced by ours, and with tags that look like no comment."""
+        if self._has_tags:
+            lines = [replace(each, cells=["tag", *each.cells[1:]]) if _is_tagged(each) else each for each in lines]
         if not self._missing:
             return list(lines)
 
@@ -185,6 +198,10 @@ class Grid:
                     line.cells[column], mark, f"{self._where(column)}, line {line.number}"
                 ) from None
         return found
+
+
+def _is_tagged(line: Line) -> bool:
+    return bool(line.cells and TAG.fullmatch(str(line.cells[0]))) and any(map(cells.is_value, line.cells[1:]))
 
 
 def _present(given: pa.Array) -> pd.Series:

@@ -11,8 +11,10 @@ from typing import Any
 from paclti.common.errors import InputError
 from paclti.data.names import Column, matches
 from paclti.data.readers import cells
+from paclti.data.times import looks_like_time
 
 COMMENT = re.compile(r"\s*(#(?!N/A|NV|[A-Z/0]+[!?])|%|//)+\s*")
+TAG = re.compile(r"\s*#\w[\w-]*")
 MOST_JUDGED = 40  # of a wide table's unused columns, which show its decimal mark and hold the labels of its totals
 _MOST_CLOSING_LINES = 20
 _TOTALS = r"(grand |sub-?)?totals?|totale|sum|summe|suma|somme|gesamt"
@@ -66,6 +68,12 @@ def named_columns(line: Line, wanted: Sequence[Column]) -> int:
     """How many of the wanted names this line holds."""
     names = line.names
     return sum(bool(matches(name, names)) for name in wanted if isinstance(name, str) and not name.strip().isdecimal())
+
+
+def has_tags(head: Sequence[Line]) -> bool:
+    """Whether a first cell like #4 labels its row. Among first cells that are numbers or times it is a comment."""
+    firsts = [line.cells[0] for line in head if any(map(cells.is_value, line.cells[1:]))]
+    return sum(bool(TAG.fullmatch(str(each))) or cells.is_text(each) for each in firsts) > len(firsts) / 2
 
 
 def counts_up(texts: Sequence[object]) -> bool:
@@ -143,9 +151,19 @@ class Rows:
     """Holds back a line that is data, or a gap, only if more data follow it."""
 
     def __init__(
-        self, sample: list[Line], columns: list[int], width: int, timed: bool, positional: bool, label: str
+        self,
+        sample: list[Line],
+        columns: list[int],
+        clock: list[int],
+        width: int,
+        timed: bool,
+        positional: bool,
+        label: str,
     ) -> None:
-        """With `positional`, an empty cell leaves no trace, so every row must have all its cells."""
+        """The `clock` is `timed` if the user named it.
+
+        With `positional`, an empty cell leaves no trace, so every row must have all its cells.
+        """
         self._columns = columns
         self._width = width
         self._timed = timed
@@ -153,8 +171,11 @@ class Rows:
         self._label = label
         others = [column for column in range(width) if column not in columns][:MOST_JUDGED]
         by_column = {column: [line.cells[column] for line in sample if column < len(line.cells)] for column in others}
-        self._of_values = [
-            column for column, own in by_column.items() if sum(map(cells.is_value, own)) > len(sample) / 2
+        numbering = [0] if 0 in by_column and counts_up(by_column[0][:3]) else []
+        self._clock = [
+            column
+            for column in clock or numbering
+            if 2 * sum(map(cells.is_value, by_column.get(column, ()))) > len(sample)
         ]
         counts = Counter((column, cell) for column, own in by_column.items() for cell in own if cells.is_text(cell))
         self._usual_words = {key for key, count in counts.items() if count > max(2, len(sample) / 50)}
@@ -189,7 +210,7 @@ class Rows:
                 self._closing = self._closing + 1
             elif self._timed and self._is_event(line):
                 self._events += 1
-            elif self._is_event(line) or any(cells.is_text(line.cells[column]) for column in self._of_values):
+            elif self._is_event(line) or any(cells.is_text(line.cells[column]) for column in self._clock):
                 self._doubtful += [*self._gap(line), line]
                 if len(self._doubtful) > _MOST_CLOSING_LINES:
                     kept += self._released()
@@ -216,7 +237,11 @@ class Rows:
         )
 
     def _is_footer(self, line: Line) -> bool:
-        for column in self._others or [0]:
+        """A total's label comes first in its row. One that has its date is data, whatever its other columns say."""
+        if any(looks_like_time(line.cells[column]) for column in self._clock):
+            return False
+        first = next(column for column, cell in enumerate(line.cells) if not cells.is_blank(cell))
+        for column in [each for each in self._others if each == first or each in self._clock] if self._others else [0]:
             found = isinstance(cell := line.cells[column], str) and _LABEL.fullmatch(cell)
             if found and (found["total"] or (column, cell) not in self._usual_words):
                 return True

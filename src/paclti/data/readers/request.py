@@ -1,6 +1,7 @@
 """What a reader is asked for, which columns are the time, and what it gives."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import calendar
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import NamedTuple
 from zoneinfo import available_timezones
@@ -17,6 +18,7 @@ from paclti.data.times import CLOCK, as_text, looks_like_time
 Columns = Column | Sequence[Column]
 MOST_UNUSED = 2  # a date, and a time of day
 _MOST_UNITS = 50
+_CALENDAR = {name.casefold() for name in (*calendar.day_abbr, *calendar.month_abbr)}
 _NAMES = {"time", "timestamp", "date", "datetime", "seconds", "zeit", "tout"}
 
 
@@ -55,12 +57,30 @@ class Reading:
             raise InputError("ignore_time=True contradicts time= and sort_times=True. Give only one.")
 
     @property
-    def missing_words(self) -> frozenset[str]:
-        return frozenset(each.strip().casefold() for each in listed(self.missing) if isinstance(each, str))
+    def missing_texts(self) -> list[str]:
+        """As the command line has them, where "level=0" is for one column."""
+        if isinstance(self.missing, Mapping):
+            return [f"{name}={each}" for name, own in self.missing.items() for each in listed(own)]
+        return list(map(str, listed(self.missing)))
 
     @property
-    def missing_numbers(self) -> np.ndarray:
-        return pd.to_numeric(pd.Series(listed(self.missing), dtype=object), errors="coerce").dropna().to_numpy(float)
+    def missing_words(self) -> frozenset[str]:
+        """A number among them matches as it is spelled too, which serves where its mark is a comma."""
+        given = [each for each in listed(self.missing) if isinstance(each, str) and "=" not in each]
+        of_a_column = [each.rpartition("=")[2] for each in self.missing_texts if "=" in each]
+        words = [each for each in of_a_column if np.isnan(pd.to_numeric(each or "nan", errors="coerce"))]
+        return frozenset(each.strip().casefold() for each in (*given, *words))
+
+    def missing_numbers(self, names: Sequence[str], label: str) -> list[list[float]]:
+        """For each of these columns."""
+        found: list[list[float]] = [[] for _ in names]
+        for column, _, text in (each.rpartition("=") for each in self.missing_texts):
+            if column and not self.usual:  # a later file may lack the column, as one of future inputs does
+                locate(column, names, f"the channels of {label}")
+            if not np.isnan(number := pd.to_numeric(text.strip() or "nan", errors="coerce")):
+                for place in matches(column, names) if column else range(len(names)):
+                    found[place].append(float(number))
+        return found
 
 
 READING_KEYWORDS = tuple(each.name for each in fields(Reading) if each.name != "usual")
@@ -140,6 +160,7 @@ def labelled_period(columns: Iterable[Sequence[object]]) -> int:
     for cells in columns:
         labels = list(cells[: 4 * _MOST_UNITS])
         period = len(set(labels))
-        if 1 < period <= len(labels) // 4 and labels[period:] == labels[:-period]:
+        is_calendar = all(str(each).strip().casefold()[:3] in _CALENDAR for each in labels)
+        if 1 < period <= len(labels) // 4 and labels[period:] == labels[:-period] and not is_calendar:
             return period
     return 0

@@ -16,7 +16,7 @@ from paclti.common.values import encoding_of
 from paclti.data.names import Column
 from paclti.data.readers import cells
 from paclti.data.readers.grid import Grid
-from paclti.data.readers.layout import COMMENT, SUMMARY, Line
+from paclti.data.readers.layout import COMMENT, SUMMARY, TAG, Line
 from paclti.data.readers.request import MOST_HEAD_LINES, Block, Reading, Table, listed
 
 _LONGEST_LINE = 2**20
@@ -25,6 +25,8 @@ _FURTHER_HEAD_LINES = 10  # for a table so wide that those hold only a few rows
 _BLOCK_CHARACTERS = 2**22
 _CLOSING_LINES = 25  # the last, among which totals may stand
 _MOST_LINES_IN_A_CELL = 5
+_FEWEST_WHOLE = 5  # rows, beside which a last one may be seen to be cut short
+HALF_WRITTEN = "left out the last line, which is half written"
 _NOT_LETTERS = b'0123456789+-.,:;|/ \t\n"'
 _BLANKS = " "
 _WORD = re.compile(r'"([^"]*)"|([^ \t]+)')
@@ -57,7 +59,9 @@ def _split(lines: list[str], separator: str, first: int, label: str) -> list[Lin
 def _separator(lines: list[str], columns: int, decimal: str | None, label: str) -> str:
     if declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0] if lines else ""):
         return declared[1]
+    tagged = [line for line in lines if TAG.match(line)]
     used = [line for line in lines if line.strip() and not COMMENT.match(line)]
+    used += tagged if len(tagged) > len(used) else []
     rows = [re.sub(r'"[^"]*"', "0", line).strip(" \n") for line in used if re.search(r"\d", line)][-100:]
 
     def usual(mark: str) -> bool:
@@ -113,7 +117,16 @@ def read_text(stream: IO[bytes], columns: Sequence[Column], reading: Reading, la
     if max(map(len, head), default=0) > _LONGEST_LINE:
         raise InputError(f"{label} has a line of over a million characters. Give a table with one row a time step.")
     separator = _separator(head, len(columns) + len(listed(reading.time)), reading.decimal, label)
-    grid = Grid(_split(head, separator, 1, label), columns, reading, label, positional=separator == _BLANKS)
+    remarks: list[str] = []
+
+    def whole(lines: list[str], first: int) -> list[Line]:
+        split = _split(lines, separator, first, label)
+        if lines and not lines[-1].endswith("\n") and _is_cut_short(split):
+            remarks.append(HALF_WRITTEN)
+            return split[:-1]
+        return split
+
+    grid = Grid(whole(head, 1), columns, reading, label, positional=separator == _BLANKS)
 
     def blocks() -> Iterator[Block]:
         yield grid.convert(grid.data)
@@ -121,10 +134,23 @@ def read_text(stream: IO[bytes], columns: Sequence[Column], reading: Reading, la
         for piece, is_closing in _pieces(text):
             found = None if is_closing else _plain_columns(piece, separator, grid)
             block = None if found is None else grid.plain(found, first)
-            yield block or grid.convert(_split(_lines(piece), separator, first, label))
+            yield block or grid.convert(whole(_lines(piece), first))
             first += len(block.values) if block else piece.count("\n")
 
-    return grid.table(blocks())
+    return grid.table(blocks(), remarks)
+
+
+def _is_cut_short(lines: list[Line]) -> bool:
+    """Whether the last, which has no line end, was still being written: it lacks cells, or a number's first digits."""
+    *earlier, last = lines[-_CLOSING_LINES:]
+    rows = [line for line in earlier if line.values]
+    if len(rows) < _FEWEST_WHOLE or not last.width or (not last.values and last.cells[0][:1].isalpha()):
+        return False
+    if len(last.cells) != len(rows[-1].cells):
+        return len(last.cells) < min(len(line.cells) for line in rows)
+    cell = last.cells[-1].strip()
+    has_fraction = bool(re.search(r"[.,]\d*$", cell)) and "e" not in rows[-1].cells[-1].casefold()
+    return not has_fraction and len(cell) < min(len(line.cells[-1].strip()) for line in rows)
 
 
 def _lines(piece: str) -> list[str]:

@@ -36,7 +36,9 @@ class Arx(Family):
         return np.eye(self.n_states, k=self.n_outputs), np.eye(self.n_outputs, self.n_states)
 
     def loss_data(self, problem: FamilyProblem) -> tuple[np.ndarray, np.ndarray]:
-        prior, scored = (lagged_rows(problem.record, spans, self.order) for spans in problem.record.split)
+        prior, scored = (
+            lagged_rows(problem.record, spans, self.order) for spans in (problem.teaching, problem.record.split.scored)
+        )
         return self._prior_form(problem, prior), self.least_squares_form(scored, problem.scaled_weights)
 
     def _prior_form(self, problem: FamilyProblem, table: LaggedRows) -> np.ndarray:
@@ -71,7 +73,7 @@ class Arx(Family):
     def least_squares_form(self, table: LaggedRows, weights: np.ndarray) -> np.ndarray:
         """The triangle R for which loss(gains) = ‖R (gains, −1)‖²."""
         root = triangle(table.root[:, table.regressors(self, self.order) + self.output_channels])
-        lagged, direct, outputs = np.split(root, np.cumsum([self.order * self.n_driving, self.n_direct]), axis=1)
+        lagged, direct, outputs = np.split(root, np.cumsum([self.order * self.n_driving, self.n_static]), axis=1)
         rows = len(root) * len(weights)
         design = [
             np.einsum("ep,rkc->erkpc", weights, lagged.reshape(len(root), self.order, -1)).reshape(rows, -1),
@@ -89,7 +91,7 @@ class _ArxTarget(MarginalTarget):
         self.n_gains = family.n_gains
         prior, scored = family.loss_data(problem)
         learned = LearnedGains(prior[None], 1.0)
-        self.prior_scale = problem.given_scale or learned.scale()
+        self.prior_scale = problem.given_scale or max(learned.scale(), problem.least_scale)
         A, C = family.dynamics(None, problem.settings.max_pole)
         self._conditional = learned.conditional(A[None], C[None], scored[None], self.prior_scale)
 

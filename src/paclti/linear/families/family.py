@@ -10,10 +10,11 @@ import numpy as np
 from paclti.common.kinds import Keywords, PyTree
 from paclti.common.rounding import upward
 from paclti.core.problem import Problem
+from paclti.data.record import Record, Span, count_rows, washout_may_teach
 from paclti.data.structure import Structure
 from paclti.linear.families.lag_prior import LagPrior
 from paclti.linear.families.marginal import MarginalTarget, Parameters, Scales
-from paclti.linear.filters import IMPULSE_LAGS
+from paclti.linear.filters import IMPULSE_LAGS, Framing, Systems
 from paclti.linear.lti import StateSpace
 
 
@@ -82,7 +83,7 @@ class Family(Structure, ABC):
 
     @property
     def n_gains(self) -> int:
-        return self.n_states * self.n_driving + self.n_outputs * self.n_direct
+        return self.n_states * self.n_driving + self.n_outputs * self.n_static
 
     @property
     def parameters_per_output(self) -> int:
@@ -97,10 +98,24 @@ class Family(Structure, ABC):
         B = np.zeros((*batch, self.n_states, self.n_channels))
         D = np.zeros((*batch, self.n_outputs, self.n_channels))
         B[..., : self.n_driving] = gains[..., :split].reshape(*batch, self.n_states, self.n_driving)
-        D[..., : self.n_direct] = gains[..., split:].reshape(*batch, self.n_outputs, self.n_direct)
+        D[..., : self.n_direct] = self._static(gains)[..., : self.n_direct]
         C = output_scales * parameters.C[(0,) * len(batch) if not any(parameters.C.strides[:-2]) else ...]
         C = np.broadcast_to(C, parameters.C.shape)  # what all draws share stays one matrix in memory
         return StateSpace(parameters.A, B / scales, C, output_scales * D / scales)
+
+    def _static(self, gains: np.ndarray) -> np.ndarray:
+        return gains[..., self.n_states * self.n_driving :].reshape(*gains.shape[:-1], self.n_outputs, self.n_static)
+
+    def systems(self, parameters: Parameters, record: Record) -> Systems:
+        """For parameters (chain, draw, ...)."""
+        intercept = (
+            self._static(parameters.gains)[..., -1] * record.scales[self.n_inputs :] if self.has_intercept else None
+        )
+        return Systems(self.assemble(parameters, record.scales), Framing.of(record), intercept)
+
+    def one(self, parameters: Parameters, record: Record) -> Systems:
+        """For parameters with no leading axis."""
+        return self.systems(Parameters(*(each[None, None] for each in parameters)), record)
 
 
 @dataclass(frozen=True)
@@ -131,6 +146,7 @@ class FamilyProblem(Problem):
             "prior_scale": self.scales.gains if self.scales else "auto",
             "pole_scale": self.scales.u if self.scales else "auto",
             "lag_prior": "learned" if self.lag_prior else "flat",
+            "intercept": self.family.has_intercept,
         }
 
     @property
@@ -177,9 +193,23 @@ class FamilyProblem(Problem):
         return self.rows / (2 * self.noise_variance)
 
     @property
+    def teaching(self) -> tuple[Span, ...]:
+        """The prior rows, with those of an automatic washout whose past is all that the predictor needs."""
+        record, settings = self.record, self.settings
+        if self.family.has_free_poles or not washout_may_teach(record.dataset, settings):
+            return record.split.prior
+        lags = self.family.order + int(record.delays.max()) + settings.difference
+        return tuple(span._replace(start=min(span.start, lags)) for span in record.split.prior)
+
+    @property
+    def least_scale(self) -> float:
+        """Of the gains' base prior. The prior rows cannot call for a narrow one if an input is still in them."""
+        return 1.0 if self.still_share else 0.0
+
+    @property
     def prior_temperature(self) -> float:
         """λ₀, which is 0 for a fixed prior."""
-        rows = self.record.split.prior_rows
+        rows = count_rows(self.teaching)
         asked = self.settings.prior_inverse_temperature
         return rows / (2 * self.noise_variance) if isinstance(asked, str) or not rows else asked
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
@@ -32,8 +33,16 @@ def parameter_shapes(family: Family) -> Shapes:
         "B": (states, family.n_inputs),
         "K": (states, family.n_driving - family.n_inputs),
         "D": (outputs, family.n_direct),
+        "intercept": (outputs, int(family.has_intercept)),
     }
     return {name: shape for name, shape in shapes.items() if min(shape)}
+
+
+def gains_of(drawn: dict[str, PyTree], xp: ModuleType) -> PyTree:
+    """From arrays of `parameter_shapes`, with any leading axes."""
+    blocks = [[drawn[name] for name in names if name in drawn] for names in (("B", "K"), ("D", "intercept"))]
+    joined = [xp.concatenate(each, axis=-1) for each in blocks if each]
+    return xp.concatenate([each.reshape(*each.shape[:-2], -1) for each in joined], axis=-1)
 
 
 def base_prior(scales: Scales) -> Prior:
@@ -57,9 +66,7 @@ def joint_model(family: Family, max_pole: float, prior: Prior, data: tuple[PyTre
                 f"It is called with all the shapes that it must fill: {shapes}."
             )
     u = jnp.ravel(drawn["u"]) if "u" in shapes else jnp.zeros(0)
-    gains = jnp.hstack([drawn[name] for name in "BK" if name in shapes]).ravel()
-    if "D" in shapes:
-        gains = jnp.append(gains, drawn["D"])
+    gains = gains_of({name: drawn[name] for name in shapes}, jnp)
     learned, loss = (family.loss(u, gains, part) for part in data)
     numpyro.factor("prior_rows", -learned)
     A, C = family.dynamics(u, max_pole)

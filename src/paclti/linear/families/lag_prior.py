@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dtpqrt, dtrtri
 
-from paclti.data.regression import LaggedRows, triangle
+from paclti.data.regression import CONSTANT, LaggedRows, triangle
 from paclti.data.structure import Structure
 
 _MOST_ROUNDS = 30  # any variances make a valid prior, so they need not settle
@@ -30,7 +30,7 @@ class LagPrior(NamedTuple):
 def learn_lag_prior(table: LaggedRows, structure: Structure) -> LagPrior:
     half_octaves = np.floor(2 * np.log2(np.arange(1, structure.order + 1)) + 1e-9)
     lagged = half_octaves[:, None] * structure.n_driving + np.arange(structure.n_driving)
-    labels = np.append(lagged, -1 - np.arange(structure.n_direct))
+    labels = np.append(lagged, -1 - np.arange(structure.n_static))
     return _fitted(table, structure, np.unique(labels, return_inverse=True)[1])
 
 
@@ -52,18 +52,26 @@ def advantage(learned: LagPrior, table: LaggedRows, rival: Structure, weights: n
 
 def _fitted(table: LaggedRows, structure: Structure, groups: np.ndarray) -> LagPrior:
     columns = table.regressors(structure, structure.order)
+    energy = np.bincount(groups, table.rows * _variances(table, columns))
     roots = (triangle(table.root[:, [*columns, output]]) for output in structure.output_channels)
     scales, noise, parameters, log_evidence = zip(
-        *(_one_output(root, table.rows, groups) for root in roots), strict=True
+        *(_one_output(root, table.rows, groups, energy) for root in roots), strict=True
     )
     return LagPrior(np.array(scales), np.array(noise), np.array(parameters), sum(log_evidence))
 
 
-def _one_output(root: np.ndarray, rows: int, groups: np.ndarray) -> tuple[np.ndarray, float, float, float]:
+def _variances(table: LaggedRows, columns: list[int]) -> np.ndarray:
+    """Of each column. It is 0 for the constant, and for a channel that stands still."""
+    variances = np.sum(table.fit([CONSTANT], columns)[1] ** 2, axis=0)
+    return np.where(variances > 1e-20, variances, 0)
+
+
+def _one_output(
+    root: np.ndarray, rows: int, groups: np.ndarray, energy: np.ndarray
+) -> tuple[np.ndarray, float, float, float]:
     """By MacKay's updates. `root`ᵀ`root` is the mean square of (regressors, output)."""
     root = root * math.sqrt(rows)
     count = len(groups)
-    energy = np.bincount(groups, np.sum(root[:, :-1] ** 2, axis=0))
     variances = np.ones(len(energy))
     noise = max(abs(root[-1, -1]) / math.sqrt(max(rows - count, 1)), 1e-12 * float(np.linalg.norm(root[:, -1])))
     log_evidence = -math.inf

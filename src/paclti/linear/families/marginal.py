@@ -29,7 +29,7 @@ class Parameters(NamedTuple):
     """Of predictors for the standardised data. They are the `values` of every family's `Draws`."""
 
     u: np.ndarray
-    gains: np.ndarray  # [B K] by rows, and then D by rows
+    gains: np.ndarray  # [B K] by rows, and then [D intercept] by rows
     A: np.ndarray
     C: np.ndarray
 

@@ -30,7 +30,7 @@ def given_fit(problem: Problem, system: StateSpace) -> Fit:
 
 
 def external_fit(
-    problem: Problem, traces: Mapping[float, ArviZTrace], systems: Mapping[float, StateSpace], temperature: float
+    problem: Problem, traces: Mapping[float, ArviZTrace], systems: Mapping[float, Systems], temperature: float
 ) -> Fit:
     """`systems` are the traces' draws, in the user's units. The rungs ascend from 0, and one is at `temperature`."""
     evidence = evidence_of(problem)
@@ -44,10 +44,10 @@ def external_fit(
     )
 
 
-def _predictors(evidence: Evidence, system: StateSpace, trace: ArviZTrace, at: float) -> Losses:
+def _predictors(evidence: Evidence, systems: Systems, trace: ArviZTrace, at: float) -> Losses:
     """With the loss computed from the rows. On a long record, one that the trace gives is checked on some draws."""
     where = f"The trace at λ = {at:g}"
-    shape = system.B.shape[:2]
+    system, shape = systems.system, systems.shape
     if not all(np.isfinite(matrix).all() for matrix in system):
         raise InputError(f"{where} has matrices that are NaN or infinite. Check the model, and sample again.")
     if (unstable := spectral_radius(system.A if system.A.strides[1] else system.A[:, :1]) > SLOWEST_POLE).any():
@@ -55,7 +55,7 @@ def _predictors(evidence: Evidence, system: StateSpace, trace: ArviZTrace, at: f
             f"{where} has unstable draws: in {unstable.mean():.1%} of them `A` has a pole beyond {SLOWEST_POLE}, and "
             "such a predictor's error has no useful bound. Build A and C with paclti.stable_predictor."
         )
-    draws = Losses(evidence, Systems(system, Framing.of(evidence.record)), np.zeros(shape))
+    draws = Losses(evidence, systems, np.zeros(shape))
     if variable_of(trace, "loss", at) is None:
         return replace(draws, loss=draws.scored_losses())
     if (stated := loss_of(trace, at)).shape != shape:

@@ -31,7 +31,7 @@ from paclti.linear.families.marginal import (
     hyperparameters,
     joint_mode,
 )
-from paclti.linear.filters import Framing, Systems
+from paclti.linear.filters import Systems
 from paclti.linear.fitting.scores import by_importance, by_recursion
 from paclti.linear.fitting.temperature import BoundCurve
 from paclti.linear.variables import log_prior_group, parameter_groups
@@ -58,10 +58,10 @@ def target_with_own_noise(problem: FamilyProblem) -> tuple[FamilyProblem, Margin
         return problem, target
     given = target.conditional(target.modes(temperature)[0].position[None])
     gains = given.gains(temperature, np.zeros((1, target.n_gains)))[0][0]
-    best = family.assemble(Parameters(np.zeros(0), gains, given.A[0], given.C[0]), record.scales)
+    best = family.one(Parameters(np.zeros(0), gains, given.A[0], given.C[0]), record)
     learning = replace(record, split=Split((), record.learning_spans))
     rows = sum(span.rows for span in record.learning_spans)
-    noise = score(learning, Systems.one(best, Framing.of(record)).average, problem.weights).covariance
+    noise = score(learning, best.average, problem.weights).covariance
     noise *= rows / max(rows - family.parameters_per_output, rows / 2)
     if np.abs(np.diag(noise) / np.diag(problem.pilot.noise) - 1).max() < _WORTH_A_NEW_SEARCH:
         return problem, target
@@ -77,7 +77,7 @@ def _target(problem: FamilyProblem) -> tuple[FamilyProblem, Target]:
         return replace(problem, scales=target.scales), target
     from paclti.linear.families.joint import OwnPriorTarget  # here, because ARX otherwise needs no JAX
 
-    if problem.settings.inverse_temperature == "bayes" or problem.settings.log_likelihood:
+    if problem.settings.wants_bayes_temperature or problem.settings.log_likelihood:
         problem = target_with_own_noise(problem)[0]
     return problem, OwnPriorTarget(problem, prior)
 
@@ -104,8 +104,8 @@ class GibbsLadder(SampledModel):
         return self.ladder.span(self.inverse_temperature)
 
     def losses(self, draws: Draws) -> Losses:
-        system = self.problem.family.assemble(Parameters.of(draws), self.problem.record.scales)
-        return Losses(self.evidence, Systems(system, Framing.of(self.problem.record)), self._certified_loss(draws))
+        systems = self.problem.family.systems(Parameters.of(draws), self.problem.record)
+        return Losses(self.evidence, systems, self._certified_loss(draws))
 
     def _certified_loss(self, draws: Draws) -> np.ndarray:
         """What is tempered weighs each output by its own noise, and so is another loss if their noise differs."""
@@ -214,18 +214,13 @@ class GibbsLadder(SampledModel):
         u = target.draw_normal((count,), rng)
         gains = target.prior_scale * rng.standard_normal((count, target.n_gains))
         A, C = target.matrices(u)
-        system = self.problem.family.assemble(Parameters(u, gains, A, C), self.problem.record.scales)
-        return Losses(
-            self.evidence,
-            Systems(system.reshaped(1, count), Framing.of(self.problem.record)),
-            np.full((1, count), np.nan),
-        )
+        systems = self.problem.family.systems(Parameters(u[None], gains[None], A[None], C[None]), self.problem.record)
+        return Losses(self.evidence, systems, np.full((1, count), np.nan))
 
     def _model(self, u: np.ndarray, gains: np.ndarray) -> Losses:
         at = evaluate(self.target, u[None], gains[None]) if isinstance(self.target, MarginalTarget) else None
         A, C = (at.A[0], at.C[0]) if at else self.problem.family.matrices(u, self.problem.settings.max_pole)
-        system = self.problem.family.assemble(Parameters(u, gains, A, C), self.problem.record.scales)
-        one = Systems.one(system, Framing.of(self.problem.record))
+        one = self.problem.family.one(Parameters(u, gains, A, C), self.problem.record)
         return (
             Losses(self.evidence, one, at.loss[None])
             if at and self.problem.tempers_its_loss
@@ -236,9 +231,7 @@ class GibbsLadder(SampledModel):
     def inverse_temperature(self) -> float:
         problem = self.problem
         settings = self.problem.settings
-        if settings.inverse_temperature == "bayes" or (
-            settings.inverse_temperature == "auto" and settings.log_likelihood
-        ):
+        if settings.wants_bayes_temperature:
             return problem.bayes_temperature
         if not isinstance(settings.inverse_temperature, str):
             return settings.inverse_temperature

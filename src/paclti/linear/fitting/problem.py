@@ -48,7 +48,7 @@ def _with_own_noise(problem: FamilyProblem) -> FamilyProblem:
     """That of a least-squares fit at an ARX model's own order, if the rows are enough to tell."""
     family = problem.family
     record = problem.record
-    columns = family.order * family.n_driving + family.n_direct
+    columns = family.order * family.n_driving + family.n_static
     if not isinstance(family, Arx) or (rows := count_rows(record.learning_spans)) < 2 * columns:
         return problem
     table = lagged_rows(record, record.learning_spans, family.order)
@@ -80,7 +80,7 @@ def _with_lag_prior(problem: FamilyProblem) -> FamilyProblem:
             f"lag_prior='learned' needs {FEWEST_ROWS} prior rows and as many scored rows that have {family.order} "
             "rows before them. Give a longer record, or lower the order."
         )
-    table = lagged_rows(record, split.prior, family.order)
+    table = lagged_rows(record, replace(problem, record=record).teaching, family.order)
     learned = learn_lag_prior(table, family)
     if is_asked or advantage(learned, table, family, problem.scaled_weights) > _DECISIVE:
         rescaling = learned.noise * record.scales[record.n_inputs :] / np.sqrt(np.diag(problem.pilot.noise))

@@ -16,7 +16,6 @@ from paclti.inference.ladder import Pool
 from paclti.linear.families.family import FamilyProblem
 from paclti.linear.families.gains import Conditional
 from paclti.linear.families.marginal import Parameters
-from paclti.linear.filters import Framing, Systems
 
 _BLOCK_VALUES = 128  # outputs that are predicted by one Cholesky factor
 _DRAWS = 192  # at each of three temperatures
@@ -35,9 +34,7 @@ def by_importance(problem: FamilyProblem, pool: Pool) -> FutureScores:
     def batches() -> Iterator[Weighed]:
         for temperature in temperatures:
             draws = pool.resample(temperature, (_DRAWS // _BATCH, _BATCH), rng)
-            systems = Systems(
-                problem.family.assemble(Parameters.of(draws), problem.record.scales), Framing.of(problem.record)
-            )
+            systems = problem.family.systems(Parameters.of(draws), problem.record)
             for batch, loss in zip(systems.batches(_BATCH), draws.loss, strict=True):
                 pieces = errors_over(batch, problem.record.origin.dataset, (*split.prior, *split.scored))
                 errors, noise = np.hstack(list(pieces)), problem.likelihood_noise
@@ -71,7 +68,7 @@ def by_recursion(problem: FamilyProblem, prior: Conditional) -> FutureScores:
         belief = np.zeros(len(gains)), np.eye(len(gains))
         for learns, spans in enumerate(split):
             found = []
-            for chunk in stacked_chunks(record, spans, family.order, intercept=False):
+            for chunk in stacked_chunks(record, spans, family.order):
                 for rows in np.array_split(chunk, math.ceil(len(chunk) * len(own) / _BLOCK_VALUES)):
                     design = np.einsum("ab,rc->rabc", np.eye(len(own)), rows[:, columns]).reshape(
                         len(rows) * len(own), -1

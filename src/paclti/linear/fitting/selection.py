@@ -1,7 +1,7 @@
 """`order="auto"`: choose the family, the order and the delay.
 
 With prior rows only they are looked at, which costs no confidence. Without, all rows are, and
-every model that could have been chosen takes an equal share of α.
+every model that could have been chosen takes an equal share of α. `second_look` may overrule the prior rows.
 """
 
 import functools
@@ -18,11 +18,12 @@ from paclti.common.settings import LONGEST_DELAY, MOST_GAINS
 from paclti.core.preparation import Preparation
 from paclti.core.problem import Candidate
 from paclti.data.record import SHORT_DELAY, Split, count_rows, last_rows, with_history
-from paclti.data.regression import correlation_peak, innovations, lagged_rows
+from paclti.data.regression import CONSTANT, correlation_peak, innovations, lagged_rows
 from paclti.data.structure import channel_delays
 from paclti.linear.families.family import Family, FamilyProblem
 from paclti.linear.families.lag_prior import advantage
 from paclti.linear.fitting.problem import family_problem, may_learn_lags
+from paclti.linear.fitting.second_look import after_second_look
 from paclti.linear.named_families import family_named
 
 _SEARCHED_ROWS = 50000  # the last prior ones, which are held in memory to find a dead time
@@ -95,10 +96,11 @@ class _Search:
         table = self._table
         late = np.append(np.subtract(delay, self._base), [0] * family.n_outputs).astype(int)
         columns = [table.columns([late[channel]], [channel])[0] for channel in range(family.n_direct)]
+        columns += [CONSTANT] * family.has_intercept
         for lag in range(1, self._orders[-1] + 1):
             columns += [table.columns([late[channel] + lag], [channel])[0] for channel in range(family.n_driving)]
         errors = table.nested_residuals(columns, family.output_channels) @ self._problem.scaled_weights.T
-        widths = [family.n_direct + order * family.n_driving for order in self._orders]
+        widths = [family.n_static + order * family.n_driving for order in self._orders]
         losses = {width: float(np.sum(errors[width:] ** 2)) for width in widths}
         outputs = family.n_outputs
         return cost + min(bic(loss, width * outputs, self._rows, outputs) for width, loss in losses.items())
@@ -138,25 +140,35 @@ def _selected(problem: FamilyProblem, preparation: Preparation) -> FamilyProblem
     best = min(candidates, key=lambda candidate: candidate.score)
     table = [replace(each, score=each.score - best.score, chosen=each is best) for each in candidates]
     if long and best is long.candidate:
-        return replace(long.problem, selection=table)
-    chosen = preparation.problem(family=best.family, order=best.order, delay=best.delay, lag_prior="flat")
-    shares = 1 if is_free else delays_tried * sum(map(len, members))
-    return replace(family_problem(chosen), selection=table, candidates=shares)
+        first = replace(long.problem, selection=table)
+    else:
+        chosen = preparation.problem(family=best.family, order=best.order, delay=best.delay, lag_prior="flat")
+        shares = 1 if is_free else delays_tried * sum(map(len, members))
+        first = replace(family_problem(chosen), selection=table, candidates=shares)
+    if not (settings.is_bayesian and "arx" in families and settings.lag_prior != "learned"):
+        return first
+    handicap = _NOTABLY**-2 if _is_slow(best) else 1.0  # so that it must be notably better on all rows too
+    return after_second_look(
+        first,
+        long.problem if long else None,
+        preparation,
+        min(_longest_order(problem), _longest_past(problem)),
+        handicap,
+    )
+
+
+def _is_slow(candidate: Candidate) -> bool:
+    return candidate.family != "arx" and candidate.order > _QUICK_ORDER
 
 
 def _worth_sampling(candidates: list[Candidate], values: int) -> list[Candidate]:
-    """ARX is drawn exactly in seconds, so a model that may take minutes must predict better, and not just be
-    smaller."""
+    """ARX is drawn exactly in seconds, so a model that may take minutes must predict better, not just be smaller."""
 
     def expected(each: Candidate) -> float:
         return each.loss * (1 + 2 * each.parameters / values)  # on new rows, by Mallows' C_p
 
     exact = min((expected(each) for each in candidates if each.family == "arx"), default=math.inf)
-    return [
-        each
-        for each in candidates
-        if each.family == "arx" or each.order <= _QUICK_ORDER or expected(each) < _NOTABLY * exact
-    ]
+    return [each for each in candidates if not _is_slow(each) or expected(each) < _NOTABLY * exact]
 
 
 class _LongArx(NamedTuple):
@@ -196,7 +208,7 @@ def _longest_order(problem: FamilyProblem) -> int:
 
     def is_supported(order: int) -> bool:
         family = family_named("arx", problem.family, order)
-        kept = problem.record.split.from_row(order)
+        kept = problem.record.settled_after(order).split
         is_short_enough = all(
             count_rows(left) >= _KEPT * count_rows(all_rows)
             for left, all_rows in zip(kept, problem.record.split, strict=True)

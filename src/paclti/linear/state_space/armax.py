@@ -76,7 +76,8 @@ def _fit(segments: Segments, structure: Structure, denominator: np.ndarray) -> A
         )
 
     lagged = filtered_lags(rows[..., : structure.n_driving])
-    design = np.concatenate([lagged, rows[..., : structure.n_direct]], axis=2)[counts]
+    constant = np.ones((*counts.shape, int(structure.has_intercept)))
+    design = np.concatenate([lagged, rows[..., : structure.n_direct], constant], axis=2)[counts]
     output = rows[counts][:, -1]
     gains = least_squares(design, output)
     errors = output - design @ gains

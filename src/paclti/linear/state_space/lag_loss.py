@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from paclti.common.kinds import PyTree
 from paclti.data.record import Span, Window, chunks_of, count_rows
 from paclti.data.regression import triangle
 from paclti.linear.families.family import Family
@@ -103,16 +104,20 @@ def lag_table(family: Family, parts: Sequence[LagSums], weights: Sequence[float]
 
 def quadratic(family: Family, A: jax.Array, C: jax.Array, metric: jax.Array, table: LagTable) -> Quadratic:
     """The loss of the predictor (A, C) as a function of its gains. `metric` is WᵀW."""
-    inputs = family.n_inputs
-    direct = family.n_direct
+    outputs = slice(family.n_inputs, family.n_channels)
     weighted, hessian = filtered_moments(family, A, C, metric, table)
-    linear = jnp.einsum("pbpj->jb", weighted[inputs:]).ravel()
-    if direct:
-        mixed = weighted[:direct].transpose(2, 0, 3, 1).reshape(-1, len(hessian))
-        own = jnp.kron(metric, table.lag_zero[:direct, :direct])
+    linear = jnp.einsum("pbpj->jb", weighted[outputs]).ravel()
+    if family.n_static:
+
+        def static(by_channel: PyTree) -> jax.Array:
+            """The constant follows the outputs."""
+            return jnp.concatenate([by_channel[: family.n_direct], by_channel[family.n_channels :]])
+
+        mixed = static(weighted).transpose(2, 0, 3, 1).reshape(-1, len(hessian))
+        own = jnp.kron(metric, static(static(table.lag_zero).T))
         hessian = jnp.block([[hessian, mixed.T], [mixed, own]])
-        linear = jnp.concatenate([linear, (metric @ table.lag_zero[inputs:, :direct]).ravel()])
-    return Quadratic(jnp.sum(metric * table.lag_zero[inputs:, inputs:]), linear, hessian)
+        linear = jnp.concatenate([linear, (metric @ static(table.lag_zero).T[outputs]).ravel()])
+    return Quadratic(jnp.sum(metric * table.lag_zero[outputs, outputs]), linear, hessian)
 
 
 def filtered_moments(

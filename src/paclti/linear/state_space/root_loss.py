@@ -104,6 +104,7 @@ def whitened_sums(
 
     def window(segment: int, start: int, stop: int) -> np.ndarray:
         lagged = with_lags(record.window(segment, start - length, stop), length)
+        lagged = np.column_stack([lagged, np.ones(len(lagged))])
         orthonormal = solve_triangular(head, lagged[:, in_head].T, trans="T").T
         return np.hstack([_unit_w(lagged[:, in_w], whitener), orthonormal])
 
@@ -144,9 +145,10 @@ def design(family: Family, A: jax.Array, C: jax.Array, weights: jax.Array, table
     start = jnp.zeros((*seen.shape, family.n_driving))
     effects = jax.lax.scan(step, start, (rows[:, : family.n_driving], jnp.asarray(table.continues)))[1]
     shape = (len(rows), len(weights))
-    direct = weights[:, :, None] * rows[:, None, None, : family.n_direct]
+    static = jnp.hstack([rows[:, : family.n_direct], jnp.ones((len(rows), int(family.has_intercept)))])
+    direct = weights[:, :, None] * static[:, None, None]
     wanted = rows[:, family.n_inputs :] @ weights.T
-    columns = [effects.reshape(*shape, -1), direct.reshape(*shape, family.n_outputs * family.n_direct)]
+    columns = [effects.reshape(*shape, -1), direct.reshape(*shape, family.n_outputs * family.n_static)]
     matrix = jnp.concatenate([*columns, wanted[..., None]], axis=-1) * table.root_weights[:, None, None]
     return matrix.reshape(-1, family.n_gains + 1)
 
@@ -214,7 +216,7 @@ def whitened_design(family: Family, A: jax.Array, C: jax.Array, weights: jax.Arr
     divisor = jnp.einsum("ijk,iba->jakb", powers[::-1], taps).reshape(size, size)
     to_w = jnp.linalg.solve(divisor, jnp.kron(powers[-1], jnp.eye(driving)))
 
-    past, direct, wanted = jnp.split(head, [length * driving, length * driving + family.n_direct], axis=1)
+    past, direct, wanted = jnp.split(head, [length * driving, length * driving + family.n_static], axis=1)
     on_head = [
         by_gain(past.reshape(-1, length, driving)),
         jnp.einsum("pq,ra->rpqa", weights, direct).reshape(len(explained), -1),

@@ -117,7 +117,7 @@ def with_gain_scale(problem: FamilyProblem, energy_at: EnergyAt, scales: Scales,
     def log_evidence(scale: float) -> float:
         return -float(np.fmin.reduce(energy_at(scales._replace(gains=scale))(np.stack(positions))[0]))
 
-    return scales._replace(gains=problem.given_scale or best_scale(log_evidence))
+    return scales._replace(gains=problem.given_scale or max(best_scale(log_evidence), problem.least_scale))
 
 
 def _with_pole_scale(

@@ -52,7 +52,12 @@ class LossTables:
     def _lag_tables(self) -> Callable[[Sequence[float]], LagTable | RowTable | WhitenedTable]:
         record = self._problem.record
         lags = forgetting_rows(self._problem.settings.max_pole)
-        sums = [lag_sums(record.window, spans, lags, record.n_channels) for spans in record.split]
+        constants = int(self._problem.family.has_intercept)
+
+        def window(segment: int, start: int, stop: int) -> np.ndarray:
+            return np.pad(record.window(segment, start, stop), ((0, 0), (0, constants)), constant_values=1)
+
+        sums = [lag_sums(window, spans, lags, record.n_channels + constants) for spans in record.split]
         return functools.partial(lag_table, self._problem.family, sums)
 
     def _square_root_tables(self) -> Callable[[Sequence[float]], LagTable | RowTable | WhitenedTable]:

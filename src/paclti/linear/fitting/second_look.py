@@ -1,0 +1,104 @@
+"""`order="auto"` chooses on the prior rows. If all rows clearly call for another model, one of a short list is taken.
+
+The list is fixed without the scored rows. So by the union bound every statement still holds, if each model on it gets
+a share of 1 − confidence, and the shares add up to 1.
+"""
+
+import math
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from paclti.common.errors import InputError
+from paclti.core.preparation import Preparation
+from paclti.core.problem import Candidate
+from paclti.data.record import SHORT_DELAY, Span, Split, count_rows, last_rows
+from paclti.data.regression import lagged_rows, static_columns
+from paclti.linear.families.arx import Arx
+from paclti.linear.families.family import FamilyProblem
+from paclti.linear.fitting.problem import family_problem
+
+_ORDERS = (1, 2, 4, 8, 16, 32, 64)  # of plain ARX models. The long one under a learned lag prior is on the list too
+_FIRST_SHARE = 0.9  # it widens the first choice's bound by under 1%
+_OTHER_SHARE = (1 - _FIRST_SHARE) / (len(_ORDERS) + 1)
+_NOTABLY = 0.97  # of the error. A judgement: a smaller gain is not worth the wider bound
+_MOST_ROWS = 20_000  # the last ones, to bound the time
+
+
+def after_second_look(
+    first: FamilyProblem, long: FamilyProblem | None, preparation: Preparation, longest: int, handicap: float
+) -> FamilyProblem:
+    """No order beyond the `longest` is tried. The first choice's error counts `handicap` times."""
+    others = [each for each in (_best_plain(first, preparation, longest), long) if each]
+    lags = max(each.record.unsettled_rows for each in (first, *others))
+    spans = _all_rows(first, lags)
+    values = count_rows(spans) * first.record.n_outputs
+    own = handicap * _expected_loss(first, spans, first)
+    loss, best = min(
+        ((_expected_loss(each, spans, first), each) for each in others), key=lambda each: each[0], default=(own, first)
+    )
+    if not (loss < _NOTABLY * own and values / 2 * math.log(own / loss) > -math.log(_OTHER_SHARE)):
+        return _with_share(first, _FIRST_SHARE)
+    family, delay = best.family, tuple(best.record.delays[: best.record.n_inputs].tolist())
+    kind = "learned" if best.lag_prior else "flat"
+    parameters = round(best.effective_parameters * family.n_outputs)
+    taken = Candidate(family.name, family.order, delay, loss, parameters, -values * math.log(own / loss), True, kind)
+    table = [*(replace(each, chosen=False) for each in first.selection or ()), taken]
+    return _with_share(replace(best, selection=table), _OTHER_SHARE)
+
+
+def _with_share(problem: FamilyProblem, share: float) -> FamilyProblem:
+    settings = problem.settings
+    return replace(problem, settings=replace(settings, confidence_share=settings.confidence_share * share))
+
+
+def _all_rows(problem: FamilyProblem, lags: int) -> tuple[Span, ...]:
+    split = problem.record.settled_after(lags).split
+    return tuple(last_rows([*split.prior, *split.scored], _MOST_ROWS))
+
+
+def _cross_validated(loss: float, parameters: float, values: int) -> float:
+    """The loss to expect on new rows, by Craven and Wahba's generalised cross-validation."""
+    return loss / (1 - parameters / values) ** 2 if parameters < values else math.inf
+
+
+def _best_plain(first: FamilyProblem, preparation: Preparation, longest: int) -> FamilyProblem | None:
+    """By least squares. Its lags find a short dead time by themselves."""
+    family, record = first.family, first.record
+    is_given = preparation.settings.delay is not None
+    delays = np.where(is_given | (record.delays > SHORT_DELAY), record.delays, 0)
+    orders = [each for each in _ORDERS if each <= longest]
+    spans = _all_rows(first, orders[-1] + int(record.delays.max()))
+    table = lagged_rows(replace(record, delays=delays), spans, orders[-1])
+    static = static_columns(family)
+    lagged = table.columns(range(1, orders[-1] + 1), range(family.n_driving))
+    errors = table.nested_residuals(static + lagged, family.output_channels) @ first.scaled_weights.T
+
+    def expected(order: int) -> float:
+        width = len(static) + order * family.n_driving
+        return _cross_validated(float(np.sum(errors[width:] ** 2)), width, table.rows)
+
+    model = {"order": min(orders, key=expected), "delay": tuple(delays[: record.n_inputs].tolist())}
+    with suppress(InputError):  # too few rows are left for that order
+        return family_problem(preparation.problem(family="arx", lag_prior="flat", **model))
+    return None
+
+
+def _expected_loss(problem: FamilyProblem, spans: tuple[Span, ...], first: FamilyProblem) -> float:
+    """Of its posterior mean, with the outputs weighed as in the `first` choice."""
+    family, record = problem.family, problem.record
+    values = count_rows(spans) * family.n_outputs
+    if not isinstance(family, Arx):
+        on_all = replace(problem, record=replace(record, split=Split(spans, spans)))
+        return _cross_validated(family.least_loss(on_all), family.n_gains + family.n_lattice, values)
+    table = lagged_rows(record, spans, family.order)
+    given = family.target(problem).conditional(np.zeros((1, 0)))
+    gains = given.gains(problem.bayes_temperature, np.zeros((1, family.n_gains)))[0][0]
+    root = given.root[0] @ given.axes[0] * np.sqrt(given.tilt.moments(problem.bayes_temperature)[1])
+    design = family.least_squares_form(table, problem.scaled_weights)[:, :-1]
+    determined = table.rows / problem.noise_variance * float(np.sum((design @ root) ** 2))
+    weights = first.scaled_weights * (record.scales / first.record.scales)[record.n_inputs :]
+    return _cross_validated(
+        float(family.loss(None, gains, family.least_squares_form(table, weights))), determined, values
+    )
