@@ -141,7 +141,7 @@ def test_a_differenced_draw_predicts_y_itself(seasonal):
 
 def test_hair_dryer_thirty_steps_ahead():
     y, x = real_record("hair_dryer")
-    cert = paclti.certify(y[:700], x[:700], order="auto", horizons=[30], **TINY)
+    cert = paclti.certify(y[:700], x[:700], order=3, delay=2, horizons=[30], **TINY)
     assert 1 < cert.horizons[30].value / np.mean((y - cert.predict(y, x, steps=30))[700:] ** 2) <= 2
 
 

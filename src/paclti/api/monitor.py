@@ -284,6 +284,7 @@ class Monitor:
             lambda row: placed and placed.part(row, row + 1),
             with_bands=True,
         )
+        assert checked
         frame = _by_row(*checked, first + np.arange(len(rows) - found.old) == self.alarm_row)
         labels = index_of(new)
         return frame.set_axis(np.arange(found.old, len(rows)) if labels is None else labels), found
@@ -387,6 +388,8 @@ def _row(given: UserData, names: tuple[str, ...], label: str) -> np.ndarray:
         given = [given[name] for name in names]
     elif hasattr(given, "keys") and any(isinstance(key, str) for key in given.keys()):  # noqa: SIM118 (a Series)
         raise InputError(f"{label} must have the names {', '.join(names)}. Rename it, or give plain numbers.")
+    if isinstance(given, np.ndarray) and given.dtype == float and given.shape == (len(names),):
+        return given
     try:
         if given is None and label == "y_row":
             return np.full(len(names), np.nan)

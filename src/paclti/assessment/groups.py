@@ -78,7 +78,20 @@ def _draws_group(
         ours = ours.assign(matrices.variables(problem, draws, shows_matrices).data_vars)
     # A name must be free, and NetCDF allows no slash in one.
     renamed = {(f"{name}_" if name in ours else name).replace("/", "."): values for name, values in sites.items()}
-    return ours.assign(draws_group(renamed).data_vars)
+    if problem.family_name or not sites:
+        return ours.assign(draws_group(renamed).data_vars)
+    return draws_group(renamed).assign(_that_vary(ours).data_vars)
+
+
+def _that_vary(ours: xr.Dataset) -> xr.Dataset:
+    """Beside a user's own sites. A constant would only fill ArviZ's tables with an R-hat of NaN."""
+    if "impulse_response" not in ours:
+        return ours
+    response = np.abs(ours["impulse_response"].values).max(axis=(0, 1, 3, 4))
+    ours = ours.isel(lag=slice(1 + int(np.flatnonzero(response > 1e-9 * response.max()).max(initial=0))))
+    derived = [name for name in ("impulse_response", "steady_state_gain") if name in ours]
+    spreads = {name: ours[name].std(DRAW) / np.abs(ours[name].values).max() for name in derived}
+    return ours.drop_vars([name for name, each in spreads.items() if not (each > 1e-9).all()])
 
 
 def _ladder_group(ladder: Mapping[float, RungTrace]) -> xr.Dataset:

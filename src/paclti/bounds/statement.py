@@ -1,5 +1,4 @@
-"""What a certificate states. Each statement is judged as it is made, and is printed, saved and given as JSON as it
-is."""
+"""What a certificate states. Each statement is judged once, and is then printed, saved and given as JSON as it is."""
 
 import math
 from collections.abc import Iterable
@@ -44,17 +43,17 @@ class Skill(Statement):
     Attributes
     ----------
     shown
-        Whether it is: over the recorded period and, if the process goes on as recorded, in the long run.
+        Whether it is: on the scored rows and, if the process goes on as recorded, in the long run.
     gain
         The least by which it is lower, in the units of the loss. It is negative if nothing is shown, and −inf if the
         comparison could not be made or cannot be relied on.
     share
         `gain` over `baseline_loss`, the baseline's measured error.
     recorded_gain
-        `gain` for the recorded period alone, which needs no steady errors.
+        `gain` for the scored rows alone, which needs no steady errors.
     stretch_rows, cap, step_rows, step_cap
-        Over each stretch of `stretch_rows` rows the anchor's error counts as at most `cap` above the baseline's. Over
-        each of `step_rows` rows, a draw's counts as at most `step_cap` above the anchor's.
+        Over each stretch of `stretch_rows` rows the anchor's error counts as at most `cap` above the baseline's. A
+        draw's counts as at most `step_cap` above the anchor's. `step_rows` differs only in a file before format 5.
     capped
         What the caps took off our errors. It was measured and counted against us, but it is not bounded.
 

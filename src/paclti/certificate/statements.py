@@ -100,11 +100,17 @@ def warnings_of(summary: Summary, claim: Claim) -> list[Notice]:
         return replace(finding, remedy=f"{standing} {finding.remedy}".strip())
 
     def is_news(finding: Finding) -> bool:
-        """The holdout's is one only above the bound. Without matrices there is no bound for a linear process."""
+        """The holdout's is only above the bound. Departures from a linear process are only for a model of one."""
         if finding.code == "holdout_exceeded":
             return finding in of_the_verdict
-        is_moot = summary.family == NONLINEAR and finding.breaks and finding.breaks <= LINEAR_PROCESS
-        return not is_moot or (finding.code == "not_linear" and summary.method == NUMPYRO and not summary.filter)
+        is_moot = (
+            (summary.family == NONLINEAR or summary.filter) and finding.breaks and finding.breaks <= LINEAR_PROCESS
+        )
+        return (
+            finding in of_the_verdict
+            or not is_moot
+            or (finding.code == "not_linear" and summary.method == NUMPYRO and not summary.filter)
+        )
 
     by_code = dict[str, list[Finding]]()
     for finding in sorted(filter(is_news, claim.findings), key=lambda each: each not in of_the_verdict):

@@ -92,6 +92,16 @@ class Description:
         return (1 - self.confidence) * self.share / self.candidates
 
     @property
+    def which_rows(self) -> str:
+        """Those that a claim is about."""
+        if (rows := self.scored) is None:
+            return f"the {self.rows_scored:,} scored rows"
+        is_whole = rows.last - rows.first + 1 == self.rows_scored
+        which = "rows" if is_whole else f"the {self.rows_scored:,} scored rows from"
+        times = f" ({rows.first_time} to {rows.last_time})" if rows.first_time else ""
+        return f"{which} {rows.first:,} to {rows.last:,}{times}"
+
+    @property
     def washout(self) -> int:
         """After a start in new data, whose length is not known."""
         return LONGEST_AUTO_WASHOUT if isinstance(self.settings.washout, str) else self.settings.washout
@@ -155,7 +165,7 @@ class Summary(Description):
     warnings: list[Notice]
     verdict: str
     reliable: bool
-    holds_as_recorded: bool = False  # whether the verdict's claim for the recorded period is a theorem as it stands
+    holds_as_recorded: bool = False  # whether the verdict's claim for the scored rows is a theorem as it stands
     model_free: ModelFreeFacts | None = None
     anchor: AnchorFacts | None
     skill: dict[str, Skill]
@@ -167,6 +177,11 @@ class Summary(Description):
     @property
     def chosen(self) -> Bound:
         return self.bounds[self.bound]
+
+    @property
+    def beats_arx_as_a_distribution(self) -> bool:
+        """Then it is of use whatever its mean does, as a model of volatility is."""
+        return bool((gain := self.scores.get("log", {}).get("arx")) and gain.shown)
 
     @property
     def own_baseline(self) -> str:

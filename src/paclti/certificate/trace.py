@@ -88,8 +88,8 @@ class Trace(NamedTuple):
 
     def brief(self) -> Groups:
         found = {name: self.groups[name] for name in ("posterior", "prior")}
-        if self.is_linear:
-            sizes = np.abs(found["posterior"]["impulse_response"].mean(DRAW).values)
+        if self.is_linear and all("impulse_response" in each for each in found.values()):
+            sizes = np.abs(found["posterior"]["impulse_response"].mean(DRAW).values[: found["prior"].sizes["lag"]])
             places = sorted(
                 zip(*np.unravel_index(np.argsort(-sizes, axis=None)[:_BRIEF_TERMS], sizes.shape), strict=True)
             )
@@ -113,7 +113,8 @@ class Trace(NamedTuple):
 def digest(groups: Groups, text: str = "") -> str:
     """Of all that a certificate's figures and predictions come from, and of `text`. Users may add to a trace."""
     found = hashlib.sha256((text + groups["posterior"].attrs.get(ATTRIBUTE, "")).encode())
-    for name, variables in _ESSENTIAL.items():
+    is_recent = json.loads(groups["posterior"].attrs.get(ATTRIBUTE, "{}")).get("format", 0) > 4
+    for name, variables in (_ESSENTIAL | ({"posterior": "loss|[ABKCD]|intercept"} if is_recent else {})).items():
         held = groups.get(name, xr.Dataset())
         for variable in sorted(str(each) for each in held.data_vars if re.fullmatch(variables, str(each))):
             values = held.variables[variable].values

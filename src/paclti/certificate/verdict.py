@@ -18,7 +18,7 @@ from paclti.inference.divergence import Divergence
 
 BASELINES = {"last": "repeating the last value", "mean": "always predicting the mean"}
 ANCHOR = "the prior rows' model"
-_VACUOUS = ", which is vacuous: no better than the outputs' variance"
+RIVALS = BASELINES | {"arx": "a linear model (ARX)"}
 _STANDING = {
     "known": "a theorem for the given generator, up to Monte Carlo error",
     "assumed": "a theorem if the stated limits hold, up to Monte Carlo error",
@@ -28,7 +28,7 @@ VOUCHED = {
     GIVEN: "You vouch that the model was made without the scored rows.",
     FORECASTER: "You vouch that the forecaster was written without the scored rows, and reads no other data.",
     FORECASTS: "You vouch that each forecast was made beforehand.",
-    NUMPYRO: "You vouch that the model and its priors were written without the scored rows, and read no other data.",
+    NUMPYRO: "You vouch that the model was written without the scored rows, and reads no other data.",
     EXTERNAL: "The draws were made elsewhere: you vouch that their prior has not seen the scored rows.",
 }
 
@@ -63,6 +63,8 @@ def summarise(trace: Trace, confidence: float | None = None, bound: str | None =
         holdout=holdout(trace, chosen.value, horizons or {}),
     )
     warnings = [*_warnings(warnings_of(summary, claim), described, bounds, divergence), *_no_skill(summary)]
+    if summary.beats_arx_as_a_distribution:
+        warnings = [each for each in warnings if each.code not in ("vacuous", "no_skill")]
     return replace(summary, warnings=warnings, verdict=_verdict(summary))
 
 
@@ -93,11 +95,26 @@ def _warnings(
         found.append(
             Notice(
                 "vacuous",
-                f"The {described.bound} bound is no better than always predicting the mean.{remedy} "
-                "More rows or a better order help.",
+                f"The {described.bound} bound says nothing, because "
+                f"{why_vacuous(bounds[described.bound], described)}.{remedy} More rows help, and so does a better "
+                "model.",
             )
         )
     return found
+
+
+def why_vacuous(bound: Bound, described: Description) -> str:
+    if bound.value >= described.output_variance:
+        return "always predicting the mean does as well"
+    return "it is no lower than the cap on the error"
+
+
+def _vacuity(summary: Summary) -> str:
+    return f", which is vacuous: {why_vacuous(summary.chosen, summary)}" if summary.chosen.vacuous else ""
+
+
+def _rms(loss: float) -> str:
+    return f"{number(math.sqrt(loss))} RMS"
 
 
 def _no_skill(summary: Summary) -> list[Notice]:
@@ -108,11 +125,12 @@ def _no_skill(summary: Summary) -> list[Notice]:
         if skill.shown or not summary.chosen.reliable:
             return []
         cause = f", because {' and '.join(skill.doubts)}" if skill.doubts else ""
-        seen = f"The model is not shown to be better than {rival}, whose error is {number(skill.baseline_loss)}{cause}."
+        seen = f"The model is not shown to be better than {rival}, whose error is {_rms(skill.baseline_loss)}{cause}."
     elif summary.persistence_loss <= summary.chosen.value < math.inf:
         seen = (
-            f"The {summary.bound} bound, {upward(summary.chosen.value)}, is no better than repeating the last value, "
-            f"whose error is {number(summary.persistence_loss)}. So it does not show that the model is of use."
+            f"The {summary.bound} bound, {upward(math.sqrt(summary.chosen.value))} RMS, is no better than repeating "
+            f"the last value, whose error is {_rms(summary.persistence_loss)}. So it does not show that the model is "
+            "of use."
         )
     else:
         return []
@@ -124,12 +142,13 @@ def on_evidence(name: str) -> str:
 
 
 def _error(summary: Summary) -> str:
-    kind = "one-step" if summary.settings.past_outputs else "simulation"
+    kind = f"{'one' if summary.steps == 1 else summary.steps}-step" if summary.settings.past_outputs else "simulation"
     return f"{'weighted ' if summary.settings.weights else ''}mean squared {kind} error"
 
 
 def _whose(summary: Summary) -> str:
-    return "for the given model" if summary.method == GIVEN else "averaged over the posterior's predictors"
+    given = {GIVEN: "for the given model", FORECASTER: "for the given forecaster", FORECASTS: "for the given forecasts"}
+    return given.get(summary.method, "averaged over the posterior's predictors")
 
 
 def _evidence_verdict(summary: Summary) -> str:
@@ -142,8 +161,7 @@ def _evidence_verdict(summary: Summary) -> str:
     )
     if chosen.step_cap:
         sentence += f", where {caps(chosen)}"
-    if chosen.vacuous:
-        sentence += _VACUOUS
+    sentence += _vacuity(summary)
     if chosen.doubts:
         sentence += f"; but this bound should not be relied on, because {' and '.join(chosen.doubts)}"
     return f"{sentence}.{why_approximate(summary)}"
@@ -194,12 +212,12 @@ def lead(skill: Skill, rival: str) -> str:
     doubts = " and ".join(skill.doubts)
     if skill.shown:
         return (
-            f"beats {rival} by at least {share_down(skill.share)} of that baseline's squared error: over the recorded "
-            f"period, and later if the process goes on as recorded. Here {skill_caps(skill)}"
+            f"beats {rival} by at least {share_down(skill.share)} of that baseline's squared error: on the scored "
+            f"rows, and later if the process goes on as recorded. Here {skill_caps(skill)}"
         )
     if skill.recorded_gain > 0:
         return (
-            f"beat {rival} over the recorded period by at least "
+            f"beat {rival} on the scored rows by at least "
             f"{share_down(skill.recorded_gain / skill.baseline_loss)} "
             f"of that baseline's squared error, where {skill_caps(skill)}. It is not shown to go on so, because "
             f"{doubts}"
@@ -234,8 +252,8 @@ def _model_free_verdict(summary: Summary) -> str:
         return f"No model-free bound can be given, because {reason}."
     doubts = " and ".join(chosen.doubts)
     recorded = (
-        f"With {percent(summary.confidence)} confidence, the capped {_error(summary)} that was to be expected over the "
-        f"recorded period, {_whose(summary)}, is at most {upward(chosen.value)}{_VACUOUS if chosen.vacuous else ''}. "
+        f"With {percent(summary.confidence)} confidence, the capped {_error(summary)} that was to be expected on "
+        f"{summary.which_rows}, {_whose(summary)}, is at most {upward(chosen.value)}{_vacuity(summary)}. "
         f"Capped means that {caps(chosen)}."
     )
     if not summary.holds_as_recorded:

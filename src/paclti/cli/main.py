@@ -14,6 +14,7 @@ import paclti
 from paclti.cli import flags, runtime
 from paclti.cli.predicting import predict, refit, watch
 from paclti.cli.runtime import as_flags
+from paclti.common.cache import cache_folder
 from paclti.common.kinds import Keywords, UserData
 from paclti.common.names import GUIDES
 from paclti.common.output import write_text
@@ -53,7 +54,6 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # a narrow console must not lose a finished result
             stream.reconfigure(errors="backslashreplace")
-    runtime.cache_compilations()
     runtime.collect_garbage_rarely()
     runtime.stop_at_signals()
     try:
@@ -247,7 +247,7 @@ def coverage(
     source = paclti.Generator.from_toml(generator)
     settings = flags.given(given)
     temporary = None
-    if checkpoint is None and (folder := runtime.cache_folder("coverage")):
+    if checkpoint is None and (folder := cache_folder("coverage")):
         identity = repr((paclti.__version__, source, rows, evidence, sorted((settings | {"progress": None}).items())))
         temporary = folder / f"{hashlib.sha256(identity.encode()).hexdigest()[:24]}.jsonl"
     with runtime.workers(jobs, scheduler) as executor:

@@ -1,4 +1,4 @@
-"""What a command sets up around the library: its cache, its workers, its output files and its messages."""
+"""What a command sets up around the library: its workers, its output files and its messages."""
 
 import atexit
 import contextlib
@@ -15,7 +15,6 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
 from dataclasses import fields
-from pathlib import Path
 from typing import IO, Any, NoReturn
 
 import click
@@ -28,7 +27,6 @@ from paclti.common.settings import Settings
 from paclti.data.readers.request import Reading
 
 _OTHERS = ("start", "steps", "initial")
-_CACHE_BYTES = 200 * 2**20  # beyond this, JAX drops the programs that were used least recently
 _DASK_SECONDS = 10
 # A spreadsheet would run a cell that starts like a formula, and some start a new cell at a semicolon or a tab.
 _FORMULA = re.compile(r"(^|[;\t\r\n])(\s*[-=+@＝＋－＠]|^[\t\r])")
@@ -77,27 +75,6 @@ def leave(status: int) -> NoReturn:
         deadline.daemon = True
         deadline.start()
     sys.exit(status)
-
-
-def cache_folder(name: str) -> Path | None:
-    """None if it cannot be made: a cache is never worth an error."""
-    try:
-        if base := os.environ.get("PACLTI_CACHE"):
-            folder = Path(base, name)
-        else:
-            folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "paclti", name)
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except (OSError, RuntimeError):
-        return None
-    return folder if os.access(folder, os.W_OK) else None
-
-
-def cache_compilations() -> None:
-    """Through the environment, which JAX reads when it is imported and which workers inherit."""
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ and (folder := cache_folder("compiled")):
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
-        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
-        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(_CACHE_BYTES))
 
 
 def collect_garbage_rarely() -> None:

@@ -116,8 +116,9 @@ class Losses:
     def totals(self, spans: Sequence[Span], marks: np.ndarray) -> np.ndarray:
         """(chain, draw, mark): the loss, summed over the spans' first `marks[i]` rows."""
         errors = len(self.evidence.weights)
-        values = (min(count_rows(spans), CHUNK_ROWS) + _USUAL_HISTORY) * errors * self.record.n_channels
-        size = self.predictors.batch_size(_BATCH_VALUES // values, max(map(len, self.record.dataset.segments)))
+        longest = max(map(len, self.record.dataset.segments))
+        values = (min(count_rows(spans), longest, CHUNK_ROWS) + min(longest, _USUAL_HISTORY)) * errors
+        size = self.predictors.batch_size(_BATCH_VALUES // (values * self.record.n_channels), longest)
 
         def of_batch(place: DrawIndex) -> np.ndarray:
             return running_totals(self.by_row(self.predictors.select(place), spans), marks)

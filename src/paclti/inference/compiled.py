@@ -10,6 +10,7 @@ import numpy as np
 
 from paclti.common.kinds import PyTree
 from paclti.common.threads import return_freed_memory
+from paclti.inference import kept_programs
 
 # NumPyro keeps its handlers on one global stack, so only one model may be traced at a time.
 TRACING = threading.RLock()
@@ -30,8 +31,10 @@ _TINY_OPTIONS: dict[str, int | str] = {"xla_cpu_multi_thread_eigen": False}
 class Compiled:
     """A JAX function that takes and returns NumPy arrays, and may be called from any thread."""
 
-    def __init__(self, function: Callable[..., object], is_tiny: bool = True) -> None:
+    def __init__(self, function: Callable[..., object], is_tiny: bool = True, name: str | None = None) -> None:
+        """With a `name`, which must tell it from every other function of ours, it is kept for later processes."""
         self._function = function
+        self._name = name
         self._options = CORRECTNESS_OPTIONS | _SPEED_OPTIONS | (_TINY_OPTIONS if is_tiny else {})
         self._executables: dict[Hashable, Future[jax.stages.Compiled]] = {}
 
@@ -55,11 +58,26 @@ class Compiled:
         if key not in self._executables:
             with TRACING, jax.enable_x64(True):
                 if key not in self._executables:
-                    lowered = self._lowered(leaves, tree)
-                    pool = ThreadPoolExecutor(1)
-                    self._executables[key] = pool.submit(_compile, lowered, self._options)
-                    pool.shutdown(wait=False)
+                    self._executables[key] = self._made(leaves, tree)
         return self._executables[key]
+
+    def _made(self, leaves: list[PyTree], tree: PyTree) -> Future[jax.stages.Compiled]:
+        place = None
+        if self._name:
+            place = kept_programs.place_of(repr((self._name, self._options, str(tree), list(map(jax.typeof, leaves)))))
+        kept = place and kept_programs.loaded(place)
+        lowered = None if kept else self._lowered(leaves, tree)
+
+        def finished() -> jax.stages.Compiled:
+            program = kept or _compile(lowered, self._options)
+            if place and not kept:
+                kept_programs.keep(program, place)
+            return program
+
+        pool = ThreadPoolExecutor(1)
+        future = pool.submit(finished)
+        pool.shutdown(wait=False)
+        return future
 
     def _lowered(self, leaves: list[PyTree], tree: PyTree) -> PyTree:
         def lowered() -> PyTree:

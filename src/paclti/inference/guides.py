@@ -121,7 +121,9 @@ def _training(kind: TrainedGuide, sampler: Sampler, final_objective: Objective |
     objectives: dict[str, Objective] = {"elbo": negative_elbo}
     if final_objective:
         objectives["objective"] = final_objective
-    return Compiled(functools.partial(_train, kind, objectives, count), sampler.is_tiny)
+    is_ours = sampler.name and not final_objective and kind in [each() for each in NAMED.values()]
+    name = f"{count} draws of {kind!r} for {sampler.name}" if is_ours else None
+    return Compiled(functools.partial(_train, kind, objectives, count), sampler.is_tiny, name)
 
 
 def _train(

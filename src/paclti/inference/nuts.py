@@ -238,11 +238,13 @@ def _refined(coordinates: Coordinates, pilot: ChainDraws) -> Coordinates:
 class Sampler:
     """For a function `potential(position, data)`. Whatever varies between runs goes in `data`."""
 
-    def __init__(self, potential: Potential, is_tiny: bool = True) -> None:
-        self.is_tiny = is_tiny  # as in `Compiled`
+    def __init__(self, potential: Potential, is_tiny: bool = True, name: str | None = None) -> None:
+        self.is_tiny, self.name = is_tiny, name  # as in `Compiled`
         self.potential = jax.jit(potential)  # so that it is traced and differentiated only once
-        self.gradients = Compiled(functools.partial(kernel.gradients, self.potential), is_tiny)
-        self.advance = Compiled(functools.partial(kernel.advance, self.potential), is_tiny)
+        self.gradients = Compiled(
+            functools.partial(kernel.gradients, self.potential), is_tiny, name and f"slope of {name}"
+        )
+        self.advance = Compiled(functools.partial(kernel.advance, self.potential), is_tiny, name and f"NUTS on {name}")
 
     def energy(self, data: PyTree) -> Energy:
         def evaluate(positions: np.ndarray) -> tuple[Any, np.ndarray]:

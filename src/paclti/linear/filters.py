@@ -33,6 +33,8 @@ from paclti.linear.predictor import complement, error_filter, folded, on_undiffe
 
 _INTEGRATES = 1e-8  # an error filter that passes less of a constant has no level
 IMPULSE_LAGS = 20  # of a response, that a trace holds
+_SHORT_SEGMENT = 256  # rows. Those between gaps are padded to a few lengths, which share their transforms
+_LENGTH_STEP = 32
 _BATCH = 50  # draws whose responses are held at once
 
 
@@ -105,17 +107,23 @@ class Linear(OnHistory):
         outputs = weights.shape[1]
         if self.framing.trend.difference:  # it has no level of its own, so it starts from the first row's
             z[:, -outputs:] -= z[0, -outputs:].copy()
-        heads = weights @ self.on_rows[:, : len(z)]
-        errors = apply_responses(heads, z) if is_short(heads) else self._by_spectra(heads, z, weights.tobytes())
+        heads = self.on_rows[:, : len(z)]
+        if is_short(heads) or len(heads) == 1:
+            errors = (
+                apply_responses(weights @ heads, z) if is_short(heads) else apply_response(weights @ heads[0], z)[None]
+            )
+        else:
+            errors = self._by_spectra(z, weights)
         return errors + (self.bias @ weights.T)[:, None] if self.bias.any() else errors
 
-    def _by_spectra(self, heads: np.ndarray, z: np.ndarray, weights: bytes) -> np.ndarray:
-        if len(heads) == 1:
-            return apply_response(heads[0], z)[None]
-        size = next_fast_len(heads.shape[1] + len(z), real=True)
-        if (spectra := self._spectra.get((size, weights))) is None:
-            self._spectra.clear()
-            spectra = self._spectra[size, weights] = rfft(np.moveaxis(heads, 1, -1), size)
+    def _by_spectra(self, z: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        rows = len(z) if len(z) > _SHORT_SEGMENT else -(-len(z) // _LENGTH_STEP) * _LENGTH_STEP
+        heads = self.on_rows[:, :rows]
+        size = next_fast_len(heads.shape[1] + rows, real=True)
+        if (spectra := self._spectra.get(key := (rows, weights.tobytes()))) is None:
+            if rows > _SHORT_SEGMENT:
+                self._spectra.clear()
+            spectra = self._spectra[key] = rfft(np.moveaxis(weights @ heads, 1, -1), size)
         return irfft(np.einsum("decf,cf->def", spectra, rfft(z.T, size)), size)[..., : len(z)].mT
 
     def last_error(self, window: np.ndarray) -> np.ndarray:
@@ -141,7 +149,7 @@ class Linear(OnHistory):
 
     @cached_in_threads
     def _spectra(self) -> dict[tuple[int, bytes], np.ndarray]:
-        """Pieces of a long record have one size, so the filters are transformed once."""
+        """Pieces of a record have few sizes, so the filters are transformed once."""
         return {}
 
 

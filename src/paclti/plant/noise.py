@@ -27,7 +27,14 @@ class Whitening(NamedTuple):
     def by_stretch(self, tables: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
         if len(self.numerator) == 1:
             return tables
-        return [lfilter(self.numerator, self.denominator, each.T).T for each in tables]
+        return [self._filtered(each.T).T for each in tables]
+
+    def _filtered(self, columns: np.ndarray) -> np.ndarray:
+        """Between gaps most columns are of other stretches, and are zero."""
+        is_used = columns.any(axis=1)
+        found = np.zeros(columns.shape)
+        found[is_used] = lfilter(self.numerator, self.denominator, columns[is_used])
+        return found
 
     def applied(self, tables: Sequence[np.ndarray]) -> np.ndarray:
         first, *others = self.by_stretch(tables)

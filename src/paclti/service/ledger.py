@@ -1,7 +1,9 @@
 """Which rows a monitor has seen. A time alone does not tell that, because a clock may be wrong or start again."""
 
 import hashlib
+import math
 import zlib
+from array import array
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -25,7 +27,7 @@ class Sorted(NamedTuple):
 
 def _mark(row: np.ndarray) -> int:
     """In single precision, which survives a trip through text."""
-    return zlib.crc32(np.where(np.isnan(row), np.nan, row.clip(-1e38, 1e38) + 0.0).astype(np.float32).tobytes())
+    return zlib.crc32(array("f", [math.nan if math.isnan(value) else value + 0.0 for value in row.tolist()]))
 
 
 def _digest(rows: np.ndarray) -> str:
@@ -34,9 +36,8 @@ def _digest(rows: np.ndarray) -> str:
 
 @dataclass(eq=False)
 class Ledger:
-    runs: list[list[int]] = field(
-        default_factory=list
-    )  # of steps that were seen: the first, and the one after the last
+    # Of steps that were seen: the first, and the one after the last.
+    runs: list[list[int]] = field(default_factory=list)
     # For the last rows, each at its step modulo their number: that step, and the row's checksum.
     marks: np.ndarray = field(default_factory=lambda: np.full((_MARKED_ROWS, 2), _NO_STEP))
     tables: list[tuple[int, str]] = field(default_factory=list)  # the length and the digest of the last ones

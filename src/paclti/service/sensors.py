@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from paclti.core.deployment import FAR_LONGER, Deployment
 
 _UNKNOWN_STILL = 100  # rows, for a certificate before format 4
+ABSURD = 1e100  # a reading whose square might overflow. It counts as infinite
 _HELD = 150  # rows for which even a lively input may be held on purpose. A judgement
 
 
@@ -46,7 +47,7 @@ class Sensors:
                 continue
             still = readings.still[channel] = readings.still[channel] + 1 if value == readings.last[channel] else 1
             readings.last[channel], readings.absent[channel] = value, 0
-            if math.isinf(value):
+            if abs(value) >= ABSURD:
                 found = f"{self._names[channel]!r} reads infinite"
             elif still > self._most_still[channel]:
                 found = f"{self._names[channel]!r} is frozen at {value:g} for {still:,} rows"

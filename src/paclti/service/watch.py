@@ -16,7 +16,7 @@ from paclti.data.times import index_of
 from paclti.service.ledger import Ledger
 from paclti.service.plan import WatchPlan
 from paclti.service.rivals import Standing, Tally
-from paclti.service.sensors import Readings, Sensors
+from paclti.service.sensors import ABSURD, Readings, Sensors
 from paclti.service.stream import SKIPPED, Position, Rows, Stream, Taken, every_step
 
 # A stray reading lies outside the record's range, and its squared error is over this many times the bound. By Markov's
@@ -127,16 +127,16 @@ class Watch:
         uncounted: np.ndarray | int,
         time_of: Callable[[int], Times | None],
         with_bands: bool,
-    ) -> Checked:
-        """Rows that come after all others. `time_of` gives one's time from its place."""
+    ) -> Checked | None:
+        """Rows that come after all others. `time_of` gives one's time from its place. None without bands."""
         state, plan = self.state, self.plan
         if state.lead_in:
             self.begin_at(int(steps[0]))
-        if len(steps) == 1 and steps[0] == state.next_step and not np.any(uncounted):
+        if len(steps) == 1 and steps[0] == state.next_step and not np.count_nonzero(uncounted):
             rows = Rows(values, steps, np.zeros(1, int))
         else:
             rows = every_step(values, steps, state.next_step, uncounted, plan.deployment.most_absent + 1)
-        finite = rows._replace(values=np.where(np.isinf(rows.values), np.nan, rows.values))
+        finite = Rows(np.where(np.abs(rows.values) < ABSURD, rows.values, np.nan), rows.steps, rows.given)
         outputs = finite.values[:, self._inputs :]
         first = plan.watched[0].steps
         taken = {
@@ -157,6 +157,8 @@ class Watch:
         state.next_step = int(steps[-1]) + 1
         state.last_time = time_of(len(steps) - 1)
         state.rows += len(steps)
+        if not with_bands:
+            return None
         is_given = rows.given >= 0
         return Checked(losses[0][is_given], (covered + 0 * losses[0])[is_given])
 
@@ -165,7 +167,7 @@ class Watch:
 
         By Minkowski's inequality, guesses raise a bound B to at most (√B + how far they move the prediction)².
         """
-        losses = np.minimum(squared((outputs - taken.mean).clip(-1e100, 1e100), self.plan.weights), 1e200)
+        losses = squared(outputs - taken.mean, self.plan.weights)
         losses[taken.since_start < washout] = np.nan
         if taken.doubt is None:
             return losses, losses

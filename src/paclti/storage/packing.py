@@ -32,9 +32,11 @@ def packed(groups: Groups) -> Groups:
 
 
 def _flat_gains(posterior: xr.Dataset) -> np.ndarray:
-    """B, K and D in the order of the standardised `gains`."""
+    """B, K, D and the intercept in the order of the standardised `gains`."""
     driven = np.concatenate([posterior[name].values for name in "BK" if name in posterior], axis=-1)
-    parts = [driven, *([posterior["D"].values] if "D" in posterior else [])]
+    by_output = *driven.shape[:2], posterior.sizes["output"], -1
+    static = [posterior[name].values.reshape(by_output) for name in ("D", "intercept") if name in posterior]
+    parts = [driven, *([np.concatenate(static, axis=-1)] if static else [])]
     return np.concatenate([each.reshape(*each.shape[:2], -1) for each in parts], axis=-1)
 
 

@@ -1,6 +1,5 @@
 """What all plots share."""
 
-import importlib
 import itertools
 import textwrap
 from types import ModuleType
@@ -32,7 +31,9 @@ MOST_PANELS = 4  # in a row or a column
 
 def pyplot() -> ModuleType:
     """Imported on first use, because importing it picks a backend and builds a font cache."""
-    return importlib.import_module("matplotlib.pyplot")
+    import matplotlib.pyplot
+
+    return matplotlib.pyplot
 
 
 def grid(axes: Axes | None, rows: int = 1, columns: int = 1, size: tuple[float, float] = (6.4, 3.4)) -> np.ndarray:
@@ -64,7 +65,8 @@ def title(*parts: str) -> str:
 
 
 def show_dates(panel: "Panel") -> None:
-    dates = importlib.import_module("matplotlib.dates")
+    from matplotlib import dates
+
     panel.xaxis.set_major_formatter(dates.ConciseDateFormatter(panel.xaxis.get_major_locator()))
 
 

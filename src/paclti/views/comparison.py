@@ -6,7 +6,7 @@ from paclti.certificate.summary import Summary
 from paclti.certificate.verdict import on_evidence
 from paclti.common.errors import Notice
 from paclti.common.names import NUMPYRO
-from paclti.common.rounding import number, percent, upward
+from paclti.common.rounding import downward, number, percent, upward
 from paclti.views.wording import Table
 
 
@@ -17,8 +17,21 @@ class Compared(NamedTuple):
 
 def table(rows: dict[str, Compared]) -> Table:
     """A column for each posterior."""
-    columns = [_cells(row) for row in rows.values()]
+    sampled = next(iter(rows.values())).summary
+    columns = [_cells(row) | _log_score(row.summary, sampled) for row in rows.values()]
     return [["", *rows, ""], *([figure, *(cells[figure] for cells in columns), ""] for figure in columns[0])]
+
+
+def _log_score(summary: Summary, sampled: Summary) -> dict[str, str]:
+    """Against the strongest of our own baselines."""
+    if not (rivals := [name for name in ("arx", "mean", "last") if name in sampled.scores.get("log", ())]):
+        return {}
+    own, best = (each.scores.get("log", {}).get(rivals[0]) for each in (summary, sampled))
+    assert best
+    return {
+        f"log score over {rivals[0]}": downward(own.gain) if own else "none",
+        "its cost in nats": number((best.gain - own.gain) * sampled.rows_scored, 2) if own else "none",
+    }
 
 
 def _with_error(value: str, error: float) -> str:
@@ -55,7 +68,8 @@ def notes(rows: dict[str, Compared]) -> list[str]:
         "the prior: 'kept' is the share of it that is left, and all its figures are of that part. Pareto k is of the "
         "weights that would turn a guide into the sampled posterior: above 0.7 it is no stand-in for that. 'width / "
         "NUTS' is the least ratio of their standard deviations. After +- stands the Monte Carlo error: a difference of "
-        "under three such errors may be chance."
+        "under three such errors may be chance. The log score is the least gain for a row that is certified, with a "
+        "guide's KL paid, and its cost is what all scored rows together lose beside NUTS."
     ]
     found += [
         f"{name} approximates {row.summary.guide.approximates}." for name, row in rows.items() if row.summary.guide

@@ -111,7 +111,7 @@ def _details(summary: Summary, sections: list[wording.Section], heading: str) ->
     if summary.selection:
         parts.append(_tag("p", "The model was chosen from these. The score is BIC above the best.", "note"))
         parts.append(table(wording.selection_table(summary.selection)))
-    return "".join(parts)
+    return "".join([*parts, _tag(heading, "Terms"), _facts((term, [text]) for term, text in wording.TERMS.items())])
 
 
 def certificate(summary: Summary, items: list[answer.Item], sections: list[wording.Section]) -> str:

@@ -20,7 +20,11 @@ _MOST_POLES = 30  # of a longer model they say nothing one by one
 def section(figures: PlantFigures, summary: Summary, level: float, unit: str) -> Section:
     """`unit` is that of time."""
     modes = np.flatnonzero(figures.shows & ~figures.is_conjugate)
-    intervals = "" if summary.method == GIVEN else f"Brackets hold {percent(level)} credible intervals. "
+    intervals = (
+        ""
+        if summary.method == GIVEN
+        else f"The gains and times come from a fit of their own, with {percent(level)} credible intervals. "
+    )
     notes = [f"{intervals}None of this is certified. Gains are in the output's unit for each unit of the input."]
     notes += [*reasons(figures), *disagreements(figures, summary)]
     if np.any(figures.first_order.misfit.mean > POOR_FIT):
@@ -51,24 +55,21 @@ def _cell(interval: Interval, *index: int) -> str:
 
 
 def in_brief(figures: PlantFigures, summary: Summary, unit: str) -> list[str]:
-    lines = []
+    """The more pairs there are, the less is said of each."""
+    pairs = [row for row in channels(figures, summary, unit)[1:] if row[1] != "undefined"]
     tuned = {
-        name: f" PI: gain {gain}, integral time {time} {unit}, gain margin at least {margin}."
-        for name, gain, time, _, margin, _ in _settings(figures, summary, unit)[1:]
+        row[0]: f" PI: gain {row[1]}, integral time {row[2]} {unit}." for row in _settings(figures, summary, unit)[1:]
     }
-    for name, gain, time_constant, dead_time, _, remark in channels(figures, summary, unit)[1 : 1 + MOST_LISTED]:
-        if gain != "undefined":
-            parts = [
-                f"{label} {cell} {unit}"
-                for label, cell in (("time constant", time_constant), ("dead time", dead_time))
-                if cell != "undefined"
-            ]
-            poor = " A first-order model fits it poorly." if remark else ""
-            lines.append(
-                f"{name}: {', '.join([f'gain {gain}', *(parts[-1:] if remark else parts)])}.{poor}{tuned.get(name, '')}"
-            )
-    if lines:
-        lines[-1] += " Not certified." if summary.method == GIVEN else " Brackets are 90% intervals, and not certified."
+    lines = []
+    for name, gain, time_constant, dead_time, _, is_poor in pairs[:MOST_LISTED]:
+        times = {"time constant": "undefined" if is_poor else time_constant, "dead time": dead_time}
+        parts = [f"{label} {cell} {unit}" for label, cell in times.items() if cell != "undefined" and len(pairs) <= 2]
+        remark = " One lag fits it poorly." if is_poor else tuned.get(name, "") if len(pairs) == 1 else ""
+        lines.append(f"{name}: {', '.join([f'gain {gain}', *parts])}.{remark}")
+    if lines and summary.method == GIVEN:
+        lines[-1] += " Not certified."
+    elif lines:
+        lines.append("These come from a fit of their own, with 90% intervals. Not certified.")
     return [*lines, *reasons(figures), *disagreements(figures, summary)]
 
 

@@ -44,7 +44,7 @@ def short_report(summary: Summary, items: list[answer.Item]) -> str:
     lines = [wrapped(wording.title(summary)), ""]
     for label, own in items:
         lines += [wrapped(line, f"{'' if index else label:<13}") for index, line in enumerate(own)]
-    return "\n".join([*lines, "", "For every bound and how it was made, see cert.details()."])
+    return "\n".join([*lines, "", "For more, see cert.details()."])
 
 
 def report(summary: Summary, sections: list[wording.Section]) -> str:
@@ -60,7 +60,8 @@ def report(summary: Summary, sections: list[wording.Section]) -> str:
     if summary.selection:
         heading = "The model was chosen from these (the score is BIC above the best)"
         parts.append(f"{heading}\n{table(wording.selection_table(summary.selection))}")
-    return "\n\n".join(parts)
+    terms = (wrapped(meaning, f"  {term:<13}") for term, meaning in wording.TERMS.items())
+    return "\n\n".join([*parts, "\n".join(["Terms", *terms])])
 
 
 def comparison(rows: dict[str, compared.Compared]) -> str:

@@ -13,10 +13,11 @@ from paclti.certificate.codec import to_json
 from paclti.certificate.summary import Holdout, ModelFreeFacts, Summary
 from paclti.certificate.verdict import caps, model_free_standing, skill_caps
 from paclti.common.assumptions import at_least
-from paclti.common.names import EXTERNAL, GIVEN, MODEL_FREE, NONLINEAR, NUMPYRO
-from paclti.common.rounding import number, share_down, upward
+from paclti.common.names import EXTERNAL, FORECASTER, FORECASTS, GIVEN, MODEL_FREE, NONLINEAR, NUMPYRO
+from paclti.common.rounding import downward, number, share_down, upward
 from paclti.common.settings import plain
 from paclti.core.problem import Candidate
+from paclti.core.proper_scores import HEDGE
 
 Table = list[list[str]]
 
@@ -30,6 +31,17 @@ UNSEEN_NOTE = (
 )
 
 
+TERMS = {
+    "Prior rows": "The first rows. They teach the prior and plan the bound, and they are not scored.",
+    "Scored rows": "The later rows, on which the error is measured and for which the bound is proved.",
+    "Stretch, cap": "The scored rows are cut into stretches. A stretch's mean squared error counts as at most the cap, "
+    "because no record can bound errors that are rarer than it is long. What the caps took off is added back.",
+    "Anchor": "The prior rows' model. The bound is one on its error, plus one on the step from it to the posterior.",
+    "Rung": "One temperature at which draws were made. Those from prior to posterior give KL and D2.",
+    "r_N": "What a bound adds to the measured error. It is in squared units.",
+}
+
+
 class Section(NamedTuple):
     title: str
     tables: list[Table]
@@ -41,6 +53,8 @@ def root(value: float) -> float:
 
 
 def title(summary: Summary) -> str:
+    if summary.method == FORECASTS:
+        return f"Certificate for forecasts of {', '.join(summary.outputs)}"
     inputs = f" from {', '.join(summary.inputs)}" if summary.inputs else ""
     return f"Certificate for predicting {', '.join(summary.outputs)}{inputs}"
 
@@ -53,6 +67,8 @@ def error_table(summary: Summary) -> Table:
     if summary.true_loss is not None:
         rows.append(without_bound("true error (generator)", summary.true_loss))
     for name, bound in summary.bounds.items():
+        if summary.family == NONLINEAR and name != MODEL_FREE:
+            continue
         notes = ["<- verdict"] if name == summary.bound else []
         if bound.vacuous and math.isfinite(bound.value):
             notes.append("vacuous")
@@ -66,6 +82,8 @@ def further_sections(summary: Summary) -> list[Section]:
     sections = []
     if summary.skill:
         sections.append(_skill(summary))
+    if summary.scores:
+        sections.append(_scores(summary))
     if summary.per_output and (len(summary.outputs) > 1 or summary.settings.weights):
         sections.append(_outputs(summary))
     if summary.horizons:
@@ -84,12 +102,46 @@ def _skill(summary: Summary) -> Section:
             rows.append(
                 [name, steps, number(skill.baseline_loss), share_down(skill.share) if skill.shown else "-", remark]
             )
-    notes = ["Each holds on its own: over the recorded period, and later if the process goes on as recorded."]
+    notes = ["Each holds on its own: on the scored rows, and later if the process goes on as recorded."]
     for steps, skills in by_steps.items():
         notes += [
             f"Against {name} at {steps} step(s), {skill_caps(each)}." for name, each in skills.items() if each.shown
         ]
     return Section("Against the baselines", [rows], notes)
+
+
+def _scores(summary: Summary) -> Section:
+    rows = [["score", "baseline", "measured gain", "gain of at least", ""]]
+    for name, gains in summary.scores.items():
+        for rival, each in gains.items():
+            remark = "" if each.shown else f"void: {' and '.join(each.doubts)}" if each.doubts else "not shown"
+            rows.append([name, rival, number(each.measured_gain), downward(each.gain), remark])
+    notes = [
+        f"Each gain is the mean for a row, and is a theorem about {summary.which_rows}, with no cap. The log score's "
+        f"is in nats, and is for the forecast with {HEDGE:.0%} of the baseline's mixed in. A baseline's distribution "
+        "is Gaussian, with its errors' size on the prior rows."
+    ]
+    return Section("The whole forecast, by proper scores", [rows], notes)
+
+
+def states(summary: Summary) -> str:
+    facts = summary.filter
+    assert facts
+    how = {"Kalman": "Kalman's filter", "Gaussian": "a Gaussian filter", "forward": "the forward recursion"}[facts.kind]
+    sites = ", ".join(map(repr, facts.sites))
+    return f"{sites}: summed out by {how}, which is {'exact' if facts.exact else 'approximate'}"
+
+
+def _states(summary: Summary) -> str:
+    facts = summary.filter
+    assert facts
+    if facts.gap is None:
+        return states(summary)
+    return (
+        f"{states(summary)}. The bounds are theorems about the filtered model. Over {facts.compared_rows:,} rows its "
+        f"log likelihood is {number(abs(facts.gap), 2)} nats from a particle filter's, and a posterior mean may be "
+        f"off by {upward(facts.shift, 2)} +- {upward(facts.shift_error, 1)} standard deviations"
+    )
 
 
 def _outputs(summary: Summary) -> Section:
@@ -108,7 +160,7 @@ def _outputs(summary: Summary) -> Section:
 def _cap_notes(bounds: dict[str, Bound]) -> list[str]:
     notes = [f"{label} {caps(each)}." for label, each in bounds.items() if each.stretch_rows]
     is_recorded = any(each.bound == MODEL_FREE for each in bounds.values())
-    return ["Each is for the recorded period, and later if the process goes on as recorded."] * is_recorded + notes
+    return ["Each is for the scored rows, and later if the process goes on as recorded."] * is_recorded + notes
 
 
 def _horizons(summary: Summary, horizons: dict[str, Bound]) -> Section:
@@ -198,12 +250,15 @@ def facts(summary: Summary) -> list[tuple[str, str]]:
         ("Renyi terms", _renyi_terms(summary)),
         ("Sampler", _sampler(summary)),
     ]
-    if summary.method == GIVEN:
+    if summary.method in (GIVEN, FORECASTER, FORECASTS):
         rows = [rows[0], ("Data", f"{summary.rows_scored:,} scored rows in {summary.segments} segment(s)"), rows[3]]
     if summary.family == NONLINEAR:
-        del rows[3]
-    offsets = zip(summary.inputs + summary.outputs, summary.channel_offsets, strict=True)
-    rows.insert(2, ("Offsets", ", ".join(f"{name} {number(value, 5)}" for name, value in offsets)))
+        rows = [row for row in rows if row[0] != "Renyi terms"]
+    else:
+        offsets = zip(summary.inputs + summary.outputs, summary.channel_offsets, strict=True)
+        rows.insert(2, ("Offsets", ", ".join(f"{name} {number(value, 5)}" for name, value in offsets)))
+    if summary.filter:
+        rows.insert(1, ("States", _states(summary)))
     if summary.model_free:
         rows.insert(0, ("Model-free", _model_free(summary, summary.model_free)))
     if len(summary.outputs) > 1:
@@ -225,6 +280,9 @@ def facts(summary: Summary) -> list[tuple[str, str]]:
     if summary.candidates > 1:
         shared = f"the confidence is shared among {summary.candidates} candidate models"
         rows.append(("Selection", f"{shared}; r_N includes that"))
+    if summary.share < 1:
+        shared = f"the scored rows had a say in the model, so it gets {number(summary.share)} of 1 - confidence"
+        rows.append(("Selection", f"{shared}; r_N includes that"))
     if summary.optimal:
         gibbs = summary.optimal.gibbs
         against = f"renyi bound {upward(gibbs.value, 5)} against {upward(summary.bounds['renyi'].value, 5)} here"
@@ -245,14 +303,16 @@ def _model_free(summary: Summary, facts: ModelFreeFacts) -> str:
     return (
         f"{caps(summary.bounds[MODEL_FREE])}. There are {facts.stretches:,} stretches, each after {facts.memory} "
         f"skipped row(s). The cap took {facts.capped_share:.1%} of the loss, which is added "
-        f"as measured. Over the recorded period: {model_free_standing(facts)}. In the long run: {long_run}"
+        f"as measured. On the scored rows: {model_free_standing(facts)}. In the long run: {long_run}"
     )
 
 
 def _predictor(summary: Summary) -> str:
     settings = summary.settings
     traits = [
-        "your model, which is not linear"
+        {FORECASTER: "your forecaster", FORECASTS: "your forecasts"}.get(
+            summary.method, "your model, which is not linear"
+        )
         if summary.family == NONLINEAR
         else f"{summary.family} of order {summary.order}"
     ]
@@ -260,6 +320,8 @@ def _predictor(summary: Summary) -> str:
         traits.append("inputs only")
     if settings.feedthrough:
         traits.append("feedthrough")
+    if settings.intercept:
+        traits.append("with an intercept")
     if settings.delay:
         traits.append(f"delay {plain(settings.delay)}")
     if settings.difference:

@@ -237,11 +237,10 @@ class Rows:
         )
 
     def _is_footer(self, line: Line) -> bool:
-        """A total's label comes first in its row. One that has its date is data, whatever its other columns say."""
+        """A row that has its date is data, whatever its other columns say."""
         if any(looks_like_time(line.cells[column]) for column in self._clock):
             return False
-        first = next(column for column, cell in enumerate(line.cells) if not cells.is_blank(cell))
-        for column in [each for each in self._others if each == first or each in self._clock] if self._others else [0]:
+        for column in self._others or [0]:
             found = isinstance(cell := line.cells[column], str) and _LABEL.fullmatch(cell)
             if found and (found["total"] or (column, cell) not in self._usual_words):
                 return True

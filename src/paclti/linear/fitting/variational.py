@@ -174,7 +174,7 @@ def _weighed(model: GibbsLadder, positions: np.ndarray, log_density: np.ndarray,
 
 @functools.lru_cache(maxsize=16)
 def _joint_sampler(family: Family) -> Sampler:
-    return Sampler(functools.partial(joint_potential, family))
+    return Sampler(functools.partial(joint_potential, family), name=f"joint {family!r}")
 
 
 def _approximand(model: GibbsLadder) -> Approximand:

@@ -124,7 +124,9 @@ class Lattice(Family):
 
 @functools.lru_cache(maxsize=8)
 def _many_matrices(family: Lattice) -> Compiled:
-    return Compiled(lambda us, max_pole: jax.lax.map(lambda u: family.dynamics(u, max_pole), us))
+    return Compiled(
+        lambda us, max_pole: jax.lax.map(lambda u: family.dynamics(u, max_pole), us), name=f"matrices of {family!r}"
+    )
 
 
 @functools.lru_cache(maxsize=32)
@@ -134,4 +136,4 @@ def _many_losses(family: Lattice) -> Compiled:
             lambda each: loss_at(family, each[: family.n_lattice], each[family.n_lattice :], data), batch
         )
 
-    return Compiled(losses, is_tiny=False)
+    return Compiled(losses, is_tiny=False, name=f"losses of {family!r}")

@@ -15,6 +15,7 @@ from paclti.linear.families.family import Family
 from paclti.linear.state_space.series import block_length, blocks_needed, gramians, observed_powers, power_series
 
 NEGLIGIBLE = 1e-14  # a power of a pole that is lost in rounding
+_FEW_EDGES = 16
 
 
 class LagSums(NamedTuple):
@@ -59,6 +60,13 @@ def _correlate(chunk: np.ndarray, history: int, lagged: int) -> np.ndarray:
 
 
 def _edge_rows(window: Window, places: list[tuple[int, int]], lags: int, lagged: int) -> np.ndarray:
+    """Most spans start as early in their segments as they may, and so have a short past, which compresses well."""
+    early = min(row for _, row in places)
+    groups = [[place for place in places if (place[1] == early) == is_early] for is_early in (True, False)]
+    return np.concatenate([_alike_edge_rows(window, each, lags, lagged) for each in groups if each], axis=1)
+
+
+def _alike_edge_rows(window: Window, places: list[tuple[int, int]], lags: int, lagged: int) -> np.ndarray:
     reach = max(1, min(lags, max(row for _, row in places)))
     flat = np.stack([window(segment, row - reach, row)[::-1, :lagged].ravel() for segment, row in places])
     if len(flat) > flat.shape[1]:
@@ -87,13 +95,16 @@ class Quadratic(NamedTuple):
 
 
 def lag_table(family: Family, parts: Sequence[LagSums], weights: Sequence[float]) -> LagTable:
-    """The table of Σ weight · loss. Its shape does not depend on the record's length."""
+    """The table of Σ weight · loss. Its shape does not depend on the record's length, unless it has many gaps."""
     driving = family.n_driving
     lags = len(parts[0].edges)
-    sums = np.sum([weight * part.sums for part, weight in zip(parts, weights, strict=True)], axis=0)
-    edges = np.concatenate([part.edges for part in parts], axis=1)[..., :driving]
+    if sum(len(part.signs) for part in parts) > _FEW_EDGES:
+        lags = max(int(np.flatnonzero(part.edges.any(axis=(1, 2))).max(initial=0)) + 1 for part in parts)
+    sums = np.sum([weight * part.sums[: lags + 1] for part, weight in zip(parts, weights, strict=True)], axis=0)
+    edges = np.concatenate([part.edges[:lags] for part in parts], axis=1)[..., :driving]
     signs = np.concatenate([weight * part.signs for part, weight in zip(parts, weights, strict=True)])
-    spare = max(4, 1 << (len(signs) - 1).bit_length()) - len(signs)
+    # Padded, so that records share compiled code. With many gaps the padding would cost more than compiling does.
+    spare = max(4, 1 << (len(signs) - 1).bit_length()) - len(signs) if len(signs) <= _FEW_EDGES else 0
     edges = np.pad(edges, ((0, 0), (0, spare), (0, 0)))
     series = np.concatenate([sums[1:, :, :driving], edges], axis=1).reshape(lags, -1)
     block = block_length(family.n_states)

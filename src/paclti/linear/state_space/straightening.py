@@ -25,7 +25,7 @@ _BATCH = 256
 
 @functools.lru_cache(maxsize=8)
 def _sampler(family: Family) -> Sampler:
-    return Sampler(functools.partial(charted_potential, family), is_tiny=False)
+    return Sampler(functools.partial(charted_potential, family), is_tiny=False, name=f"charted {family!r}")
 
 
 class Straightened(NamedTuple):

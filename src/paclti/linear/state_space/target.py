@@ -43,7 +43,7 @@ def programs(family: Family) -> tuple[Sampler, Compiled]:
         return jax.lax.map(one, batch)
 
     is_tiny = family.n_gains <= _TINY_GAINS
-    return Sampler(potential, is_tiny), Compiled(losses, is_tiny)
+    return Sampler(potential, is_tiny, repr(family)), Compiled(losses, is_tiny, f"loss forms of {family!r}")
 
 
 def energy_at(sampler: Sampler, data: Tempered) -> search.EnergyAt:
