@@ -45,21 +45,27 @@ def field_windows():
             yield f"{name} {window + 1}", y[rows], x[rows], 1500
 
 
-def least_squares_error(y, x, cut):
+def least_squares_error(y, x, cut, steps=1):
     """The later error of ARX with an intercept, fitted after the first 50 rows, with its order by AIC."""
     z = np.hstack([x, y])
-    z = (z - z[:cut].mean(axis=0)) / z[:cut].std(axis=0)
-    channels = z.shape[1]
+    sizes = z[:cut].std(axis=0)
+    z = (z - z[:cut].mean(axis=0)) / sizes
+    channels, outputs = z.shape[1], slice(x.shape[1], None)
     most = min(60, 200 // channels, cut // (4 * channels))
     design = np.hstack([np.ones((len(z), 1)), *(np.pad(z, ((lag, 0), (0, 0)))[:-lag] for lag in range(1, most + 1))])
     fitted, best = slice(max(50, most), cut), (np.inf, None)
     basis, _ = np.linalg.qr(design[fitted])
     for order in range(1, most + 1):
         width = 1 + order * channels
-        errors = y[fitted] - basis[:, :width] @ (basis[:, :width].T @ y[fitted])
+        errors = z[fitted, outputs] - basis[:, :width] @ (basis[:, :width].T @ z[fitted, outputs])
         best = min(best, (len(errors) * np.linalg.slogdet(errors.T @ errors)[1] + 2 * width * y.shape[1], width))
-    gains = np.linalg.lstsq(design[fitted, : best[1]], y[fitted], rcond=None)[0]
-    return np.sum((y - design[:, : best[1]] @ gains)[cut:] ** 2, axis=1).mean()
+    gains = np.linalg.lstsq(design[fitted, : best[1]], z[fitted, outputs], rcond=None)[0]
+    later = np.arange(cut, len(z)) - steps + 1
+    past = design[later, 1 : best[1]]
+    for step in range(steps):  # fed its own predictions, and the recorded inputs
+        predicted = gains[0] + past @ gains[1:]
+        past = np.hstack([z[later + step, : x.shape[1]], predicted, past[:, :-channels]])
+    return np.sum(((z[cut:, outputs] - predicted) * sizes[outputs]) ** 2, axis=1).mean()
 
 
 def row(*cells):

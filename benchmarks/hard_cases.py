@@ -17,7 +17,7 @@ REPLICAS = 20
 
 
 # A process takes one generator for what is hidden and slow, and one for its innovations. Replicas of a record share the
-# first, so their mean error is what was to be expected over the recorded period.
+# first, so their mean error is what was to be expected on the scored rows.
 
 
 def plain(noise):
@@ -64,6 +64,8 @@ CASES = {  # the process, its rows, and the settings
     "input still on the prior rows": (still_then_lively, 600, {"order": 20}),
     "200 gains, 315 scored rows": (visible(gaussian), 680, {"order": 100, "lag_prior": "flat", "washout": 50}),
     "100 learned lags": (visible(gaussian), 1000, {"order": 100, "lag_prior": "learned"}),
+    "order chosen, input still at first": (still_then_lively, 600, {}),
+    "order chosen, 300 rows": (visible(gaussian), 300, {}),
     "rare spikes": (visible(spikes), 2000, {"order": 4}),
     "GARCH noise": (visible(garch), 2000, {"order": 4}),
     "volatility that clusters": (plain(clustered), 2000, {"order": 4}),
@@ -118,7 +120,7 @@ def once(make, rows, settings, seed, fresh):
 def bounds():
     header(
         "case",
-        "claimed for the recorded period",
+        "claimed for the scored rows",
         "fails as worded",
         "the baseline's claim fails",
         "stands for the long run",

@@ -40,21 +40,28 @@ def first_order(x, gain, time_constant, dead_time=0):
 
 def draws_errors(cert, y, x, count=20, steps=1):
     """(draw, row): the squared errors of some of a one-output ARX certificate's draws, by plain filters."""
-    responses = np.concatenate(cert.trace["posterior"]["impulse_response"].values[..., 0, :])
-    return _errors(cert, responses[:: len(responses) // count], y, x, steps)
+    responses, intercepts = _draws(cert, "posterior")
+    some = slice(None, None, len(responses) // count)
+    return _errors(cert, responses[some], intercepts[some], y, x, steps)
 
 
 def anchor_errors(cert, y, x):
     """Likewise, of the prior's averaged predictor."""
-    return _errors(cert, cert.trace["prior"]["impulse_response"].values[..., 0, :].mean(axis=(0, 1))[None], y, x, 1)
+    return _errors(cert, *(each.mean(axis=0, keepdims=True) for each in _draws(cert, "prior")), y, x, 1)
 
 
-def _errors(cert, responses, y, x, steps):
+def _draws(cert, group):
+    held = cert.trace[group]
+    responses = np.concatenate(held["impulse_response"].values[..., 0, :])
+    return responses, held["intercept"].values.ravel() if "intercept" in held else np.zeros(len(responses))
+
+
+def _errors(cert, responses, intercepts, y, x, steps):
     summary, found = cert.to_dict(), []
     y, x = y - summary["offsets"]["outputs"], x - summary["offsets"]["inputs"]
     late = np.zeros(1 + summary["settings"]["delay"])
-    for response in responses:
+    for response, intercept in zip(responses, intercepts, strict=True):
         own = np.r_[1, -response[:, 1:].ravel()]
-        errors = lfilter(own, [1], y) - lfilter(np.r_[late, response[:, 0]], [1], x)
+        errors = lfilter(own, [1], y) - lfilter(np.r_[late, response[:, 0]], [1], x) - intercept
         found.append(lfilter(lfilter([1], own, np.eye(steps)[0]), [1], errors) ** 2)
     return np.array(found)

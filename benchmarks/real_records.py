@@ -40,24 +40,26 @@ def long_run_statement(cert):
 
 
 def standing():
+    """With the default call."""
     for records in (field_windows, laboratory_records):
-        figures = "bound ÷ measured", "later ÷ bound", "least squares ÷ last", "skill", "s"
-        header("record", "order", "later ÷ least squares", "stands", *figures)
+        figures = "bound", "÷ measured", "later ÷ bound", "skill", "s"
+        header("record", "model", "later ÷ least squares", "24 steps ahead", "stands", *figures)
         errors, slacks, times = [], [], []
         for name, y, x, cut in records():
-            cert, later, seconds = fitted(y, x, cut, order="auto", family="arx")
-            stands = long_run_statement(cert)
-            value = cert.bounds[cert.bound].value
-            peer = least_squares_error(y, x, cut)
-            last = np.sum(np.diff(y, axis=0)[cut - 1 :] ** 2, axis=1).mean()
-            errors.append(later / peer)
+            cert, later, seconds = fitted(y, x, cut)
+            further = np.sum((y - cert.predict(y, x if x.size else None, steps=24))[cut:] ** 2, axis=1).mean()
+            errors.append([later / least_squares_error(y, x, cut), further / least_squares_error(y, x, cut, 24)])
+            stands, value, summary = long_run_statement(cert), cert.bounds[cert.bound].value, cert.to_dict()
             slacks += [value / cert.empirical_loss] if stands else []
             times.append(seconds)
-            ratios = upward(value / cert.empirical_loss), number(later / value, 3)
+            ratios = upward(value, 4), upward(value / cert.empirical_loss), number(later / value, 3)
             skill = share_down(cert.skill["last"].share) if cert.skill["last"].shown else "-"
-            start = name, cert.to_dict()["order"], f"{later / peer:.2f}", stands or "-"
-            row(*start, *ratios, number(peer / last, 2), skill, f"{seconds:.1f}")
-        print(f"\nThe median later error is {np.median(errors):.3f} times that of least squares.")
+            start = name, f"{summary['family']} {summary['order']}", *(f"{each:.2f}" for each in errors[-1])
+            row(*start, stands or "-", *ratios, skill, f"{seconds:.1f}")
+        means, worst = np.exp(np.log(errors).mean(axis=0)), np.max(errors, axis=0)
+        print(
+            f"\nLater error ÷ least squares at 1 and 24 steps: geometric mean {means.round(3)}, worst {worst.round(2)}."
+        )
         print(f"{len(slacks)} stand, at a median of {upward(np.median(slacks))} times the measured error.")
         print(f"A certificate takes {np.median(times):.1f} s in the median, and {max(times):.1f} s at most.")
 

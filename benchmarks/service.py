@@ -1,6 +1,6 @@
 """A model in service: its bands on real records, the monitor's false alarms, and the nightly job's cost.
 
-python benchmarks/service.py [bands] [false_alarms] [nightly]
+python benchmarks/service.py [bands] [false_alarms] [one_row] [nightly]
 """
 
 import subprocess
@@ -77,6 +77,15 @@ def false_alarms(runs=40, rows=5000):
         row(name, alarms)
 
 
+def one_row(rows=20_000):
+    y, x = paclti.running_example().simulate(2000 + rows)
+    watch = paclti.certify(y[:2000], x[:2000], order=4, family="arx").monitor()
+    started = time.perf_counter()
+    for each in zip(y[2000:], x[2000:], strict=True):
+        watch.update(*each)
+    print(f"\nA watched row takes {(time.perf_counter() - started) / rows * 1e6:.0f} microseconds.")
+
+
 def nightly(days=365):
     def seconds(*arguments):
         started = time.perf_counter()
@@ -119,4 +128,4 @@ def nightly(days=365):
 
 
 if __name__ == "__main__":
-    run(bands, false_alarms, nightly)
+    run(bands, false_alarms, one_row, nightly)

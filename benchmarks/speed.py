@@ -55,6 +55,11 @@ def example(rows):
     return paclti.running_example().simulate(rows)
 
 
+def with_gaps(share):
+    y, x = paclti.Generator.from_toml(MODELS / "mimo.toml").simulate(10_000)
+    return np.where(np.random.default_rng(0).random((len(y), 1)) < share, np.nan, y), x
+
+
 def ours(data, order, seed, again=False, test=None, **settings):
     if again:
         paclti.certify(*(part[100:] for part in data), order=order)
@@ -124,15 +129,21 @@ CASES = {
     "1e5": lambda seed, cap: ours(example(10**5), 2, seed),
     "1e6": lambda seed, cap: ours(example(10**6), 2, seed),
     "1e5-plain": lambda seed, cap: peer("plain", example(10**5), 2, 0.25, seed, cap / 2),
+    "2x2-auto": lambda seed, cap: ours(with_gaps(0), "auto", seed),
+    "2x2-gaps": lambda seed, cap: ours(with_gaps(0.02), "auto", seed),
     "3x3": lambda seed, cap: ours(three_by_three().simulate(5000), 6, seed),
 }
 
 
 def measure(command, **environment):
-    """A child's output, and its seconds and peak memory in MiB. It inherits no compilation cache."""
+    """A child's output, and its seconds and peak memory in MiB. It keeps no programs unless it is told where."""
     inherited = {name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
     started = time.perf_counter()
-    child = subprocess.Popen([sys.executable, *map(str, command)], stdout=subprocess.PIPE, env=inherited | environment)
+    child = subprocess.Popen(
+        [sys.executable, *map(str, command)],
+        stdout=subprocess.PIPE,
+        env=inherited | {"PACLTI_CACHE": "off"} | environment,
+    )
     output, (_, status, usage) = child.stdout.read(), os.wait4(child.pid, 0)
     if status:
         raise SystemExit(f"{command} failed")
@@ -193,6 +204,17 @@ def command_line():
         )
 
 
+def script():
+    """A whole script with one certificate of the hair dryer, beside one with a SARIMAX fit."""
+    runs = {}
+    with tempfile.TemporaryDirectory() as folder:
+        for case in ["dryer", *["dryer", "dryer-sarimax"] * 5]:
+            runs.setdefault(case, []).append(measure([__file__, case, "--child", 0], PACLTI_CACHE=folder)[1])
+    ours, theirs = medians(runs["dryer"][1:]), medians(runs["dryer-sarimax"])
+    note = f"{ours['seconds'] / theirs['seconds']:.2f} times SARIMAX's {theirs['seconds']:.1f} s"
+    row("a script's second run", f"{ours['seconds']:.1f}", f"{ours['memory']:.0f}", "", note, "")
+
+
 def shortest_call():
     """From the command line with an empty cache, beside `--family arx`, on records where ARX wins."""
     with tempfile.TemporaryDirectory() as folder:
@@ -227,7 +249,7 @@ def stopping():
 
 def main():
     parser = argparse.ArgumentParser()
-    parser.add_argument("cases", nargs="*", default=[*CASES, "cli", "shortest", "stop"])
+    parser.add_argument("cases", nargs="*", default=[*CASES, "cli", "script", "shortest", "stop"])
     parser.add_argument(
         "--cap", type=float, default=600, help="for dryer-plain; half for 1e5-plain, a quarter for Kalman"
     )
@@ -241,6 +263,8 @@ def main():
     for case in arguments.cases:
         if case == "cli":
             command_line()
+        elif case == "script":
+            script()
         elif case == "shortest":
             shortest_call()
         elif case == "stop":

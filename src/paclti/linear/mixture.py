@@ -97,7 +97,7 @@ class LinearMixture(Mixture):
         if not state["seen"] and self.one_step.framing.trend.difference:  # it has no level but the first row's
             z[:-count, inputs:] = np.nan_to_num(z[-count, inputs:])
         doubts, moved = state["doubts"], None
-        if np.isnan(rows).any() or doubts.any():
+        if np.count_nonzero(np.isnan(rows)) or np.count_nonzero(doubts):
             doubts = self._bridge(z, doubts)
             moved = apply_response(self.own.sensitivity, doubts)[-count:].clip(0)
         errors = _last_errors(self.one_step, z, count)
@@ -106,7 +106,7 @@ class LinearMixture(Mixture):
             "window": z[count:],
             "doubts": doubts[-len(state["doubts"]) :],
             "errors": np.concatenate([errors[::-1], state["errors"]])[: len(state["errors"])],
-            "seen": np.array(state["seen"] + count),
+            "seen": np.asarray(state["seen"] + count),
         }
         predicted = _Predicted(
             self, state, rows, steps, z, errors, (z[-count:, inputs:] + baseline[:, inputs:] - own)[None]
@@ -260,14 +260,12 @@ class _Predicted(Predicted):
         mean: np.ndarray,
     ) -> None:
         super().__init__(mean, rows[:, -mean.shape[-1] :])
-        self.model, self.before, self.rows, self.steps, self.z, self.one_step_errors = (
-            model,
-            before,
-            rows,
-            steps,
-            z,
-            errors,
-        )
+        self.model = model
+        self.before = before
+        self.rows = rows
+        self.steps = steps
+        self.z = z
+        self.one_step_errors = errors
 
     @classmethod
     def joined(cls, pieces: Sequence[Self]) -> Sequence[Self]:

@@ -84,10 +84,17 @@ class Tracker:
         learning, averaging = (rate * ~np.isnan(sizes) for rate in self._rates)
         sizes = np.nan_to_num(sizes, nan=0, posinf=1e300)
         met = np.empty(sizes.shape)
-        for row, (own, relative) in enumerate(zip(sizes, sizes * math.sqrt(math.pi / 2), strict=True)):
-            met[row] = due = self.due
-            self.log_q = np.maximum(self.log_q + learning[row] * ((own > due) - (1 - self.level)), self.least)
-            self.size = self.size + averaging[row] * (np.minimum(relative, _LARGEST * (self.size + 1)) - self.size)
+        # All that does not depend on the row before is done at once, because the loop is what a watched row costs.
+        relative, falls, keeping = sizes * math.sqrt(math.pi / 2), learning * (1 - self.level), 1 - averaging
+        self.issued = np.ascontiguousarray(self.issued)
+        ring = self.issued.reshape(-1, sizes.shape[-1])
+        places = (self.rows + np.arange(len(sizes))[:, None] - self.steps) % len(self.issued) * len(self.steps)
+        for row, due in enumerate(places + np.arange(len(self.steps))):
+            is_missed = sizes[row] > ring.take(due, axis=0, out=met[row])
+            self.log_q = np.maximum(self.log_q - falls[row] + learning[row] * is_missed, self.least)
+            self.size = keeping[row] * self.size + averaging[row] * np.minimum(
+                relative[row], _LARGEST * (self.size + 1)
+            )
             self.issued[self.rows % len(self.issued)] = np.exp(self.log_q) * (_RECENT * self.size + (1 - _RECENT))
             self.rows += 1
         return met

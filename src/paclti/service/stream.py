@@ -1,7 +1,4 @@
-"""A model running over new rows, with bands that track their misses.
-
-Predictions, forecasts and the monitor are this.
-"""
+"""A model that runs over new rows, with bands that track their misses. It serves predictions and the monitor."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -104,10 +101,11 @@ class Stream:
     def take(self, rows: Rows) -> Taken:
         """After a long absence the model starts afresh, because its own forecasts may have run away."""
         position = self._position
-        is_complete = ~np.isnan(rows.values[:, : self._needed]).any(axis=1)
-        if len(is_complete) <= BLOCK_ROWS and is_complete.all():
+        is_missing = np.isnan(rows.values[:, : self._needed])
+        if len(is_missing) <= BLOCK_ROWS and not np.count_nonzero(is_missing):
             position.absent = 0
             return self._run(rows.values, rows.steps)
+        is_complete = ~is_missing.any(axis=1)
         counted = np.cumsum(~is_complete & (rows.given != UNCOUNTED)) + position.absent
         absent = counted - np.maximum.accumulate(counted * is_complete)
         position.absent = int(absent[-1])

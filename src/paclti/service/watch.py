@@ -136,7 +136,8 @@ class Watch:
             rows = Rows(values, steps, np.zeros(1, int))
         else:
             rows = every_step(values, steps, state.next_step, uncounted, plan.deployment.most_absent + 1)
-        finite = Rows(np.where(np.abs(rows.values) < ABSURD, rows.values, np.nan), rows.steps, rows.given)
+        is_absurd = np.abs(rows.values) >= ABSURD
+        finite = rows._replace(values=np.where(is_absurd, np.nan, rows.values)) if np.count_nonzero(is_absurd) else rows
         outputs = finite.values[:, self._inputs :]
         first = plan.watched[0].steps
         taken = {
@@ -167,8 +168,9 @@ class Watch:
 
         By Minkowski's inequality, guesses raise a bound B to at most (√B + how far they move the prediction)².
         """
-        losses = squared(outputs - taken.mean, self.plan.weights)
-        losses[taken.since_start < washout] = np.nan
+        losses = np.add.reduce((outputs - taken.mean).dot(self.plan.weights.T) ** 2, axis=1)
+        if len(losses) > 1 or taken.since_start[0] < washout:
+            losses[taken.since_start < washout] = np.nan
         if taken.doubt is None:
             return losses, losses
         losses[np.isinf(taken.doubt).any(axis=1)] = np.nan

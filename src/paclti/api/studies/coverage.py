@@ -32,7 +32,7 @@ from paclti.linear.generator import Generator, process_of
 from paclti.linear.lti import response_difference
 from paclti.linear.predictor import error_filter, mean_square, predictor_response
 from paclti.linear.stated_files import loaded, settings_of
-from paclti.matrices.stored import stored_matrices
+from paclti.matrices.stored import stored_systems
 from paclti.views import text
 
 _MOST_DRAWS = 400  # their mean true loss is then known to a twentieth of their spread
@@ -47,15 +47,15 @@ class Outcome(NamedTuple):
 def posterior_true_loss(
     certificate: Certificate, generator: Generator, steps: int = 1, weights: np.ndarray | None = None
 ) -> float:
-    """E_ρ L, including the bias from offsets that are not the true means."""
+    """E_ρ L, including the bias from an intercept, or from offsets that are not the true means."""
     summary = certificate._summary
     if summary.true_loss is not None and steps == 1 and weights is None:
         return summary.true_loss
-    draws = stored_matrices(certificate._own, "posterior")
-    draws = draws.take(slice(None, None, max(1, len(draws.A) // _MOST_DRAWS)))
+    systems = stored_systems(certificate._own, "posterior").some(_MOST_DRAWS)
+    draws = systems.flat
     weights = summary.weights if weights is None else weights
     errors = weights @ errors_ahead(error_filter(predictor_response(draws, summary.delays)), steps).head
-    bias = errors.sum(axis=1) @ (generator.mean - summary.channel_offsets)
+    bias = errors.sum(axis=1) @ (generator.mean - summary.channel_offsets) + systems.ahead(steps).bias @ weights.T
     source = process_of(generator).response.head
     batches = np.array_split(errors, 1 + len(errors) * len(source) // 2**16)
     noise = sum(len(batch) * mean_square(batch, source) for batch in batches if len(batch)) / len(errors)
