@@ -233,14 +233,14 @@ class SeriesGraph:
 
     def _loop(self, whole: Loop) -> None:
         varying = whole.reached({*self.series, *self.early})
-        loop = whole.keeping([each for each in whole.results if each.outer in varying], [])
-        if not (running := [each for each in whole.inputs if each in self.series]) and self._is_short(
-            whole.params["length"]
-        ):
+        running = [each for each in whole.inputs if each in self.series]
+        if not running and self._is_short(whole.params["length"]):
             self.early.update(varying)
             return
         if not varying:
             return
+        # What the loop gives beside, as a filter does its variances, goes on with it. A table of it would have an end.
+        loop = whole.keeping([each for each in whole.results if each.outer in {*varying, *self._used}], [])
         culprit = (running or varying)[0]
         if whole.params["reverse"]:
             raise NoStepError("a scan in reverse", culprit)
