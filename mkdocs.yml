@@ -5,8 +5,9 @@ validation:
 nav:
   - index.md
   - certificate.md
-  - engineering.md
   - bayesian.md
+  - engineering.md
+  - forecasts.md
   - data.md
   - files.md
   - reference.md
@@ -21,6 +22,7 @@ nav:
       - notebooks/3_a_bayesian_workflow.ipynb
       - notebooks/4_your_own_model.ipynb
       - notebooks/5_a_real_record.ipynb
+      - notebooks/6_latent_states.ipynb
 plugins:
   - search
   - mkdocs-jupyter:

@@ -1,13 +1,15 @@
-"""Writes docs/figures/certificate.png from the running example."""
+"""Prints the README's report, and writes its figure, docs/figures/forecast.png."""
 
 import matplotlib.pyplot as plt
+import pandas as pd
 from common import ROOT
+from statsmodels.datasets import elnino
 
 import paclti
 
-plant = paclti.running_example()
-cert = paclti.certify(*plant.simulate(2000), order=2, generator=plant)
-figure, (left, right) = plt.subplots(1, 2, figsize=(10, 3), layout="constrained")
-cert.plot.step(left).set_title("step response, with the truth")
-cert.plot.bounds(right).set_title("the bounds")
-figure.savefig(ROOT / "docs" / "figures" / "certificate.png", dpi=90)
+by_month = elnino.load_pandas().data.drop(columns="YEAR").to_numpy().ravel()
+sea = pd.Series(by_month, pd.date_range("1950-01", periods=len(by_month), freq="MS"), name="sea (°C)")
+cert = paclti.certify(sea, seasons=12)
+print(cert)
+cert.plot.forecast(sea, steps=24)
+plt.savefig(ROOT / "docs" / "figures" / "forecast.png", dpi=90)

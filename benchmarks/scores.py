@@ -152,26 +152,43 @@ def models():
         tally(name, found)
 
 
-def arx_with_garch(y, x):
+def arx(y, x, resolution=None):
+    """With Gaussian noise or, given the readings' resolution, with Student-GARCH noise.
+
+    That is no smaller than their rounding, or it would collapse on readings that repeat.
+    """
     z = jnp.column_stack([y, x])
     past = jnp.hstack([z[LAGS - lag : -lag] for lag in range(1, LAGS + 1)])
     gains = numpyro.sample("gains", dist.Normal(0, 1).expand([past.shape[1]]))
     mean = numpyro.sample("level", dist.Normal(0, 1)) + past @ gains
     size = numpyro.sample("size", dist.LogNormal(-1, 1.5))
-    freedom, sizes = student_garch((y[LAGS:] - mean) / size)
-    numpyro.sample("obs", dist.StudentT(freedom + 1, mean, size * sizes), obs=y[LAGS:])
+    noise = dist.Normal(mean, size)
+    if resolution:
+        freedom, sizes = student_garch((y[LAGS:] - mean) / size)
+        noise = dist.StudentT(freedom + 1, mean, jnp.sqrt((size * sizes) ** 2 + resolution**2 / 12))
+    numpyro.sample("obs", noise, obs=y[LAGS:])
 
 
 def field():
-    header("window", "measured gain over ARX, nats a row", "at least", "margin")
+    """On all 2,250 rows of each window. `compare_models` sets it against the same mean with Gaussian noise."""
+    header("window", "lead in compare_models", "at least", "the certificate's gain over its ARX", "at least")
     found = []
-    for name, y, x, cut in field_windows():
-        y, x = ((each[:cut] - each[: cut // 2].mean(axis=0)) / each[: cut // 2].std(axis=0) for each in (y[:, 0], x))
-        score = paclti.certify_numpyro(arx_with_garch, y, x, chains=2, draws=500, progress=False).scores["log"]["arx"]
-        found.append((score.shown, score.measured_gain - score.gain))
-        row(name, f"{score.measured_gain:.3f}", f"{score.gain:.3f}", f"{found[-1][1]:.3f}")
-    shown, margins = np.transpose(found)
-    print(f"\nIt is shown on {shown.sum():.0f} of {len(shown)}, with a median margin of {np.median(margins):.3f}.")
+    for name, y, x, _ in field_windows():
+        half = len(y) // 2
+        y, x = ((each - each[:half].mean(axis=0)) / each[:half].std(axis=0) for each in (y[:, 0], x))
+        fits = {
+            kind: paclti.certify_numpyro(arx, y, x, model_kwargs={"resolution": step}, chains=2, draws=500)
+            for kind, step in (("garch", float(np.diff(np.unique(y[:half])).min())), ("gaussian", None))
+        }
+        table, score = paclti.compare_models(fits), fits["garch"].scores["log"]["arx"]
+        lead = (table.models["garch"].elpd - table.models["gaussian"].elpd) / table.rows
+        found.append((lead, table.models["garch"].leads.get("gaussian", np.nan), score.measured_gain, score.gain))
+        row(name, *(f"{each:.3f}".replace("nan", "-") for each in found[-1]))
+    for name, (measured, least) in zip(
+        ("compare_models", "the certificate"), np.reshape(np.transpose(found), (2, 2, -1)), strict=True
+    ):
+        margin = np.median((measured - least)[least > 0])
+        print(f"\nBy {name} it is shown on {np.sum(least > 0)} of {len(least)}, with a median margin of {margin:.3f}.")
 
 
 def cost():

@@ -94,6 +94,7 @@ def certify(
         With one frame as `y`, the names of its columns to use.
     settings
         Any of those in the reference's table, such as `order`, `horizons` and `holdout`.
+
     Returns
     -------
     Certificate
@@ -241,6 +242,7 @@ def load(path: FilePath, *, model: UserData = None, model_kwargs: Mapping[str, o
     model, model_kwargs
         The NumPyro model or the forecaster that it was made from. One that is not linear is needed to predict, and any
         to `refit`, or for bands from its own noise.
+
     Returns
     -------
     Certificate

@@ -150,8 +150,9 @@ def changing_plant(case: Case) -> Iterator[Finding]:
     drift = plant_drift(case.residuals, case.record, case.weights)
     if drift.p_value < LEVEL:
         seen = (
-            f"the plant's response changes, which makes the error {number(drift.final_loss)} by the last row, and "
-            f"at that rate {number(drift.later_loss)} after {int(FURTHER_SHARE * len(case.residuals.errors)):,} more"
+            f"the plant's response changes, which makes the squared error {number(drift.final_loss)} by the last row, "
+            f"and at that rate {number(drift.later_loss)} after {int(FURTHER_SHARE * len(case.residuals.errors)):,} "
+            "more"
         )
         loss = _allowing_for(case, drift.final_loss, drift.later_loss)
         yield nonstationary(Assumption.STEADY_ERRORS, seen=seen, loss=loss)

@@ -14,6 +14,7 @@ from paclti.checks.case import Case
 from paclti.checks.series_tests import independent_squares, ljung_box
 from paclti.common.assumptions import LARGE_FACTOR, LEVEL, Assumption, Finding, advice, clear, departure
 from paclti.common.errors import InputError
+from paclti.common.rounding import upward
 from paclti.common.settings import LONGEST_DELAY
 from paclti.core.predictors import over
 from paclti.core.residuals import batch_means
@@ -79,9 +80,9 @@ def binding_cap(case: Case) -> Iterator[Finding]:
     if (share := case.claim.excess(name) / case.loss) > _NOTABLE_SHARE:
         yield advice(
             "capped",
-            f"The caps took {min(1.0, share):.0%} of the measured error, in spells worse than any in the prior rows. "
-            "The bound includes that as measured, but more such spells are not covered. Look for outliers, or give a "
-            "record whose first half holds such spells too.",
+            f"The caps took {upward(100 * min(1.0, share), 2)}% of the measured squared error, in spells worse than "
+            "any in the prior rows. The bound includes that as measured, but more such spells are not covered. Look "
+            "for outliers, or give a record whose first half holds such spells too.",
         )
 
 

@@ -1,7 +1,8 @@
 """What is compiled for a potential: its gradients, and NumPyro's NUTS transitions with Metropolis jumps.
 
 Jumps go between modes, which NUTS alone would never leave, and along ridges. Their proposals do not depend on where a
-chain is, so they are drawn and evaluated ahead, in bulk.
+chain is, so they are drawn and evaluated ahead, in bulk. They come from a mixture that is fitted to the optima, to
+earlier rungs' draws and to the warm-up, and that is fixed while draws are kept. A poor mixture costs only time.
 """
 
 import math

@@ -137,11 +137,12 @@ def _scores(summary: Summary) -> list[str]:
 def _gain(name: str, rival: str, gain: ScoreGain) -> str:
     score = score_named(name)
     words = f"{score.words} at {score.level:g}" if score.has_level else score.words
-    if not gain.shown:
-        return f"In {words} it is not shown to beat {rival} (measured gain: {number(gain.measured_gain, 2)})."
     is_log = name == Log.name
+    unit = " nats a row" if is_log else " a row"
+    if not gain.shown:
+        return f"In {words} it is not shown to beat {rival} (measured gain: {number(gain.measured_gain, 2)}{unit})."
     hedge = f", with {HEDGE:.0%} of that forecast mixed in" if is_log else ""
-    size = f"{downward(gain.gain, 2)}{' nats' * is_log} a row (measured: {number(gain.measured_gain, 2)})"
+    size = f"{downward(gain.gain, 2)}{unit} (measured: {number(gain.measured_gain, 2)})"
     return f"In {words} it beats {rival} by at least {size}{hedge}."
 
 

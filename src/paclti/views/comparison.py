@@ -26,12 +26,8 @@ def _log_score(summary: Summary, sampled: Summary) -> dict[str, str]:
     """Against the strongest of our own baselines."""
     if not (rivals := [name for name in ("arx", "mean", "last") if name in sampled.scores.get("log", ())]):
         return {}
-    own, best = (each.scores.get("log", {}).get(rivals[0]) for each in (summary, sampled))
-    assert best
-    return {
-        f"log score over {rivals[0]}": downward(own.gain) if own else "none",
-        "its cost in nats": number((best.gain - own.gain) * sampled.rows_scored, 2) if own else "none",
-    }
+    own = summary.scores.get("log", {}).get(rivals[0])
+    return {f"log score over {rivals[0]}": downward(own.gain) if own else "none"}
 
 
 def _with_error(value: str, error: float) -> str:
@@ -50,7 +46,7 @@ def _cells(row: Compared) -> dict[str, str]:
     cells |= {name: _with_error(upward(bound.value, 4), bound.mcse) for name, bound in summary.bounds.items()}
     unsettled = any(warning.code == "not_converged" for warning in summary.warnings)
     return cells | {
-        "KL to Gibbs": number(guide.kl_to_gibbs, 2) if guide else "-",
+        "cost in nats (KL to Gibbs)": number(guide.kl_to_gibbs, 2) if guide else "-",
         "Pareto k": "-" if not guide or guide.pareto_k_to_gibbs is None else number(guide.pareto_k_to_gibbs, 2),
         "width / NUTS": "-" if not guide or guide.width is None else number(guide.width, 2),
         "kept": f"{guide.kept:.1%}" if guide and guide.kept else "-",
@@ -62,14 +58,16 @@ def _cells(row: Compared) -> dict[str, str]:
 def notes(rows: dict[str, Compared]) -> list[str]:
     first = next(iter(rows.values())).summary
     found = [
-        f"Each bound holds on its own with {percent(first.confidence)} confidence, for all of these at once, "
-        f"{on_evidence(first.evidence)}. 'none' is a figure that is infinite or cannot be estimated. A guide's seconds "
-        "leave out the ladder, which all need for their prior and temperature. A guide is cut where it most outweighs "
-        "the prior: 'kept' is the share of it that is left, and all its figures are of that part. Pareto k is of the "
-        "weights that would turn a guide into the sampled posterior: above 0.7 it is no stand-in for that. 'width / "
-        "NUTS' is the least ratio of their standard deviations. After +- stands the Monte Carlo error: a difference of "
-        "under three such errors may be chance. The log score is the least gain for a row that is certified, with a "
-        "guide's KL paid, and its cost is what all scored rows together lose beside NUTS."
+        f"Each bound holds on its own with {percent(first.confidence)} confidence, for all of these at once. "
+        f"All but model-free are {on_evidence(first.evidence)}. 'none' is a figure that is infinite or cannot be "
+        "estimated. A guide's seconds leave out the ladder, which all need for their prior and temperature. A guide "
+        "is cut where it most outweighs the prior: 'kept' is the share of it that is left, and all its figures are "
+        "of that part. Pareto k is of the weights that would turn a guide into the sampled posterior: above 0.7 it "
+        "is no stand-in for that. 'width / NUTS' is the least ratio of their standard deviations. After +- stands "
+        "the Monte Carlo error: a difference of under three such errors may be chance. The log score is the least "
+        "gain that is certified, in nats a row. A guide's cost is its KL from the sampled posterior: in a Bayesian "
+        "fit, that is by how much its log score on all scored rows together is lower, once each has paid for what it "
+        "learned."
     ]
     found += [
         f"{name} approximates {row.summary.guide.approximates}." for name, row in rows.items() if row.summary.guide

@@ -45,6 +45,10 @@ class Chart(NamedTuple):
         """Both u and x cut across the orbits of changes of basis, so the Jacobian is a ratio of two densities.
 
         They are those of the one measure on pairs that no change of basis alters, dA dC / det(Gramian)^(outputs/2).
+        With λ⁰ the centre's poles, λ those at x, O its observability Gramian, p outputs, n states and rⱼ the length of
+        row j = 1 … n of u,
+
+            |∂u/∂x| ∝ det(O)^(−p/2) ∏ᵢⱼ (1 − λ⁰ᵢλⱼ) / [∏_{i≤j} (1 − λᵢλⱼ) ∏ⱼ (tanh rⱼ / rⱼ)^(p−1) sech(rⱼ)^(n+1−j)].
         """
         states = self.centre.shape[1]
         outputs = self.normals.shape[1]
