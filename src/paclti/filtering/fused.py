@@ -85,7 +85,10 @@ def _in_one_kernel(function: Callable[..., list[jax.Array]], arrays: Sequence[Py
     def marked(flat: jax.Array) -> list[jax.Array]:
         return set_xla_metadata(jax.jit(kernel)(flat), xla_cpu_small_call="true", inlineable="false")
 
-    return sequential_vmap(marked)(flat)
+    # A second derivative, as a Laplace guide takes, goes through the plain operations.
+    fused = jax.custom_jvp(sequential_vmap(marked))
+    fused.defjvp(lambda at, along: jax.jvp(kernel, at, along))
+    return fused(flat)
 
 
 def _pulled_back(function: Callable[..., PyTree], moving: Sequence[bool], cotangent: PyTree, *leaves: PyTree) -> PyTree:
