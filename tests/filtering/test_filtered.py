@@ -251,12 +251,11 @@ def test_numpyros_own_nuts_in_single_precision_finds_the_posterior_of_quadrature
         assert draws[name].mean() == pytest.approx(marginal @ grid, abs=4 * draws[name].std() / 500**0.5)
 
 
-@pytest.mark.versions
 def test_second_derivatives_agree_with_differences_of_the_gradient():
-    y = jnp.asarray(np.random.default_rng(0).normal(size=60))
+    y = rows(60)
 
-    def height(scales):
-        return log_density(paclti.filtered(models.as_a_sum), (y,), {}, {"q": scales[0], "r": scales[1]})[0]
+    def height(sizes):
+        return likelihood(paclti.filtered(models.as_a_sum), y, {"q": sizes[0], "r": sizes[1]})
 
     at, slope = jnp.array([0.3, 0.9]), jax.jit(jax.grad(height))
     differences = [(slope(at + step) - slope(at - step)) / 0.02 for step in 0.01 * np.eye(2)]
