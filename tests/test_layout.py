@@ -4,6 +4,7 @@ import ast
 import graphlib
 import inspect
 import json
+import re
 
 from oracles import ROOT
 
@@ -58,3 +59,9 @@ def test_all_that_was_released_is_still_there(cert):
     released = json.loads((ROOT / "tests" / "files" / "released.json").read_text(encoding="utf-8"))
     assert len(released) > 400
     assert set(released) - surface(cert) == set()
+
+
+def test_the_engine_knows_nothing_of_linear_systems():
+    for package in ("core", "bounds", "service", "assessment", "checks", "certificate"):
+        for path in (PACKAGE / package).rglob("*.py"):
+            assert not re.search(r"paclti\.(linear|matrices)\b", path.read_text(encoding="utf-8")), path.name

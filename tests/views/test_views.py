@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from oracles import TINY
+from oracles import TINY, fit, two_inputs
 
 import paclti
 from paclti.common.rounding import upward, with_interval
@@ -103,3 +103,18 @@ def test_diagnosis_covers_every_rung(cert):
     ].values.tolist()
     assert all(rung["r_hat"] < 1.1 and rung["ess_tail"] > 30 and rung["bfmi"] > 0.3 for rung in found.rungs)
     assert "BFMI" in str(found) and "BFMI" in found._repr_html_()
+
+
+def test_the_short_report_has_at_most_150_words_and_names_its_rows():
+    log = two_inputs(2000, index=pd.date_range("2025-01-06", periods=2000, freq="h"))
+    cert = fit(log.y, log[["u"]])
+    report, first = " ".join(str(cert).split()), cert.to_dict()["scored"]["first"]
+    assert not cert.warnings and len(report.split()) <= 150
+    assert f"rows {first:,} to 2,000 ({log.index[first - 1]:%Y-%m-%d}" in report and "capped" in report
+    assert not any(word in report.lower() for word in ("stretch", "anchor", "rung", "squared"))
+
+
+def test_a_bound_that_reaches_its_cap_is_vacuous():
+    sizes = np.where(np.arange(1600) < 830, 1, 4)
+    bound = fit(np.cumsum(sizes * np.random.default_rng(0).normal(size=1600))).bounds["model-free"]
+    assert bound.value >= bound.cap and bound.vacuous

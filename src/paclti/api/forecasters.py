@@ -76,8 +76,8 @@ def restored(trace: Trace, code: UserData) -> Making | None:
     if not isinstance(code, Forecaster):
         raise InputError("This certificate is of a forecaster. Give that as model: it has start, predict and update.")
     predictors = OwnCode(code, len(described.inputs), len(described.outputs))
-    require_same_model(predictors, trace.required("model_check"))
     predictors.inspect(trace.required("model_check")["rows"].values, 0)
+    require_same_model(predictors, trace.required("model_check"))
     predictors.settled_after = trace.assessment.deployment.settling
     return _making(code, predictors)
 

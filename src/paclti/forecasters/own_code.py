@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -12,12 +12,13 @@ from paclti.core.predicted import Predicted, Support, levels_of
 from paclti.core.predictors import Predictors, Single, State
 from paclti.forecasters.distributions import RowDistribution, is_distribution
 
+_REPEATED_ROWS = 20
 _SETTLED = 2.0  # times its usual loss: a learner that errs less than that has settled. A judgement
 
 
 @runtime_checkable
 class Forecaster(Protocol):
-    """What `certify_model` needs of a forecaster of your own. Keep all that it learns in the state.
+    """What `certify_model` needs of a forecaster of your own. Keep what it learns in the state, or in itself.
 
     `x` and `y` are one row's inputs and outputs, as 1-D arrays. Where an output is missing, `update` gets the
     forecaster's own prediction in its place.
@@ -64,6 +65,23 @@ class _Last(dict[bytes, Predicted]):
         super().__setitem__(key, value)
 
 
+class _LearningInItself:
+    """A forecaster that changes its own attributes, with a copy of it as part of each state."""
+
+    def __init__(self, unused: Forecaster) -> None:
+        self._unused = unused
+
+    def start(self) -> tuple[Forecaster, Any]:
+        own = copy.deepcopy(self._unused)
+        return own, own.start()
+
+    def predict(self, state: tuple[Forecaster, Any], x: np.ndarray) -> Any:
+        return state[0].predict(state[1], x)
+
+    def update(self, state: tuple[Forecaster, Any], y: np.ndarray, x: np.ndarray) -> tuple[Forecaster, Any]:
+        return state[0], state[0].update(state[1], y, x)
+
+
 class OwnCode(Single):
     """Its state is the user's object, which no file can hold, and all rows so far, from which that is made again."""
 
@@ -81,11 +99,30 @@ class OwnCode(Single):
 
     def inspect(self, rows: np.ndarray, step: int) -> None:
         """Learns from a pass over these rows whether it gives distributions, and for how long it is still learning."""
+        unused = self._code
+        with suppress(TypeError, copy.Error):  # such as one that holds a lock
+            self._code = copy.deepcopy(unused)
+        with _at_row("start", 0):
+            first = copy.deepcopy(self._code.start())
         predicted = self.predicted(rows, step)
+        if not self._repeats(first, rows[:_REPEATED_ROWS], predicted.mean[0, :_REPEATED_ROWS]):
+            if self._code is unused:
+                raise InputError(
+                    "The forecaster learns outside its state, and cannot be copied, so a second pass would know the "
+                    "outcomes. Keep all that it learns in the state."
+                )
+            self._code = _LearningInItself(unused)
         self.has_distribution, self.support = predicted.has_distribution, predicted.support
         losses = np.nansum((predicted.outcomes - predicted.mean[0]) ** 2, axis=1)
         early, late = np.array_split(losses, 2)
         self.settled_after = int(np.argmax(np.cumsum(np.append(0, early - _SETTLED * late.mean()))))
+
+    def _repeats(self, first: Any, rows: np.ndarray, means: np.ndarray) -> bool:
+        """Whether the first state still gives the first predictions, now that the forecaster has seen every row."""
+        try:
+            return np.array_equal(self._advanced([first], rows, 0)[1], means)
+        except InputError:
+            return False
 
     def settling(self, sizes: np.ndarray, weights: np.ndarray, loss: float) -> int:
         return self.settled_after + self.steps - 1
