@@ -8,11 +8,11 @@ from oracles import TINY
 from scipy.signal import lfilter
 
 import paclti
+from paclti import Divergence
 from paclti.bounds.claim import Claim
 from paclti.bounds.kl import Kl, KlStatistics
 from paclti.bounds.renyi import Weighted, WeightedStatistics
 from paclti.core.evidence import Terms
-from paclti.inference.divergence import Divergence
 
 LAGS = 200
 TERMS = Terms(lengths=(300, 100), gaussian=False, variance=1.0, fourth_moment=3.0, scale=1.0, inflation=1.5)

@@ -6,6 +6,7 @@ from oracles import QUICK, dense_lattice, loop_predictions, real_record, two_res
 from scipy.signal import butter, lfilter, sosfilt
 
 import paclti
+from paclti import Predictor
 from paclti.api.problems import problem_of
 from paclti.data.dataset import Dataset
 from paclti.data.record import Origin, Record, split_rows
@@ -14,7 +15,6 @@ from paclti.data.trend import Trend
 from paclti.inference.compiled import Compiled
 from paclti.linear.families.arx import Arx
 from paclti.linear.families.marginal import Parameters, Scales
-from paclti.linear.predictor import Predictor
 from paclti.linear.state_space.family import Lattice
 from paclti.linear.state_space.lag_loss import forgetting_rows, lag_sums, lag_table
 from paclti.linear.state_space.model import Tempered, loss_at

@@ -93,3 +93,36 @@ def test_format_4_gives_the_figures_that_it_was_saved_with():
 def test_format_3_keeps_its_plant():
     expected = json.loads((FILES / "monitor3.json").read_text(encoding="utf-8"))
     np.testing.assert_allclose(paclti.load(FILES / "monitor3.nc").plant().gain, expected["gain"], rtol=0.03)
+
+
+@pytest.fixture
+def hourly(plant):
+    y, x = (each[:, 0] for each in plant.simulate(460, seed=4))
+    return pd.DataFrame({"u": x, "y": y + 3}, pd.date_range("2025-01-06", periods=460, freq="h"))
+
+
+def assert_goes_on(watch, hourly, expected):
+    assert watch.run(hourly[430:450]).rows_skipped == 10 and watch.rows == expected["rows"]
+    assert watch.predict(hourly.iloc[450]) == pytest.approx(expected["predict"])
+
+
+def test_a_monitor_that_the_fourth_release_pickled_goes_on(hourly):
+    expected = json.loads((FILES / "monitor4.json").read_text(encoding="utf-8"))
+    assert_goes_on(paclti.Monitor.load(FILES / "monitor4.pickle"), hourly, expected)
+    assert_goes_on(pickle.loads((FILES / "monitor4.pickle").read_bytes()), hourly, expected)
+
+
+def test_format_5_and_its_monitors_state_give_the_figures_that_they_were_saved_with(hourly):
+    expected = json.loads((FILES / "format5.json").read_text(encoding="utf-8"))
+    loaded = paclti.load(FILES / "format5.nc")
+    assert loaded.to_dict() == expected["summary"]
+    np.testing.assert_allclose(loaded.predict(hourly.y, hourly[["u"]], steps=3)[-20:], expected["predict"], atol=1e-10)
+    assert paclti.bound(loaded.trace, confidence=0.8).scores["absolute"]["last"].gain == pytest.approx(expected["lax"])
+    for watch in (paclti.Monitor.load(FILES / "state2.json"), loaded.monitor(state=FILES / "state2.json")):
+        assert_goes_on(watch, hourly, expected["monitor"])
+
+
+def test_a_pickle_with_an_array_of_objects_is_refused(tmp_path):
+    (tmp_path / "objects.pickle").write_bytes(pickle.dumps(np.array([None, "text"], dtype=object)))
+    with pytest.raises(paclti.InputError):
+        paclti.Monitor.load(tmp_path / "objects.pickle")

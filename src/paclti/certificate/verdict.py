@@ -63,9 +63,17 @@ def summarise(trace: Trace, confidence: float | None = None, bound: str | None =
         holdout=holdout(trace, chosen.value, horizons or {}),
     )
     warnings = [*_warnings(warnings_of(summary, claim), described, bounds, divergence), *_no_skill(summary)]
+    warnings += _void_further_ahead(trace, {each.code for each in warnings})
     if summary.beats_arx_as_a_distribution:
         warnings = [each for each in warnings if each.code not in ("vacuous", "no_skill")]
     return replace(summary, warnings=warnings, verdict=_verdict(summary))
+
+
+def _void_further_ahead(trace: Trace, told: set[str]) -> list[Notice]:
+    """What takes away a horizon's theorem, and does not show one step ahead."""
+    findings = (each for claim in trace.assessment.claims.values() for each in claim.findings)
+    by_code = {each.code: each for each in findings if each.breaks & ANY_PERIOD and each.code not in told}
+    return [Notice(code, f"{each.message} {each.remedy}") for code, each in by_code.items()]
 
 
 def _least_renyi(trace: Trace, described: Description, own: Bound) -> float:
