@@ -70,7 +70,7 @@ def test_a_drifting_gain_is_seen_on_a_short_record_and_its_final_error_is_forese
         assert_rejected(cert, "nonstationary")
         assert not cert.to_dict()["model_free"]["steady"]
         final = paclti.Generator(A=[[0.5]], B=[[2.5]], K=[[0.5]], C=[[1.0]], noise_cov=[[0.16]], input_cov=[[1.0]])
-        stated = re.search(r"makes the error (\S+) by the last row", dict(cert.warnings)["nonstationary"])
+        stated = re.search(r"makes the squared error (\S+) by the last row", dict(cert.warnings)["nonstationary"])
         ratios.append(float(stated[1]) / final.true_loss(cert.model("average")))
     assert np.mean(ratios) == pytest.approx(1, abs=3 * np.std(ratios, ddof=1) / np.sqrt(len(ratios)))
 
