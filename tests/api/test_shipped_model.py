@@ -28,6 +28,13 @@ def test_a_step_in_the_first_rows_gives_one_plant(rest):
     assert cert.model().to_control("plant").dcgain() == pytest.approx(printed, rel=0.1)
 
 
+@pytest.mark.parametrize("rows", [190, 232, 270])
+def test_a_long_dead_time_in_a_short_test_with_a_coarse_sensor_is_found(rows):
+    power = np.repeat([0.0, 10.0], [10, rows - 10])
+    y = first_order_response(power, GAIN, 26, 20) + 0.05 * np.random.default_rng(0).normal(size=rows)
+    assert fit(np.round(2 * y) / 2, power, order="auto").plant().dead_time.mean.item() == pytest.approx(20, abs=1)
+
+
 def test_inputs_before_gives_the_plant_of_a_log_that_begins_at_the_step():
     power = np.full(500, 10.0)
     plant = fit(oven(power), power, order="auto", inputs_before=0).plant()

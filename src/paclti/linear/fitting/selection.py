@@ -43,17 +43,18 @@ def find_delays(problem: FamilyProblem, orders: list[int]) -> Delays:
     record = problem.record
     none = (0,) * problem.family.n_inputs
     is_free = bool(record.split.prior)
-    near = _Search(problem, orders, none)
+    further = range(min(SHORT_DELAY, count_rows(record.learning_spans) // 8) + 1)
+    near = _Search(problem, orders, none, further)
     best = near.best(one_by_one=is_free)
     if is_free and any(base := _before_peaks(problem)):
         split = record.split.after_delay(max(base) + SHORT_DELAY)
         if count_rows(split.prior) > record.split.prior_rows / 2 and count_rows(split.scored) > problem.rows / 2:
             on_same_rows = replace(problem, record=replace(record, split=split))
-            far = _Search(on_same_rows, orders, base)
+            far = _Search(on_same_rows, orders, base, further)
             late = far.best(one_by_one=True)
-            if far.merit(late) < _Search(on_same_rows, orders, none).merit(best):
+            if far.merit(late) < _Search(on_same_rows, orders, none, further).merit(best):
                 best = late
-    return Delays(best, len(near.further))
+    return Delays(best, len(further))
 
 
 def _before_peaks(problem: FamilyProblem) -> tuple[int, ...]:
@@ -70,22 +71,22 @@ def bic(loss: float, parameters: int, rows: int, outputs: int) -> float:
 
 
 class _Search:
-    """Among the delays from `base` up to `SHORT_DELAY` rows more."""
+    """Among the delays that are `further` rows beyond `base`."""
 
-    def __init__(self, problem: FamilyProblem, orders: list[int], base: tuple[int, ...]) -> None:
+    def __init__(self, problem: FamilyProblem, orders: list[int], base: tuple[int, ...], further: range) -> None:
         self._problem = problem
         self._orders = orders
         self._base = base
+        self._further = further
         record = replace(problem.record, delays=channel_delays(base, problem.family.n_outputs))
         self._rows = count_rows(record.learning_spans)
-        self.further = range(min(SHORT_DELAY, self._rows // 8) + 1)
-        self._table = lagged_rows(record, record.learning_spans, orders[-1] + self.further[-1])
+        self._table = lagged_rows(record, record.learning_spans, orders[-1] + further[-1])
 
     def best(self, one_by_one: bool) -> tuple[int, ...]:
-        best = min((tuple(first + more for first in self._base) for more in self.further), key=self.merit)
+        best = min((tuple(first + more for first in self._base) for more in self._further), key=self.merit)
         if one_by_one and len(best) > 1:
             for channel, first in enumerate(self._base):
-                options = [(*best[:channel], first + more, *best[channel + 1 :]) for more in self.further]
+                options = [(*best[:channel], first + more, *best[channel + 1 :]) for more in self._further]
                 best = min(options, key=self.merit)
         return best
 
