@@ -93,6 +93,11 @@ def with_a_wide_first_step(y):
     numpyro.sample("y", dist.Normal(jnp.cumsum((q * innovations(len(y))).at[0].multiply(10)), r), obs=y)
 
 
+def padded_in_front(y):
+    q, r = scales()
+    numpyro.sample("y", dist.Normal(jnp.pad(jnp.cumsum(q * innovations(len(y) - 1)), (1, 0)), r), obs=y)
+
+
 def moving_average(y):
     q, r = scales()
     steps = q * innovations(len(y) + 2)
@@ -135,7 +140,7 @@ def six_series(y):
 
 ONE_OUTPUT = [
     *(as_a_walk, as_a_sum, as_a_scan, under_condition, trend_and_season, two_sums, from_a_stationary_start),
-    *(with_a_wide_first_step, moving_average, indexed_in_a_loop, drifting_slope),
+    *(with_a_wide_first_step, padded_in_front, moving_average, indexed_in_a_loop, drifting_slope),
 ]
 GAUSSIAN = {**dict.fromkeys(ONE_OUTPUT, ()), state_space: (2,), two_sensors: (2,), six_series: (6,)}
 

@@ -113,6 +113,25 @@ def test_quadrature_is_within_a_nat_of_a_grid_filter_on_a_thousand_rows(name):
     assert slope == pytest.approx((exact(0.201) - exact(0.199)) / 0.002, abs=15)
 
 
+@pytest.mark.parametrize("is_read_first", [False, True])
+def test_a_lognormal_state_stays_positive_where_counts_are_often_0(is_read_first):
+    y = stats.poisson(np.exp(2 * STATE)).rvs(random_state=1)
+
+    def model(y):
+        q = numpyro.sample("q", dist.HalfNormal(1))
+
+        def step(rate, count):
+            following = numpyro.sample("rate", dist.LogNormal(0.9 * jnp.log(rate), q))
+            numpyro.sample("y", dist.Poisson(rate if is_read_first else following), obs=count)
+            return following, None
+
+        scan(step, 1.0, y)
+
+    first, later = np.split(y, [int(is_read_first)])
+    exact = on_a_grid(0.9, 0.4, lambda grid: stats.poisson(np.exp(grid)).pmf(later[:, None]))
+    assert summed_out(model, y, {"q": 0.4}) == pytest.approx(exact + stats.poisson(1).logpmf(first).sum(), abs=1)
+
+
 def regime(moves, state):
     return numpyro.sample("regime", dist.Categorical(jnp.asarray(moves)[state]), infer={"enumerate": "parallel"})
 

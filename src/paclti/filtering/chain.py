@@ -1,8 +1,9 @@
 """A model with latents for each row, as one step from a row to the next."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import jax
@@ -14,7 +15,7 @@ from paclti.common.errors import InputError
 from paclti.common.kinds import PyTree
 from paclti.filtering.latents import Latent, Run, Survey, WithNoise, sites_of, time_axis
 from paclti.inference.loss_model import bare
-from paclti.stepping.graph import Node, evaluate, reached, reached_in_loop, sources_of, traced
+from paclti.stepping.graph import Equation, Node, evaluate, reached, reached_in_loop, sources_of, traced
 from paclti.stepping.recursion import Recursion
 from paclti.stepping.row_sites import RowSite
 from paclti.stepping.rules import NoStepError, SeriesGraph
@@ -159,6 +160,18 @@ class Chain:
         self._is_hidden = [node in self.random for _, node in carried]
         self.hidden, self.plain = self._split([node for _, node in carried])
         self.next_hidden, self.next_plain = self._split([node for node, _ in carried])
+        self._as_logarithm = [not self.is_finite and _exponent_of(each) is not None for each in self.next_hidden]
+        for place in itertools.compress(itertools.count(), self._as_logarithm):
+            self._carry_logarithm(place)
+
+    def _carry_logarithm(self, place: int) -> None:
+        """For a state that is positive, as a LogNormal one is. A Gaussian over the state itself would reach below 0."""
+        positive, exponent = self.hidden[place], _exponent_of(self.next_hidden[place])
+        assert exponent
+        logarithm = Node.like(positive)
+        positive.equation = replace(exponent, inputs=[logarithm], outputs=[positive], order=-1 - place)
+        self.hidden[place], self.next_hidden[place] = logarithm, exponent.inputs[0]
+        self.random.add(logarithm)
 
     def _recursion(self, shifts: Mapping[str, int]) -> Recursion:
         model = self.model
@@ -200,7 +213,9 @@ class Chain:
 
     def start(self, inputs: Mapping[Node, PyTree], heads: Sequence[PyTree]) -> tuple[list[PyTree], list[PyTree]]:
         """The hidden part of the first state, and the plain one."""
-        return self._split(jax.tree.leaves(self.recursion.start(inputs, heads)))
+        hidden, plain = self._split(jax.tree.leaves(self.recursion.start(inputs, heads)))
+        pairs = zip(hidden, self._as_logarithm, strict=True)
+        return [jnp.log(each) if is_positive else each for each, is_positive in pairs], plain
 
     def exists(self, part: Part, known: Mapping[Node, PyTree]) -> PyTree:
         """Whether the site has a row at this step."""
@@ -221,6 +236,13 @@ class Chain:
     ) -> dict[Node, PyTree]:
         """All the inputs of a step that do not depend on the latents."""
         return dict(zip([*self.constants, *self.plain, *self.tables], [*constants, *plain, *tables], strict=True))
+
+
+def _exponent_of(node: Node) -> Equation | None:
+    """The `exp` that gives this node, if one does."""
+    while node.equation and node.equation.name == "convert_element_type":
+        node = node.equation.inputs[0]
+    return node.equation if node.equation and node.equation.name == "exp" else None
 
 
 def _needed(model: Traced) -> list[Latent]:

@@ -157,7 +157,7 @@ class SeriesGraph:
     def _padded(self, equation: Equation, source: Series) -> Series:
         axis, filling, node = source.axis, equation.inputs[1], equation.outputs[0]
         config = list(equation.params["padding_config"])
-        before, after, _ = config[axis]
+        before, after, _ = map(int, config[axis])
         config[axis] = (0, 0, 0)
         inner = Derived(
             node,
