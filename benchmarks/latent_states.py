@@ -157,15 +157,34 @@ def accuracy():
         row(model.__name__, f"{gap:.2f}", f"{apart:.2f}", f"{min(map(effective_sample_size, joint.values())):.0f}")
 
 
+def level_as_a_walk(y):
+    walk = numpyro.sample("level", dist.GaussianRandomWalk(scale("q"), len(y)))
+    numpyro.sample("y", dist.Normal(walk, scale("r")), obs=y)
+
+
+def draws_a_second(model, y):
+    """Of the parameter that mixes worst in one chain of NumPyro's NUTS: without compiling, and with it."""
+    started, kernel = time.perf_counter(), NUTS(model)
+    first = kernel.init(jax.random.key(0), 1000, None, (y,), {})
+
+    def step(state, _):
+        state = kernel.sample(state, (y,), {})
+        return state, {name: each for name, each in state.z.items() if not each.ndim}
+
+    chain = jax.jit(lambda state: jax.lax.scan(step, state, length=2000)[1]).lower(first).compile()
+    compiled = time.perf_counter()
+    least = min(effective_sample_size(np.asarray(each)[None, 1000:]) for each in chain(first).values())
+    return least / (time.perf_counter() - np.array([compiled, started]))
+
+
 def draws():
-    """Of the parameter that mixes worst, with NumPyro's own NUTS on both sides, warm-up and compiling included."""
-    header("2,000 rows", "effective draws a second: as written", "filtered", "ratio")
-    for model in (level, trend_and_season, volatility, counts, regimes):
-        y, rates = simulated(model, 2000), []
-        for each in (regimes_by_hand if model is regimes else model, paclti.filtered(model)):
-            found, seconds = sampled(each, y, draws=1000)
-            rates.append(min(map(effective_sample_size, found.values())) / seconds)
-        row(model.__name__, f"{rates[0]:.3g}", f"{rates[1]:.3g}", f"{rates[1] / rates[0]:.3g}")
+    """The 1,000 iterations of warm-up are counted."""
+    header("1,000 rows", "effective draws a second: as written", "filtered", "ratio", "with compiling")
+    for model in (level_as_a_walk, level, trend_and_season, volatility, counts, regimes):
+        y = jnp.asarray(simulated(level if model is level_as_a_walk else model, 1000))
+        theirs = draws_a_second(regimes_by_hand if model is regimes else model, y)
+        ours = draws_a_second(paclti.filtered(model), y)
+        row(model.__name__, *(f"{each:.3g}" for each in (theirs[0], ours[0], *ours / theirs)))
 
 
 def gradient():

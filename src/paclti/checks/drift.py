@@ -26,7 +26,6 @@ _MOST_REGRESSORS = 32  # more would only weaken that test
 BLOCKS = 32  # enough to place a change, and each long enough for its mean to be nearly Gaussian
 _MEAN_BATCHES = 12  # few, so that each outlasts a slow signal's memory
 FEWEST_TIME_CONSTANTS = 20  # a fit to a random walk finds more in one record of a hundred
-_FEWEST_SETTLINGS = 5  # time constants in the record, for a plant whose inputs show its pole precisely
 _FEWEST_STEPS = 20  # of an input, for either half of the record to stand for the long run. A judgement
 _LONGEST_TEST = 5000  # rows. A longer record with so few steps is of a plant in service, and a change in it is real
 _OF_A_SHORT_TEST = ("nonstationary", "unsteady_errors")
@@ -182,7 +181,7 @@ def _drifts_by_itself(case: Case, output: int) -> bool:
     error = np.linalg.norm(own[:, 0] - design @ coefficients) * np.linalg.norm(inverse[0]) / math.sqrt(len(own))
     slowest = float(np.abs(np.roots([1, -total - change, change])).max())
     time_constants = len(levels) * (1 - slowest)
-    is_clearly_stable = 1 - total > LARGE_FACTOR * NO_UNIT_ROOT * error and time_constants > _FEWEST_SETTLINGS
+    is_clearly_stable = 1 - total > LARGE_FACTOR * NO_UNIT_ROOT * error
     return time_constants < FEWEST_TIME_CONSTANTS and not is_clearly_stable
 
 
@@ -205,7 +204,7 @@ def as_a_short_test(case: Case, findings: list[Finding]) -> list[Finding]:
     squares = [(np.diff(chunk[:, : len(scales)], axis=0) / scales) ** 2 for chunk in dataset.chunks()]
     # Kish's effective number, to which the noise on a held input adds little.
     steps = np.max(sum(each.sum(axis=0) for each in squares) ** 2 / sum((each**2).sum(axis=0) for each in squares))
-    if not steps < min(_FEWEST_STEPS, dataset.rows / _FEWEST_STEPS) or dataset.rows > _LONGEST_TEST:
+    if not steps < _FEWEST_STEPS or dataset.rows > _LONGEST_TEST:
         return findings
     short = nonstationary(
         Assumption.STEADY_ERRORS,

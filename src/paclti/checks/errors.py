@@ -135,8 +135,7 @@ def clusters(case: Case) -> Iterator[Finding]:
         squares = series**2
         means = batch_means(squares, math.isqrt(len(squares)))
         long_run_variance = np.var(means, ddof=1) * len(squares) / len(means)
-        if_independent = max(squares.var(), 2 * squares.mean() ** 2)  # the constants never count on less than Gaussian
-        if ljung_box(stats.rankdata(squares), 5) < LEVEL and long_run_variance > LARGE_FACTOR * if_independent:
+        if ljung_box(stats.rankdata(squares), 5) < LEVEL and long_run_variance > LARGE_FACTOR * squares.var():
             yield _not_independent(f"large errors in {name!r} come in clusters, as around {_peak(case, squares)}")
 
 

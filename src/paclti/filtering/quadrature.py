@@ -12,8 +12,10 @@ import numpy as np
 from paclti.common.kinds import PyTree
 
 MOST_DIMENSIONS = 3
-_NODES = {1: 9, 2: 7, 3: 5}  # along each axis; benchmarks/latent_states.py holds them against a grid filter
-_NEAR = 0.05  # standard deviations from the mode. The nodes need only be near it
+# Along each axis; benchmarks/latent_states.py holds them against a grid filter. Eight fill the CPU's vectors, and so
+# take less time than seven.
+_NODES = {1: 8, 2: 7, 3: 5}
+_NEAR = 1.0  # standard deviations, of Newton's last move. The nodes need only lie near the mode
 _MOST_STEPS = 60
 # Under heavy tails the likelihood can be convex. The nodes then spread at most twice as wide as the prior.
 _LEAST_CURVATURE = 0.25

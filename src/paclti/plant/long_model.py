@@ -8,14 +8,13 @@ import scipy.signal
 from scipy.linalg import solve_triangular
 
 from paclti.common.assumptions import clear
-from paclti.data.record import Record, count_rows, with_history
+from paclti.data.record import Record, with_history
 from paclti.data.regression import lagged_rows, long_regression, triangle
 from paclti.plant.transfer import Transfer
 
 _MOST_LAGS = 60
 _MOST_TERMS = 300  # lags × channels, to bound the time
 _LONGEST_RESPONSE = 5000
-_KEPT = 0.9  # of the rows: between close gaps, a spare lag costs too many
 _SPARE_LAGS = 2  # the fewest lags that fit would seem to settle what the experiment leaves open
 
 
@@ -70,10 +69,7 @@ def fit_long_model(record: Record, output: int, has_feedthrough: bool, count: in
     widths = len(channels) * np.arange(1, table.lags + 1)
     akaike = [math.log(np.sum(left[width:] ** 2) + 1e-300) + 2 * width / max(table.rows, 1) for width in widths]
     fewest = int(np.argmin(akaike)) + 1
-    rows = {
-        lags: count_rows(with_history(spans, lags)) for lags in range(fewest, min(fewest + _SPARE_LAGS, table.lags) + 1)
-    }
-    lags = max(lags for lags, kept in rows.items() if kept >= _KEPT * rows[fewest])
+    lags = min(fewest + _SPARE_LAGS, table.lags)
     table = lagged_rows(record, with_history(spans, lags), lags)  # on every row that has such a past
     columns = first + lagged[: lags * len(channels)]
     estimate, residual = table.fit(columns, [target])

@@ -37,7 +37,6 @@ _MANY_MOVES = 10  # of an input, with which the first rows can be spared
 _COSTLY = 1.5  # by which a start may widen a gain's interval before the rows must call for it
 _SHIFTS = np.arange(-7.5, 8, 1.5)  # standard errors, by which a dead time is tried elsewhere
 _STEP = 1e-5  # of a difference quotient
-_NOTABLY = 1.1  # by which a start must shrink the misfit as well: a coarse sensor's errors upset that test
 _CALLED_FOR = 0.02  # the level at which the rows contradict a start from rest
 
 
@@ -461,7 +460,6 @@ def fit_process_model(stretches: list[Stretch], is_said_to_rest: bool) -> Proces
     if not any(map(has_effect, gains[1].T)):
         return at_rest
     rival = replace(at_rest, stretches=started.stretches)  # on the same rows
-    rms = [math.sqrt(replace(each, whitening=Whitening()).solved.variance) for each in (rival, started)]
-    is_called_for = rms[0] > _NOTABLY * rms[1] and _fits_better(started, rival, _CALLED_FOR)
+    is_called_for = _fits_better(started, rival, _CALLED_FOR)
     is_cheap = (gains[1].std(axis=0) < _COSTLY * gains[0].std(axis=0)).all() and _fits_better(started, rival, 0.99)
     return started if is_called_for or is_cheap else at_rest
