@@ -110,6 +110,13 @@ def test_the_gain_margin_holds_on_the_true_plant_of_second_order():
     assert margin >= 2 and np.abs(poles).max() < 1
 
 
+def test_a_linear_plant_that_was_not_at_rest_before_its_first_step_is_not_called_nonlinear():
+    valve = np.repeat([1.0, 0, -1, 1, 0, 1], [2, 200, 200, 200, 200, 200])
+    flow = first_order_response(valve, 3, 30, 40) + 0.1 * np.random.default_rng(0).normal(size=len(valve))
+    gain = fit(flow, valve, order="auto").plant().gain
+    assert gain.lower.item() < 3 < gain.upper.item()
+
+
 def test_steps_whose_gains_disagree_are_called_nonlinear():
     valve = np.repeat([1.0, 2, 4, 6, 3, 1], 200)
     flow = lfilter([0, 0.1], [1, -0.9], valve**2 - 1) + 0.1 * np.random.default_rng(0).normal(size=1200)

@@ -114,7 +114,7 @@ class ProcessModel:
     def _start_terms(self, channel: int) -> int:
         return self.shapes.shape[1] * (self.has_start and channel not in self.weak)
 
-    def _own_columns(self, channel: int, shape: np.ndarray) -> list[np.ndarray]:
+    def columns_of(self, channel: int, shape: np.ndarray) -> list[np.ndarray]:
         """For each stretch: an input's response, and in each stretch what is left of its unknown past.
 
         That is the response to a step just before the first row, and a decay for each lag.
@@ -134,7 +134,7 @@ class ProcessModel:
     @cached_in_threads
     def tables(self) -> list[np.ndarray]:
         """For each stretch: each input's columns, the seasons, the levels, and the output."""
-        by_input = [self._own_columns(channel, shape) for channel, shape in enumerate(self.shapes)]
+        by_input = [self.columns_of(channel, shape) for channel, shape in enumerate(self.shapes)]
         levels = np.eye(len(self.stretches))
         return [
             _side_by_side(
@@ -168,7 +168,7 @@ class ProcessModel:
         coefficients = self.solved.coefficients
         slopes: list[list[np.ndarray]] = [[] for _ in tables]
         for channel, entry in np.ndindex(self.shapes.shape):
-            moved = self._own_columns(channel, self.shapes[channel] + _STEP * np.eye(self.shapes.shape[1])[entry])
+            moved = self.columns_of(channel, self.shapes[channel] + _STEP * np.eye(self.shapes.shape[1])[entry])
             own = slice(first := self.gain_columns[channel], first + moved[0].shape[1])
             for found, table, columns in zip(slopes, tables, moved, strict=True):
                 found.append((columns - table[:, own]) @ coefficients[own] / _STEP)

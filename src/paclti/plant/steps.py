@@ -1,6 +1,7 @@
 """Whether the steps of an input all have one gain, as those of a linear plant do."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import scipy.optimize
@@ -24,15 +25,15 @@ def disagreeing_gains(model: ProcessModel, channel: int) -> tuple[float, float] 
         return None
     owners = np.searchsorted(steps, np.arange(len(moves)), side="right").clip(1) - 1
     pieces = [np.cumsum(moves * (owners == step)) for step in range(len(steps))]
-    others = [
-        lagged(inputs[:, other], shape[0], shape[1:])[rows]
-        for other, shape in enumerate(model.shapes)
-        if other != channel
-    ]
+    # With a free start, since what is left of the inputs before the record would pass for the first step's gain.
+    model = replace(model, has_start=True)
+    others = [model.columns_of(other, shape)[0] for other, shape in enumerate(model.shapes) if other != channel]
+    with_one_lag = replace(model, shapes=model.shapes[:, :2])
 
     def table(shape: np.ndarray) -> list[np.ndarray]:
         own = [lagged(each, shape[0], shape[1:])[rows] for each in pieces]
-        return [np.column_stack([*own, *others, seasons, np.ones(len(rows)), np.exp(-rows / np.exp(shape[1])), output])]
+        start = with_one_lag.columns_of(channel, shape)[0][:, 1:]
+        return [np.column_stack([*own, *others, start, seasons, np.ones(len(rows)), output])]
 
     def errors(shape: np.ndarray) -> np.ndarray:
         return (tables := table(shape))[0] @ np.append(-regressed(tables, Whitening()).coefficients, 1)
