@@ -35,6 +35,21 @@ def test_a_long_dead_time_in_a_short_test_with_a_coarse_sensor_is_found(rows):
     assert fit(np.round(2 * y) / 2, power, order="auto").plant().dead_time.mean.item() == pytest.approx(20, abs=1)
 
 
+def test_on_a_short_record_the_chosen_model_predicts_as_well_as_a_plain_one():
+    """A heater acts within its row, which no predictor foresees. Many lags would only fit its few switches."""
+    ratios = []
+    for rng in map(np.random.default_rng, range(4)):
+        rows = np.arange(180)
+        heater = ((rows > 35) & (rows < 84)) * (1 + 0.02 * rng.normal(size=180))
+        weather = np.sin(2 * np.pi * rows[:, None] / 48 + [0, 1]) + 0.1 * rng.normal(size=(180, 2))
+        x = np.column_stack([heater, weather])
+        y = lfilter([1, 1], [1, -0.4], heater) + lfilter([0.05], [1, -0.98], x.sum(axis=1))
+        y += 0.01 * rng.normal(size=180)
+        chosen, plain = (fit(y[:135], x[:135], order=order, intercept=True).predict(y, x) for order in ("auto", 2))
+        ratios.append(np.mean((y - chosen)[135:] ** 2) / np.mean((y - plain)[135:] ** 2))
+    assert np.exp(np.mean(np.log(ratios))) < 1.1
+
+
 def test_inputs_before_gives_the_plant_of_a_log_that_begins_at_the_step():
     power = np.full(500, 10.0)
     plant = fit(oven(power), power, order="auto", inputs_before=0).plant()

@@ -24,7 +24,8 @@ class LagPrior(NamedTuple):
     scales: np.ndarray  # (output, regressor): the prior sd of each gain
     noise: np.ndarray  # (output,): the noise's sd
     parameters: np.ndarray  # (output,): how many gains the rows determine, in effect
-    log_evidence: float  # less a nat for each variance that was fitted
+    variances: float  # how many were fitted, in effect, for all outputs together
+    log_evidence: float  # less a nat for each of those
 
 
 def learn_lag_prior(table: LaggedRows, structure: Structure) -> LagPrior:
@@ -54,10 +55,12 @@ def _fitted(table: LaggedRows, structure: Structure, groups: np.ndarray) -> LagP
     columns = table.regressors(structure, structure.order)
     energy = np.bincount(groups, table.rows * _variances(table, columns))
     roots = (triangle(table.root[:, [*columns, output]]) for output in structure.output_channels)
-    scales, noise, parameters, log_evidence = zip(
+    scales, noise, parameters, variances, log_evidence = zip(
         *(_one_output(root, table.rows, groups, energy) for root in roots), strict=True
     )
-    return LagPrior(np.array(scales), np.array(noise), np.array(parameters), sum(log_evidence))
+    return LagPrior(
+        np.array(scales), np.array(noise), np.array(parameters), sum(variances), sum(log_evidence) - sum(variances)
+    )
 
 
 def _variances(table: LaggedRows, columns: list[int]) -> np.ndarray:
@@ -68,7 +71,7 @@ def _variances(table: LaggedRows, columns: list[int]) -> np.ndarray:
 
 def _one_output(
     root: np.ndarray, rows: int, groups: np.ndarray, energy: np.ndarray
-) -> tuple[np.ndarray, float, float, float]:
+) -> tuple[np.ndarray, float, float, float, float]:
     """By MacKay's updates. `root`ᵀ`root` is the mean square of (regressors, output)."""
     root = root * math.sqrt(rows)
     count = len(groups)
@@ -93,7 +96,7 @@ def _one_output(
         moves = energy > 0
         updated = variances[moves] * np.bincount(groups, mean**2)[moves] / determined[moves].clip(1e-12)
         variances[moves] = np.maximum(updated, _FLOOR * noise**2 / energy[moves])
-    return scales, noise, float(determined.sum()), float(log_evidence - np.minimum(determined, 1).sum())
+    return scales, noise, float(determined.sum()), float(np.minimum(determined, 1).sum()), float(log_evidence)
 
 
 def _with_unit_prior(root: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""`order="auto"` chooses on the prior rows. If all rows clearly call for another model, one of a short list is taken.
+"""`order="auto"` chooses on the prior rows. If all rows call for another model, one of a short list is taken.
 
 The list is fixed without the scored rows. So by the union bound every statement still holds, if each model on it gets
 a share of 1 − confidence, and the shares add up to 1.
@@ -38,7 +38,7 @@ def after_second_look(
     loss, best = min(
         ((_expected_loss(each, spans, first), each) for each in others), key=lambda each: each[0], default=(own, first)
     )
-    if not (loss < _NOTABLY * own and values / 2 * math.log(own / loss) > -math.log(_OTHER_SHARE)):
+    if not loss < _NOTABLY * own:
         return _with_share(first, _FIRST_SHARE)
     family, delay = best.family, tuple(best.record.delays[: best.record.n_inputs].tolist())
     kind = "learned" if best.lag_prior else "flat"
@@ -98,6 +98,7 @@ def _expected_loss(problem: FamilyProblem, spans: tuple[Span, ...], first: Famil
     root = given.root[0] @ given.axes[0] * np.sqrt(given.tilt.moments(problem.bayes_temperature)[1])
     design = family.least_squares_form(table, problem.scaled_weights)[:, :-1]
     determined = table.rows / problem.noise_variance * float(np.sum((design @ root) ** 2))
+    determined += problem.lag_prior.variances if problem.lag_prior else 0  # they were fitted to half of these rows
     weights = first.scaled_weights * (record.scales / first.record.scales)[record.n_inputs :]
     return _cross_validated(
         float(family.loss(None, gains, family.least_squares_form(table, weights))), determined, values
