@@ -2,7 +2,7 @@
 
 python benchmarks/latent_states.py [accuracy] [draws] [gradient] [whole] [scaling] [forecast] [coverage]
 
-`gradient` needs: pip install dynamax
+`draws` needs: pip install funsor; `gradient` needs: pip install dynamax
 """
 
 import json
@@ -80,7 +80,7 @@ def regimes(y):
     moves, gap, noise = regime_parameters()
 
     def step(state, reading):
-        state = numpyro.sample("state", dist.Categorical(moves[state]))
+        state = numpyro.sample("state", dist.Categorical(moves[state]), infer={"enumerate": "parallel"})
         numpyro.sample("y", dist.Normal(gap * state, noise), obs=reading)
         return state, None
 
@@ -88,7 +88,7 @@ def regimes(y):
 
 
 def regimes_by_hand(y):
-    """NUTS cannot move a discrete state, so its users write the forward recursion themselves."""
+    """The forward recursion, written out for this one model."""
     moves, gap, noise = regime_parameters()
 
     def step(belief, reading):
@@ -162,6 +162,12 @@ def level_as_a_walk(y):
     numpyro.sample("y", dist.Normal(walk, scale("r")), obs=y)
 
 
+def volatility_as_a_walk(y):
+    """With Student noise, as NumPyro's own example has it."""
+    walk = numpyro.sample("volatility", dist.GaussianRandomWalk(scale("q"), len(y)))
+    numpyro.sample("y", dist.StudentT(numpyro.sample("freedom", dist.Exponential(0.1)), 0, jnp.exp(walk)), obs=y)
+
+
 def draws_a_second(model, y):
     """Of the parameter that mixes worst in one chain of NumPyro's NUTS: without compiling, and with it."""
     started, kernel = time.perf_counter(), NUTS(model)
@@ -180,10 +186,19 @@ def draws_a_second(model, y):
 def draws():
     """The 1,000 iterations of warm-up are counted."""
     header("1,000 rows", "effective draws a second: as written", "filtered", "ratio", "with compiling")
-    for model in (level_as_a_walk, level, trend_and_season, volatility, counts, regimes):
-        y = jnp.asarray(simulated(level if model is level_as_a_walk else model, 1000))
-        theirs = draws_a_second(regimes_by_hand if model is regimes else model, y)
-        ours = draws_a_second(paclti.filtered(model), y)
+    for model, source in (
+        (level_as_a_walk, level),
+        (level, level),
+        (trend_and_season, trend_and_season),
+        (volatility_as_a_walk, volatility),
+        (volatility, volatility),
+        (counts, counts),
+        (regimes, regimes),
+        (regimes_by_hand, regimes),
+    ):
+        y = jnp.asarray(simulated(source, 1000))
+        theirs = draws_a_second(model, y)
+        ours = draws_a_second(paclti.filtered(regimes if model is regimes_by_hand else model), y)
         row(model.__name__, *(f"{each:.3g}" for each in (theirs[0], ours[0], *ours / theirs)))
 
 

@@ -18,7 +18,8 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jax.flatten_util import ravel_pytree
 
 from paclti.common.kinds import PyTree
-from paclti.stepping.graph import Equation, ancestors, evaluate, traced
+from paclti.filtering.hoisting import hoisted_scan
+from paclti.stepping.graph import Equation, ancestors, traced
 
 LARGEST_ARRAY = 2**13  # values, in a step: on larger ones XLA's own operations take more time than calling them
 _SMALL_TABLE = 256  # values; a judgement
@@ -40,13 +41,7 @@ def fused_scan(step: Step, constants: PyTree, carry: PyTree, rows: PyTree) -> tu
         equation.primitive = _GatherBySum(equation.primitive)
 
     def loop(*leaves: PyTree) -> tuple[jax.Array, PyTree]:
-        constants, carry, rows = jax.tree.unflatten(structure, leaves)
-
-        def once(carry: PyTree, row: PyTree) -> PyTree:
-            known = dict(zip(jax.tree.leaves(inputs), jax.tree.leaves((constants, carry, row)), strict=True))
-            return jax.tree.unflatten(jax.tree.structure(outputs), evaluate(jax.tree.leaves(outputs), known))
-
-        return jax.lax.scan(once, carry, rows)[1]
+        return hoisted_scan(inputs, outputs, *jax.tree.unflatten(structure, leaves))
 
     work = (
         math.prod(each.inputs[0].shape) * math.prod(each.outputs[0].shape[-1:])
