@@ -113,6 +113,19 @@ def test_quadrature_is_within_a_nat_of_a_grid_filter_on_a_thousand_rows(name):
     assert slope == pytest.approx((exact(0.201) - exact(0.199)) / 0.002, abs=15)
 
 
+def test_the_likelihood_is_smooth_where_a_chain_may_start():
+    """NUTS gets stuck where the value jumps by much more than its gradient says."""
+    y = LAWS["volatility"][1](STATE).rvs(random_state=1)
+
+    def model(y):
+        walk = numpyro.sample("walk", dist.GaussianRandomWalk(numpyro.sample("q", dist.HalfNormal(1)), len(y)))
+        numpyro.sample("y", LAWS["volatility"][0](walk), obs=y)
+
+    at = jax.jit(jax.value_and_grad(lambda q: likelihood(paclti.filtered(model), y, {"q": q})))
+    values, slopes = np.transpose([at(q) for q in np.linspace(2, 2.05, 51)])
+    assert np.abs(np.diff(values) - 0.001 * slopes[1:]).max() < 0.1
+
+
 @pytest.mark.parametrize("is_read_first", [False, True])
 def test_a_lognormal_state_stays_positive_where_counts_are_often_0(is_read_first):
     y = stats.poisson(np.exp(2 * STATE)).rvs(random_state=1)

@@ -15,7 +15,9 @@ MOST_DIMENSIONS = 3
 # Along each axis; benchmarks/latent_states.py holds them against a grid filter. Eight fill the CPU's vectors, and so
 # take less time than seven.
 _NODES = {1: 8, 2: 7, 3: 5}
-_NEAR = 1.0  # standard deviations, of Newton's last move. The nodes need only lie near the mode
+# Standard deviations, of Newton's last move. A coarser search makes the likelihood jump where the state's steps are
+# large, and a chain that starts there gets stuck.
+_NEAR = 0.05
 _MOST_STEPS = 60
 # Under heavy tails the likelihood can be convex. The nodes then spread at most twice as wide as the prior.
 _LEAST_CURVATURE = 0.25
