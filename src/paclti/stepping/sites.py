@@ -87,8 +87,8 @@ def centre_of(distribution: Any) -> jax.Array | None:
     if isinstance(distribution, dist.CategoricalProbs | dist.CategoricalLogits):  # NumPyro gives NaN
         return jnp.asarray(distribution.probs) @ jnp.arange(jnp.shape(distribution.probs)[-1], dtype=float)
     for read in (lambda: distribution.mean, lambda: distribution.icdf(0.5)):
-        # A mean may divide by zero, and a quantile may need TensorFlow Probability.
-        with suppress(NotImplementedError, ZeroDivisionError, ImportError):
+        # A mean may divide by zero, and a quantile may need TensorFlow Probability, which refuses whole numbers.
+        with suppress(NotImplementedError, ZeroDivisionError, ImportError, TypeError):
             return jnp.asarray(read())
     return None
 
