@@ -16,8 +16,13 @@ pytestmark = pytest.mark.versions
 FILES = ROOT / "tests" / "files"
 
 
+def figures_of(name):
+    """What the release that saved this file gave for it."""
+    return json.loads((FILES / f"{name}.json").read_text(encoding="utf-8"))
+
+
 def test_format_1_gives_every_figure_that_its_release_gave(plant, tmp_path):
-    expected = json.loads((FILES / "format1_guide.json").read_text(encoding="utf-8"))
+    expected = figures_of("format1_guide")
     y, x = (part[:30] for part in plant.simulate(600))
     paclti.load(FILES / "format1_guide.nc").save(tmp_path / "again.nc")
     for path in (FILES / "format1_guide.nc", tmp_path / "again.nc"):
@@ -34,10 +39,8 @@ def test_format_1_gives_every_figure_that_its_release_gave(plant, tmp_path):
 
 
 def test_format_2_gives_the_figures_that_it_was_saved_with(plant):
-    expected, loaded = (
-        json.loads((FILES / "format2.json").read_text(encoding="utf-8")),
-        paclti.load(FILES / "format2.nc"),
-    )
+    expected = figures_of("format2")
+    loaded = paclti.load(FILES / "format2.nc")
     y, x = (part[:30] for part in plant.simulate(400))
     assert loaded.to_dict() == expected["summary"]
     np.testing.assert_allclose(loaded.predict(y, x, steps=3, start=0), expected["predict"], atol=1e-10)
@@ -46,10 +49,8 @@ def test_format_2_gives_the_figures_that_it_was_saved_with(plant):
 
 
 def test_format_3_gives_the_figures_that_it_was_saved_with(mimo):
-    expected, loaded = (
-        json.loads((FILES / "format3.json").read_text(encoding="utf-8")),
-        paclti.load(FILES / "format3.nc"),
-    )
+    expected = figures_of("format3")
+    loaded = paclti.load(FILES / "format3.nc")
     y, x = (part[:30] for part in mimo.simulate(400))
     assert loaded.to_dict() == expected["summary"]
     np.testing.assert_allclose(loaded.predict(y, x, steps=3), expected["predict"], atol=1e-10)
@@ -59,7 +60,7 @@ def test_format_3_gives_the_figures_that_it_was_saved_with(mimo):
 
 
 def test_a_monitor_that_an_earlier_release_pickled_goes_on():
-    expected = json.loads((FILES / "monitor2.json").read_text(encoding="utf-8"))
+    expected = figures_of("monitor2")
     watch = paclti.Monitor.load(FILES / "monitor2.pickle")
     watch.update(0.3, -0.2)
     assert watch.predict(1.0) == pytest.approx(expected)
@@ -67,7 +68,7 @@ def test_a_monitor_that_an_earlier_release_pickled_goes_on():
 
 
 def test_a_monitor_of_the_third_release_goes_on_with_or_without_its_certificate(plant, tmp_path):
-    expected = json.loads((FILES / "monitor3.json").read_text(encoding="utf-8"))
+    expected = figures_of("monitor3")
     y, x = (each[:, 0] for each in plant.simulate(640, seed=3))
     times = pd.date_range("2025-01-06", periods=640, freq="h")
     rows = pd.DataFrame({"u": x, "y": y + 5 + 2 * np.sin(np.arange(640) * np.pi / 6)}, times)
@@ -81,7 +82,7 @@ def test_a_monitor_of_the_third_release_goes_on_with_or_without_its_certificate(
 
 
 def test_format_4_gives_the_figures_that_it_was_saved_with():
-    expected = json.loads((FILES / "format4.json").read_text(encoding="utf-8"))
+    expected = figures_of("format4")
     loaded = paclti.load(FILES / "format4.nc")
     y, x = (np.array(each) for each in expected["rows"])
     assert loaded.to_dict() == expected["summary"] and paclti.compare_models({"a": loaded, "b": loaded}).rows > 100
@@ -91,7 +92,7 @@ def test_format_4_gives_the_figures_that_it_was_saved_with():
 
 
 def test_format_3_keeps_its_plant():
-    expected = json.loads((FILES / "monitor3.json").read_text(encoding="utf-8"))
+    expected = figures_of("monitor3")
     np.testing.assert_allclose(paclti.load(FILES / "monitor3.nc").plant().gain, expected["gain"], rtol=0.03)
 
 
@@ -107,13 +108,13 @@ def assert_goes_on(watch, hourly, expected):
 
 
 def test_a_monitor_that_the_fourth_release_pickled_goes_on(hourly):
-    expected = json.loads((FILES / "monitor4.json").read_text(encoding="utf-8"))
+    expected = figures_of("monitor4")
     assert_goes_on(paclti.Monitor.load(FILES / "monitor4.pickle"), hourly, expected)
     assert_goes_on(pickle.loads((FILES / "monitor4.pickle").read_bytes()), hourly, expected)
 
 
 def test_format_5_and_its_monitors_state_give_the_figures_that_they_were_saved_with(hourly):
-    expected = json.loads((FILES / "format5.json").read_text(encoding="utf-8"))
+    expected = figures_of("format5")
     loaded = paclti.load(FILES / "format5.nc")
     assert loaded.to_dict() == expected["summary"]
     np.testing.assert_allclose(loaded.predict(hourly.y, hourly[["u"]], steps=3)[-20:], expected["predict"], atol=1e-10)

@@ -1,6 +1,5 @@
 """A model with latents for each row, as one step from a row to the next."""
 
-import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -160,14 +159,14 @@ class Chain:
         self._is_hidden = [node in self.random for _, node in carried]
         self.hidden, self.plain = self._split([node for _, node in carried])
         self.next_hidden, self.next_plain = self._split([node for node, _ in carried])
-        self._as_logarithm = [not self.is_finite and _exponent_of(each) is not None for each in self.next_hidden]
-        for place in itertools.compress(itertools.count(), self._as_logarithm):
-            self._carry_logarithm(place)
+        self._exponents = [None if self.is_finite else _exponent_of(each) for each in self.next_hidden]
+        for place, exponent in enumerate(self._exponents):
+            if exponent:
+                self._carry_logarithm(place, exponent)
 
-    def _carry_logarithm(self, place: int) -> None:
+    def _carry_logarithm(self, place: int, exponent: Equation) -> None:
         """For a state that is positive, as a LogNormal one is. A Gaussian over the state itself would reach below 0."""
-        positive, exponent = self.hidden[place], _exponent_of(self.next_hidden[place])
-        assert exponent
+        positive = self.hidden[place]
         logarithm = Node.like(positive)
         positive.equation = replace(exponent, inputs=[logarithm], outputs=[positive], order=-1 - place)
         self.hidden[place], self.next_hidden[place] = logarithm, exponent.inputs[0]
@@ -214,8 +213,8 @@ class Chain:
     def start(self, inputs: Mapping[Node, PyTree], heads: Sequence[PyTree]) -> tuple[list[PyTree], list[PyTree]]:
         """The hidden part of the first state, and the plain one."""
         hidden, plain = self._split(jax.tree.leaves(self.recursion.start(inputs, heads)))
-        pairs = zip(hidden, self._as_logarithm, strict=True)
-        return [jnp.log(each) if is_positive else each for each, is_positive in pairs], plain
+        pairs = zip(hidden, self._exponents, strict=True)
+        return [jnp.log(each) if exponent else each for each, exponent in pairs], plain
 
     def exists(self, part: Part, known: Mapping[Node, PyTree]) -> PyTree:
         """Whether the site has a row at this step."""

@@ -240,7 +240,8 @@ class SeriesGraph:
         if not varying:
             return
         # What the loop gives beside, as a filter does its variances, goes on with it. A table of it would have an end.
-        loop = whole.keeping([each for each in whole.results if each.outer in {*varying, *self._used}], [])
+        kept = self._used.union(varying)
+        loop = whole.keeping([each for each in whole.results if each.outer in kept], [])
         culprit = (running or varying)[0]
         if whole.params["reverse"]:
             raise NoStepError("a scan in reverse", culprit)
