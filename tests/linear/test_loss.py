@@ -37,6 +37,7 @@ CASES = {
     "longer than the memory": (Lattice(2, 1, 1), [40000]),
     "feedthrough and segments": (Lattice(3, 2, 2, True, True), [90, 7, 200, 55]),
     "inputs only, many segments": (Lattice(2, 2, 1, False, True), [9] * 60),
+    "gaps at random": (Lattice(3, 2, 2), list(np.random.default_rng(0).geometric(0.03, 70))),
 }
 
 
@@ -77,8 +78,10 @@ def test_every_form_of_the_loss_equals_a_plain_recursion(case):
         u, gains = spread * rng.normal(size=structure.n_lattice), rng.normal(size=structure.n_gains)
         A, C = dense_lattice(u.reshape(structure.order, -1), 0.99)
         early, late = (loop_loss(structure, A, C, gains, record, spans, W) for spans in record.split)
-        for table in tables(structure, record, (0.25, 1.0)):
-            assert loss(u, gains, Tempered(table, W, 1.0, 0.99)) == pytest.approx(0.25 * early + late, abs=tolerance)
+        for weights in ((0.25, 1.0), (1.0, 0.0)):
+            for table in tables(structure, record, weights):
+                found = loss(u, gains, Tempered(table, W, 1.0, 0.99))
+                assert found == pytest.approx(np.dot(weights, [early, late]), abs=tolerance)
 
     arx = Arx(*astuple(structure))
     gains = rng.normal(size=arx.n_gains)
@@ -88,8 +91,9 @@ def test_every_form_of_the_loss_equals_a_plain_recursion(case):
 
 
 @pytest.mark.long
-def test_both_potentials_agree_and_their_gradients_match_differences():
-    (structure, lengths), rng = CASES["feedthrough and segments"], np.random.default_rng(2)
+@pytest.mark.parametrize("case", ["feedthrough and segments", "gaps at random"])
+def test_both_potentials_agree_and_their_gradients_match_differences(case):
+    (structure, lengths), rng = CASES[case], np.random.default_rng(2)
     record, u, step = record_of(structure, lengths, rng), 1.5 * rng.normal(size=6), 1e-6 * rng.normal(size=6)
     values = []
     for table in tables(structure, record, (20.0, 7.0)):

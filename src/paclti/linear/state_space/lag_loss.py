@@ -12,10 +12,11 @@ from paclti.common.kinds import PyTree
 from paclti.data.record import Span, Window, chunks_of, count_rows
 from paclti.data.regression import triangle
 from paclti.linear.families.family import Family
+from paclti.linear.state_space.edges import Edges, ringing, tiled
 from paclti.linear.state_space.series import block_length, blocks_needed, gramians, observed_powers, power_series
 
 NEGLIGIBLE = 1e-14  # a power of a pole that is lost in rounding
-_FEW_EDGES = 16
+_FEW_EDGES = 16  # up to which they cost least beside the lag sums
 
 
 class LagSums(NamedTuple):
@@ -80,10 +81,11 @@ def _alike_edge_rows(window: Window, places: list[tuple[int, int]], lags: int, l
 class LagTable(NamedTuple):
     """A weighted sum of the prior rows' and the scored rows' lag sums, laid out for `quadratic`."""
 
-    series: np.ndarray  # (block, lag in it, ·): S_{k+1}, then row k of every edge; driving channels only
+    series: np.ndarray  # (block, lag in it, ·): S_{k+1}, then row k of a few edges; driving channels only
     blocks: np.ndarray  # how many blocks are not padding
     lag_zero: np.ndarray
-    edge_weights: np.ndarray
+    edge_weights: np.ndarray  # of those few
+    many_edges: Edges | None  # in their place
 
 
 class Quadratic(NamedTuple):
@@ -98,25 +100,29 @@ def lag_table(family: Family, parts: Sequence[LagSums], weights: Sequence[float]
     """The table of Σ weight · loss. Its shape does not depend on the record's length, unless it has many gaps."""
     driving = family.n_driving
     lags = len(parts[0].edges)
-    if sum(len(part.signs) for part in parts) > _FEW_EDGES:
+    has_many_edges = sum(len(part.signs) for part in parts) > _FEW_EDGES
+    if has_many_edges:
         lags = max(int(np.flatnonzero(part.edges.any(axis=(1, 2))).max(initial=0)) + 1 for part in parts)
     sums = np.sum([weight * part.sums[: lags + 1] for part, weight in zip(parts, weights, strict=True)], axis=0)
     edges = np.concatenate([part.edges[:lags] for part in parts], axis=1)[..., :driving]
     signs = np.concatenate([weight * part.signs for part, weight in zip(parts, weights, strict=True)])
-    # Padded, so that records share compiled code. With many gaps the padding would cost more than compiling does.
-    spare = max(4, 1 << (len(signs) - 1).bit_length()) - len(signs) if len(signs) <= _FEW_EDGES else 0
+    if has_many_edges:
+        many_edges, edges, signs, spare = tiled(edges, signs), edges[:, :0], signs[:0], 0
+    else:  # padded, so that records share compiled code
+        many_edges, spare = None, max(4, 1 << (len(signs) - 1).bit_length()) - len(signs)
     edges = np.pad(edges, ((0, 0), (0, spare), (0, 0)))
     series = np.concatenate([sums[1:, :, :driving], edges], axis=1).reshape(lags, -1)
     block = block_length(family.n_states)
     used = np.flatnonzero(series.any(axis=1)).max(initial=0) // block + 1
     blocks = np.pad(series, ((0, -lags % block), (0, 0))).reshape(-1, block, series.shape[1])
-    return LagTable(blocks, np.array(used, np.int32), sums[0], np.pad(signs, (0, spare)))
+    return LagTable(blocks, np.array(used, np.int32), sums[0], np.pad(signs, (0, spare)), many_edges)
 
 
-def quadratic(family: Family, A: jax.Array, C: jax.Array, metric: jax.Array, table: LagTable) -> Quadratic:
-    """The loss of the predictor (A, C) as a function of its gains. `metric` is WᵀW."""
+def quadratic(family: Family, A: jax.Array, C: jax.Array, weights: jax.Array, table: LagTable) -> Quadratic:
+    """The loss of the predictor (A, C) as a function of its gains."""
+    metric = weights.T @ weights
     outputs = slice(family.n_inputs, family.n_channels)
-    weighted, hessian = filtered_moments(family, A, C, metric, table)
+    weighted, hessian = filtered_moments(family, A, C, weights, table)
     linear = jnp.einsum("pbpj->jb", weighted[outputs]).ravel()
     if family.n_static:
 
@@ -132,15 +138,16 @@ def quadratic(family: Family, A: jax.Array, C: jax.Array, metric: jax.Array, tab
 
 
 def filtered_moments(
-    family: Family, A: jax.Array, C: jax.Array, metric: jax.Array, table: LagTable
+    family: Family, A: jax.Array, C: jax.Array, weights: jax.Array, table: LagTable
 ) -> tuple[jax.Array, jax.Array]:
-    """Σ_k S_{k+1} ⊗ metric C A^k as (channel, driving channel, output, state), and the Hessian in the state's gains.
+    """Σ_k S_{k+1} ⊗ WᵀW C A^k as (channel, driving channel, output, state), and the Hessian in the state's gains.
 
     With O the observability Gramian, the Hessian is O ⊗ S_0 + X + Xᵀ with X = Σ_d (O A^d) ⊗ S_d.
     That counts the predictor's free response beyond each span's end, and misses what rings on
     from before its start: both are Eᵀ O E, where E g is the state at that edge. Every one of these
     terms is Σ_k (A^k)ᵀ Q A^k for a Q that needs only series in C A^k, which are far cheaper than those in A^k.
     """
+    metric = weights.T @ weights
     channels = len(table.lag_zero)
     driving = family.n_driving
     stack, jump = observed_powers(A, C, table.series.shape[1])
@@ -149,10 +156,12 @@ def filtered_moments(
     weighted = jnp.einsum("pq,rbqj->rbpj", metric, series)
     ahead = weighted[:driving] @ A + table.lag_zero[:driving, :driving, None, None] / 2 * (metric @ C)
     cross = jnp.einsum("pi,abpj->aibj", C, ahead)
-    ringing = jnp.einsum(
-        "eapi,ebpj->aibj", series[channels:] * table.edge_weights[:, None, None, None], weighted[channels:]
-    )
-    return weighted[:channels], _summed_over_lags(A, cross + cross.transpose(2, 3, 0, 1) + ringing)
+    if table.many_edges:
+        at_edges = ringing(A, weights @ C, table.many_edges)
+    else:
+        signed = series[channels:] * table.edge_weights[:, None, None, None]
+        at_edges = jnp.einsum("eapi,ebpj->aibj", signed, weighted[channels:])
+    return weighted[:channels], _summed_over_lags(A, cross + cross.transpose(2, 3, 0, 1) + at_edges)
 
 
 def _summed_over_lags(A: jax.Array, Q: jax.Array) -> jax.Array:

@@ -39,7 +39,7 @@ def _loss_form(family: Family, A: jax.Array, C: jax.Array, data: Tempered) -> Py
         return design(family, A, C, data.weights, data.table)
     if isinstance(data.table, WhitenedTable):
         return whitened_design(family, A, C, data.weights, data.table)
-    return quadratic(family, A, C, data.weights.T @ data.weights, data.table)
+    return quadratic(family, A, C, data.weights, data.table)
 
 
 def loss_at(family: Family, u: jax.Array, gains: jax.Array, data: Tempered) -> jax.Array:
