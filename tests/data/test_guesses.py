@@ -89,6 +89,16 @@ def test_a_pulse_that_the_output_follows_is_no_dropout():
     assert lag(fit(depth, flow)) == pytest.approx(8, rel=0.15)
 
 
+@pytest.mark.parametrize(("rows", "start"), [(400, 10), (3000, 700)])
+def test_one_long_pulse_is_a_dropout_only_if_the_output_ignores_it(rows, start):
+    valve = np.where(np.arange(rows) < 0.6 * rows, 40.0, 43.0)
+    pulsed = np.where((np.arange(rows) >= start) & (valve == 40), 100, valve)
+    noise = 0.5 * np.random.default_rng(0).normal(size=rows)
+    assert fit(first_order_response(pulsed - 40, 0.5, rows / 20, 0) + noise, pulsed).empirical_loss < 0.6
+    with pytest.raises(paclti.InputError, match="missing=100"):
+        fit(first_order_response(valve - 40, 0.5, rows / 20, 0) + noise, pulsed)
+
+
 def test_a_dropout_in_new_data_is_bridged_with_a_warning():
     cert = fit(LOG.depth, LOG.flow)
     holed = LOG.assign(depth=LOG.depth.mask(LOG.index.isin([300, 600, 997]), 0))

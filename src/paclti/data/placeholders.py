@@ -4,12 +4,14 @@ A value is a dropout if the signal only ever jumps to it and from it, and nothin
 follows from them.
 """
 
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from paclti.common.assumptions import clear
 from paclti.common.errors import InputError, Notice
 from paclti.data.dataset import Experiment
 from paclti.data.rows import CHUNK_ROWS, Rows
@@ -128,12 +130,15 @@ def _is_felt(rows: np.ndarray, inputs: int, channel: int, value: float) -> bool:
     """Whether an output is predicted notably better from the input as it reads than with its last other value held."""
     if len(rows) <= _LARGEST_MOVES:
         return False
+    rows = np.pad(rows, ((_LAGS, 0), (0, 0)), mode="edge")  # or a step in the first rows would go unseen
     held = rows.copy()
     others = np.flatnonzero(rows[:, channel] != value)
     held[:, channel] = rows[others[(np.searchsorted(others, np.arange(len(rows)), "right") - 1).clip(0)], channel]
+    # By chance, each regression explains a χ² with a degree of freedom for each lag of the input.
+    notably = min(_FEW, clear(1) * math.sqrt(4 * _LAGS) / len(rows))
     return any(
         _unexplained(rows[:, output], rows[:, [channel, output]], np.arange(2))
-        < (1 - _FEW) * _unexplained(rows[:, output], held[:, [channel, output]], np.arange(2))
+        < (1 - notably) * _unexplained(rows[:, output], held[:, [channel, output]], np.arange(2))
         for output in range(inputs, rows.shape[1])
     )
 
