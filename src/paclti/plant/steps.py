@@ -26,7 +26,7 @@ def disagreeing_gains(model: ProcessModel, channel: int) -> tuple[float, float] 
     owners = np.searchsorted(steps, np.arange(len(moves)), side="right").clip(1) - 1
     pieces = [np.cumsum(moves * (owners == step)) for step in range(len(steps))]
     # With a free start, since what is left of the inputs before the record would pass for the first step's gain.
-    model = replace(model, has_start=True)
+    model = replace(model, has_start=True, stretches=model.stretches[:1])
     others = [model.columns_of(other, shape)[0] for other, shape in enumerate(model.shapes) if other != channel]
     with_one_lag = replace(model, shapes=model.shapes[:, :2])
 
