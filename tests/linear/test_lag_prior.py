@@ -7,10 +7,12 @@ from hypothesis import strategies as st
 from oracles import TINY, arx_design, fit
 from scipy import stats
 from scipy.signal import butter, lfilter, sosfilt
+from scipy.special import logsumexp
 
 import paclti
 from paclti.api.problems import problem_of
 from paclti.linear import forecast, lti
+from paclti.linear.families.kernel_fit import Kernel, fit_kernels
 from paclti.linear.predictor import folded
 
 SETTINGS = {"order": 30, "family": "arx", "lag_prior": "learned", "standardize": False}
@@ -32,18 +34,52 @@ def test_the_prior_is_the_gaussian_posterior_of_the_prior_rows(seasonal):
     design, rows = arx_design(np.hstack([x, y]), 30)[span.start : span.stop], slice(span.start, span.stop)
     drawn = paclti.certify(y, x, chains=1, draws=1000, **SETTINGS).trace["prior"]["impulse_response"].values[0]
     evidence = 0.0
-    for output, (scales, noise) in enumerate(zip(learned.scales, learned.noise, strict=True)):
-        covariance = np.linalg.inv(np.diag(scales**-2) + design.T @ design / noise**2)
+    roots = learned.axes * learned.scales[:, None]
+    for output, (root, noise) in enumerate(zip(roots, learned.noise, strict=True)):
+        covariance = np.linalg.inv(np.linalg.inv(root @ root.T) + design.T @ design / noise**2)
         mean, own = covariance @ design.T @ y[rows, output] / noise**2, drawn[:, :, output].reshape(len(drawn), -1)
         standardised = (own - mean) / np.sqrt(np.diag(covariance))
         assert np.abs(standardised.mean(axis=0)).max() < 4.5 / np.sqrt(len(own))
         assert standardised.std(axis=0) == pytest.approx(1, abs=4.5 / np.sqrt(2 * len(own)))
-        marginal = noise**2 * np.eye(span.rows) + design * scales**2 @ design.T
+        marginal = noise**2 * np.eye(span.rows) + design @ root @ root.T @ design.T
         evidence += stats.multivariate_normal(cov=marginal).logpdf(y[rows, output]) + span.rows / 2 * np.log(2 * np.pi)
     assert 0 < evidence - learned.log_evidence <= learned.parameters.sum()
     assert learned.noise == pytest.approx([1, 0.1], rel=0.1)
-    widest = np.unravel_index(learned.scales.reshape(2, -1).argmax(axis=1), (30, 3))
-    assert np.array_equal(widest, [[22, 15], [1, 0]])  # the groups of lags 23 to 30, and 16 to 22
+    lags, channels = np.unravel_index(np.linalg.norm(roots, axis=2).argmax(axis=1), (30, 3))
+    assert channels.tolist() == [1, 0] and 23 <= 1 + lags[0] <= 30 and 16 <= 1 + lags[1] <= 22  # their half octaves
+
+
+def test_the_evidence_and_its_best_scale_match_quadrature():
+    rng = np.random.default_rng(1)
+    design, shapes = rng.normal(size=(200, 30)), np.triu(np.ones((30, 30)))
+    y = design @ shapes @ (0.05 * rng.normal(size=30)) + 0.3 * rng.normal(size=200)
+    kernel = Kernel(np.arange(30), shapes, np.zeros(30), np.full((30, 1), 8.0), 0.0)
+    found = fit_kernels(np.linalg.qr(np.column_stack([design, y]), mode="r") / np.sqrt(200), 200, [kernel])
+
+    thetas, covariance = np.linspace(-1.5, -0.3, 61), np.mean(y**2) * shapes @ shapes.T
+    marginals = (found.noise**2 * np.eye(200) + np.exp(8 * each) * design @ covariance @ design.T for each in thetas)
+    density = [stats.multivariate_normal(cov=each).logpdf(y) for each in marginals] + stats.norm.logpdf(thetas)
+    assert found.log_evidence - 100 * np.log(2 * np.pi) == pytest.approx(logsumexp(density) + np.log(0.02), abs=0.15)
+    ratio = found.axes * found.scales**2 @ found.axes.T / covariance
+    assert np.log(ratio) / 8 == pytest.approx(thetas[np.argmax(density)], abs=0.02)
+
+
+def test_a_slow_smooth_response_costs_few_parameters():
+    """Its 80 gains are each too small to see. Least squares would add 80 in 600 to the noise's variance."""
+    excess = []
+    for seed in range(4):
+        x, noise = np.random.default_rng(seed).normal(size=(2, 20_700))
+        y = lfilter([0, 0.2], [1, -0.96], x) + noise
+        cert = fit(y[:700], x[:700], order=80, lag_prior="learned", past_outputs=False, draws=500)
+        excess.append(np.mean((y - noise - cert.predict(y, x))[700:] ** 2))
+    assert np.mean(excess) < 25 / 600
+
+
+def test_fewer_rows_than_lags_still_give_the_noise():
+    y = lfilter([1], [1, -0.8], np.random.default_rng(3).normal(size=(330, 2)), axis=0)
+    problem = problem_of(y, None, SETTINGS | {"order": 50, "prior_fraction": 0.3})
+    assert problem.record.split.prior_rows < 100
+    assert problem.lag_prior.noise == pytest.approx(1, abs=0.3)
 
 
 def test_the_prior_rows_choose_it_where_it_helps_and_the_settings_repeat_it(seasonal, example):

@@ -45,14 +45,20 @@ class Arx(Family):
         """The triangle R for which π is the base prior times exp(−‖R (gains, −1)‖²)."""
         if (learned := problem.lag_prior) is None:
             return np.sqrt(problem.prior_temperature) * self.least_squares_form(table, problem.scaled_weights)
-        # Each output counts by its own noise. What narrows a group below the base prior's scale is a penalty here.
+        # Each output counts by its own noise. What narrows an axis below the base prior's scale is a penalty here.
         rows = 2 * problem.noise_variance * problem.prior_temperature
         likelihood = self.least_squares_form(table, np.diag(np.sqrt(rows / 2) / learned.noise))
-        lagged, direct = np.split(learned.scales, [self.order * self.n_driving], axis=1)
-        scales = np.append(lagged.reshape(self.n_outputs, self.order, -1).transpose(1, 0, 2), direct)
-        further_precision = scales**-2 - float(problem.given_scale or 1) ** -2
-        narrowing = np.sqrt(further_precision.clip(0) / 2)
-        return triangle(np.vstack([likelihood, np.diag(np.append(narrowing, 0))]))
+        further_precision = learned.scales**-2 - float(problem.given_scale or 1) ** -2
+        by_output = np.sqrt(further_precision.clip(0) / 2)[..., None] * learned.axes.mT
+        narrowing = np.zeros((*learned.scales.shape, self.n_gains + 1))
+        np.put_along_axis(narrowing, self._places_of_gains()[:, None], by_output, axis=2)
+        return triangle(np.vstack([likelihood, *narrowing]))
+
+    def _places_of_gains(self) -> np.ndarray:
+        """(output, regressor): where each is among the gains."""
+        lagged, static = np.split(np.arange(self.n_gains), [self.n_states * self.n_driving])
+        by_output = lagged.reshape(self.order, self.n_outputs, -1).swapaxes(0, 1).reshape(self.n_outputs, -1)
+        return np.hstack([by_output, static.reshape(self.n_outputs, self.n_static)])
 
     def loss(self, u: PyTree, gains: PyTree, data: PyTree) -> PyTree:
         return ((data[:, :-1] @ gains - data[:, -1]) ** 2).sum()

@@ -98,7 +98,7 @@ def _expected_loss(problem: FamilyProblem, spans: tuple[Span, ...], first: Famil
     root = given.root[0] @ given.axes[0] * np.sqrt(given.tilt.moments(problem.bayes_temperature)[1])
     design = family.least_squares_form(table, problem.scaled_weights)[:, :-1]
     determined = table.rows / problem.noise_variance * float(np.sum((design @ root) ** 2))
-    determined += problem.lag_prior.variances if problem.lag_prior else 0  # they were fitted to half of these rows
+    determined += problem.lag_prior.hyperparameters if problem.lag_prior else 0  # fitted to half of these rows
     weights = first.scaled_weights * (record.scales / first.record.scales)[record.n_inputs :]
     return _cross_validated(
         float(family.loss(None, gains, family.least_squares_form(table, weights))), determined, values
