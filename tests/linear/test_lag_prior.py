@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from oracles import TINY, arx_design, fit
 from scipy import stats
 from scipy.signal import butter, lfilter, sosfilt
-from scipy.special import logsumexp
 
 import paclti
 from paclti.api.problems import problem_of
+from paclti.data.noise_level import row_weights
 from paclti.linear import forecast, lti
 from paclti.linear.families.kernel_fit import Kernel, fit_kernels
 from paclti.linear.predictor import folded
@@ -49,7 +49,7 @@ def test_the_prior_is_the_gaussian_posterior_of_the_prior_rows(seasonal):
     assert channels.tolist() == [1, 0] and 23 <= 1 + lags[0] <= 30 and 16 <= 1 + lags[1] <= 22  # their half octaves
 
 
-def test_the_evidence_and_its_best_scale_match_quadrature():
+def test_the_fitted_scale_is_the_likeliest_on_a_grid():
     rng = np.random.default_rng(1)
     design, shapes = rng.normal(size=(200, 30)), np.triu(np.ones((30, 30)))
     y = design @ shapes @ (0.05 * rng.normal(size=30)) + 0.3 * rng.normal(size=200)
@@ -58,8 +58,10 @@ def test_the_evidence_and_its_best_scale_match_quadrature():
 
     thetas, covariance = np.linspace(-1.5, -0.3, 61), np.mean(y**2) * shapes @ shapes.T
     marginals = (found.noise**2 * np.eye(200) + np.exp(8 * each) * design @ covariance @ design.T for each in thetas)
-    density = [stats.multivariate_normal(cov=each).logpdf(y) for each in marginals] + stats.norm.logpdf(thetas)
-    assert found.log_evidence - 100 * np.log(2 * np.pi) == pytest.approx(logsumexp(density) + np.log(0.02), abs=0.15)
+    likelihood = np.array([stats.multivariate_normal(cov=each).logpdf(y) for each in marginals])
+    density = likelihood + stats.norm.logpdf(thetas)
+    assert found.hyperparameters == pytest.approx(1, abs=0.01)
+    assert found.log_evidence + 1 - 100 * np.log(2 * np.pi) == pytest.approx(likelihood.max(), abs=0.1)
     ratio = found.axes * found.scales**2 @ found.axes.T / covariance
     assert np.log(ratio) / 8 == pytest.approx(thetas[np.argmax(density)], abs=0.02)
 
@@ -73,6 +75,29 @@ def test_a_slow_smooth_response_costs_few_parameters():
         cert = fit(y[:700], x[:700], order=80, lag_prior="learned", past_outputs=False, draws=500)
         excess.append(np.mean((y - noise - cert.predict(y, x))[700:] ** 2))
     assert np.mean(excess) < 25 / 600
+
+
+def test_loud_spells_teach_the_prior_less_and_skew_does_not_bias_it():
+    errors = []
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        x, sizes = rng.normal(size=1600), np.where(np.arange(1600) % 200 < 160, 0.3, 3.0)
+        y = np.convolve(x, np.r_[0, rng.normal(size=12)])[:1600] + sizes * (rng.exponential(size=1600) - 1)
+        problem = problem_of(y, x, SETTINGS | {"order": 12, "past_outputs": False, "intercept": True})
+        (span,), learned = problem.teaching, problem.lag_prior
+        design = np.column_stack([arx_design(x[:, None], 12), np.ones(1600)])[span.start : span.stop]
+        wanted, own = y[span.start : span.stop], sizes[span.start : span.stop]
+        ideal = np.linalg.lstsq(design / own[:, None], wanted / own)[0]
+        errors.append([learned.gains[0] - ideal, np.linalg.lstsq(design, wanted)[0] - ideal])
+        assert learned.noise == pytest.approx(np.sqrt(np.mean((wanted - design @ ideal) ** 2)), rel=0.05)
+    weighted, plain = np.mean(np.square(errors), axis=(0, 2))
+    assert weighted < plain / 2
+    assert abs(np.mean(errors, axis=0)[0, -1]) < 0.1  # the noise's median is 0.26 below its mean
+
+
+def test_steady_noise_leaves_the_rows_unweighted():
+    rng = np.random.default_rng(0)
+    assert all(row_weights(rng.normal(size=(rows, outputs))) is None for rows in (30, 3000) for outputs in (1, 3))
 
 
 def test_fewer_rows_than_lags_still_give_the_noise():

@@ -8,6 +8,7 @@ from enum import Enum
 from scipy.special import stdtrit
 
 LEVEL = 1e-3  # of every test, so that together they seldom cry wolf
+DECISIVE_NATS = -math.log(LEVEL)  # by which a richer model must beat a plainer one
 LARGE_FACTOR = 2.0  # by which a figure must differ from the expected one, where no bound can be put on the harm
 
 

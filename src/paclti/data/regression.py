@@ -78,18 +78,26 @@ def stacked_chunks(record: Record, spans: Sequence[Span], lags: int) -> Iterator
         yield np.column_stack([rows, np.ones(len(rows))])
 
 
-def lagged_rows(record: Record, spans: Sequence[Span], lags: int) -> LaggedRows:
+def lagged_rows(record: Record, spans: Sequence[Span], lags: int, weights: np.ndarray | None = None) -> LaggedRows:
+    """`weights` has one for each row of the spans."""
+
+    def chunks() -> Iterator[np.ndarray]:
+        done = 0
+        for chunk in stacked_chunks(record, spans, lags):
+            yield chunk if weights is None else chunk * np.sqrt(weights[done : done + len(chunk), None])
+            done += len(chunk)
+
     width = (lags + 1) * record.n_channels + 1
     rows = count_rows(spans)
     gram = np.zeros((width, width))
-    for chunk in stacked_chunks(record, spans, lags):
+    for chunk in chunks():
         gram += chunk.T @ chunk
     size = np.sqrt(np.diag(gram))
     if size.all() and np.linalg.eigvalsh(gram / np.outer(size, size))[0] > _WELL_CONDITIONED:
         root = np.linalg.cholesky(gram).T
     else:
         root = np.zeros((width, width))
-        for chunk in stacked_chunks(record, spans, lags):
+        for chunk in chunks():
             root = triangle(np.vstack([root, chunk]))
     return LaggedRows(root / np.sqrt(max(rows, 1)), rows, record.n_channels, lags)
 

@@ -36,18 +36,17 @@ class Arx(Family):
         return np.eye(self.n_states, k=self.n_outputs), np.eye(self.n_outputs, self.n_states)
 
     def loss_data(self, problem: FamilyProblem) -> tuple[np.ndarray, np.ndarray]:
-        prior, scored = (
-            lagged_rows(problem.record, spans, self.order) for spans in (problem.teaching, problem.record.split.scored)
-        )
-        return self._prior_form(problem, prior), self.least_squares_form(scored, problem.scaled_weights)
+        scored = lagged_rows(problem.record, problem.record.split.scored, self.order)
+        return self._prior_form(problem), self.least_squares_form(scored, problem.scaled_weights)
 
-    def _prior_form(self, problem: FamilyProblem, table: LaggedRows) -> np.ndarray:
+    def _prior_form(self, problem: FamilyProblem) -> np.ndarray:
         """The triangle R for which π is the base prior times exp(−‖R (gains, −1)‖²)."""
         if (learned := problem.lag_prior) is None:
+            table = lagged_rows(problem.record, problem.teaching, self.order)
             return np.sqrt(problem.prior_temperature) * self.least_squares_form(table, problem.scaled_weights)
         # Each output counts by its own noise. What narrows an axis below the base prior's scale is a penalty here.
         rows = 2 * problem.noise_variance * problem.prior_temperature
-        likelihood = self.least_squares_form(table, np.diag(np.sqrt(rows / 2) / learned.noise))
+        likelihood = self.least_squares_form(learned.table, np.diag(np.sqrt(rows / 2) / learned.noise))
         further_precision = learned.scales**-2 - float(problem.given_scale or 1) ** -2
         by_output = np.sqrt(further_precision.clip(0) / 2)[..., None] * learned.axes.mT
         narrowing = np.zeros((*learned.scales.shape, self.n_gains + 1))

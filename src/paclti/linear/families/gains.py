@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paclti.common.assumptions import LEVEL
+from paclti.common.assumptions import DECISIVE_NATS
 from paclti.common.kinds import PyTree
 from paclti.inference.mbar import Tilt
 from paclti.inference.target import standard_normal_density
@@ -73,7 +73,7 @@ class LearnedGains:
         """
         likeliest = best_scale(lambda scale: self.log_evidence(scale).item())
         wider = max(likeliest, best_scale(lambda scale: self.expected_fit(scale).item()))
-        return wider if self.expected_fit(wider) - self.expected_fit(likeliest) > -math.log(LEVEL) else likeliest
+        return wider if self.expected_fit(wider) - self.expected_fit(likeliest) > DECISIVE_NATS else likeliest
 
     def conditional(self, A: np.ndarray, C: np.ndarray, scored: np.ndarray, scale: float) -> Conditional:
         """`scored` holds the triangles of the scored rows."""

@@ -33,6 +33,7 @@ class KernelFit(NamedTuple):
 
     axes: np.ndarray
     scales: np.ndarray
+    gains: np.ndarray
     noise: float
     parameters: float
     hyperparameters: float
@@ -97,15 +98,16 @@ def fit_kernels(root: np.ndarray, rows: int, kernels: Sequence[Kernel]) -> Kerne
     found = scipy.optimize.minimize(objective, np.zeros(len(start)), jac=True, method="L-BFGS-B", options=options)
     point = start + to_point @ found.x
     best = posterior(point[:-1], point[-1])
-    stiffness = np.linalg.eigvalsh(best.precision(features))
+    hyperparameters = float(np.sum(1 - 1 / np.linalg.eigvalsh(best.precision(features))))
     axes, scales, _ = zip(*map(np.linalg.svd, best.roots), strict=True)
     return KernelFit(
         axes=block_diag(*axes),
         scales=np.concatenate(scales),
+        gains=block_diag(*best.roots) @ best.mean,
         noise=math.exp(point[-1]),
         parameters=best.parameters,
-        hyperparameters=float(np.sum(1 - 1 / stiffness)),
-        log_evidence=-float(found.fun + np.log(stiffness).sum() / 2),  # by Laplace's approximation
+        hyperparameters=hyperparameters,
+        log_evidence=best.log_likelihood - hyperparameters,
     )
 
 

@@ -6,12 +6,15 @@ Each output has its own variances and its own noise.
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from paclti.data.regression import CONSTANT, LaggedRows, triangle
+from paclti.data.noise_level import row_weights
+from paclti.data.record import Record, Span
+from paclti.data.regression import CONSTANT, LaggedRows, lagged_rows, stacked_chunks, triangle
 from paclti.data.structure import Structure
 from paclti.linear.families.kernel_fit import Kernel, fit_kernels
 
@@ -25,12 +28,14 @@ _BAND_SPREAD = 0.7  # of each half octave of lags about that curve, as a season 
 class LagPrior(NamedTuple):
     """For the standardised signals. An output's gains are its `axes` times independent normals with its `scales`."""
 
+    table: LaggedRows  # the rows that it learns from
     axes: np.ndarray  # (output, regressor, axis)
     scales: np.ndarray  # (output, axis)
+    gains: np.ndarray  # (output, regressor): their mean given those rows
     noise: np.ndarray  # (output,): the noise's sd
     parameters: np.ndarray  # (output,): how many gains the rows determine, in effect
     hyperparameters: float  # how many were fitted, in effect, for all outputs together
-    log_evidence: float  # with those integrated out
+    log_evidence: float  # less a nat for each of those
 
 
 def learn_lag_prior(table: LaggedRows, structure: Structure) -> LagPrior:
@@ -40,6 +45,19 @@ def learn_lag_prior(table: LaggedRows, structure: Structure) -> LagPrior:
     groups = [np.arange(channel, lagged, structure.n_driving) for channel in range(structure.n_driving)]
     groups += [np.array([place]) for place in range(lagged, len(columns))]
     return _fitted(table, structure, [_channel_kernel(places, float(variances[places].mean())) for places in groups])
+
+
+def by_noise_level(learned: LagPrior, record: Record, spans: Sequence[Span], structure: Structure) -> LagPrior:
+    """Learned again by weighted least squares, if the noise on its `spans` comes in spells."""
+    columns = learned.table.regressors(structure, structure.order)
+    errors = [
+        rows[:, structure.output_channels] - rows[:, columns] @ learned.gains.T
+        for rows in stacked_chunks(record, spans, structure.order)
+    ]
+    if (weights := row_weights(np.concatenate(errors))) is None:
+        return learned
+    weighted = learn_lag_prior(lagged_rows(record, spans, structure.order, weights), structure)
+    return weighted._replace(noise=learned.noise)  # the scored rows count by that, loud or quiet
 
 
 def _channel_kernel(places: np.ndarray, variance: float) -> Kernel:
@@ -82,8 +100,11 @@ def _fitted(table: LaggedRows, structure: Structure, kernels: list[Kernel]) -> L
     columns = np.take(table.regressors(structure, structure.order), places)
     roots = (triangle(table.root[:, [*columns, output]]) for output in structure.output_channels)
     fits = (fit_kernels(root, table.rows, kernels) for root in roots)
-    axes, scales, noise, parameters, hyperparameters, log_evidence = map(np.array, zip(*fits, strict=True))
-    return LagPrior(axes[:, np.argsort(places)], scales, noise, parameters, hyperparameters.sum(), log_evidence.sum())
+    axes, scales, gains, noise, parameters, hyperparameters, log_evidence = map(np.array, zip(*fits, strict=True))
+    back = np.argsort(places)
+    return LagPrior(
+        table, axes[:, back], scales, gains[:, back], noise, parameters, hyperparameters.sum(), log_evidence.sum()
+    )
 
 
 def _variances(table: LaggedRows, columns: list[int]) -> np.ndarray:

@@ -1,12 +1,11 @@
 """The problem for one of our families: its size, its noise and its lag prior. Nothing is compiled for it."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
 
 from paclti.common import values
-from paclti.common.assumptions import LEVEL
+from paclti.common.assumptions import DECISIVE_NATS
 from paclti.common.errors import InputError
 from paclti.common.settings import DEFAULT_FAMILY, MOST_GAINS, Settings
 from paclti.common.threads import available_bytes
@@ -19,7 +18,6 @@ from paclti.linear.families.family import Family, FamilyProblem
 from paclti.linear.families.lag_prior import advantage, learn_lag_prior
 from paclti.linear.named_families import family_named
 
-_DECISIVE = -math.log(LEVEL)  # nats, by which a learned lag prior must beat a flat one of the same order
 _COLDEST = 1e9  # times the Bayes temperature; beyond it the loss of a draw is lost in rounding
 
 
@@ -82,7 +80,7 @@ def _with_lag_prior(problem: FamilyProblem) -> FamilyProblem:
         )
     table = lagged_rows(record, replace(problem, record=record).teaching, family.order)
     learned = learn_lag_prior(table, family)
-    if is_asked or advantage(learned, table, family, problem.scaled_weights) > _DECISIVE:
+    if is_asked or advantage(learned, table, family, problem.scaled_weights) > DECISIVE_NATS:
         rescaling = learned.noise * record.scales[record.n_inputs :] / np.sqrt(np.diag(problem.pilot.noise))
         noise = problem.pilot.noise * np.outer(rescaling, rescaling)
         return replace(problem.with_noise(noise), record=record, lag_prior=learned)

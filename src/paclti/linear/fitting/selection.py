@@ -21,7 +21,7 @@ from paclti.data.record import SHORT_DELAY, Split, count_rows, last_rows, with_h
 from paclti.data.regression import CONSTANT, correlation_peak, innovations, lagged_rows
 from paclti.data.structure import channel_delays
 from paclti.linear.families.family import Family, FamilyProblem
-from paclti.linear.families.lag_prior import advantage
+from paclti.linear.families.lag_prior import advantage, by_noise_level
 from paclti.linear.fitting.problem import family_problem, may_learn_lags
 from paclti.linear.fitting.second_look import after_second_look
 from paclti.linear.named_families import family_named
@@ -110,7 +110,12 @@ class _Search:
 def prepare(preparation: Preparation) -> FamilyProblem:
     """With the order that was given, or else the one that is chosen."""
     problem = family_problem(preparation.problem())
-    return _selected(problem, preparation) if problem.settings.order == "auto" else problem
+    if problem.settings.order == "auto":
+        problem = _selected(problem, preparation)
+    if problem.lag_prior:  # only now, because models are compared on unweighted rows
+        weighted = by_noise_level(problem.lag_prior, problem.record, problem.teaching, problem.family)
+        return replace(problem, lag_prior=weighted)
+    return problem
 
 
 def _selected(problem: FamilyProblem, preparation: Preparation) -> FamilyProblem:
