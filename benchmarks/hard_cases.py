@@ -64,6 +64,7 @@ CASES = {  # the process, its rows, and the settings
     "input still on the prior rows": (still_then_lively, 600, {"order": 20}),
     "200 gains, 315 scored rows": (visible(gaussian), 680, {"order": 100, "lag_prior": "flat", "washout": 50}),
     "100 learned lags": (visible(gaussian), 1000, {"order": 100, "lag_prior": "learned"}),
+    "40 learned lags, GARCH noise": (visible(garch), 2000, {"order": 40, "lag_prior": "learned"}),
     "order chosen, input still at first": (still_then_lively, 600, {}),
     "order chosen, 300 rows": (visible(gaussian), 300, {}),
     "rare spikes": (visible(spikes), 2000, {"order": 4}),

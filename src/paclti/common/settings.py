@@ -141,7 +141,7 @@ class SavedSettings:
     )
     lag_prior: str = _setting(
         "auto",
-        'For ARX, "learned" gives each group of lags its own prior variance, and "flat" gives all the same. '
+        'For ARX, "learned" learns how the gains fade with the lag, and "flat" gives all one variance. '
         '"auto" lets the prior rows choose.',
         flag="auto|learned|flat",
     )

@@ -337,7 +337,7 @@ def _prior(summary: Summary) -> str:
     scale = summary.settings.prior_scale
     kind = "your own" if isinstance(scale, str) else f"scale {number(scale)}"
     if summary.settings.lag_prior == "learned":
-        kind = "with a variance for each group of lags"
+        kind = "with variances that depend on the lag"
     if summary.settings.prior_inverse_temperature or (summary.method in (EXTERNAL, NUMPYRO) and summary.prior_rows):
         return f"prior learned from {summary.prior_rows:,} earlier rows, {kind}"
     return f"prior fixed, {kind}"
