@@ -82,10 +82,10 @@ def test_loud_spells_teach_the_prior_less_and_skew_does_not_bias_it():
     for seed in range(4):
         rng = np.random.default_rng(seed)
         x, sizes = rng.normal(size=1600), np.where(np.arange(1600) % 200 < 160, 0.3, 3.0)
-        y = np.convolve(x, np.r_[0, rng.normal(size=12)])[:1600] + sizes * (rng.exponential(size=1600) - 1)
-        problem = problem_of(y, x, SETTINGS | {"order": 12, "past_outputs": False, "intercept": True})
+        y = np.convolve(x, np.r_[0, rng.normal(size=40)])[:1600] + sizes * (rng.exponential(size=1600) - 1)
+        problem = problem_of(y, x, SETTINGS | {"order": 40, "past_outputs": False, "intercept": True})
         (span,), learned = problem.teaching, problem.lag_prior
-        design = np.column_stack([arx_design(x[:, None], 12), np.ones(1600)])[span.start : span.stop]
+        design = np.column_stack([arx_design(x[:, None], 40), np.ones(1600)])[span.start : span.stop]
         wanted, own = y[span.start : span.stop], sizes[span.start : span.stop]
         ideal = np.linalg.lstsq(design / own[:, None], wanted / own)[0]
         errors.append([learned.gains[0] - ideal, np.linalg.lstsq(design, wanted)[0] - ideal])
@@ -93,6 +93,14 @@ def test_loud_spells_teach_the_prior_less_and_skew_does_not_bias_it():
     weighted, plain = np.mean(np.square(errors), axis=(0, 2))
     assert weighted < plain / 2
     assert abs(np.mean(errors, axis=0)[0, -1]) < 0.1  # the noise's median is 0.26 below its mean
+
+
+def test_many_rows_go_unweighted():
+    rng = np.random.default_rng(0)
+    y = np.where(np.arange(1600) % 200 < 160, 0.3, 3.0) * rng.normal(size=1600)
+    problem = problem_of(y, None, SETTINGS | {"order": 4})
+    (span,) = problem.teaching
+    assert np.sum(problem.lag_prior.table.root[:, 0] ** 2) == pytest.approx(np.mean(y[span.start : span.stop] ** 2))
 
 
 def test_steady_noise_leaves_the_rows_unweighted():

@@ -18,6 +18,7 @@ from paclti.data.regression import CONSTANT, LaggedRows, lagged_rows, stacked_ch
 from paclti.data.structure import Structure
 from paclti.linear.families.kernel_fit import Kernel, fit_kernels
 
+_MANY_ROWS = 20  # for each gain, with which even least squares loses only 5%. A judgement
 # The next are judgements about the natural logarithm of a variance, in units of the output's over the channel's.
 _USUAL_LEVEL, _LEVEL_SPREAD = -2.0, 8.0  # at the first lag
 _USUAL_POWER, _POWER_SPREAD = 2.0, 2.0  # of the lag, with which it falls
@@ -48,8 +49,13 @@ def learn_lag_prior(table: LaggedRows, structure: Structure) -> LagPrior:
 
 
 def by_noise_level(learned: LagPrior, record: Record, spans: Sequence[Span], structure: Structure) -> LagPrior:
-    """Learned again by weighted least squares, if the noise on its `spans` comes in spells."""
+    """Learned again by weighted least squares, if the noise on its `spans` comes in spells.
+
+    Weights lessen the gains' variance, but bias a model that is only roughly right. So many rows do better without.
+    """
     columns = learned.table.regressors(structure, structure.order)
+    if learned.table.rows > _MANY_ROWS * len(columns):
+        return learned
     errors = [
         rows[:, structure.output_channels] - rows[:, columns] @ learned.gains.T
         for rows in stacked_chunks(record, spans, structure.order)
