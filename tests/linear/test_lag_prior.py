@@ -108,6 +108,15 @@ def test_steady_noise_leaves_the_rows_unweighted():
     assert all(row_weights(rng.normal(size=(rows, outputs))) is None for rows in (30, 3000) for outputs in (1, 3))
 
 
+def test_an_input_that_is_still_in_the_prior_rows_keeps_wide_gains_and_leaves_the_noise_alone():
+    x, noise = np.random.default_rng(0).normal(size=(2, 800))
+    x[:600] = 0
+    y = np.roll(x, 15) * (np.arange(800) >= 15) + noise
+    learned = problem_of(y, x, SETTINGS).lag_prior
+    assert learned.noise == pytest.approx(1, abs=0.15)
+    assert np.linalg.norm(learned.axes * learned.scales, axis=2)[0, :60:2] == pytest.approx(1, abs=0.15)
+
+
 def test_fewer_rows_than_lags_still_give_the_noise():
     y = lfilter([1], [1, -0.8], np.random.default_rng(3).normal(size=(330, 2)), axis=0)
     problem = problem_of(y, None, SETTINGS | {"order": 50, "prior_fraction": 0.3})

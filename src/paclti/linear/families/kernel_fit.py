@@ -9,6 +9,8 @@ import scipy
 from scipy.linalg import block_diag, solve_triangular
 from scipy.linalg.lapack import dtpqrt, dtrtri
 
+from paclti.data.regression import least_squares
+
 _MOST_ROUNDS = 25  # any variances make a valid prior, so they need not settle
 _SETTLED = 0.05  # the slope of the nats, for a step of one standard deviation
 _FLOOR = 0.25  # of one row's noise variance: what a kernel at its floor adds to the squared error of all rows together
@@ -114,8 +116,10 @@ def fit_kernels(root: np.ndarray, rows: int, kernels: Sequence[Kernel]) -> Kerne
 def _first_noise(root: np.ndarray, rows: int) -> float:
     """By least squares, on as many of the regressors as leave a quarter of the rows over."""
     used = min(len(root) - 1, 3 * rows // 4)
-    output = root[:, -1]
-    return max(float(np.linalg.norm(output[used:])) / math.sqrt(rows - used), 1e-12 * float(np.linalg.norm(output)))
+    design, output = root[:, :used], root[:, -1]
+    # The triangle's own corner would be too small where a regressor stands still.
+    residual = output - design @ least_squares(design, output)
+    return max(float(np.linalg.norm(residual)) / math.sqrt(rows - used), 1e-12 * float(np.linalg.norm(output)))
 
 
 def _posterior(
