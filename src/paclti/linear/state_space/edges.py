@@ -52,7 +52,7 @@ def ringing(A: jax.Array, seen: jax.Array, edges: Edges) -> jax.Array:
     return products.reshape(len(A), -1, len(A), len(products) // len(A)).transpose(1, 0, 3, 2)
 
 
-# Plain indexing checks its bounds, which here costs as much as the products do.
+# Plain indexing checks its bounds, which adds several operations for each tile.
 _get = functools.partial(jax.lax.dynamic_index_in_dim, axis=0, keepdims=False, allow_negative_indices=False)
 _put = functools.partial(jax.lax.dynamic_update_index_in_dim, axis=0, allow_negative_indices=False)
 

@@ -106,16 +106,17 @@ def lag_table(family: Family, parts: Sequence[LagSums], weights: Sequence[float]
     sums = np.sum([weight * part.sums[: lags + 1] for part, weight in zip(parts, weights, strict=True)], axis=0)
     edges = np.concatenate([part.edges[:lags] for part in parts], axis=1)[..., :driving]
     signs = np.concatenate([weight * part.signs for part, weight in zip(parts, weights, strict=True)])
+    many_edges = tiled(edges, signs) if has_many_edges else None
     if has_many_edges:
-        many_edges, edges, signs, spare = tiled(edges, signs), edges[:, :0], signs[:0], 0
+        edges, signs = edges[:, :0], signs[:0]
     else:  # padded, so that records share compiled code
-        many_edges, spare = None, max(4, 1 << (len(signs) - 1).bit_length()) - len(signs)
-    edges = np.pad(edges, ((0, 0), (0, spare), (0, 0)))
+        spare = max(4, 1 << (len(signs) - 1).bit_length()) - len(signs)
+        edges, signs = np.pad(edges, ((0, 0), (0, spare), (0, 0))), np.pad(signs, (0, spare))
     series = np.concatenate([sums[1:, :, :driving], edges], axis=1).reshape(lags, -1)
     block = block_length(family.n_states)
     used = np.flatnonzero(series.any(axis=1)).max(initial=0) // block + 1
     blocks = np.pad(series, ((0, -lags % block), (0, 0))).reshape(-1, block, series.shape[1])
-    return LagTable(blocks, np.array(used, np.int32), sums[0], np.pad(signs, (0, spare)), many_edges)
+    return LagTable(blocks, np.array(used, np.int32), sums[0], signs, many_edges)
 
 
 def quadratic(family: Family, A: jax.Array, C: jax.Array, weights: jax.Array, table: LagTable) -> Quadratic:
