@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -12,7 +13,7 @@ from scipy.signal import lfilter
 import paclti
 from paclti.bounds.model_free import ModelFree
 from paclti.bounds.rule import Charges, means_of
-from paclti.bounds.stretches import Plan, Stretches, bet, stretch_starts
+from paclti.bounds.stretches import Cut, Plan, Stretches, bet, plan_for_loss, stretch_starts
 from paclti.certificate.assessment import ONE_STEP
 
 
@@ -40,6 +41,17 @@ def test_the_mean_over_cuts_holds_exactly_where_the_errors_forget_only_after_the
     values = np.array([value_for(np.r_[0, 0, each], plan, 0.05) for each in losses])
     failing = (stats.binom.pmf(np.flatnonzero(values < mean), 300, mean).sum() for mean in np.linspace(0.002, 0.2, 400))
     assert 0.04 < max(failing) <= 0.05
+
+
+@pytest.mark.parametrize("count", [10, 40, 1000])
+def test_a_plan_foresees_its_own_rows_and_no_other_guess_does_better_on_them(count):
+    losses = np.random.default_rng(count).chisquare(3, count)
+    margin, plan = plan_for_loss(losses, Cut(memory=0, rows=1, stretches=count), alpha=0.05)
+    assert value_for(losses, plan, 0.05) == pytest.approx(losses.mean() + margin)
+    ruin = plan.guess + 1 / plan.stake  # the error at which a stretch would lose everything
+    assert ruin > plan.cap
+    for guess in np.linspace(0, plan.cap, 50):
+        assert value_for(losses, replace(plan, guess=guess, stake=1 / (ruin - guess)), 0.05) >= losses.mean() + margin
 
 
 @settings(max_examples=50, deadline=None, derandomize=True)
@@ -87,7 +99,9 @@ def test_a_certificates_anchored_value_by_plain_loops(example):
     added = sum(max(0, each.mean() - stretch_means(each, plan).mean()) for each in ends)
     assert cert.bounds["model-free"].value == pytest.approx(anchor_bound + step_bound + added)
     assert summary["anchor"]["bound"] + summary["anchor"]["step"] == pytest.approx(cert.bounds["model-free"].value)
-    assert step.cap >= 4 * plan.guess / plan.rows and summary["model_free"]["stretches"] == int(count)
+    on_prior_rows = np.mean([y - draw_predictions(cert, y, x, *place, "prior") for place in np.ndindex(2, 50)], axis=0)
+    least_cap = 4 * np.mean(on_prior_rows[-rows - summary["prior_rows"] : -rows] ** 2) / plan.rows
+    assert step.cap >= least_cap and summary["model_free"]["stretches"] == int(count)
     assert cert.reliable and summary["model_free"]["exact"] and "counts as at most" in cert.verdict
     assert "by the kl bound" in " ".join(str(cert.model()).split())
 

@@ -163,9 +163,9 @@ def _anchor_constants(prior: Losses) -> Constants:
     return prior.evidence.constants_of(prior.average)
 
 
-def _nats(prior: Losses, alpha: float) -> float:
+def _expected_kl(prior: Losses) -> float:
     parameters = (prior.on_prior_rows.spread - 1) * prior.evidence.record.split.prior_rows
-    return _KL_PER_PARAMETER * max(parameters, 0) * prior.evidence.record.n_outputs - math.log(alpha)
+    return _KL_PER_PARAMETER * max(parameters, 0) * prior.evidence.record.n_outputs
 
 
 @remembered
@@ -175,7 +175,9 @@ def step_on(prior: Losses, cut: Cut, alpha: float) -> Option:
     The prior's draws lie about as far from the anchor as the posterior's will.
     """
     seen = prior.on_prior_rows
-    return plan_for_step(seen.draws - seen.averaged, float(seen.expected.mean()), cut, _nats(prior, alpha))
+    return plan_for_step(
+        seen.draws - seen.averaged, float(seen.expected.mean()), cut, _expected_kl(prior) - math.log(alpha)
+    )
 
 
 def step_memory(prior: Losses) -> int:
@@ -197,10 +199,9 @@ def anchored(kind: type[AnyRule], prior: Losses, terms: Terms, alpha: float) -> 
     if not (is_eligible and evidence.record.split.prior and prior.loss.size > 1):
         return None
     seen = prior.on_prior_rows
-    nats = _nats(prior, alpha)
     if seen.spread > LARGE_FACTOR:  # the prior has not learned, so its average is no anchor
         return None
-    options = _kl_options(prior, terms, alpha, nats) if kind is Kl else _free_options(prior, alpha, nats)
+    options = _kl_options(prior, terms, alpha) if kind is Kl else _free_options(prior, alpha)
     if not options:
         return None
     best = min(options, key=lambda each: each.anchored_margin)
@@ -215,24 +216,23 @@ class _Foreseen(NamedTuple):
     direct_margin: float
 
 
-def _kl_options(prior: Losses, terms: Terms, alpha: float, nats: float) -> list[_Foreseen]:
+def _kl_options(prior: Losses, terms: Terms, alpha: float) -> list[_Foreseen]:
     cuts = cuts_to_try(prior.on_prior_rows.draws, terms.rows, step_memory(prior), prior.steps)
     if (step := best_option(step_on(prior, cut, alpha) for cut in cuts)) is None:
         return []
     constants = _anchor_constants(prior)
     anchor = best_eta(constants, terms, -math.log(alpha))
     rule = AnchoredKl(step.plan, anchor.eta)
-    return [_Foreseen(rule, anchor.margin + step.margin, best_eta(constants, terms, nats).margin)]
+    direct = best_eta(constants, terms, _expected_kl(prior) - math.log(alpha))
+    return [_Foreseen(rule, anchor.margin + step.margin, direct.margin)]
 
 
-def _free_options(prior: Losses, alpha: float, nats: float) -> list[_Foreseen]:
-    seen = prior.on_prior_rows
-    found = []
-    differences = seen.draws - seen.averaged
-    losses = seen.expected
-    for cut in cuts_for_loss(prior):
-        anchor = plan_for_loss(losses, cut, -math.log(alpha))
-        step = plan_for_step(differences, anchor.plan.guess, cut, nats)
-        rule = AnchoredModelFree(step.plan, anchor.plan)
-        found.append(_Foreseen(rule, anchor.margin + step.margin, plan_for_loss(losses, cut, nats).margin))
-    return found
+def _free_options(prior: Losses, alpha: float) -> list[_Foreseen]:
+    losses = prior.on_prior_rows.expected
+
+    def foreseen(cut: Cut) -> _Foreseen:
+        anchor, step = plan_for_loss(losses, cut, alpha), step_on(prior, cut, alpha)
+        direct = plan_for_loss(losses, cut, alpha, _expected_kl(prior))
+        return _Foreseen(AnchoredModelFree(step.plan, anchor.plan), anchor.margin + step.margin, direct.margin)
+
+    return [foreseen(cut) for cut in cuts_for_loss(prior)]

@@ -37,7 +37,7 @@ class ModelFree(BoundRule[Bet]):
 
         E_ρ μ̄ ≤ m₀ + [KL + ln(1/α) − E_ρ Σ_j ln(1 + τ (m₀ − Y_j))] / (nτ)
 
-    if m, w, c, m₀ < c and 0 < τ < 1/(c − m₀) were chosen without the scored rows. They are `memory`, `rows`,
+    if m, w, c, m₀ and τ > 0 with τ (c − m₀) < 1 were chosen without the scored rows. They are `memory`, `rows`,
     `cap`, `guess` and `stake` of the plan, and n is its `count`. The proof is that the product of
     (1 + τ (m₀ − Y_j)) exp(−τ (m₀ − μ_j)) has mean at most 1; then Markov, then Donsker–Varadhan.
 
@@ -60,8 +60,7 @@ class ModelFree(BoundRule[Bet]):
         if not prior.evidence.record.split.prior:
             return cls(None, "there are no prior rows to choose its stretches and its cap on")
         losses = prior.on_prior_rows.expected
-        nats = EXPECTED_KL - math.log(alpha)
-        if best := best_option(plan_for_loss(losses, cut, nats) for cut in cuts_for_loss(prior)):
+        if best := best_option(plan_for_loss(losses, cut, alpha, EXPECTED_KL) for cut in cuts_for_loss(prior)):
             return cls(best.plan, None)
         evidence = prior.evidence
         scored = fewest_scored_rows(prior.on_prior_rows.averaged[None], evidence.settings.memory, prior.steps)

@@ -70,7 +70,7 @@ def contest_options(
         return {}
     differences = ours - theirs
     cuts = cuts_to_try(differences[None], scored, memory, steps)
-    return {cut: plan_for_difference(differences, float(ours.mean()), cut, -math.log(alpha)) for cut in cuts}
+    return {cut: plan_for_difference(differences, float(ours.mean()), cut, alpha) for cut in cuts}
 
 
 def contest(differences: Callable[[np.ndarray], np.ndarray], scored: int, plan: Plan, baseline_loss: float) -> Contest:

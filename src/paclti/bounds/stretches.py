@@ -134,33 +134,42 @@ def _running_means(series: np.ndarray, rows: int) -> np.ndarray:
     return ((totals[:, rows:] - totals[:, :-rows]) / rows).ravel()
 
 
-def _best_stake(means: np.ndarray, cut: Cut, cap: float, guess: float, nats: float) -> Option:
+def _best_bet(means: np.ndarray, cut: Cut, cap: float, expected: float, alpha: float, kl: float) -> Option:
+    """A stretch multiplies the capital by τ (b − Y), with b = m₀ + 1/τ above the cap.
+
+    For a given b, the bound is least if m₀ is the bound itself: b − (the geometric mean of b − Y) × α^(1/n).
+    """
     means = means[:: 1 + len(means) // 2000]
-    stakes = _BOLDEST / (cap - guess) * 2 ** -np.arange(0, 10, 0.25)
-    wobble = -np.log1p(np.outer(stakes, means.mean() - means).clip(-_BOLDEST)).mean(axis=1)
-    margins = (wobble + nats / cut.stretches) / stakes
-    return Option(float(margins.min()), Plan(*cut, cap, guess, float(stakes[margins.argmin()])))
+    room = (cap - expected) / _BOLDEST * 2 ** np.arange(0, 10, 0.25)  # b, less the expected mean
+    shares = np.log1p(((means.mean() - means) / room[:, None]).clip(-_BOLDEST))
+    shrunk = room * np.exp(shares.mean(axis=1)) * alpha ** (1 / cut.stretches)  # 1/τ
+    margins = room - shrunk + shrunk * kl / cut.stretches
+    best = margins.argmin()
+    return Option(
+        float(margins[best]), Plan(*cut, cap, float(expected + (room - shrunk)[best]), float(1 / shrunk[best]))
+    )
 
 
-def plan_for_loss(losses: np.ndarray, cut: Cut, nats: float) -> Option:
-    """`nats` is ln(1/α), and the KL that is expected."""
-    guess = float(losses.mean())
+def plan_for_loss(losses: np.ndarray, cut: Cut, alpha: float, kl: float = 0.0) -> Option:
+    """For the `kl` that is expected."""
+    expected = float(losses.mean())
     means = _running_means(losses, cut.rows)
-    return _best_stake(means, cut, max(2 * guess, _HEADROOM * float(means.max())), guess, nats)
+    return _best_bet(means, cut, max(2 * expected, _HEADROOM * float(means.max())), expected, alpha, kl)
 
 
-def plan_for_difference(differences: np.ndarray, loss: float, cut: Cut, nats: float) -> Option:
+def plan_for_difference(differences: np.ndarray, loss: float, cut: Cut, alpha: float) -> Option:
     """For one fixed predictor's squared errors, whose mean is `loss`, less another's."""
-    guess = float(differences.mean())
+    expected = float(differences.mean())
     means = _running_means(differences, cut.rows)
-    cap = max(_LEAST_CAP * loss / cut.rows, guess + _HEADROOM * (float(means.max()) - guess))
-    return _best_stake(means, cut, max(cap, guess + _LEAST_CAP * loss / cut.rows), guess, nats)
+    cap = max(_LEAST_CAP * loss / cut.rows, expected + _HEADROOM * (float(means.max()) - expected))
+    return _best_bet(means, cut, max(cap, expected + _LEAST_CAP * loss / cut.rows), expected, alpha, kl=0.0)
 
 
 def plan_for_step(differences: np.ndarray, loss: float, cut: Cut, nats: float) -> Option:
     """For draws' squared errors (draw, row) less those of the anchor, whose mean is `loss`.
 
-    The cap is as high as the stake allows. A low cap would hide an overfit above it, so it has a floor.
+    The cap is as high as the stake allows. A low cap would hide an overfit above it, so it has a floor. For the same
+    reason the guess stays at 0: with one near the cap, KL would cost next to nothing.
     """
     means = _running_means(differences[: 1 + _STEP_VALUES // differences.shape[1]], cut.rows)
     means = means[:: 1 + len(means) // 4000]
