@@ -105,8 +105,10 @@ def lag_table(family: Family, parts: Sequence[LagSums], weights: Sequence[float]
         lags = max(int(np.flatnonzero(part.edges.any(axis=(1, 2))).max(initial=0)) + 1 for part in parts)
     sums = np.sum([weight * part.sums[: lags + 1] for part, weight in zip(parts, weights, strict=True)], axis=0)
     edges = np.concatenate([part.edges[:lags] for part in parts], axis=1)[..., :driving]
-    signs = np.concatenate([weight * part.signs for part, weight in zip(parts, weights, strict=True)])
-    many_edges = tiled(edges, signs) if has_many_edges else None
+    signs = np.concatenate([part.signs for part in parts])
+    edge_weights = np.repeat(weights, [len(part.signs) for part in parts])
+    many_edges = tiled(edges, signs, edge_weights) if has_many_edges else None
+    signs = signs * edge_weights
     if has_many_edges:
         edges, signs = edges[:, :0], signs[:0]
     else:  # padded, so that records share compiled code

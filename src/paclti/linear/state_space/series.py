@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 _TINY = 4
 _LOG_NEGLIGIBLE = -33.0  # about the rounding of a sum in float64
@@ -28,16 +29,16 @@ def observed_powers(A: jax.Array, C: jax.Array, block: int) -> tuple[jax.Array, 
     return stack, square
 
 
-def blocks_needed(jump: jax.Array) -> jax.Array:
-    """A power at which the contraction `jump` has shrunk everything to nothing."""
+def blocks_needed(jump: jax.Array, exponents: np.ndarray | int = 1) -> jax.Array:
+    """A power at which the norm of the contraction `jump`, raised to each of the `exponents`, is nothing."""
     once = jax.lax.stop_gradient(jump)
     twice = _times(once, once)
     # The fourth power's norm is nearer to the poles' own rate of decay. The lower ones serve for what is left over.
     powers = jnp.stack([once, twice, _times(twice, twice)])
     first, second, fourth = 0.5 * jnp.log(jnp.sum(powers**2, (1, 2)) + 1e-300)
     left_over = jnp.stack([0.0, first, second, first + second])
-    fourths = jnp.ceil((_LOG_NEGLIGIBLE - left_over) / jnp.fmin(fourth, -1e-3))
-    return jnp.min(4 * jnp.fmax(fourths, 0) + jnp.arange(4)).astype(jnp.int32).clip(1)
+    fourths = jnp.ceil((_LOG_NEGLIGIBLE / np.expand_dims(exponents, -1) - left_over) / jnp.fmin(fourth, -1e-3))
+    return jnp.min(4 * jnp.fmax(fourths, 0) + jnp.arange(4), axis=-1).astype(jnp.int32).clip(1)
 
 
 def _horner(stack: jax.Array, jump: jax.Array, table: jax.Array, blocks: jax.Array) -> tuple[jax.Array, jax.Array]:
