@@ -70,7 +70,8 @@ def score_contests(case: Case, fit: Fit) -> dict[str, dict[str, ScoreContest]]:
             )
             wager = planned_wager(Differences(*map(np.hstack, zip(*earlier, strict=True))), rows, nats)
             some = draws.some(_DRAWS)
-            size = some.batch_size(_BATCH_VALUES // (rows * record.n_outputs), max(map(len, record.dataset.segments)))
+            longest = max(map(len, record.dataset.segments))
+            size = some.batch_size(_BATCH_VALUES // (min(rows, longest) * record.n_outputs), longest)
             batches = (_differences(score, batch, theirs, record, split.scored) for batch in some.batches(size))
             found[name][rival] = replace(
                 ScoreContest.of(batches, wager, rows), findings=(_TRAINED,) * fit.has_trained_noise

@@ -41,11 +41,12 @@ def lag_sums(window: Window, spans: Sequence[Span], lags: int, lagged: int) -> L
         reach = min(lags, span.stop - 1)
         for chunk in chunks_of(window, [span], reach):
             sums[: reach + 1] += _correlate(chunk, reach, lagged)
-    edges = np.zeros((lags, 0, lagged))
+    past = min(lags, max((span.stop for span in spans), default=1))
+    edges = np.zeros((past, 0, lagged))
     signs = np.zeros(0)
     if spans:
-        starts = _edge_rows(window, [(span.segment, span.start) for span in spans], lags, lagged)
-        ends = _edge_rows(window, [(span.segment, span.stop) for span in spans], lags, lagged)
+        starts = _edge_rows(window, [(span.segment, span.start) for span in spans], past, lagged)
+        ends = _edge_rows(window, [(span.segment, span.stop) for span in spans], past, lagged)
         edges = np.concatenate([starts, ends], axis=1)
         signs = np.repeat([1.0, -1.0], [starts.shape[1], ends.shape[1]])
     return LagSums(sums / rows, edges / math.sqrt(rows), signs)
@@ -99,12 +100,12 @@ class Quadratic(NamedTuple):
 def lag_table(family: Family, parts: Sequence[LagSums], weights: Sequence[float]) -> LagTable:
     """The table of Σ weight · loss. Its shape does not depend on the record's length, unless it has many gaps."""
     driving = family.n_driving
-    lags = len(parts[0].edges)
     has_many_edges = sum(len(part.signs) for part in parts) > _FEW_EDGES
-    if has_many_edges:
-        lags = max(int(np.flatnonzero(part.edges.any(axis=(1, 2))).max(initial=0)) + 1 for part in parts)
+    lags = max(len(part.edges) for part in parts) if has_many_edges else len(parts[0].sums) - 1
     sums = np.sum([weight * part.sums[: lags + 1] for part, weight in zip(parts, weights, strict=True)], axis=0)
-    edges = np.concatenate([part.edges[:lags] for part in parts], axis=1)[..., :driving]
+    edges = np.hstack(
+        [np.pad(part.edges[..., :driving], ((0, lags - len(part.edges)), (0, 0), (0, 0))) for part in parts]
+    )
     signs = np.concatenate([part.signs for part in parts])
     edge_weights = np.repeat(weights, [len(part.signs) for part in parts])
     many_edges = tiled(edges, signs, edge_weights) if has_many_edges else None
