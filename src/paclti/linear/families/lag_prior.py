@@ -1,7 +1,13 @@
 """A prior for a long ARX model that learns how each channel's gains fade with the lag, and how smooth they are.
 
-A channel's gains are the sum of a rough part, independent from lag to lag, and a smooth part, whose steps from lag to
-lag are independent. The second is the "tuned/correlated" kernel of Chen, Ohlsson and Ljung (2012), with a freer decay.
+A channel's gains are the sum of three parts, each with variances that are learned.
+
+- A rough one is independent from lag to lag.
+- A smooth one has independent steps: the "tuned/correlated" kernel of Chen, Ohlsson and Ljung (2012).
+- On the output's own past, the third acts on its changes, and so can leave a slow level alone. On another channel it
+  has independent bends, as the response of a plant with two lags nearly has: Pillonetto and De Nicolao's (2010)
+  "stable spline".
+
 Each output has its own variances and its own noise.
 """
 
@@ -45,7 +51,15 @@ def learn_lag_prior(table: LaggedRows, structure: Structure) -> LagPrior:
     lagged = structure.order * structure.n_driving
     groups = [np.arange(channel, lagged, structure.n_driving) for channel in range(structure.n_driving)]
     groups += [np.array([place]) for place in range(lagged, len(columns))]
-    return _fitted(table, structure, [_channel_kernel(places, float(variances[places].mean())) for places in groups])
+    channels = [*range(structure.n_driving), *[None] * structure.n_static]
+
+    def kernels(output: int) -> list[Kernel]:
+        return [
+            _channel_kernel(places, float(variances[places].mean()), is_own=channel == output)
+            for channel, places in zip(channels, groups, strict=True)
+        ]
+
+    return _fitted(table, structure, list(map(kernels, structure.output_channels)))
 
 
 def by_noise_level(learned: LagPrior, record: Record, spans: Sequence[Span], structure: Structure) -> LagPrior:
@@ -66,7 +80,7 @@ def by_noise_level(learned: LagPrior, record: Record, spans: Sequence[Span], str
     return weighted._replace(noise=learned.noise)  # the scored rows count by that, loud or quiet
 
 
-def _channel_kernel(places: np.ndarray, variance: float) -> Kernel:
+def _channel_kernel(places: np.ndarray, variance: float, is_own: bool) -> Kernel:
     """`variance` is the channel's. One that stands still says nothing of its gains, which then stay wide."""
     count = len(places)
     if not variance:
@@ -76,9 +90,12 @@ def _channel_kernel(places: np.ndarray, variance: float) -> Kernel:
     curve = np.column_stack([np.full(count, _LEVEL_SPREAD), _POWER_SPREAD * np.log(lags), _DECAY_SPREAD * lags / count])
     half_octaves = np.floor(2 * np.log2(lags) + 1e-9)
     bands = _BAND_SPREAD * (half_octaves[:, None] == np.unique(half_octaves))
-    steps = np.triu(np.ones((count, count))) / np.sqrt(lags)
-    features = block_diag(np.hstack([curve, bands]), curve)
-    return Kernel(places, np.hstack([np.eye(count), steps]), np.tile(usual, 2), features, 1 / variance)
+    steps = np.triu(np.ones((count, count)))
+    ramps = steps @ steps
+    changes = np.eye(count) - np.eye(count, k=-1)
+    shapes = np.hstack([np.eye(count), steps, changes if is_own else ramps])
+    features = block_diag(np.hstack([curve, bands]), curve, curve)
+    return Kernel(places, shapes / np.linalg.norm(shapes, axis=0), np.tile(usual, 3), features, 1 / variance)
 
 
 def _flat_kernel(count: int) -> Kernel:
@@ -92,7 +109,7 @@ def advantage(learned: LagPrior, table: LaggedRows, rival: Structure, weights: n
     prediction error). The first alone dislikes the huge gains through which a smooth input may act.
     """
     columns = table.regressors(rival, rival.order)
-    flat = _fitted(table, rival, [_flat_kernel(len(columns))])
+    flat = _fitted(table, rival, [[_flat_kernel(len(columns))]] * rival.n_outputs)
     residual = table.fit(columns, rival.output_channels)[1]
     theirs = np.sum(residual**2, axis=0) * (table.rows + len(columns)) / max(table.rows - len(columns), 1e-9)
     ours = learned.noise**2 * (1 + learned.parameters / table.rows)
@@ -101,11 +118,12 @@ def advantage(learned: LagPrior, table: LaggedRows, rival: Structure, weights: n
     return min(learned.log_evidence - flat.log_evidence, by_error)
 
 
-def _fitted(table: LaggedRows, structure: Structure, kernels: list[Kernel]) -> LagPrior:
-    places = np.concatenate([kernel.places for kernel in kernels])
+def _fitted(table: LaggedRows, structure: Structure, kernels: list[list[Kernel]]) -> LagPrior:
+    """With each output's kernels, which all have the same places."""
+    places = np.concatenate([kernel.places for kernel in kernels[0]])
     columns = np.take(table.regressors(structure, structure.order), places)
     roots = (triangle(table.root[:, [*columns, output]]) for output in structure.output_channels)
-    fits = (fit_kernels(root, table.rows, kernels) for root in roots)
+    fits = (fit_kernels(root, table.rows, own) for root, own in zip(roots, kernels, strict=True))
     axes, scales, gains, noise, parameters, hyperparameters, log_evidence = map(np.array, zip(*fits, strict=True))
     back = np.argsort(places)
     return LagPrior(
