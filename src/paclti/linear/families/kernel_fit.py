@@ -101,12 +101,13 @@ def fit_kernels(root: np.ndarray, rows: int, kernels: Sequence[Kernel]) -> Kerne
     point = start + to_point @ found.x
     best = posterior(point[:-1], point[-1])
     hyperparameters = float(np.sum(1 - 1 / np.linalg.eigvalsh(best.precision(features))))
+    freedom = rows - best.parameters  # the likeliest noise allows for the gains, but not for the hyperparameters
     axes, scales, _ = zip(*map(np.linalg.svd, best.roots), strict=True)
     return KernelFit(
         axes=block_diag(*axes),
         scales=np.concatenate(scales),
         gains=block_diag(*best.roots) @ best.mean,
-        noise=math.exp(point[-1]),
+        noise=math.exp(point[-1]) * math.sqrt(freedom / max(freedom - hyperparameters, freedom / 2)),
         parameters=best.parameters,
         hyperparameters=hyperparameters,
         log_evidence=best.log_likelihood - hyperparameters,

@@ -19,10 +19,12 @@ from paclti.linear.families.arx import Arx
 from paclti.linear.families.family import FamilyProblem
 from paclti.linear.fitting.problem import family_problem
 
-_ORDERS = (1, 2, 4, 8, 16, 32, 64)  # of plain ARX models. The long one under a learned lag prior is on the list too
+_ORDERS = (1, 2, 4, 8, 16, 32, 64)  # of plain ARX models
 _FIRST_SHARE = 0.9  # it widens the first choice's bound by under 1%
-_OTHER_SHARE = (1 - _FIRST_SHARE) / (len(_ORDERS) + 1)
-_NOTABLY = 0.97  # of the error. A judgement: a smaller gain is not worth the wider bound
+_LONG_SHARE = 0.05  # of the long ARX model under a learned lag prior
+_PLAIN_SHARE = (1 - _FIRST_SHARE - _LONG_SHARE) / len(_ORDERS)
+# Of the error. A judgement: the best of several plain models wins a little by luck, which is not worth the wider bound.
+_NOTABLY = 0.97
 _MOST_ROWS = 20_000  # the last ones, to bound the time
 
 
@@ -30,22 +32,26 @@ def after_second_look(
     first: FamilyProblem, long: FamilyProblem | None, preparation: Preparation, longest: int, handicap: float
 ) -> FamilyProblem:
     """No order beyond the `longest` is tried. The first choice's error counts `handicap` times."""
-    others = [each for each in (_best_plain(first, preparation, longest), long) if each]
-    lags = max(each.record.unsettled_rows for each in (first, *others))
+    plain = _best_plain(first, preparation, longest)
+    lags = max(each.record.unsettled_rows for each in (first, long, plain) if each)
     spans = _all_rows(first, lags)
     values = count_rows(spans) * first.record.n_outputs
     own = handicap * _expected_loss(first, spans, first)
-    loss, best = min(
-        ((_expected_loss(each, spans, first), each) for each in others), key=lambda each: each[0], default=(own, first)
-    )
-    if not loss < _NOTABLY * own:
+    rivals = []
+    if plain and (loss := _expected_loss(plain, spans, first)) < _NOTABLY * own:
+        rivals.append((loss, _with_share(plain, _PLAIN_SHARE)))
+    # Any lead will do here: a small one at one step often comes from slow effects, which count for much further ahead.
+    if long and not first.lag_prior and (loss := _expected_loss(long, spans, first)) < own:
+        rivals.append((loss, _with_share(long, _LONG_SHARE)))
+    if not rivals:
         return _with_share(first, _FIRST_SHARE)
+    loss, best = min(rivals, key=lambda each: each[0])
     family, delay = best.family, tuple(best.record.delays[: best.record.n_inputs].tolist())
     kind = "learned" if best.lag_prior else "flat"
     parameters = round(best.effective_parameters * family.n_outputs)
     taken = Candidate(family.name, family.order, delay, loss, parameters, -values * math.log(own / loss), True, kind)
     table = [*(replace(each, chosen=False) for each in first.selection or ()), taken]
-    return _with_share(replace(best, selection=table), _OTHER_SHARE)
+    return replace(best, selection=table)
 
 
 def _with_share(problem: FamilyProblem, share: float) -> FamilyProblem:
