@@ -55,8 +55,8 @@ def example(rows):
     return paclti.running_example().simulate(rows)
 
 
-def with_gaps(share):
-    y, x = paclti.Generator.from_toml(MODELS / "mimo.toml").simulate(10_000)
+def with_gaps(share, rows=10_000):
+    y, x = paclti.Generator.from_toml(MODELS / "mimo.toml").simulate(rows)
     return np.where(np.random.default_rng(0).random((len(y), 1)) < share, np.nan, y), x
 
 
@@ -131,6 +131,8 @@ CASES = {
     "1e5-plain": lambda seed, cap: peer("plain", example(10**5), 2, 0.25, seed, cap / 2),
     "2x2-auto": lambda seed, cap: ours(with_gaps(0), "auto", seed),
     "2x2-gaps": lambda seed, cap: ours(with_gaps(0.02), "auto", seed),
+    "2x2-1e5": lambda seed, cap: ours(with_gaps(0, 10**5), "auto", seed),
+    "2x2-1e5-gaps": lambda seed, cap: ours(with_gaps(0.02, 10**5), "auto", seed),
     "3x3": lambda seed, cap: ours(three_by_three().simulate(5000), 6, seed),
 }
 

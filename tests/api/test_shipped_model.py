@@ -5,8 +5,11 @@ import pandas as pd
 import pytest
 from oracles import first_order_response, fit, says, two_inputs
 from scipy.signal import cont2discrete, dlsim, lfilter
+from statsmodels.datasets import elnino
 
 import paclti
+from paclti.api.problems import problem_of
+from paclti.linear.fitting import second_look
 
 GAIN, LAG, DEAD = 1.8, 60, 5
 
@@ -85,6 +88,32 @@ def test_an_input_that_wakes_in_the_scored_rows_is_learned_and_paid_for():
     assert np.mean((cert.predict(y, x) - y)[1000:] ** 2) < 1.3 * 0.01
     assert cert.to_dict()["share"] < 0.02
     assert not cert.plant().first_order.dead_time.mean.item() > 4
+
+
+@pytest.mark.parametrize(
+    ("long", "plain", "taken", "share"),
+    [(1.001, 0.98, "first", 0.9), (0.999, 0.98, "long", 0.05), (0.99, 0.96, "plain", 0.05 / 7)],
+)
+def test_the_second_look_takes_any_lead_of_the_long_model_and_a_clear_one_of_a_plain_model(
+    monkeypatch, long, plain, taken, share
+):
+    def kind(problem):
+        return "long" if problem.lag_prior else "plain" if problem.family.name == "arx" else "first"
+
+    losses = {"first": 1.0, "long": long, "plain": plain}
+    monkeypatch.setattr(second_look, "_errors", lambda problem, *_: second_look._Errors(losses[kind(problem)], 1.0))
+    chosen = problem_of(*paclti.running_example().simulate(2000), {})
+    assert (kind(chosen), chosen.alpha) == (taken, pytest.approx(0.05 * share))
+
+
+def test_a_first_choice_whose_prior_fails_on_the_scored_rows_gives_way_to_a_plain_model_that_is_as_good():
+    """The sea's level seemed pinned in its first thirty years, and then it rose."""
+    sea = elnino.load_pandas().data.drop(columns="YEAR").to_numpy().ravel()
+    cert = fit(sea, order="auto", seasons=12)
+    long = fit(sea, order=84, lag_prior="learned", intercept=True, seasons=12)
+    assert cert.reliable and not long.reliable
+    assert cert.bounds["model-free"].value < long.bounds["model-free"].value / 1.5
+    assert cert.empirical_loss < 1.03 * long.empirical_loss
 
 
 def test_a_share_of_the_confidence_is_a_higher_confidence():

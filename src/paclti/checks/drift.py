@@ -148,8 +148,9 @@ def changing_mean(case: Case) -> Iterator[Finding]:
 def changing_plant(case: Case) -> Iterator[Finding]:
     drift = plant_drift(case.residuals, case.record, case.weights)
     if drift.p_value < LEVEL:
+        changing = "the plant's response" if case.record.n_inputs else "the signal's dependence on its past"
         seen = (
-            f"the plant's response changes, which makes the squared error {number(drift.final_loss)} by the last row, "
+            f"{changing} changes, which makes the squared error {number(drift.final_loss)} by the last row, "
             f"and at that rate {number(drift.later_loss)} after {int(FURTHER_SHARE * len(case.residuals.errors)):,} "
             "more"
         )

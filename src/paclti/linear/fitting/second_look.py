@@ -7,14 +7,16 @@ a share of 1 − confidence, and the shares add up to 1.
 import math
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
+from paclti.common.assumptions import LARGE_FACTOR
 from paclti.common.errors import InputError
 from paclti.core.preparation import Preparation
 from paclti.core.problem import Candidate
 from paclti.data.record import SHORT_DELAY, Span, Split, count_rows, last_rows
-from paclti.data.regression import lagged_rows, static_columns
+from paclti.data.regression import LaggedRows, lagged_rows, static_columns
 from paclti.linear.families.arx import Arx
 from paclti.linear.families.family import FamilyProblem
 from paclti.linear.fitting.problem import family_problem
@@ -36,12 +38,19 @@ def after_second_look(
     lags = max(each.record.unsettled_rows for each in (first, long, plain) if each)
     spans = _all_rows(first, lags)
     values = count_rows(spans) * first.record.n_outputs
-    own = handicap * _expected_loss(first, spans, first)
+    plain_errors = _errors(plain, spans, first) if plain else _Errors(math.inf, math.inf)
+
+    def judged(problem: FamilyProblem) -> float:
+        """A prior that fails on the scored rows gives a wide bound that does not stand, so its model must be better."""
+        errors = _errors(problem, spans, first)
+        return errors.expected * (_NOTABLY**-2 if errors.of_prior > LARGE_FACTOR * plain_errors.of_prior else 1)
+
+    own = handicap * judged(first)
     rivals = []
-    if plain and (loss := _expected_loss(plain, spans, first)) < _NOTABLY * own:
-        rivals.append((loss, _with_share(plain, _PLAIN_SHARE)))
+    if plain and plain_errors.expected < _NOTABLY * own:
+        rivals.append((plain_errors.expected, _with_share(plain, _PLAIN_SHARE)))
     # Any lead will do here: a small one at one step often comes from slow effects, which count for much further ahead.
-    if long and not first.lag_prior and (loss := _expected_loss(long, spans, first)) < own:
+    if long and not first.lag_prior and (loss := judged(long)) < own:
         rivals.append((loss, _with_share(long, _LONG_SHARE)))
     if not rivals:
         return _with_share(first, _FIRST_SHARE)
@@ -91,21 +100,31 @@ def _best_plain(first: FamilyProblem, preparation: Preparation, longest: int) ->
     return None
 
 
-def _expected_loss(problem: FamilyProblem, spans: tuple[Span, ...], first: FamilyProblem) -> float:
-    """Of its posterior mean, with the outputs weighed as in the `first` choice."""
+class _Errors(NamedTuple):
+    expected: float  # of the posterior's mean, on new rows
+    of_prior: float  # of the prior's mean, on the scored rows. NaN if that would need sampling
+
+
+def _errors(problem: FamilyProblem, spans: tuple[Span, ...], first: FamilyProblem) -> _Errors:
+    """With the outputs weighed as in the `first` choice."""
     family, record = problem.family, problem.record
     values = count_rows(spans) * family.n_outputs
     if not isinstance(family, Arx):
         on_all = replace(problem, record=replace(record, split=Split(spans, spans)))
-        return _cross_validated(family.least_loss(on_all), family.n_gains + family.n_lattice, values)
-    table = lagged_rows(record, spans, family.order)
+        return _Errors(_cross_validated(family.least_loss(on_all), family.n_gains + family.n_lattice, values), math.nan)
     given = family.target(problem).conditional(np.zeros((1, 0)))
-    gains = given.gains(problem.bayes_temperature, np.zeros((1, family.n_gains)))[0][0]
+    weights = first.scaled_weights * (record.scales / first.record.scales)[record.n_inputs :]
+
+    def loss(temperature: float, table: LaggedRows) -> float:
+        gains = given.gains(temperature, np.zeros((1, family.n_gains)))[0][0]
+        return float(family.loss(None, gains, family.least_squares_form(table, weights)))
+
+    table = lagged_rows(record, spans, family.order)
     root = given.root[0] @ given.axes[0] * np.sqrt(given.tilt.moments(problem.bayes_temperature)[1])
     design = family.least_squares_form(table, problem.scaled_weights)[:, :-1]
     determined = table.rows / problem.noise_variance * float(np.sum((design @ root) ** 2))
     determined += problem.lag_prior.hyperparameters if problem.lag_prior else 0  # fitted to half of these rows
-    weights = first.scaled_weights * (record.scales / first.record.scales)[record.n_inputs :]
-    return _cross_validated(
-        float(family.loss(None, gains, family.least_squares_form(table, weights))), determined, values
+    return _Errors(
+        _cross_validated(loss(problem.bayes_temperature, table), determined, values),
+        loss(0.0, lagged_rows(record, last_rows(record.split.scored, _MOST_ROWS), family.order)),
     )
