@@ -37,6 +37,7 @@ class KernelFit(NamedTuple):
     scales: np.ndarray
     gains: np.ndarray
     noise: float
+    prediction_error: float
     parameters: float
     hyperparameters: float
     log_evidence: float
@@ -108,6 +109,7 @@ def fit_kernels(root: np.ndarray, rows: int, kernels: Sequence[Kernel]) -> Kerne
         scales=np.concatenate(scales),
         gains=block_diag(*best.roots) @ best.mean,
         noise=math.exp(point[-1]) * math.sqrt(freedom / max(freedom - hyperparameters, freedom / 2)),
+        prediction_error=math.exp(2 * point[-1]) * (1 + best.parameters / rows),
         parameters=best.parameters,
         hyperparameters=hyperparameters,
         log_evidence=best.log_likelihood - hyperparameters,

@@ -40,6 +40,7 @@ class LagPrior(NamedTuple):
     scales: np.ndarray  # (output, axis)
     gains: np.ndarray  # (output, regressor): their mean given those rows
     noise: np.ndarray  # (output,): the noise's sd
+    prediction_error: np.ndarray  # (output,): Akaike's final one, with the hyperparameters taken as given
     parameters: np.ndarray  # (output,): how many gains the rows determine, in effect
     hyperparameters: float  # how many were fitted, in effect, for all outputs together
     log_evidence: float  # less a nat for each of those
@@ -112,9 +113,9 @@ def advantage(learned: LagPrior, table: LaggedRows, rival: Structure, weights: n
     flat = _fitted(table, rival, [[_flat_kernel(len(columns))]] * rival.n_outputs)
     residual = table.fit(columns, rival.output_channels)[1]
     theirs = np.sum(residual**2, axis=0) * (table.rows + len(columns)) / max(table.rows - len(columns), 1e-9)
-    ours = learned.noise**2 * (1 + learned.parameters / table.rows)
     importance = np.sum(weights**2, axis=0)
-    by_error = table.rows * rival.n_outputs / 2 * math.log(importance @ theirs / (importance @ ours))
+    ratio = importance @ theirs / (importance @ learned.prediction_error)
+    by_error = table.rows * rival.n_outputs / 2 * math.log(ratio)
     return min(learned.log_evidence - flat.log_evidence, by_error)
 
 
@@ -124,11 +125,9 @@ def _fitted(table: LaggedRows, structure: Structure, kernels: list[list[Kernel]]
     columns = np.take(table.regressors(structure, structure.order), places)
     roots = (triangle(table.root[:, [*columns, output]]) for output in structure.output_channels)
     fits = (fit_kernels(root, table.rows, own) for root, own in zip(roots, kernels, strict=True))
-    axes, scales, gains, noise, parameters, hyperparameters, log_evidence = map(np.array, zip(*fits, strict=True))
+    axes, scales, gains, *by_output, hyperparameters, log_evidence = map(np.array, zip(*fits, strict=True))
     back = np.argsort(places)
-    return LagPrior(
-        table, axes[:, back], scales, gains[:, back], noise, parameters, hyperparameters.sum(), log_evidence.sum()
-    )
+    return LagPrior(table, axes[:, back], scales, gains[:, back], *by_output, hyperparameters.sum(), log_evidence.sum())
 
 
 def _variances(table: LaggedRows, columns: list[int]) -> np.ndarray:
