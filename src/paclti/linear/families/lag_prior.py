@@ -22,7 +22,7 @@ from paclti.data.noise_level import row_weights
 from paclti.data.record import Record, Span
 from paclti.data.regression import CONSTANT, LaggedRows, lagged_rows, stacked_chunks, triangle
 from paclti.data.structure import Structure
-from paclti.linear.families.kernel_fit import Kernel, fit_kernels
+from paclti.linear.families.kernel_fit import Kernel, KernelFit, fit_kernels
 
 _MANY_ROWS = 20  # for each gain, with which even least squares loses only 5%. A judgement
 # The next are judgements about the natural logarithm of a variance, in units of the output's over the channel's.
@@ -125,9 +125,19 @@ def _fitted(table: LaggedRows, structure: Structure, kernels: list[list[Kernel]]
     columns = np.take(table.regressors(structure, structure.order), places)
     roots = (triangle(table.root[:, [*columns, output]]) for output in structure.output_channels)
     fits = (fit_kernels(root, table.rows, own) for root, own in zip(roots, kernels, strict=True))
-    axes, scales, gains, *by_output, hyperparameters, log_evidence = map(np.array, zip(*fits, strict=True))
+    stacked = KernelFit._make(map(np.array, zip(*fits, strict=True)))
     back = np.argsort(places)
-    return LagPrior(table, axes[:, back], scales, gains[:, back], *by_output, hyperparameters.sum(), log_evidence.sum())
+    return LagPrior(
+        table=table,
+        axes=stacked.axes[:, back],
+        scales=stacked.scales,
+        gains=stacked.gains[:, back],
+        noise=np.asarray(stacked.noise),
+        prediction_error=np.asarray(stacked.prediction_error),
+        parameters=np.asarray(stacked.parameters),
+        hyperparameters=float(np.sum(stacked.hyperparameters)),
+        log_evidence=float(np.sum(stacked.log_evidence)),
+    )
 
 
 def _variances(table: LaggedRows, columns: list[int]) -> np.ndarray:

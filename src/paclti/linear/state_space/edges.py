@@ -71,7 +71,7 @@ def _both_layouts(edges: np.ndarray, weights: np.ndarray) -> list[_Group]:
     depths = np.arange(1, longest + 1)
     read = np.minimum(2 * depths, longest)
     in_triangle = np.ceil(depths * _BLOCK * channels / size) * read
-    depth = np.count_nonzero(in_triangle < np.minimum(group_reach[:, None], read).sum(axis=0))
+    depth = int(np.sum(in_triangle < np.minimum(group_reach[:, None], read).sum(axis=0)))
 
     plain = np.split(np.argsort(-np.where(weights, reach, 0), kind="stable"), range(size, count, size))
     groups = [
