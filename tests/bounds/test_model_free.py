@@ -99,9 +99,11 @@ def test_a_certificates_anchored_value_by_plain_loops(example):
     added = sum(max(0, each.mean() - stretch_means(each, plan).mean()) for each in ends)
     assert cert.bounds["model-free"].value == pytest.approx(anchor_bound + step_bound + added)
     assert summary["anchor"]["bound"] + summary["anchor"]["step"] == pytest.approx(cert.bounds["model-free"].value)
-    on_prior_rows = np.mean([y - draw_predictions(cert, y, x, *place, "prior") for place in np.ndindex(2, 50)], axis=0)
-    least_cap = 4 * np.mean(on_prior_rows[-rows - summary["prior_rows"] : -rows] ** 2) / plan.rows
-    assert step.cap >= least_cap and summary["model_free"]["stretches"] == int(count)
+    earlier = np.array([y - draw_predictions(cert, y, x, *place, "prior") for place in np.ndindex(2, 50)])
+    earlier = earlier[:, -rows - summary["prior_rows"] : -rows]
+    averaged = np.mean(earlier.mean(axis=0) ** 2)
+    expected = averaged * (np.mean(earlier**2) / averaged) ** 3  # raised by what fitting those rows hides
+    assert step.cap == pytest.approx(4 * expected / plan.rows) and summary["model_free"]["stretches"] == int(count)
     assert cert.reliable and summary["model_free"]["exact"] and "counts as at most" in cert.verdict
     assert "by the kl bound" in " ".join(str(cert.model()).split())
 
