@@ -22,7 +22,7 @@ from paclti.data.noise_level import row_weights
 from paclti.data.record import Record, Span
 from paclti.data.regression import CONSTANT, LaggedRows, lagged_rows, stacked_chunks, triangle
 from paclti.data.structure import Structure
-from paclti.linear.families.kernel_fit import Kernel, KernelFit, fit_kernels
+from paclti.linear.families.kernel_fit import Kernel, fit_kernels
 
 _MANY_ROWS = 20  # for each gain, with which even least squares loses only 5%. A judgement
 # The next are judgements about the natural logarithm of a variance, in units of the output's over the channel's.
@@ -52,12 +52,11 @@ def learn_lag_prior(table: LaggedRows, structure: Structure) -> LagPrior:
     lagged = structure.order * structure.n_driving
     groups = [np.arange(channel, lagged, structure.n_driving) for channel in range(structure.n_driving)]
     groups += [np.array([place]) for place in range(lagged, len(columns))]
-    channels = [*range(structure.n_driving), *[None] * structure.n_static]
 
     def kernels(output: int) -> list[Kernel]:
         return [
             _channel_kernel(places, float(variances[places].mean()), is_own=channel == output)
-            for channel, places in zip(channels, groups, strict=True)
+            for channel, places in enumerate(groups)  # for a static gain, which is alone, `is_own` changes nothing
         ]
 
     return _fitted(table, structure, list(map(kernels, structure.output_channels)))
@@ -124,19 +123,18 @@ def _fitted(table: LaggedRows, structure: Structure, kernels: list[list[Kernel]]
     places = np.concatenate([kernel.places for kernel in kernels[0]])
     columns = np.take(table.regressors(structure, structure.order), places)
     roots = (triangle(table.root[:, [*columns, output]]) for output in structure.output_channels)
-    fits = (fit_kernels(root, table.rows, own) for root, own in zip(roots, kernels, strict=True))
-    stacked = KernelFit._make(map(np.array, zip(*fits, strict=True)))
+    fits = [fit_kernels(root, table.rows, own) for root, own in zip(roots, kernels, strict=True)]
     back = np.argsort(places)
     return LagPrior(
         table=table,
-        axes=stacked.axes[:, back],
-        scales=stacked.scales,
-        gains=stacked.gains[:, back],
-        noise=np.asarray(stacked.noise),
-        prediction_error=np.asarray(stacked.prediction_error),
-        parameters=np.asarray(stacked.parameters),
-        hyperparameters=float(np.sum(stacked.hyperparameters)),
-        log_evidence=float(np.sum(stacked.log_evidence)),
+        axes=np.array([fit.axes[back] for fit in fits]),
+        scales=np.array([fit.scales for fit in fits]),
+        gains=np.array([fit.gains[back] for fit in fits]),
+        noise=np.array([fit.noise for fit in fits]),
+        prediction_error=np.array([fit.prediction_error for fit in fits]),
+        parameters=np.array([fit.parameters for fit in fits]),
+        hyperparameters=sum(fit.hyperparameters for fit in fits),
+        log_evidence=sum(fit.log_evidence for fit in fits),
     )
 
 

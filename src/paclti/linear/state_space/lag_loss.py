@@ -108,18 +108,18 @@ def lag_table(family: Family, parts: Sequence[LagSums], weights: Sequence[float]
     )
     signs = np.concatenate([part.signs for part in parts])
     edge_weights = np.repeat(weights, [len(part.signs) for part in parts])
-    many_edges = tiled(edges, signs, edge_weights) if has_many_edges else None
-    signs = signs * edge_weights
     if has_many_edges:
-        edges, signs = edges[:, :0], signs[:0]
+        many_edges = tiled(edges, signs, edge_weights)
+        few_edges, few_weights = edges[:, :0], np.zeros(0)
     else:  # padded, so that records share compiled code
+        many_edges = None
         spare = max(4, 1 << (len(signs) - 1).bit_length()) - len(signs)
-        edges, signs = np.pad(edges, ((0, 0), (0, spare), (0, 0))), np.pad(signs, (0, spare))
-    series = np.concatenate([sums[1:, :, :driving], edges], axis=1).reshape(lags, -1)
+        few_edges, few_weights = np.pad(edges, ((0, 0), (0, spare), (0, 0))), np.pad(signs * edge_weights, (0, spare))
+    series = np.concatenate([sums[1:, :, :driving], few_edges], axis=1).reshape(lags, -1)
     block = block_length(family.n_states)
     used = np.flatnonzero(series.any(axis=1)).max(initial=0) // block + 1
     blocks = np.pad(series, ((0, -lags % block), (0, 0))).reshape(-1, block, series.shape[1])
-    return LagTable(blocks, np.array(used, np.int32), sums[0], signs, many_edges)
+    return LagTable(blocks, np.array(used, np.int32), sums[0], few_weights, many_edges)
 
 
 def quadratic(family: Family, A: jax.Array, C: jax.Array, weights: jax.Array, table: LagTable) -> Quadratic:

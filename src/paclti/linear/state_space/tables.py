@@ -42,7 +42,8 @@ class LossTables:
     def __init__(self, problem: FamilyProblem) -> None:
         self._problem = problem
         self.is_square_root = needs_square_root(problem)
-        self._table = self._square_root_tables() if self.is_square_root else self._lag_tables()
+        table = self._square_root_tables() if self.is_square_root else self._lag_tables()
+        self._table = functools.lru_cache(maxsize=2)(table)  # a rung asks several times, and many gaps make it costly
 
     def tempered(self, prior_weight: float, scored_weight: float, scales: Scales = _UNIT) -> Tempered:
         table = self._table((prior_weight, scored_weight))
